@@ -1,0 +1,96 @@
+"""Choosing a device, and the arithmetic that is fastest on it."""
+
+import ctypes
+import os
+import platform
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+import torch
+
+from treadle.errors import UserError
+
+Precision = Literal["bf16", "fp16", "fp32"]
+
+
+def choose_device(name: str = "auto") -> torch.device:
+    """The device called `name`. Processes on one machine take a GPU each."""
+    has_mps = torch.backends.mps.is_available()
+    if name == "auto":
+        alone = int(os.environ.get("WORLD_SIZE", 1)) == 1
+        name = "cuda" if torch.cuda.is_available() else "mps" if has_mps and alone else "cpu"
+    if name == "cpu" or (name == "mps" and has_mps):
+        return torch.device(name)
+    if not (match := re.fullmatch(r"cuda(?::(\d+))?", name)):
+        raise UserError(f"--device {name} is not available. Choose auto, cpu, cuda, cuda:N, or mps on a Mac.")
+    index = int(match[1] or 0) + int(os.environ.get("LOCAL_RANK", 0))
+    if index >= torch.cuda.device_count():
+        raise UserError(
+            f"--device {name} needs GPU {index}, and this machine has {torch.cuda.device_count()} GPUs. "
+            "Use --device cpu, or fewer --processes."
+        )
+    torch.cuda.set_device(index)
+    return torch.device("cuda", index)
+
+
+def fastest_precision(device: torch.device) -> Precision:
+    if device.type == "cuda":
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    if device.type == "cpu":
+        # Without these instructions bf16 is emulated, and slower than fp32.
+        return "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"
+    return "fp16"
+
+
+def autocast(device: torch.device, precision: Precision) -> torch.autocast:
+    dtype = torch.float16 if precision == "fp16" else torch.bfloat16
+    kind = "cpu" if precision == "fp32" else device.type
+    # A captured graph must not keep casts of weights that the optimiser then changes.
+    return torch.autocast(kind, dtype, enabled=precision != "fp32", cache_enabled=False)
+
+
+@contextmanager
+def kernels(deterministic: bool) -> Iterator[None]:
+    """Select reproducible kernels, or else the fastest ones, and put torch's settings back afterwards."""
+    before = torch.are_deterministic_algorithms_enabled(), torch.backends.cudnn.benchmark
+    if deterministic:
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.use_deterministic_algorithms(True)
+    torch.backends.cudnn.benchmark = not deterministic
+    try:
+        yield
+    finally:
+        if deterministic:
+            torch.use_deterministic_algorithms(before[0])
+        torch.backends.cudnn.benchmark = before[1]
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only CUDA has an exception class for this; the other allocators raise a plain RuntimeError."""
+    worded = isinstance(error, RuntimeError) and re.search("allocate memory|(out of|not enough) memory", str(error))
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or bool(worded)
+
+
+def usable_cores() -> int:
+    """The cores that this process may use, shared fairly with the others of its team on this machine."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse large blocks, for the rest of this process.
+
+    By default it hands each step's activations back to the kernel, and pays a page fault for every page again.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, most_mappings = -1, -4  # From malloc.h.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(most_mappings, 0)
+        libc.mallopt(trim_threshold, 2**31 - 1)
+
+
+def widened(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor in fp32 at least, as losses and statistics need."""
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))

@@ -1,0 +1,58 @@
+"""Scoring a model: map over units, then merge once."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+import torch
+from torch import nn
+
+from treadle.engine import team
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Scores:
+    """`metrics` is what `metrics.json` holds; `per_class` maps a class's name to its own figures."""
+
+    metrics: dict[str, float]
+    per_class: dict[str, dict[str, float]] = field(default_factory=dict)
+
+
+class Evaluation(ABC, Generic[Result]):
+    """A dataset cut into `units`, such as batches, that can be scored apart."""
+
+    units: int
+
+    @abstractmethod
+    def score(self, model: nn.Module, unit: int) -> Result:
+        """One unit's result: on the host, small, and not yet averaged."""
+
+    @abstractmethod
+    def merge(self, results: list[Result]) -> Scores:
+        """The scores of the whole dataset, from each unit's result in order."""
+
+
+def evaluate(model: nn.Module, evaluation: Evaluation[Result]) -> Scores:
+    """Score each unit once, on whichever process it falls to. All get the same scores."""
+    # BatchNorm's statistics differ between processes, and the first one's are those that get saved.
+    team.copy_from_first(model.buffers())
+    with inferring(model):
+        own = [evaluation.score(model, unit) for unit in range(evaluation.units)[team.share(evaluation.units)]]
+    return evaluation.merge([result for results in team.gather(own) for result in results])
+
+
+@contextmanager
+def inferring(model: nn.Module) -> Iterator[None]:
+    """Evaluation mode without gradients; afterwards each module is back in the mode that it had."""
+    modes = {module: module.training for module in model.modules()}
+    model.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        for module, training in modes.items():
+            module.training = training

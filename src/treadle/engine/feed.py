@@ -1,0 +1,73 @@
+"""Getting each step's batch to the device."""
+
+import signal
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from treadle.engine import team
+from treadle.engine.signals import STOP_SIGNALS
+from treadle.errors import UserError
+
+Batch = dict[str, Tensor]
+"""Tensors whose first dimension runs over samples, and whose shapes are the same at every step."""
+
+Draw = Callable[[int, slice], Batch]
+"""A pure function from a step and a part of its global batch to that part, on the host."""
+
+
+@dataclass(frozen=True)
+class Feed:
+    """This process's part of every batch, drawn in place or ahead of time by worker processes."""
+
+    draw: Draw
+    batch_size: int
+    device: torch.device
+    workers: int = 0
+
+    def at(self, step: int) -> Batch:
+        return self._to_device(self.draw(step, team.share(self.batch_size)))
+
+    def over(self, steps: range) -> Iterator[Batch]:
+        """Start drawing `steps`. The workers end when the iterator is dropped."""
+        if not self.workers:
+            return map(self.at, steps)
+        loader = DataLoader(
+            _Steps(self.draw, team.share(self.batch_size)),
+            sampler=steps,
+            batch_size=None,
+            num_workers=self.workers,
+            pin_memory=self.device.type == "cuda",
+            worker_init_fn=_leave_signals_to_the_trainer,
+            generator=torch.Generator(),
+        )
+        return map(self._to_device, iter(loader))
+
+    def _to_device(self, batch: Batch | UserError) -> Batch:
+        if isinstance(batch, UserError):
+            raise batch
+        if self.device.type != "cuda":
+            return {name: tensor.to(self.device) for name, tensor in batch.items()}
+        # Torch's pinned allocator does not reuse a block until the copy out of it has finished.
+        return {name: tensor.pin_memory().to(self.device, non_blocking=True) for name, tensor in batch.items()}
+
+
+@dataclass(frozen=True)
+class _Steps(Dataset[Batch | UserError]):
+    draw: Draw
+    part: slice
+
+    def __getitem__(self, step: int) -> Batch | UserError:
+        try:
+            return self.draw(step, self.part)
+        except UserError as error:
+            return error  # Raised here, it would arrive with a traceback pasted into its message.
+
+
+def _leave_signals_to_the_trainer(_worker: int) -> None:
+    """Terminals and schedulers signal the whole group, and a dead worker would break the last step."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)

@@ -1,0 +1,203 @@
+"""The update that most training needs: forward, backward, step."""
+
+import math
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from treadle.engine import team
+from treadle.engine.buffers import BufferGuard
+from treadle.engine.capture import Step, capture
+from treadle.engine.descent import Descent
+from treadle.engine.devices import Precision, autocast
+from treadle.engine.feed import Batch, Feed
+from treadle.engine.parts import Update
+from treadle.engine.randomness import reseed
+from treadle.engine.syncnorm import SynchronisedBatchNorm
+from treadle.engine.tally import Tally
+from treadle.errors import UserError
+from treadle.messages import log
+
+# Above the 16 halvings that fp16's loss scale may need.
+MOST_SKIPS_IN_A_ROW = 20
+# DistributedDataParallel times its first ten passes, which a graph cannot hold.
+PASSES_BEFORE_CAPTURE = 11
+
+Forward = Callable[..., Any]
+
+
+class Objective(ABC):
+    """What to minimise, written as sums over samples divided by counts over the global batch.
+
+    Adding the results over any split of a batch then gives the whole batch's, so the gradient does not depend
+    on processes or accumulation. No method may read from the device unless `capturable` is false.
+    """
+
+    capturable = True
+
+    def prepare(self, batch: Batch) -> Batch:
+        """Turn what was drawn into inputs and targets, on the device and outside autocast."""
+        return batch
+
+    def counts(self, batch: Batch) -> dict[str, Tensor]:
+        """The denominators that this part of a batch contributes."""
+        first = next(iter(batch.values()))
+        return {"samples": torch.full((), len(first), device=first.device)}
+
+    @abstractmethod
+    def __call__(self, model: Forward, batch: Batch, counts: dict[str, Tensor]) -> dict[str, Tensor]:
+        """This part's share of `loss`, and of any other figures to log."""
+
+
+@dataclass(frozen=True)
+class Execution:
+    """How a step is computed."""
+
+    seed: int = 0
+    precision: Precision = "fp32"
+    accumulate: int = 1
+    compile: bool = False
+    capture: bool = True
+    sync_batchnorm: bool = False
+
+
+class GradientUpdate(Update):
+    """Descends on an objective, one batch a step. A step that is not finite changes nothing and is counted."""
+
+    def __init__(
+        self, model: nn.Module, objective: Objective, feed: Feed, descent: Descent, execution: Execution
+    ) -> None:
+        if feed.batch_size < team.size() * execution.accumulate:
+            raise UserError(
+                f"--batch-size {feed.batch_size} cannot be split over --processes {team.size()} and "
+                f"--accumulate {execution.accumulate}. Raise it, or lower those."
+            )
+        self.model, self.batch_size = model, feed.batch_size
+        self._objective, self._feed, self._descent, self._execution = objective, feed, descent, execution
+        self._tally = Tally(feed.device)
+        self._buffers = BufferGuard(model)
+        self._forward: Forward = model
+        self._parallel: DistributedDataParallel | None = None
+        self._step: Step = self._compute
+        self._batches: Iterator[Batch] = iter(())
+        self._length = 0
+
+    @property
+    def skipped_steps(self) -> int:
+        return int(self._tally.skipped)
+
+    def start(self, steps: range) -> None:
+        self._length = steps.stop
+        self.model.train()
+        wanted = self._execution.capture and self._objective.capturable and self._descent.stays_on_device
+        if wanted and self._feed.device.type == "cuda":
+            # Capture needs everything that it touches to have been set up on a side stream.
+            stream, example = torch.cuda.Stream(), self._feed.at(steps.start)
+            stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(stream):
+                self._wrap(steps.start)
+                self._rehearse(example, PASSES_BEFORE_CAPTURE)
+            torch.cuda.current_stream().wait_stream(stream)
+            self._step = capture(self._compute, example, stream)
+            self.model.zero_grad()
+        else:
+            self._wrap(steps.start)
+        self._batches = self._feed.over(steps)
+
+    def __call__(self, step: int) -> None:
+        batch = next(self._batches)
+        if not self.model.training:
+            self.model.train()
+        self._descent.set_rate(step, self._length)
+        reseed(self._feed.device, self._execution.seed, f"dropout/{team.rank()}", step)
+        self._step(batch)
+
+    def _compute(self, batch: Batch) -> None:
+        pieces = {name: tensor.tensor_split(self._execution.accumulate) for name, tensor in batch.items()}
+        parts = [
+            self._objective.prepare(dict(zip(pieces, part, strict=True))) for part in zip(*pieces.values(), strict=True)
+        ]
+        counts = team.add_up(_added([self._objective.counts(part) for part in parts]))
+        buffers = self._buffers.snapshot()
+        figures = team.add_up(_added([self._backward(part, counts, last=part is parts[-1]) for part in parts]))
+        taken = self._descent.apply(figures["loss"])
+        self._buffers.restore_unless(taken, buffers)
+        self._tally.add(figures, taken)
+
+    def _backward(self, part: Batch, counts: dict[str, Tensor], last: bool) -> dict[str, Tensor]:
+        synchronised = self._execution.sync_batchnorm and team.size() > 1
+        with nullcontext() if last or self._parallel is None else self._parallel.no_sync():
+            with (
+                autocast(self._feed.device, self._execution.precision),
+                SynchronisedBatchNorm() if synchronised else nullcontext(),
+            ):
+                figures = self._objective(self._forward, part, counts)
+            # DistributedDataParallel averages over processes, and shares must be added.
+            (figures["loss"] * self._descent.loss_scale * team.size()).backward()
+        return {name: value.detach().float() for name, value in figures.items()}
+
+    def _wrap(self, first_step: int) -> None:
+        if team.size() > 1:
+            # The argument's new name is not in torch 2.11.
+            with warnings.catch_warnings(action="ignore", category=FutureWarning):
+                self._forward = self._parallel = DistributedDataParallel(self.model, broadcast_buffers=False)
+            # Buckets are regrouped after the first pass. Mid-run, that would reorder a resumed run's sums.
+            self._rehearse(self._feed.at(first_step), passes=1)
+        if self._execution.compile:
+            eager, self._forward = self._forward, torch.compile(self._forward, dynamic=False)
+            try:
+                self._rehearse(self._feed.at(first_step), passes=1)
+            except torch._dynamo.exc.TorchDynamoException as error:
+                log.warning(f"torch.compile failed ({str(error).splitlines()[0]}), so the model runs as it is.")
+                self._forward = eager
+
+    def _rehearse(self, batch: Batch, passes: int) -> None:
+        """Run whole steps that leave no trace: a NaN loss scale makes each of them a skipped one."""
+        bookkeeping = [*self._descent.scaler_tensors(), *self._tally.counters()]
+        saved, buffers = [tensor.clone() for tensor in bookkeeping], self._buffers.snapshot()
+        self._descent.loss_scale.fill_(math.nan)
+        try:
+            for _ in range(passes):
+                self._compute(batch)
+        finally:
+            torch._foreach_copy_(bookkeeping, saved)
+            self._buffers.restore(buffers)
+            self.model.zero_grad()
+
+    def figures(self) -> dict[str, float]:
+        figures = {"lr": self._descent.rate} | {f"train/{k}": v for k, v in self._tally.take_means().items()}
+        streak = int(self._tally.skipped_in_a_row)
+        scaled = self._execution.precision == "fp16"
+        if streak >= (MOST_SKIPS_IN_A_ROW if scaled else min(MOST_SKIPS_IN_A_ROW, self._length // 2 + 1)):
+            raise UserError(
+                f"Training diverged: the loss or its gradient was non-finite {streak} steps in a row. Start again "
+                "in a new --out with a lower --lr, a longer --warmup, --clip 1 or --precision fp32."
+            )
+        return figures | ({"skipped_steps": self.skipped_steps} if self.skipped_steps else {})
+
+    def close(self) -> None:
+        self._batches = iter(())
+        self._forward, self._parallel, self._step = self.model, None, self._compute
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "model": self.model.state_dict(),
+            "descent": self._descent.state_dict(),
+            "tally": self._tally.state_dict(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.model.load_state_dict(state["model"])
+        self._descent.load_state_dict(state["descent"])
+        self._tally.load_state_dict(state["tally"])
+
+
+def _added(parts: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+    return {name: sum((part[name] for part in parts[1:]), first) for name, first in parts[0].items()}

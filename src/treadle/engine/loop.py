@@ -1,0 +1,173 @@
+"""The training loop."""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from treadle import files
+from treadle.engine import team
+from treadle.engine.checkpoints import Checkpoints, State
+from treadle.engine.parts import Extension, Part, Update
+from treadle.engine.signals import on_stop_signal
+from treadle.errors import Interrupted, UserError
+from treadle.messages import log
+
+
+class Loop:
+    """Counts steps. Each runs the updates, then the extensions that are due, then saves if that is due.
+
+    The run lasts `steps` steps or `epochs` epochs of `epoch_steps`, by default one pass over the first
+    update's data. With `out`, state is saved there every `save_every` steps, every `save_seconds`, on
+    SIGINT and SIGTERM and at the end, and a later run continues from it.
+    """
+
+    def __init__(
+        self,
+        updates: Sequence[Update],
+        *,
+        steps: int | None = None,
+        epochs: int | None = None,
+        epoch_steps: int | None = None,
+        extensions: Sequence[Extension] = (),
+        out: str | os.PathLike[str] | None = None,
+        save_every: int = 1000,
+        save_seconds: float = 120,
+        log_every: int = 50,
+    ) -> None:
+        epoch_steps = epoch_steps or updates[0].epoch_steps or steps
+        if (steps is None) == (epochs is None) or not epoch_steps:
+            raise UserError("Give Loop either steps, or epochs with an update or epoch_steps that sets their length.")
+        self.updates, self.extensions = list(updates), list(extensions)
+        self.epoch_steps: int = epoch_steps
+        self.steps: int = steps or (epochs or 0) * epoch_steps
+        self.out = None if out is None else Path(out)
+        self.step = 0
+        """The steps taken so far."""
+        self.record: dict[str, float] = {}
+        """The figures logged at this step, or nothing. An extension may add some for those after it."""
+        self.stopped_early = False
+        self._checkpoints = None if self.out is None else Checkpoints(self.out)
+        self._save_every, self._save_seconds, self._log_every = save_every, save_seconds, log_every
+        self._signal = 0
+        self._saved_at = time.monotonic()
+        self._timed_steps, self._timed_seconds = 0, 0.0
+
+    @property
+    def epoch(self) -> int:
+        """The epoch of the step just taken, counted from 1."""
+        return -(-self.step // self.epoch_steps)
+
+    @property
+    def finished(self) -> bool:
+        return self.step >= self.steps or self.stopped_early
+
+    def stop(self) -> None:
+        """Finish after this step. Every process must ask at the same step."""
+        self.stopped_early = True
+
+    def run(self) -> None:
+        """Train to the end, from the newest checkpoint if there is one. Raises `Interrupted` after a signal."""
+        with ExitStack() as stack:
+            if self.out and team.is_first():
+                stack.enter_context(files.exclusive(self.out))
+            self._resume()
+            if self.finished:
+                log.info(f"This run already finished, at step {self.step}. Give it more epochs or steps to go on.")
+                return
+            for part in self._parts().values():
+                stack.callback(part.close)
+            for update in self.updates:
+                update.start(range(self.step, self.steps))
+            stack.enter_context(on_stop_signal(self._note_signal))
+            for extension in self.extensions:
+                extension.before_training(self)
+            while not self.finished:
+                self._take_step()
+                self._run_extensions()
+                self._save_if_due()
+            # Before the last save, so that a checkpoint marked finished means that all was done.
+            for extension in self.extensions:
+                extension.after_training(self)
+            self._save()
+
+    def _take_step(self) -> None:
+        began = time.perf_counter()
+        for update in self.updates:
+            update(self.step)
+        self.step += 1
+        logged = self.step % self._log_every == 0 or self._ends_epoch()
+        figures = {k: v for update in self.updates for k, v in update.figures().items()} if logged else {}
+        self._timed_steps += 1
+        self._timed_seconds += time.perf_counter() - began
+        self.record = {}
+        if logged:
+            speed = self._timed_steps * self.updates[0].batch_size / self._timed_seconds
+            self.record = {"step": self.step, "epoch": self.epoch, "samples_per_second": speed, **figures}
+            self._timed_steps, self._timed_seconds = 0, 0.0
+
+    def _ends_epoch(self) -> bool:
+        return self.step % self.epoch_steps == 0 or self.finished
+
+    def _run_extensions(self) -> None:
+        for extension in self.extensions:
+            if extension.trigger is None or extension.trigger(self):
+                extension.after_step(self)
+                if self._ends_epoch():
+                    extension.after_epoch(self)
+
+    def _note_signal(self, number: int) -> None:
+        self._signal = number
+
+    def _save_if_due(self) -> None:
+        if self.finished:
+            return
+        # Clocks and signals differ between processes, and all must act at one step.
+        signal, overdue = team.largest(self._signal, time.monotonic() - self._saved_at >= self._save_seconds)
+        if signal or overdue or self.step % self._save_every == 0:
+            self._save()
+        if signal:
+            if self.out:
+                log.info(f"Stopped by a signal and saved at step {self.step}. The same command continues the run.")
+            raise Interrupted(signal)
+
+    def _save(self) -> None:
+        if checkpoints := self._checkpoints:
+            for extension in self.extensions:
+                extension.before_save(self)
+            team.first_decides(lambda: checkpoints.save(self.step, self._state()))
+        self._saved_at = time.monotonic()
+
+    def _state(self) -> State:
+        parts = {name: part.state_dict() for name, part in self._parts().items()}
+        return {"step": self.step, "steps": self.steps, "stopped_early": self.stopped_early, "parts": parts}
+
+    def _resume(self) -> None:
+        if not self._checkpoints or not (state := team.first_decides(self._checkpoints.load)):
+            return
+        if self.steps < state["steps"]:
+            raise UserError(
+                f"The run in {self.out} has {state['steps']} steps and cannot shrink to {self.steps}. "
+                "Ask for at least as many epochs or steps, or choose another --out."
+            )
+        self.step = state["step"]
+        self.stopped_early = state["stopped_early"] and self.steps == state["steps"]
+        for name, part in self._parts().items():
+            if name in state["parts"]:
+                part.load_state_dict(state["parts"][name])
+            elif isinstance(part, Update):
+                raise UserError(f"The run in {self.out} has no state for {name}. Choose another --out.")
+        if not self.finished:
+            log.info(f"Resuming from step {self.step}")
+
+    def _parts(self) -> dict[str, Part]:
+        """Named by class and occurrence, so that adding an extension leaves the others' state in place."""
+        seen: Counter[str] = Counter()
+        named: dict[str, Part] = {}
+        for part in [*self.updates, *self.extensions]:
+            kind = type(part).__name__
+            named[f"{kind}/{seen[kind]}"] = part
+            seen[kind] += 1
+        return named

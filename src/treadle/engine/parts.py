@@ -1,0 +1,82 @@
+"""What a loop is made of: updates, which train, and extensions, which act between steps."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self
+
+if TYPE_CHECKING:
+    from treadle.engine.loop import Loop
+
+Trigger = Callable[["Loop"], bool]
+
+
+class Part:
+    def state_dict(self) -> dict[str, Any]:
+        """What a resumed run needs back: tensors, numbers, strings, and lists and dicts of them."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Take back what `state_dict` gave. Called before training starts."""
+
+    def close(self) -> None:
+        """Release resources. Called however the run ends."""
+
+
+class Update(Part, ABC):
+    """One piece of a training step. Its effect depends only on its state and the step's number."""
+
+    epoch_steps: int | None = None
+    """The steps in one pass over its data, if it has data."""
+
+    batch_size: int = 0
+    """The samples that one step takes, over all processes."""
+
+    def start(self, steps: range) -> None:
+        """Get ready to be called with each of `steps` in turn, without changing any state."""
+
+    @abstractmethod
+    def __call__(self, step: int) -> None:
+        """Take step number `step`, counted from 0."""
+
+    def figures(self) -> dict[str, float]:
+        """What to log about the steps since the previous call. This is the place to read from the device."""
+        return {}
+
+
+class Extension(Part):
+    """Something that happens between steps. Override the hooks that you need.
+
+    Extensions run in the order listed, on every process. One that must remember something across a
+    resume overrides `state_dict` and `load_state_dict`.
+    """
+
+    trigger: Trigger | None = None
+
+    def when(self, trigger: Trigger) -> Self:
+        """Call `after_step` and `after_epoch` only where `trigger(loop)` is true."""
+        self.trigger = trigger
+        return self
+
+    def before_training(self, loop: Loop) -> None:
+        """Called at every start, a resumed one too, once state is loaded."""
+
+    def after_step(self, loop: Loop) -> None:
+        """Called after each step."""
+
+    def after_epoch(self, loop: Loop) -> None:
+        """Called after an epoch's last step, and after the run's last step if that cuts an epoch short."""
+
+    def before_save(self, loop: Loop) -> None:
+        """Called just before a checkpoint is written."""
+
+    def after_training(self, loop: Loop) -> None:
+        """Called when the run finishes, and not when a signal or an error ends it."""
+
+
+def every(*, steps: int = 0, epochs: int = 0) -> Trigger:
+    """A trigger for each multiple of `steps` or of `epochs`, and for the run's last step."""
+    if (steps > 0) == (epochs > 0):
+        raise ValueError("Give either steps or epochs, above 0.")
+    return lambda loop: loop.step % (steps or epochs * loop.epoch_steps) == 0 or loop.finished

@@ -1,0 +1,76 @@
+"""BatchNorm over the whole team's batch, on any device."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from treadle.engine import team
+from treadle.engine.devices import widened
+
+
+class SynchronisedBatchNorm(TorchFunctionMode):
+    """Inside this context, every BatchNorm in training mode takes its statistics from all processes.
+
+    It replaces the function, not the modules, so subclasses with built-in activations need no conversion.
+    """
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Any,
+        args: Sequence[Any] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        return (_batch_norm if func is F.batch_norm else func)(*args, **kwargs or {})
+
+
+class _Gather(torch.autograd.Function):
+    """Stack one tensor from each process. Each gets back the sum of all processes' gradients for its own."""
+
+    @staticmethod
+    def forward(ctx: Any, own: Tensor) -> Tensor:
+        stacked = own.new_zeros(team.size(), *own.shape)
+        stacked[team.rank()] = own
+        dist.all_reduce(stacked)
+        return stacked
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        total = gradient.clone(memory_format=torch.contiguous_format)
+        dist.all_reduce(total)
+        return total[team.rank()]
+
+
+def _batch_norm(
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    if not training:
+        return F.batch_norm(input, running_mean, running_var, weight, bias, False, momentum, eps)
+    values = widened(input)
+    own_variance, own_mean = torch.var_mean(values, [0, *range(2, input.ndim)], correction=0)
+    own_count = torch.full_like(own_mean, input.numel() // input.shape[1])
+    counts, means, variances = _Gather.apply(torch.stack([own_count, own_mean, own_variance])).unbind(1)
+    count = counts.sum(0)
+    mean = (counts * means).sum(0) / count
+    # Merging variances about their own means avoids the cancellation in E[x²] - E[x]².
+    variance = (counts * (variances + (means - mean) ** 2)).sum(0) / count
+    if running_mean is not None and running_var is not None:
+        with torch.no_grad():
+            running_mean.lerp_(mean, momentum)
+            running_var.lerp_(variance * count / (count - 1), momentum)
+    per_channel = (-1, *[1] * (input.ndim - 2))
+    scale = (variance + eps).rsqrt() * (1 if weight is None else weight)
+    output = (values - mean.view(per_channel)) * scale.view(per_channel)
+    return (output if bias is None else output + bias.view(per_channel)).to(input.dtype)

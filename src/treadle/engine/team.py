@@ -1,0 +1,84 @@
+"""The processes that train together. Alone, a process is a team of one and every call is free.
+
+Each function that communicates must be called by all processes, in the same order.
+"""
+
+from collections.abc import Callable, Iterable
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from treadle.errors import UserError
+
+T = TypeVar("T")
+
+
+def size() -> int:
+    return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+
+
+def rank() -> int:
+    return dist.get_rank() if size() > 1 else 0
+
+
+def is_first() -> bool:
+    """Whether this is the one process that writes and prints."""
+    return rank() == 0
+
+
+def share(items: int) -> slice:
+    """This process's part of a row of `items`. Parts differ in length by one at most."""
+    edges = [items * index // size() for index in range(size() + 1)]
+    return slice(*list(pairwise(edges))[rank()])
+
+
+def add_up(values: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Sum scalars over the team, on their device."""
+    if size() == 1 or not values:
+        return values
+    totals = torch.stack(list(values.values()))
+    dist.all_reduce(totals)
+    return dict(zip(values, totals, strict=True))
+
+
+def largest(*values: int) -> list[int]:
+    """The maximum of each value over the team. It stays on the host, so no accelerator waits for it."""
+    if size() == 1:
+        return list(values)
+    maxima = torch.tensor(values)
+    dist.all_reduce(maxima, dist.ReduceOp.MAX)
+    return maxima.tolist()
+
+
+def gather(value: T) -> list[T]:
+    """Every process's value, in order of rank."""
+    if size() == 1:
+        return [value]
+    values: list[Any] = [None] * size()
+    dist.all_gather_object(values, value)
+    return values
+
+
+def copy_from_first(tensors: Iterable[Tensor]) -> None:
+    if size() > 1:
+        for tensor in tensors:
+            dist.broadcast(tensor, src=0)
+
+
+def first_decides(decide: Callable[[], T]) -> T:
+    """Call `decide` on the first process and give all of them its result, or its `UserError`."""
+    if size() == 1:
+        return decide()
+    outcome: list[Any] = [None]
+    if is_first():
+        try:
+            outcome = [decide()]
+        except UserError as error:
+            outcome = [error]
+    dist.broadcast_object_list(outcome, src=0)
+    if isinstance(outcome[0], UserError):
+        raise outcome[0]
+    return outcome[0]

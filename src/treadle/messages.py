@@ -1,0 +1,35 @@
+"""What Treadle tells people. All of it goes to standard error, through the `treadle` logger."""
+
+import logging
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+
+log = logging.getLogger("treadle")
+
+
+class _StandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        # The stream is looked up each time because progress bars and notebooks replace it.
+        # A closed pipe must not stop a run that is about to save.
+        with suppress(OSError):
+            sys.stderr.write(f"{prefix}{record.getMessage()}\n")
+            sys.stderr.flush()
+
+
+log.addHandler(_StandardError())
+log.setLevel(logging.INFO)
+log.propagate = False
+
+
+def count(number: int, noun: str) -> str:
+    """`number` and `noun`, in the plural where it needs one."""
+    plural = "es" if noun.endswith(("s", "x", "ch")) and not noun.endswith("epoch") else "s"
+    return f"{number:,} {noun}{'' if number == 1 else plural}"
+
+
+def some(names: Sequence[object], most: int = 5) -> str:
+    """The first few names, and how many follow."""
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(str, names[:most])) + rest
