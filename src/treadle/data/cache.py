@@ -1,0 +1,81 @@
+"""The folder in which work on a dataset is kept between runs."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+from treadle import files
+from treadle.errors import UserError
+
+# Raise this when the same files would decode differently.
+VERSION = 1
+PIXELS = ".pixels"
+SHARE_OF_FREE_DISK = 0.8
+
+
+def fingerprint(parts: Iterable[object]) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(f"{part}\0".encode(errors="surrogateescape"))
+    return digest.hexdigest()[:32]
+
+
+class Cache:
+    """Entries named by a fingerprint of what they were made from. Decoded pixels stay within `limit` bytes."""
+
+    def __init__(self, folder: Path | None, limit: int) -> None:
+        self.folder = (folder or user_cache_path("treadle")) / f"v{VERSION}"
+        self.limit = limit
+        self._in_use: dict[Path, int] = {}
+
+    @contextmanager
+    def entry(self, name: str) -> Iterator[Path]:
+        """The path of an entry, locked so that one process on a machine makes it while the others wait."""
+        lock = FileLock(self.folder / f"{name}.lock")
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except OSError as error:
+            raise UserError(f"Cannot write to {self.folder}: {error.strerror}. Choose another --cache-dir.") from error
+        try:
+            yield self.folder / name
+        finally:
+            lock.release()
+
+    def remembered(self, name: str, compute: Callable[[], Any]) -> Any:
+        """The JSON value that `compute` gives, computed once."""
+        with self.entry(f"{name}.json") as path:
+            with suppress(FileNotFoundError, ValueError):
+                return json.loads(path.read_bytes())
+            value = compute()
+            files.write(path, json.dumps(value))
+            return value
+
+    def reserve(self, path: Path, size: int) -> bool:
+        """Whether `size` bytes of pixels may be kept at `path`. Evicts those used longest ago to make room."""
+        others = sum(used for entry, used in self._in_use.items() if entry != path)
+        if others + size > self.limit:
+            return False
+        if path.exists():
+            path.touch()
+        else:
+            self._evict_down_to(self.limit - others - size)
+            if size > SHARE_OF_FREE_DISK * shutil.disk_usage(self.folder).free:
+                return False
+        self._in_use[path] = size
+        return True
+
+    def _evict_down_to(self, allowed: int) -> None:
+        with suppress(OSError):  # Another run may be evicting too, or hold a file open on Windows.
+            idle = {path: path.stat() for path in self.folder.glob(f"*{PIXELS}") if path not in self._in_use}
+            for path in sorted(idle, key=lambda path: -idle[path].st_mtime):
+                allowed -= idle[path].st_size
+                if allowed < 0:
+                    path.unlink()

@@ -1,0 +1,46 @@
+"""Listing folders as people have them: with hidden files, archive debris and links."""
+
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from treadle.data.samples import portable
+from treadle.errors import UserError
+
+DEBRIS = frozenset(["__macosx", "@eadir", "__pycache__", "$recycle.bin", "lost+found", "thumbs.db"])
+
+
+def entries(folder: Path) -> list[os.DirEntry[str]]:
+    """What a person would see in the folder, in an order that is the same on every system."""
+    try:
+        with os.scandir(folder) as listing:
+            visible = [e for e in listing if not e.name.startswith(".") and e.name.casefold() not in DEBRIS]
+    except OSError as error:
+        raise UserError(f"Cannot list {folder}: {error.strerror}. Check the path and its permissions.") from None
+    return sorted(visible, key=lambda entry: portable(entry.name))
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return [folder / entry.name for entry in entries(folder) if entry.is_dir()]
+
+
+def files_in(folder: Path, *suffixes: str) -> list[Path]:
+    """The files directly in the folder that end in one of the lower-case `suffixes`, in any letter case."""
+    return [folder / e.name for e in entries(folder) if e.name.lower().endswith(suffixes) and not e.is_dir()]
+
+
+def files_under(folder: Path, wanted: Callable[[Path], bool], above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """The wanted files at any depth. Links are followed, but never in a circle."""
+    real = folder.resolve()
+    if real in above:
+        return
+    for entry in entries(folder):
+        path = folder / entry.name
+        if entry.is_dir():
+            yield from files_under(path, wanted, (*above, real))
+        elif wanted(path):
+            yield path
+
+
+def name_within(root: Path, path: Path) -> str:
+    return portable(os.path.relpath(path, root).replace(os.sep, "/"))

@@ -1,0 +1,138 @@
+"""Tables that list image files, as spreadsheets save them."""
+
+import csv
+import io
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path, PureWindowsPath
+
+from bs4 import UnicodeDammit
+
+from treadle.data import images
+from treadle.data.formats.folders import entries
+from treadle.data.samples import portable
+from treadle.errors import UserError
+from treadle.messages import count, log, some
+
+SUFFIXES = (".csv", ".tsv")
+DELIMITERS = ",;\t|"
+SAMPLED_CHARACTERS = 65_536
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    line: int
+    image: Path
+    cells: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Table:
+    """`columns` are those beside the paths; where the file has no header they are named by their number."""
+
+    path: Path
+    columns: list[str]
+    rows: list[Row]
+
+    def column(self, *names: str) -> str | None:
+        """The table's own spelling of the first of `names` that it has."""
+        spellings = {column.casefold(): column for column in self.columns}
+        return next((spellings[name.casefold()] for name in names if name.casefold() in spellings), None)
+
+
+def read_text(path: Path) -> str:
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+    return (UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or "") if content else ""
+
+
+def read(path: Path) -> Table:
+    """The rows that name an image. Titles, blank rows and blank columns are passed over."""
+    text = read_text(path)
+    delimiter = max(DELIMITERS, key=lambda candidate: _fitness(path, text[:SAMPLED_CHARACTERS], candidate))
+    records = _records(path, text, delimiter)
+    first = next((i for i, (_, cells) in enumerate(records) if _is_data(cells)), None)
+    if first is None:
+        raise UserError(f"{path} has no row with an image's path beside its label, such as photos/1.jpg,cat.")
+    path_column = next(i for i, cell in enumerate(records[first][1]) if _names_image(cell))
+    headers = [cells for _, cells in records[:first] if sum(map(bool, cells)) > 1 and _cell(cells, path_column)]
+    names = headers[-1] if headers else [str(i + 1) if cell else "" for i, cell in enumerate(records[first][1])]
+    columns = {i: name for i, name in enumerate(names) if name and i != path_column}
+    if len(set(columns.values())) < len(columns):
+        raise UserError(f"{path} has two columns of one name. Rename one.")
+
+    finder = _Finder(path)
+    rows, pathless = [], []
+    for line, cells in records[first:]:
+        if any(cells[max(path_column, *columns, 0) + 1 :]):
+            raise UserError(
+                f"{path}, line {line}, has more cells than the header. Quote values that hold {delimiter!r}."
+            )
+        if _cell(cells, path_column) and cells != names:
+            image = finder.find(cells[path_column])
+            rows.append(Row(line, image, {name: _cell(cells, i) for i, name in columns.items()}))
+        else:
+            pathless.append(line)
+    if pathless:
+        log.warning(f"{path}: ignoring {count(len(pathless), 'row')} without a path, on line {some(pathless)}.")
+    if not any(row.image.is_file() for row in rows):
+        raise UserError(
+            f"None of the images in {path} exists, such as {rows[0].image}. Give paths relative to the table."
+        )
+    return Table(path, list(columns.values()), rows)
+
+
+def _records(path: Path, text: str, delimiter: str) -> list[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    try:
+        records = [(reader.line_num, [portable(cell.strip()) for cell in cells]) for cells in reader]
+    except csv.Error as error:
+        raise UserError(f"{path}, line {reader.line_num}: {error}. Save it as CSV.") from None
+    return [(line, cells) for line, cells in records if any(cells) and not cells[0].startswith("# ")]
+
+
+def _fitness(path: Path, text: str, delimiter: str) -> tuple[int, int]:
+    """How many rows the delimiter makes sense of, and into how many cells."""
+    rows = [cells for _, cells in _records(path, text, delimiter) if _is_data(cells)]
+    return len(rows), min(map(len, rows), default=0)
+
+
+def _is_data(cells: list[str]) -> bool:
+    return len(cells) > 1 and any(map(_names_image, cells))
+
+
+def _names_image(cell: str) -> bool:
+    return PureWindowsPath(cell).suffix.lower() in images.SUFFIXES
+
+
+def _cell(cells: list[str], index: int) -> str:
+    return cells[index] if index < len(cells) else ""
+
+
+class _Finder:
+    """Finds the file that a cell means: beside the table, in `images/`, or in a folder named like the table."""
+
+    def __init__(self, table: Path) -> None:
+        self._bases = [table.parent, table.parent / "images", table.with_suffix("")]
+        self._listing = lru_cache(maxsize=1024)(self._list)
+
+    def find(self, cell: str) -> Path:
+        written = Path(cell.replace("\\", "/"))
+        for base in self._bases:
+            if (base / written).is_file():
+                return base / written
+        return next(filter(None, (self._in_any_case(base, written) for base in self._bases)), self._bases[0] / written)
+
+    def _in_any_case(self, base: Path, written: Path) -> Path | None:
+        """Windows and macOS ignore letter case, so a table typed there may not match it."""
+        for part in written.parts:
+            if (name := self._listing(base).get(part.casefold())) is None:
+                return None
+            base /= name
+        return base
+
+    @staticmethod
+    def _list(folder: Path) -> dict[str, str]:
+        return {portable(e.name).casefold(): e.name for e in entries(folder)} if folder.is_dir() else {}

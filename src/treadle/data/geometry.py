@@ -1,0 +1,74 @@
+"""One affine map per sample: drawn on the host, applied on the device.
+
+A map takes a point of the output to the point of the source that it shows. Both run from -1 to 1 across their
+picture, so a map does not depend on the resolution at which the source is stored.
+"""
+
+from typing import Literal
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor
+
+from treadle.data.images import Size
+
+Floats = NDArray[np.float64]
+
+
+def random_crops(
+    rng: np.random.Generator, aspects: Floats, size: Size, least_area: float, most_stretch: float = 4 / 3
+) -> Floats:
+    """Maps to crops that lie inside pictures of the given width-to-height ratios.
+
+    A crop covers between `least_area` and all of the largest box that has the shape of `size`.
+    """
+    if least_area == 1:
+        return windows(np.zeros((len(aspects), 2)), largest_box(aspects, size))
+    side = np.sqrt(rng.uniform(least_area, 1, (len(aspects), 1)))
+    stretch = most_stretch ** (rng.uniform(-0.5, 0.5, (len(aspects), 1)) * [1, -1])
+    extents = np.minimum(1, largest_box(aspects, size) * side * stretch)
+    return windows(rng.uniform(-1, 1, extents.shape) * (1 - extents), extents)
+
+
+def largest_box(aspects: Floats, size: Size) -> Floats:
+    """The share of each picture's width and height that the largest box in the shape of `size` covers."""
+    wider = aspects / (size[0] / size[1])
+    return np.minimum(1, np.stack([1 / wider, wider], axis=1))
+
+
+def windows(centres: Floats, extents: Floats) -> Floats:
+    """Maps to upright windows, given their centres and half sizes."""
+    return np.concatenate([extents[:, :, None] * np.eye(2), centres[:, :, None]], axis=2)
+
+
+def randomly_flipped(rng: np.random.Generator, maps: Floats, horizontal: bool, vertical: bool) -> Floats:
+    flips = (rng.random((len(maps), 3)) < 0.5) & [horizontal, vertical, False]
+    return maps * np.where(flips, -1, 1)[:, None, :]
+
+
+def sampling_grid(maps: Tensor, size: Size) -> Tensor:
+    """The source point of every output pixel's centre. Element-wise, so no matmul setting costs precision."""
+    x, y = ((2 * torch.arange(n, device=maps.device) + 1) / n - 1 for n in size)
+    along_row = maps[:, None, :, 0] * x[:, None] + maps[:, None, :, 2]
+    down_column = maps[:, None, :, 1] * y[:, None]
+    return along_row[:, None] + down_column[:, :, None]
+
+
+def warp(images: Tensor, grid: Tensor, mode: Literal["bilinear", "nearest"] = "bilinear") -> Tensor:
+    """Sample float images of shape (batch, channels, height, width). Past the edge, the edge repeats."""
+    return F.grid_sample(images, grid, mode=mode, padding_mode="border", align_corners=False)
+
+
+def random_boxes(rng: np.random.Generator, sides: Floats, size: Size) -> NDArray[np.int64]:
+    """Pixel boxes (x1, y1, x2, y2) of the given widths and heights, centred anywhere and cut at the edges."""
+    corners = np.floor(rng.random(sides.shape) * size - sides / 2)
+    return np.concatenate([corners, corners + sides.round()], axis=1).clip(0, size * 2).astype(np.int64)
+
+
+def inside(boxes: Tensor, size: Size) -> Tensor:
+    """Masks of shape (batch, 1, height, width) that are true within each pixel box."""
+    x, y = (torch.arange(n, device=boxes.device) for n in size)
+    left, top, right, bottom = boxes[:, :, None].unbind(1)
+    return ((x >= left) & (x < right))[:, None, None, :] & ((y >= top) & (y < bottom))[:, None, :, None]

@@ -1,0 +1,60 @@
+"""The two ways in which a picture is brought to a fixed shape."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from treadle.data.images import Decoder, Size
+from treadle.data.samples import Facts
+from treadle.data.store import Loader, Pixels
+
+MOST_ELONGATION = 2.0
+
+
+@dataclass(frozen=True)
+class Stretched(Loader):
+    """The whole picture, stretched to fill `size`.
+
+    Nothing is cropped and no pixel is spent on padding. Augmentation knows the true aspect ratio and undoes the
+    stretch, so the network sees undistorted shapes.
+    """
+
+    decoder: Decoder
+    size: Size
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.size[1], self.size[0], 3
+
+    def load(self, address: bytes) -> Pixels:
+        return self.fit(self.decoder(Path(os.fsdecode(address)), at_least=self.size))
+
+    def fit(self, image: Image.Image) -> Pixels:
+        return np.asarray(image.resize(self.size, Image.Resampling.BILINEAR))
+
+
+@dataclass(frozen=True)
+class Centred(Stretched):
+    """The largest central part that has the aspect ratio of `size`."""
+
+    def fit(self, image: Image.Image) -> Pixels:
+        scale = min(image.width / self.size[0], image.height / self.size[1])
+        left, top = (max(0, (have - want * scale) / 2) for have, want in zip(image.size, self.size, strict=True))
+        box = (left, top, image.width - left, image.height - top)
+        return np.asarray(image.resize(self.size, Image.Resampling.BILINEAR, box))
+
+
+def working_size(pictures: Sequence[Facts], size: Size, room: float) -> Size:
+    """A size at which most pictures cover `size` with `room` times the pixels along each side to crop from.
+
+    It is never more than they have: enlarging is left to the device, where it is free.
+    """
+    have = np.array([(facts.width, facts.height) for facts in pictures])
+    want = np.array(size) * room
+    needed = have * np.minimum(1, (want / have).max(axis=1, keepdims=True))
+    width, height = np.minimum(np.quantile(needed, 0.75, axis=0), want * MOST_ELONGATION).round().astype(int).tolist()
+    return width, height

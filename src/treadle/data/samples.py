@@ -1,0 +1,71 @@
+"""What a layout's reader returns, and what is left out along the way."""
+
+import unicodedata
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from treadle.messages import count, log
+
+Target = TypeVar("Target")
+
+UNSPLIT = ""
+SKIPS_NAMED_AT_ONCE = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Facts:
+    """What a survey learns of a file. `bits` is 0 for ordinary 8-bit pixels."""
+
+    digest: str = ""
+    width: int = 0
+    height: int = 0
+    bits: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Sample(Generic[Target]):
+    """One file and what is to be learnt from it.
+
+    `name` is its path within the dataset. `label` stands for the target in the dataset's identity, so it must
+    change whenever the target does. A held-out share is taken from each `stratum` alike.
+    """
+
+    name: str
+    path: Path
+    target: Target
+    label: str = ""
+    stratum: str = ""
+    facts: Facts = field(default_factory=Facts)
+
+
+@dataclass(frozen=True)
+class Dataset(Generic[Target]):
+    """Samples by the name of their split, or under `UNSPLIT`. `classes` is set where the layout lists them."""
+
+    source: Path
+    splits: dict[str, list[Sample[Target]]]
+    classes: tuple[str, ...] = ()
+
+
+def portable(name: str) -> str:
+    """macOS stores accented letters decomposed, and a name must mean the same on every machine."""
+    return unicodedata.normalize("NFC", name)
+
+
+class Skips:
+    """The files that were left out, and why. The first few are announced as they are found."""
+
+    def __init__(self) -> None:
+        self.reasons: dict[Path, str] = {}
+
+    def add(self, path: Path, reason: str) -> None:
+        if path not in self.reasons and len(self.reasons) < SKIPS_NAMED_AT_ONCE:
+            log.warning(f"Skipped {path}: {reason}.")
+        self.reasons[path] = reason
+
+    def __len__(self) -> int:
+        return len(self.reasons)
+
+    def __str__(self) -> str:
+        return f"{count(len(self), 'file')} skipped"
