@@ -1,0 +1,50 @@
+"""Train vision models from a folder: fast by default, exact after a kill."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from treadle.errors import Interrupted, UserError
+
+if TYPE_CHECKING:
+    from treadle.api import load, train
+    from treadle.engine.loop import Loop
+    from treadle.engine.parts import Extension, Update, every
+    from treadle.engine.schedules import Schedule
+    from treadle.engine.supervised import Supervised
+    from treadle.extensions.history import History
+    from treadle.extensions.progress import Progress
+
+__all__ = [
+    "Extension",
+    "History",
+    "Interrupted",
+    "Loop",
+    "Progress",
+    "Schedule",
+    "Supervised",
+    "Update",
+    "UserError",
+    "every",
+    "load",
+    "train",
+]
+
+# Imported on first use, so that `treadle --help` does not wait for torch.
+_HOMES = {
+    "Extension": "engine.parts",
+    "History": "extensions.history",
+    "Loop": "engine.loop",
+    "Progress": "extensions.progress",
+    "Schedule": "engine.schedules",
+    "Supervised": "engine.supervised",
+    "Update": "engine.parts",
+    "every": "engine.parts",
+    "load": "api",
+    "train": "api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'treadle' has no attribute {name!r}")
+    return getattr(import_module(f"treadle.{_HOMES[name]}"), name)

@@ -1,0 +1,32 @@
+"""What both the command and Python users call."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from treadle import tasks
+from treadle.engine.parts import Extension
+from treadle.tasks.recipe_file import with_config
+from treadle.training import train as training
+from treadle.training.datasets import AnyJob
+from treadle.training.model import Model
+
+
+def train(
+    task: str | AnyJob, data: str | os.PathLike[str], *, extensions: Sequence[Extension] = (), **options: Any
+) -> training.Run:
+    """Train a model, or continue the run in `out`.
+
+    `task` is a job's name or a job. The options are the command's, with underscores, and `config` among them.
+    `extensions` run after the built-in ones.
+    Raises `UserError` for what the user can fix, and `Interrupted` after saving when a signal arrives.
+    """
+    job = tasks.job_named(task) if isinstance(task, str) else task
+    recipe = job.options.train.parse(with_config(job.name, options))
+    return training.train(job, Path(data).expanduser(), recipe, extensions)
+
+
+def load(model: str | os.PathLike[str], *, job: AnyJob | None = None, device: str = "auto") -> Model:
+    """Open a `.safetensors` file, or a run folder's best model. `job` is for jobs from outside the package."""
+    return Model(Path(model).expanduser(), job, device)

@@ -1,0 +1,1 @@
+"""The `treadle` command. Nothing here imports torch until a command runs."""

@@ -1,0 +1,67 @@
+"""Flags from typed options. Values are passed on as text, so that one validator serves flags, YAML and Python."""
+
+import argparse
+from collections.abc import Iterator
+from typing import Any, Literal, NoReturn, get_args, get_origin
+
+from pydantic import ByteSize
+from pydantic.fields import FieldInfo
+
+from treadle.errors import UserError
+from treadle.tasks.options import Options, flag, is_auto
+
+
+class Parser(argparse.ArgumentParser):
+    """Leaves out options that were not given, and reports mistakes as `UserError`."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings, allow_abbrev=False, argument_default=argparse.SUPPRESS)
+
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message[0].upper()}{message[1:]}. See {self.prog} --help.")
+
+    def add_options(self, *kinds: type[Options]) -> None:
+        """Add a flag for each option that any of `kinds` has."""
+        groups: dict[str, dict[str, FieldInfo]] = {}
+        for kind in kinds:
+            for title, names in kind.groups().items():
+                groups.setdefault(title, {}).update({name: kind.model_fields[name] for name in names})
+        added: set[str] = set()
+        for title, fields in groups.items():
+            group = self.add_argument_group(title)
+            for name in [name for name in fields if name not in added]:
+                group.add_argument(flag(name), help=_help(fields[name]), **_form(name, fields[name]))
+            added |= fields.keys()
+
+
+def shown_default(field: FieldInfo) -> str:
+    match field.default:
+        case None:
+            return "auto" if is_auto(field) else ""
+        case bool(value):
+            return "on" if value else "off"
+        case ByteSize() as size:
+            return size.human_readable(decimal=True)
+        case tuple(values):
+            return " ".join(map(str, values))
+    return str(field.default)
+
+
+def choices(field: FieldInfo) -> list[str]:
+    def literals(kind: Any) -> Iterator[str]:
+        for argument in get_args(kind):
+            yield from [argument] if get_origin(kind) is Literal else literals(argument)
+
+    return list(literals(field.annotation))
+
+
+def _help(field: FieldInfo) -> str:
+    default = shown_default(field)
+    return f"{field.description} [{default}]" if default else str(field.description)
+
+
+def _form(name: str, field: FieldInfo) -> dict[str, Any]:
+    if field.annotation is bool:
+        return {"action": argparse.BooleanOptionalAction}
+    metavar = "|".join(choices(field)) or name.rpartition("_")[2].upper()
+    return {"metavar": metavar} | ({"nargs": "+"} if isinstance(field.default, tuple) else {})

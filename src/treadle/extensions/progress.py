@@ -1,0 +1,74 @@
+"""Showing how training goes."""
+
+import logging
+import sys
+import time
+from datetime import timedelta
+
+import rich.progress
+from rich.console import Console
+from rich.table import Column
+
+from treadle.engine.loop import Loop
+from treadle.engine.parts import Extension
+from treadle.messages import log
+
+
+class Progress(Extension):
+    """A bar on a terminal, with a line for each evaluation. Elsewhere, a plain line for each logged step."""
+
+    _bar: rich.progress.Progress | None = None
+
+    def before_training(self, loop: Loop) -> None:
+        self._began, self._first_step, self._figures = time.monotonic(), loop.step, ""
+        if sys.stderr.isatty() and log.isEnabledFor(logging.INFO):
+            self._bar = rich.progress.Progress(
+                rich.progress.BarColumn(bar_width=16),
+                rich.progress.TextColumn("{task.description}", markup=False, table_column=Column(overflow="fold")),
+                console=Console(stderr=True, soft_wrap=True),
+                transient=True,
+                redirect_stdout=False,
+                refresh_per_second=4,
+            )
+            self._task = self._bar.add_task("", total=loop.steps, completed=loop.step)
+            self._bar.start()
+
+    def after_step(self, loop: Loop) -> None:
+        if loop.record:
+            self._figures = _training_figures(loop.record)
+        elif not self._bar:
+            return
+        pace = (time.monotonic() - self._began) / (loop.step - self._first_step)
+        left = timedelta(seconds=0 if loop.finished else round(pace * (loop.steps - loop.step)))
+        epoch = f"epoch {loop.epoch}/{-(-loop.steps // loop.epoch_steps)}"
+        position = f"{epoch}  step {loop.step}/{loop.steps}"
+        scores = _figures(loop.record, "val/", "val/")
+        if self._bar:
+            self._bar.update(self._task, completed=loop.step, description=f"{epoch}  {self._figures}  {left} left")
+        else:
+            log.info(f"{position}  {self._figures}  {left} left")
+        if scores:
+            log.info(f"{position}  {scores}")
+
+    def close(self) -> None:
+        if self._bar:
+            self._bar.stop()
+            self._bar = None
+
+
+def _training_figures(record: dict[str, float]) -> str:
+    parts = [
+        _figures(record, "train/"),
+        f"lr {record['lr']:.2e}" if "lr" in record else "",
+        f"{record['samples_per_second']:.0f} samples/s",
+        f"skipped steps {record['skipped_steps']}" if "skipped_steps" in record else "",
+    ]
+    return "  ".join(filter(None, parts))
+
+
+def _figures(record: dict[str, float], prefix: str, shown_prefix: str = "") -> str:
+    return "  ".join(
+        f"{shown_prefix}{name.removeprefix(prefix)} {value:.4f}"
+        for name, value in record.items()
+        if name.startswith(prefix) and isinstance(value, float)
+    )

@@ -1,0 +1,95 @@
+"""Evaluating during a run, remembering the best weights, and stopping when they stop improving."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor, nn
+
+from treadle.engine.evaluation import Evaluation, evaluate
+from treadle.engine.loop import Loop
+from treadle.engine.parts import Extension
+from treadle.messages import count, log
+
+Weights = dict[str, Tensor]
+
+
+class Validate(Extension):
+    """Adds the model's metrics to the step's record, as `val/...`."""
+
+    def __init__(self, model: nn.Module, evaluation: Evaluation[Any]) -> None:
+        self._model, self._evaluation = model, evaluation
+
+    def after_epoch(self, loop: Loop) -> None:
+        metrics = evaluate(self._model, self._evaluation).metrics
+        loop.record.update({f"val/{name}": value for name, value in metrics.items()})
+
+
+class KeepBest(Extension):
+    """Calls `publish` with the weights and metrics of each evaluation that is the best so far by `metric`.
+
+    The weights are part of its state: a killed run may have published a model from after its last checkpoint,
+    and a resumed one puts the right model back.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        metric: str,
+        lower_is_better: bool,
+        publish: Callable[[Weights, dict[str, float]], None],
+    ) -> None:
+        self._model, self._metric, self._sign, self._publish = (
+            model,
+            metric,
+            -1 if lower_is_better else 1,
+            publish,
+        )
+        self._weights: Weights = {}
+        self.metrics: dict[str, float] = {}
+        self.step = 0
+
+    def before_training(self, loop: Loop) -> None:
+        if self._weights:
+            self._publish(self._weights, self.metrics)
+
+    def after_epoch(self, loop: Loop) -> None:
+        metrics = {name.removeprefix("val/"): value for name, value in loop.record.items() if name.startswith("val/")}
+        if metrics and (not self.metrics or self._rank(metrics) > self._rank(self.metrics)):
+            self._weights = {name: tensor.to("cpu", copy=True) for name, tensor in self._model.state_dict().items()}
+            self.metrics, self.step = metrics, loop.step
+            self._publish(self._weights, metrics)
+
+    def _rank(self, metrics: dict[str, float]) -> float:
+        score = metrics[self._metric]
+        return -math.inf if math.isnan(score) else self._sign * score
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"weights": self._weights, "metrics": self.metrics, "step": self.step}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._weights, self.metrics, self.step = state["weights"], state["metrics"], state["step"]
+
+
+class StopEarly(Extension):
+    """Ends the run after `patience` evaluations without a new best. Extending the run restores its patience."""
+
+    def __init__(self, best: KeepBest, patience: int) -> None:
+        self._best, self._patience = best, patience
+        self._waited = self._run_length = 0
+
+    def before_training(self, loop: Loop) -> None:
+        if loop.steps != self._run_length:
+            self._waited, self._run_length = 0, loop.steps
+
+    def after_epoch(self, loop: Loop) -> None:
+        self._waited = 0 if self._best.step == loop.step else self._waited + 1
+        if self._waited >= self._patience and not loop.finished:
+            log.info(f"Stopping early: no improvement in {count(self._waited, 'evaluation')}.")
+            loop.stop()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"waited": self._waited, "run_length": self._run_length}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._waited, self._run_length = state["waited"], state["run_length"]

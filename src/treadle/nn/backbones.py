@@ -1,0 +1,74 @@
+"""timm's networks as feature extractors."""
+
+import logging
+from typing import Any
+
+import timm
+import torch
+from timm.models import PretrainedCfg
+from torch import Tensor, nn
+
+from treadle.engine.evaluation import inferring
+from treadle.errors import UserError, did_you_mean
+
+# Its notes on tokens and retries are not ours to show; a failed download is reported below.
+logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+
+
+def describe(name: str) -> PretrainedCfg:
+    """What timm knows of a backbone. Names that point to a hub or a folder are refused."""
+    if ":" in name or not timm.is_model(name):
+        raise UserError(f"--backbone {name} is not a timm model.{did_you_mean(name, timm.list_models())}")
+    try:
+        return timm.get_pretrained_cfg(name) or PretrainedCfg()
+    except RuntimeError:
+        tagged = timm.list_pretrained(name.partition(".")[0] + ".*")
+        raise UserError(f"--backbone {name} names weights that timm lacks.{did_you_mean(name, tagged)}") from None
+
+
+def create(name: str, size: tuple[int, int], pretrained: bool, **arguments: Any) -> nn.Module:
+    """The backbone for inputs of `size`, given as width and height. `arguments` go to timm."""
+    config = describe(name)
+    if config.fixed_input_size:
+        arguments["img_size"] = size[::-1]
+    if pretrained and not config.has_weights:
+        raise UserError(
+            f"timm has no pretrained weights for --backbone {name}. Add --no-pretrained, or choose another."
+        )
+    try:
+        return timm.create_model(name, pretrained=pretrained, **arguments)
+    except (AssertionError, TypeError) as error:
+        raise UserError(f"--backbone {name} cannot be built for this job at this --size: {error}") from error
+    except Exception as error:
+        if not pretrained:
+            raise
+        raise UserError(
+            f"Cannot download the pretrained weights of {name} ({str(error).strip().splitlines()[0]}). Check the "
+            "connection, pass a copy of the timm file as --weights FILE, or start from nothing with --no-pretrained."
+        ) from error
+
+
+def probe(backbone: nn.Module, size: tuple[int, int]) -> Any:
+    """The backbone's output for one blank image, from which a head learns its shapes."""
+    try:
+        with inferring(backbone):
+            return backbone(torch.zeros(1, 3, *size[::-1]))
+    except (AssertionError, RuntimeError) as error:
+        raise UserError(
+            f"This --backbone does not take --size {size[0]}x{size[1]} ({error}). Try a larger multiple of 32."
+        ) from error
+
+
+class Normalise(nn.Module):
+    """Part of every network, so that its input is plain RGB from 0 to 1."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, mean: tuple[float, ...], std: tuple[float, ...]) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1), persistent=False)
+        self.register_buffer("std", torch.tensor(std).view(-1, 1, 1), persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)

@@ -1,0 +1,26 @@
+"""The shape that every job's network has."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import nn
+
+
+class Network(nn.Module):
+    """A `backbone`, whose weights can come from timm or from another job, and whatever the job adds to it."""
+
+    backbone: nn.Module
+
+    class_weights: tuple[str, ...] = ()
+    """Prefixes of the weights that mean something only for one list of classes."""
+
+    def head_parameters(self) -> Iterator[nn.Parameter]:
+        return (parameter for name, parameter in self.named_parameters() if not name.startswith("backbone."))
+
+
+def place(network: nn.Module, device: torch.device) -> None:
+    """Move a network to `device`, with its convolutions in the channels-last layout."""
+    network.to(device)
+    for parameter in network.parameters():
+        if layout := {4: torch.channels_last, 5: torch.channels_last_3d}.get(parameter.ndim):
+            parameter.data = parameter.data.to(memory_format=layout)

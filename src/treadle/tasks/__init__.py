@@ -1,0 +1,28 @@
+"""The jobs. Each is a folder with `recipe.OPTIONS`, which needs no torch, and `job.JOB`."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from treadle.errors import UserError, did_you_mean
+
+if TYPE_CHECKING:
+    from treadle.tasks.job import Job
+    from treadle.tasks.recipe import JobOptions
+
+NAMES = ("classify",)
+
+
+def options_of(name: str) -> JobOptions:
+    return _module(name, "recipe").OPTIONS
+
+
+def job_named(name: str) -> Job[Any, Any, Any]:
+    return _module(name, "job").JOB
+
+
+def _module(name: str, part: str) -> Any:
+    if name not in NAMES:
+        raise UserError(f"There is no task {name}. The tasks are {', '.join(NAMES)}.{did_you_mean(name, NAMES)}")
+    return import_module(f"treadle.tasks.{name}.{part}")

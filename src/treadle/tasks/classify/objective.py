@@ -1,0 +1,44 @@
+"""Augmentation and loss, on the device."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from treadle.data import geometry
+from treadle.data.colour import as_floats, recolour
+from treadle.data.images import Size
+from treadle.data.store import Store
+from treadle.engine.devices import widened
+from treadle.engine.feed import Batch
+from treadle.engine.gradient import Forward, Objective
+
+GREY = 0.5
+
+
+@dataclass(frozen=True)
+class CrossEntropy(Objective):
+    store: Store
+    size: Size
+    classes: int
+    label_smoothing: float
+
+    def prepare(self, batch: Batch) -> Batch:
+        pixels = self.store.receive(batch["pixels"])
+        grid = geometry.sampling_grid(batch["maps"].flatten(0, 1), self.size)
+        views = recolour(geometry.warp(as_floats(pixels.flatten(0, 1)), grid), batch["colours"].flatten(0, 1))
+        images, *partners = views.unflatten(0, pixels.shape[:2]).unbind(1)
+        if partners:
+            blended = images.lerp(partners[0], batch["blend"].view(-1, 1, 1, 1))
+            images = torch.where(geometry.inside(batch["paste"], self.size), partners[0], blended)
+        if "cutout" in batch:
+            images = images.masked_fill(geometry.inside(batch["cutout"], self.size), GREY)
+        one_hot = batch["labels"][:, :, None] == torch.arange(self.classes, device=pixels.device)
+        return {"images": images, "targets": (one_hot * batch["shares"][:, :, None]).sum(1)}
+
+    def __call__(self, model: Forward, batch: Batch, counts: dict[str, Tensor]) -> dict[str, Tensor]:
+        logits, targets = widened(model(batch["images"])), batch["targets"]
+        loss = F.cross_entropy(logits, targets.to(logits), label_smoothing=self.label_smoothing, reduction="sum")
+        hits = targets.gather(1, logits.argmax(1, keepdim=True)).sum()
+        return {"loss": loss / counts["samples"], "top1": hits / counts["samples"]}

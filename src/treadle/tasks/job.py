@@ -1,0 +1,86 @@
+"""What a job provides. Everything else about a run is shared."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from treadle.data import images
+from treadle.data.context import DataContext
+from treadle.data.samples import Dataset, Sample, Target
+from treadle.data.splits import Splits
+from treadle.data.survey import surveyed
+from treadle.engine.evaluation import Evaluation
+from treadle.engine.feed import Draw
+from treadle.engine.gradient import Objective
+from treadle.nn.network import Network
+from treadle.tasks.prediction import Input, Prediction
+from treadle.tasks.recipe import JobOptions, Recipe
+from treadle.tasks.spec import Spec
+
+R = TypeVar("R", bound=Recipe)
+S = TypeVar("S", bound=Spec)
+
+
+@dataclass(frozen=True)
+class Plan(Generic[R, S]):
+    """How a job trains on one dataset: `samples` of it remain, and `workers` processes should call `draw`."""
+
+    recipe: R
+    spec: S
+    draw: Draw
+    objective: Objective
+    samples: int
+    workers: int = 0
+
+
+class Job(ABC, Generic[R, S, Target]):
+    """One kind of model, with recipes of type R, specs of type S and annotations of type Target.
+
+    A job holds no state, and is pickled to reach other processes.
+    """
+
+    name: str
+    options: JobOptions
+    spec_type: type[S]
+
+    @abstractmethod
+    def write_digits(self, folder: Path) -> None:
+        """Fill `folder` with a small dataset that this job can learn, made from the bundled digits."""
+
+    @abstractmethod
+    def read(self, source: Path, recipe: R, context: DataContext, split_names: Collection[str]) -> Dataset[Target]:
+        """Recognise the layout and list its samples. `split_names` are those that the user asked for."""
+
+    def inspect(self, samples: Sequence[Sample[Target]], context: DataContext) -> list[Sample[Target]]:
+        """Fill in the samples' facts, and leave out those that cannot be used."""
+        return surveyed(samples, context)
+
+    @abstractmethod
+    def plan(self, recipe: R, splits: Splits[Target], context: DataContext) -> Plan[R, S]:
+        """Prepare the training data, and resolve the job's own options with `size`, `batch_size` and `epochs`."""
+
+    @abstractmethod
+    def network(self, spec: S, pretrained: bool) -> Network:
+        """A new network, on the CPU."""
+
+    @abstractmethod
+    def metrics(self, spec: S) -> dict[str, bool]:
+        """The metrics that can pick a best model, the default first, and whether each is better when lower."""
+
+    @abstractmethod
+    def evaluation(
+        self, spec: S, samples: Sequence[Sample[Target]], options: Any, context: DataContext
+    ) -> Evaluation[Any]:
+        """The scoring of `samples`. `options` is of the type `self.options.eval`."""
+
+    def is_input(self, path: Path) -> bool:
+        """Whether a file found in a folder is something to predict on."""
+        return images.is_image(path)
+
+    @abstractmethod
+    def predict(
+        self, network: Network, spec: S, inputs: Sequence[Input], options: Any, context: DataContext
+    ) -> Iterator[Prediction]:
+        """A prediction for each input that can be read. `options` is of the type `self.options.predict`."""

@@ -1,0 +1,61 @@
+"""What goes into a prediction, and what every prediction has."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from PIL import Image
+
+from treadle.data.context import DataContext
+from treadle.data.images import DamagedImageError, Decoder, Size
+
+T = TypeVar("T")
+
+Input = Path | Image.Image | np.ndarray
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """`path` is None for an image that was given in memory."""
+
+    path: Path | None
+
+    def plain(self) -> dict[str, Any]:
+        """The prediction as JSON can hold it."""
+        fields = {name: value for name, value in asdict(self).items() if value is not None}
+        return {**fields, "path": self.path and str(self.path)}
+
+    def save(self, stem: Path, image: Callable[[], Image.Image]) -> dict[str, str]:
+        """Write the job's pictures of the input `image`, at paths that begin with `stem`, and name them."""
+        return {}
+
+
+def decoded(
+    inputs: Sequence[Input],
+    decoder: Decoder,
+    prepare: Callable[[Image.Image], T],
+    context: DataContext,
+    at_least: Size | None = None,
+) -> Iterator[tuple[Path | None, T]]:
+    """Each input's path and prepared image, in order. Damaged files are skipped."""
+
+    def load(source: Input) -> T | DamagedImageError:
+        try:
+            return prepare(decoder(source, at_least) if isinstance(source, Path) else decoder.from_memory(source))
+        except DamagedImageError as error:
+            return error
+
+    for source, result in zip(inputs, context.in_threads(load, inputs, "Predicting"), strict=True):
+        path = source if isinstance(source, Path) else None
+        if isinstance(result, DamagedImageError):
+            context.skips.add(path or Path(), str(result))
+        else:
+            yield path, result
+
+
+def in_batches(items: Iterator[T], size: int) -> Iterator[list[T]]:
+    while batch := list(islice(items, size)):
+        yield batch

@@ -1,0 +1,148 @@
+"""The options that every job has. A job's recipe adds its own, and may change defaults."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ByteSize,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from treadle.tasks.options import AUTO, Auto, BelowOne, Listed, Options, Share, Size, option
+
+Location = Annotated[Path, AfterValidator(Path.expanduser)]
+# YAML reads a bare on or off as a boolean.
+Switch = Annotated[Literal["on", "off"], BeforeValidator(lambda v: ("off", "on")[v] if isinstance(v, bool) else v)]
+
+
+class ModelOptions(Options):
+    title = "Model"
+    backbone: Auto[str] = option(AUTO, "A timm model. Auto takes that of --weights, or else resnet18.a1_in1k.")
+    network: str = option("", "What the job builds on the backbone.")
+    weights: Location | None = option(None, "Start from this Treadle model, run folder or timm weights file.")
+    pretrained: bool = option(True, "Download the backbone's pretrained weights, unless --weights is given.")
+    size: Auto[Size] = option(AUTO, "The network's input, as N or WxH. Auto follows the images and the device.")
+
+
+class LengthOptions(Options):
+    title = "Length"
+    epochs: Auto[PositiveInt] = option(AUTO, "The run's length. Auto follows the size of the dataset.")
+    steps: PositiveInt | None = option(None, "The run's length in steps, in place of --epochs.")
+    epoch_steps: Auto[PositiveInt] = option(AUTO, "Steps in an epoch. Auto is one pass over the training data.")
+    batch_size: Auto[PositiveInt] = option(AUTO, "Samples in a step, over all processes and accumulation.")
+    accumulate: PositiveInt = option(1, "Compute each batch in this many parts, to save memory.")
+    patience: NonNegativeInt = option(0, "Stop after this many evaluations without a new best; 0 for never.")
+
+    @property
+    def length(self) -> int:
+        """The steps of the whole run, once the options are resolved."""
+        return self.steps or self.epochs * self.epoch_steps
+
+
+class OptimiserOptions(Options):
+    title = "Optimiser"
+    optimizer: Literal["sgd", "nag", "adam", "adamw"] = option("adamw", "nag is SGD with Nesterov momentum.")
+    lr: Auto[NonNegativeFloat] = option(AUTO, "The peak rate. Auto follows the optimiser, backbone and batch.")
+    momentum: BelowOne = option(0.9, "For sgd and nag.")
+    betas: Listed[tuple[BelowOne, BelowOne]] = option((0.9, 0.999), "For adam and adamw.")
+    weight_decay: Auto[NonNegativeFloat] = option(AUTO, "Auto is 0.05 for adamw, 0 for adam and else 0.0005.")
+    clip: NonNegativeFloat = option(0.0, "The largest norm of the whole gradient; 0 for no clipping.")
+    head_lr_factor: NonNegativeFloat = option(1.0, "The rate of all but the backbone, as a multiple of --lr.")
+    schedule: Literal["cosine", "step", "poly", "constant"] = option("cosine", "How the rate falls.")
+    warmup: Auto[NonNegativeFloat] = option(AUTO, "Epochs of rising rate. Auto is a half, within 10 to 500 steps.")
+    milestones: Listed[tuple[PositiveFloat, ...]] = option(
+        (0.6, 0.85), "The epochs after which the step schedule decays. Values below 1 are shares of the run."
+    )
+    decay_factor: Share = option(0.1, "What the step schedule multiplies the rate by at each milestone.")
+    final_lr: NonNegativeFloat = option(0.0, "The rate that cosine and poly end at, and that step never passes.")
+    ema: BelowOne = option(0.0, "Evaluate and save a moving average of the weights with this decay; 0 for none.")
+
+
+class SplitOptions(Options):
+    title = "Splits"
+    train_split: Auto[str] = option(AUTO, "The split to train on. Auto takes train, or all of an unsplit dataset.")
+    val_split: Auto[str] = option(AUTO, "The split to validate on. Auto takes val, valid or validation, then test.")
+    val_data: Location | None = option(None, "Validate on this other dataset.")
+    val_fraction: Auto[BelowOne] = option(
+        AUTO,
+        "Validate on this share of the training split. Auto is 0.2, up to 10,000 samples, if no split serves.",
+    )
+    best_by: Auto[str] = option(AUTO, "The metric that picks the best model. Auto is the job's first.")
+
+
+class NumericOptions(Options):
+    title = "Numerics"
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = option(0, "Decides the split, order, augmentation and start.")
+    precision: Auto[Literal["bf16", "fp16", "fp32"]] = option(AUTO, "Auto is the fastest that the device has.")
+    compile: Auto[Switch] = option(AUTO, "torch.compile. Auto uses it on a GPU, when the run is long enough to gain.")
+    deterministic: bool = option(False, "Use only reproducible GPU kernels. CPU runs are reproducible anyway.")
+    sync_batchnorm: bool = option(False, "Take BatchNorm's statistics over the batches of all processes.")
+
+
+class Hardware(Options):
+    """What any use of a model may set."""
+
+    title = "Operation"
+    device: str = option("auto", "cpu, cuda, cuda:N or mps. Auto takes CUDA, then MPS, then the CPU.")
+    workers: Auto[NonNegativeInt] = option(AUTO, "Decoding threads and streaming processes. Auto follows the cores.")
+    max_pixels: PositiveInt = option(120_000_000, "Refuse images with more pixels than this.")
+    eval_batch_size: Auto[PositiveInt] = option(AUTO, "Samples that are evaluated or predicted at once.")
+
+
+class DataOperation(Hardware):
+    """What any pass over a dataset may set."""
+
+    processes: PositiveInt = option(1, "Processes to start on this machine, one per GPU or on CPUs.")
+    cache_dir: Location | None = option(None, "Where decoded images are kept; by default the user's cache folder.")
+    cache_limit: ByteSize = option(ByteSize(20 * 10**9), "Disk space for them, such as 500MB. Larger data is streamed.")
+
+
+class Operation(DataOperation):
+    """Options that leave the weights alone, and so may change when a run resumes."""
+
+    out: Auto[Location] = option(AUTO, "The run folder. Auto is runs/TASK-DATA.")
+    save_every: PositiveInt = option(1000, "Steps between checkpoints.")
+    save_seconds: PositiveFloat = option(120.0, "The longest time between checkpoints.")
+    log_every: PositiveInt = option(20, "Steps between records of the history. Each epoch's end has one too.")
+    eval_every: NonNegativeInt = option(1, "Epochs between evaluations; 0 for never.")
+    tracker: Literal["wandb", "mlflow"] | None = option(None, "Send the recipe, curves and metrics there too.")
+
+
+class Recipe(Operation, NumericOptions, SplitOptions, OptimiserOptions, LengthOptions, ModelOptions):
+    """Everything that defines a training run, beside its data."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.epochs and self.steps:
+            raise ValueError("Give --epochs or --steps, not both.")
+        if self.val_fraction is not None and (self.val_split or self.val_data):
+            raise ValueError("--val-fraction holds out training data, so it excludes --val-split and --val-data.")
+        return self
+
+
+class EvalOptions(DataOperation):
+    title = "Evaluation"
+    split: Auto[str] = option(AUTO, "The split to score, or all. Auto is the validation data, else everything.")
+
+
+class PredictOptions(Hardware):
+    title = "Prediction"
+    out: Location | None = option(None, "Write predictions.jsonl, and the job's pictures, to this folder.")
+
+
+@dataclass(frozen=True)
+class JobOptions:
+    """The options of one job's commands."""
+
+    summary: str
+    train: type[Recipe]
+    eval: type[EvalOptions] = EvalOptions
+    predict: type[PredictOptions] = PredictOptions

@@ -1,0 +1,45 @@
+"""What a stored model says about itself, beside its weights."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict
+
+from treadle.data.images import Decoder, Size
+from treadle.data.samples import Sample
+from treadle.messages import log
+from treadle.nn import backbones
+
+
+class Preprocessing(BaseModel):
+    """RGB at `size` (width, height), scaled to 0..1; the network itself applies `mean` and `std`.
+
+    `bits` is the depth of the training data where that was stored in more than 8 bits, and else 0.
+    """
+
+    model_config = ConfigDict(frozen=True)
+    size: Size
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    bits: int = 0
+
+    @classmethod
+    def of(cls, backbone: str, size: Size, samples: Sequence[Sample[Any]]) -> Self:
+        config = backbones.describe(backbone)
+        # One depth for all, so that a dark image is not brightened more than the others.
+        if (bits := max(sample.facts.bits for sample in samples)) > 1:
+            log.info(f"Reading high-depth images as {bits}-bit data.")
+        return cls(size=size, mean=config.mean, std=config.std, bits=bits)
+
+    def decoder(self, max_pixels: int) -> Decoder:
+        return Decoder(max_pixels, self.bits)
+
+
+class Spec(BaseModel):
+    """Enough to rebuild a network and feed it. A job's spec adds what its own network needs."""
+
+    model_config = ConfigDict(frozen=True)
+    backbone: str
+    network: str
+    classes: tuple[str, ...]
+    preprocessing: Preprocessing

@@ -1,0 +1,115 @@
+"""From the DATA that a user names to the samples that train, validate or are scored."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from treadle.data import digits, splits
+from treadle.data.cache import Cache
+from treadle.data.context import DataContext
+from treadle.data.samples import UNSPLIT, Dataset, Sample
+from treadle.data.splits import TRAINING_NAMES, VALIDATION_NAMES, Splits
+from treadle.errors import UserError
+from treadle.messages import count, log
+from treadle.tasks.job import Job, R
+from treadle.tasks.recipe import DataOperation, Recipe
+
+AnyJob = Job[Any, Any, Any]
+Samples = list[Sample[Any]]
+
+
+def context_for(options: DataOperation, device: torch.device) -> DataContext:
+    return DataContext(Cache(options.cache_dir, options.cache_limit), device, options.max_pixels, options.workers)
+
+
+def for_training(job: AnyJob, data: Path, recipe: R, context: DataContext) -> tuple[Splits[Any], R]:
+    """The splits, and the recipe with its choice of them resolved."""
+    dataset = _read(job, data, recipe, context)
+    name = _training_split(dataset, recipe)
+    train = _usable(job, dataset, [name], context)
+    recipe = recipe.resolve(train_split=name or None)
+
+    other = _read(job, recipe.val_data, recipe, context) if recipe.val_data else dataset
+    val_name = None if recipe.val_fraction is not None else _validation_split(other, recipe)
+    if val_name is not None and (recipe.val_data or val_name != name):
+        val = _usable(job, other, [val_name], context)
+        chosen = Splits(splits.without_leaks(train, val), val, dataset.classes)
+        return chosen, recipe.resolve(val_split=val_name or None)
+    if recipe.val_split:
+        raise UserError(f"--val-split {recipe.val_split} is the training split. Choose another, or use --val-fraction.")
+
+    recipe = recipe.resolve(val_fraction=splits.usual_fraction(len(train)))
+    val = splits.hold_out(train, recipe.val_fraction, recipe.seed)
+    if val:
+        log.info(f"Holding out {len(val):,} of {count(len(train), 'sample')} for validation, as listed in split.csv.")
+    else:
+        log.warning("No samples are held out for validation, so the model will not be evaluated.")
+    return Splits(splits.without(train, {s.facts.digest for s in val}), val, dataset.classes, bool(val)), recipe
+
+
+def for_scoring(
+    job: AnyJob, data: Path, recipe: Recipe, held_out: Sequence[str], asked: str | None, context: DataContext
+) -> Samples:
+    """The split `asked` for, or else the validation data of the model that has this recipe and held-out set."""
+    dataset = _read(job, data, recipe, context, asked)
+    if asked and splits.find(dataset, [asked]):
+        return _usable(job, dataset, [splits.require(dataset, asked, "--split")], context)
+    if asked == "all":
+        return _usable(job, dataset, list(dataset.splits), context)
+
+    trained_on = splits.find(dataset, [recipe.train_split or UNSPLIT, *TRAINING_NAMES])
+    if held_out and trained_on is not None and asked in (None, "train", "val"):
+        digests = set(held_out)
+        samples = _usable(job, dataset, [trained_on], context)
+        # Recognised by content, so the dataset may have moved, grown or lost a few files.
+        if 2 * len(digests & {sample.facts.digest for sample in samples}) > len(digests):
+            log.info(f"Scoring the samples that the run {'trained on' if asked == 'train' else 'held out'}.")
+            return [sample for sample in samples if (sample.facts.digest in digests) != (asked == "train")]
+    if asked:
+        splits.require(dataset, asked, "--split")
+    name = splits.find(dataset, [recipe.val_split or VALIDATION_NAMES[0], *VALIDATION_NAMES])
+    log.info(f"Scoring the split {name}." if name else f"Scoring all of {data}, which has no validation split.")
+    return _usable(job, dataset, [name] if name else list(dataset.splits), context)
+
+
+def _read(job: AnyJob, data: Path, recipe: Recipe, context: DataContext, asked: str | None = None) -> Dataset[Any]:
+    if str(data) == digits.NAME:
+        data = digits.written(context.cache, job.name, job.write_digits)
+    elif not data.exists():
+        raise UserError(
+            f"There is no dataset at {data}. Give a folder or a file, or {digits.NAME} for the built-in one."
+        )
+    names = [name for name in (recipe.train_split, recipe.val_split, asked) if name]
+    dataset = job.read(data, recipe, context, names)
+    if not dataset.splits:
+        raise UserError(f"{data} has no annotated samples. Add some.")
+    return dataset
+
+
+def _training_split(dataset: Dataset[Any], recipe: Recipe) -> str:
+    if recipe.train_split:
+        return splits.require(dataset, recipe.train_split, "--train-split")
+    if (name := splits.find(dataset, TRAINING_NAMES)) is None:
+        raise UserError(f"{dataset.source} has {splits.describe(dataset)}. Name one to train on with --train-split.")
+    return name
+
+
+def _validation_split(dataset: Dataset[Any], recipe: Recipe) -> str | None:
+    if recipe.val_split:
+        return splits.require(dataset, recipe.val_split, "--val-split")
+    name = splits.find(dataset, VALIDATION_NAMES)
+    if name is None and recipe.val_data:
+        if len(dataset.splits) > 1:
+            raise UserError(f"{dataset.source} has {splits.describe(dataset)}. Name one with --val-split.")
+        return next(iter(dataset.splits))
+    return name
+
+
+def _usable(job: AnyJob, dataset: Dataset[Any], names: Sequence[str], context: DataContext) -> Samples:
+    samples = job.inspect([sample for name in names for sample in dataset.splits[name]], context)
+    if not samples:
+        where = f"{dataset.source} ({', '.join(names)})" if any(names) else dataset.source
+        raise UserError(f"None of the files in {where} can be read. Replace them.")
+    return samples

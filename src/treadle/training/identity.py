@@ -1,0 +1,132 @@
+"""Knowing whether a command continues the run in its folder, and naming the difference where it does not."""
+
+import json
+import uuid
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from treadle import files
+from treadle.data.cache import fingerprint
+from treadle.data.splits import Splits
+from treadle.engine.checkpoints import Checkpoints
+from treadle.errors import UserError, require_known_format
+from treadle.messages import some
+from treadle.tasks.job import R
+from treadle.tasks.options import flag
+from treadle.tasks.recipe import Operation, Recipe
+from treadle.training.model_file import BEST, LAST
+
+FORMAT_VERSION = 1
+IDENTITY = "run.json"
+MANIFEST = "manifest.jsonl"
+LENGTH = ("epochs", "steps")
+# A location may move. What is there is part of the dataset's fingerprint.
+MOVABLE = ("val_data",)
+
+
+@dataclass(frozen=True)
+class Identity:
+    """What defines a run. `automatic` lists the options that the user left to `auto`."""
+
+    job: str
+    recipe: dict[str, Any]
+    automatic: list[str]
+    dataset: str
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    @classmethod
+    def read(cls, run: Path) -> Self | None:
+        """The identity of the run in a folder; None where it holds nothing worth keeping."""
+        if not (Checkpoints(run).newest_first() or (run / BEST).exists() or (run / LAST).exists()):
+            return None
+        try:
+            stored = json.loads((run / IDENTITY).read_bytes())
+            require_known_format(stored.pop("format_version"), FORMAT_VERSION, run / IDENTITY)
+            return cls(**stored)
+        except (OSError, ValueError, KeyError, TypeError):
+            raise UserError(
+                f"{run} holds a model or checkpoints, but no readable {IDENTITY}. Restore it, or choose another --out."
+            ) from None
+
+    def write(self, run: Path) -> None:
+        files.write(run / IDENTITY, json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=2))
+
+    def continued(self, job: str, asked: R) -> R:
+        """The recipe to go on with: the stored one, at the length and with the operation now asked for."""
+        if job != self.job:
+            raise UserError(f"{asked.out} holds a {self.job} run, not a {job} one. Choose another --out.")
+        stored = type(asked).parse(self.recipe)
+        before, now = defining(stored), defining(asked)
+        differences = [
+            f"{flag(name)} was {_shown(before[name])} and is now {_shown(value)}"
+            for name, value in now.items()
+            if name not in LENGTH
+            and value != before[name]
+            and not (value is None and name in self.automatic)
+            and not (name in MOVABLE and value and before[name])
+        ]
+        length = {name: getattr(asked if asked.epochs or asked.steps else stored, name) for name in LENGTH}
+        recipe = stored.model_copy(
+            update={name: getattr(asked, name) for name in (*Operation.model_fields, *MOVABLE)} | length
+        )
+        if recipe.length < stored.length:
+            differences.append(f"the length was {_length(stored)} and is now {_length(recipe)}, but can only grow")
+        if differences:
+            raise UserError(
+                f"The run in {asked.out} has another recipe: {'; '.join(differences)}. "
+                "Undo that to continue it, or choose another --out."
+            )
+        return recipe
+
+    def require_same_dataset(self, run: Path, splits: Splits[Any]) -> None:
+        if dataset_fingerprint(splits) != self.dataset:
+            raise UserError(
+                f"The dataset has changed since the run in {run} began{_changes(run, splits)}. "
+                "Undo that to continue it, or choose another --out."
+            )
+
+
+def defining(recipe: Recipe) -> dict[str, Any]:
+    """The options that decide the weights."""
+    return {name: value for name, value in recipe.plain().items() if name not in Operation.model_fields}
+
+
+def dataset_fingerprint(splits: Splits[Any]) -> str:
+    return fingerprint([splits.classes, *_manifest(splits)])
+
+
+def write_manifest(run: Path, splits: Splits[Any]) -> None:
+    with files.replacing(run / MANIFEST) as file:
+        file.writelines(f"{line}\n".encode() for line in _manifest(splits))
+
+
+def _manifest(splits: Splits[Any]) -> Iterator[str]:
+    for split, samples in (("train", splits.train), ("val", splits.val)):
+        for sample in samples:
+            yield json.dumps(
+                {"path": sample.name, "split": split, "label": sample.label, "digest": sample.facts.digest}
+            )
+
+
+def _changes(run: Path, splits: Splits[Any]) -> str:
+    with suppress(OSError, ValueError, KeyError):
+        before, now = (
+            {(entry["path"], entry["label"], entry["digest"]) for entry in map(json.loads, lines)}
+            for lines in ((run / MANIFEST).read_bytes().splitlines(), _manifest(splits))
+        )
+        gone, new = ({path for path, *_ in entries} for entries in (before - now, now - before))
+        kinds = {"added": new - gone, "removed": gone - new, "changed": gone & new}
+        changes = [f"{kind} {some(sorted(paths), 3)}" for kind, paths in kinds.items() if paths]
+        return ": " + ("; ".join(changes) or "its classes or splits differ")
+    return ""
+
+
+def _length(recipe: Recipe) -> str:
+    return f"--steps {recipe.steps}" if recipe.steps else f"--epochs {recipe.epochs}"
+
+
+def _shown(value: object) -> str:
+    return "not set" if value is None else str(value)

@@ -1,0 +1,102 @@
+"""A stored model, ready to predict and be scored."""
+
+import os
+from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from treadle import tasks
+from treadle.data.cache import Cache
+from treadle.data.context import DataContext
+from treadle.engine.devices import choose_device, keep_freed_memory
+from treadle.engine.evaluation import Scores, evaluate
+from treadle.engine.launch import on_team
+from treadle.errors import UserError
+from treadle.messages import log
+from treadle.nn.network import place
+from treadle.tasks.defaults import eval_batch_size
+from treadle.tasks.prediction import Prediction
+from treadle.tasks.recipe import EvalOptions
+from treadle.training import datasets, model_file, predictions
+from treadle.training.datasets import AnyJob
+from treadle.training.failures import INFERENCE_REMEDY, explained
+from treadle.training.model_file import Card
+
+Source = str | os.PathLike[str] | Image.Image | np.ndarray
+
+
+class Model:
+    """A trained network with its classes and preprocessing. `network` is the `nn.Module`, in evaluation mode."""
+
+    def __init__(self, path: Path, job: AnyJob | None = None, device: str = "auto") -> None:
+        self.path = model_file.locate(path)
+        if (card := Card.read(self.path)) is None:
+            raise UserError(f"{self.path} is not a Treadle model. To start training from it, pass it as --weights.")
+        if card.job != job.name if job else card.job not in tasks.NAMES:
+            raise UserError(f"{self.path} is a model of the job {card.job}. Pass that job as load(model, job=...).")
+        self._card, self._job, self._device = card, job or tasks.job_named(card.job), device
+        with model_file.reading(self.path):
+            self._spec = self._job.spec_type.model_validate(card.spec)
+        with torch.random.fork_rng(devices=[]):
+            self.network = self._job.network(self._spec, pretrained=False).eval().requires_grad_(False)
+        try:
+            self.network.load_state_dict(model_file.read_weights(self.path))
+        except RuntimeError as error:
+            raise UserError(f"The weights in {self.path} do not fit the network that it describes: {error}") from None
+
+    @property
+    def task(self) -> str:
+        return self._card.job
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self._spec.classes
+
+    def predict(self, *inputs: Source | Iterable[Source], **options: Any) -> list[Prediction]:
+        """One prediction per image, in order. Inputs are files, folders, Pillow images, arrays or lists of them.
+
+        A damaged file is skipped with a warning if it was found in a folder, and is an error if it was named.
+        """
+        return [prediction for prediction, _ in self.stream(inputs, options)]
+
+    def stream(self, inputs: Iterable[Any], given: dict[str, Any]) -> Iterator[tuple[Prediction, dict[str, Any]]]:
+        """`predict`, one at a time, each with its JSON form."""
+        options = self._job.options.predict.parse({"device": self._device, **given})
+        device = choose_device(options.device)
+        options = options.resolve(eval_batch_size=eval_batch_size(self._spec.preprocessing.size, device))
+        context = DataContext(Cache(None, 0), device, options.max_pixels, options.workers)
+        found = predictions.Inputs(inputs, self._job.is_input)
+        with explained(INFERENCE_REMEDY):
+            place(self.network, device)
+            made = self._job.predict(self.network, self._spec, found.all, options, context)
+            yield from predictions.recorded(
+                made, found, options.out, self._spec.preprocessing.decoder(options.max_pixels)
+            )
+        found.account_for(context.skips)
+
+    def evaluate(self, data: str | os.PathLike[str], **options: Any) -> Scores:
+        """Score the model on a dataset's validation data, or on another `split`."""
+        parsed = self._job.options.eval.parse({"device": self._device, **options})
+        return on_team(partial(self._score, Path(data).expanduser(), parsed), parsed.device, parsed.processes)
+
+    def _score(self, data: Path, options: EvalOptions, device: torch.device) -> Scores:
+        keep_freed_memory()
+        context = datasets.context_for(options, device)
+        recipe = self._job.options.train.parse(self._card.recipe)
+        samples = datasets.for_scoring(self._job, data, recipe, self._card.held_out, options.split, context)
+        options = options.resolve(eval_batch_size=eval_batch_size(self._spec.preprocessing.size, device))
+        with explained(INFERENCE_REMEDY):
+            place(self.network, device)
+            scores = evaluate(self.network, self._job.evaluation(self._spec, samples, options, context))
+        if context.skips:
+            log.warning(f"{context.skips}.")
+        return scores
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Other processes read the file themselves."""
+        return Model, (self.path, self._job, self._device)

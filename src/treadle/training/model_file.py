@@ -1,0 +1,77 @@
+"""A whole model as one safetensors file."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import safetensors.torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from treadle import files
+from treadle.errors import UserError, require_known_format
+
+FORMAT_VERSION = 1
+BEST = "best.safetensors"
+LAST = "last.safetensors"
+
+
+@dataclass(frozen=True)
+class Card:
+    """A model's metadata. `held_out` has the digests of the files that its run set aside for validation."""
+
+    job: str
+    spec: dict[str, Any]
+    recipe: dict[str, Any]
+    held_out: list[str]
+
+    def metadata(self) -> dict[str, str]:
+        entries = {**self.spec, "recipe": self.recipe, "held_out": self.held_out}
+        encoded = {name: json.dumps(value) for name, value in entries.items()}
+        return {"format_version": str(FORMAT_VERSION), "job": self.job, **encoded}
+
+    @classmethod
+    def read(cls, path: Path) -> Self | None:
+        """None for a safetensors file from elsewhere."""
+        with reading(path), safe_open(path, "pt") as file:
+            metadata = dict(file.metadata() or {})
+            if not {"format_version", "job"} <= metadata.keys():
+                return None
+            require_known_format(int(metadata.pop("format_version")), FORMAT_VERSION, path)
+            job = metadata.pop("job")
+            spec = {name: json.loads(text) for name, text in metadata.items()}
+            return cls(job, spec, spec.pop("recipe"), spec.pop("held_out"))
+
+
+def locate(model: Path) -> Path:
+    """The file itself, or a run folder's best model."""
+    path = model / BEST if model.is_dir() else model
+    if not path.is_file():
+        raise UserError(
+            f"There is no model at {path}. Give a .safetensors file, or the folder of a run that saved one."
+        )
+    return path
+
+
+def save(path: Path, weights: Mapping[str, Tensor], card: Card) -> None:
+    # Copies, because safetensors takes neither the channels-last layout nor shared storage.
+    tensors = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in weights.items()}
+    files.write(path, safetensors.torch.save(tensors, card.metadata()))
+
+
+def read_weights(path: Path) -> dict[str, Tensor]:
+    with reading(path):
+        return safetensors.torch.load_file(path)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (SafetensorError, OSError, ValueError, KeyError) as error:
+        raise UserError(
+            f"{path} is damaged or is not a model ({str(error).splitlines()[0]}). Give a .safetensors file from a run."
+        ) from error

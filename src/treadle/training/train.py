@@ -1,0 +1,128 @@
+"""Training a job."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from treadle.engine import team
+from treadle.engine.averaging import Averaging
+from treadle.engine.devices import keep_freed_memory, kernels
+from treadle.engine.launch import Machines, on_team
+from treadle.engine.loop import Loop
+from treadle.engine.parts import Extension, every
+from treadle.extensions.history import History
+from treadle.extensions.progress import Progress
+from treadle.extensions.trackers import Track
+from treadle.extensions.validation import KeepBest, StopEarly, Validate
+from treadle.messages import count, log
+from treadle.tasks.recipe import Recipe
+from treadle.training import folder
+from treadle.training.datasets import AnyJob
+from treadle.training.failures import TRAINING_REMEDY, explained
+from treadle.training.model_file import BEST
+from treadle.training.setup import Setup, set_up
+from treadle.training.updates import gradient_update
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run: its folder, the steps that it took, and its best model's validation metrics."""
+
+    folder: Path
+    steps: int
+    metrics: dict[str, float]
+
+    @property
+    def model(self) -> Path:
+        return self.folder / BEST
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
+
+def train(
+    job: AnyJob, data: Path, recipe: Recipe, extensions: Sequence[Extension] = (), machines: Machines | None = None
+) -> Run:
+    recipe = recipe.resolve(out=Path("runs", f"{job.name}-{data.resolve().stem}"))
+    work = partial(_train, job, data, recipe, extensions, shared=not (machines and machines.separate_disks))
+    return on_team(work, recipe.device, recipe.processes, machines)
+
+
+def _train(
+    job: AnyJob, data: Path, asked: Recipe, extra: Sequence[Extension], device: torch.device, shared: bool
+) -> Run:
+    keep_freed_memory()
+    with explained(TRAINING_REMEDY), kernels(asked.deterministic), folder.claimed(asked.out, shared):
+        setup = set_up(job, data, asked, device)
+        recipe = setup.recipe
+        update = gradient_update(recipe, setup.plan, setup.network, device)
+        averaging = [Averaging(setup.network, recipe.ema)] if recipe.ema else []
+        extensions, best = _extensions(setup, averaging[0].model if averaging else setup.network)
+        loop = Loop(
+            [update, *averaging],
+            steps=recipe.length,
+            epoch_steps=recipe.epoch_steps,
+            extensions=[*extensions, *_tracking(setup), *extra],
+            out=recipe.out,
+            save_every=recipe.save_every,
+            save_seconds=recipe.save_seconds,
+            log_every=recipe.log_every,
+        )
+        log.info(_opening(setup))
+        loop.run()
+        run = Run(recipe.out, loop.step, team.first_decides(lambda: folder.read_metrics(recipe.out)))
+    log.info(_closing(setup, run, data, best.step if best else 0, update.skipped_steps))
+    return run
+
+
+def _extensions(setup: Setup, model: nn.Module) -> tuple[list[Extension], KeepBest | None]:
+    recipe = setup.recipe
+    saving = folder.SaveModels(recipe.out, model, setup.card, evaluates=setup.evaluation is not None)
+    reporting = [saving, History(), Progress()]
+    if setup.evaluation is None:
+        if recipe.patience:
+            log.warning("--patience has no effect, because this run does not evaluate.")
+        return reporting, None
+    best = KeepBest(model, recipe.best_by, setup.job.metrics(setup.plan.spec)[recipe.best_by], saving.save_best)
+    judging = [
+        Validate(model, setup.evaluation),
+        best,
+        *([StopEarly(best, recipe.patience)] if recipe.patience else []),
+    ]
+    return [*(extension.when(every(epochs=recipe.eval_every)) for extension in judging), *reporting], best
+
+
+def _tracking(setup: Setup) -> list[Extension]:
+    recipe = setup.recipe
+    if not recipe.tracker or not team.is_first():
+        return []
+    settings = {"task": setup.job.name, **setup.card.recipe} | {f"{k}_samples": n for k, n in setup.sizes.items()}
+    return [Track(recipe.tracker, recipe.out, setup.identity.id, settings, partial(folder.read_metrics, recipe.out))]
+
+
+def _opening(setup: Setup) -> str:
+    recipe = setup.recipe
+    processes = f" with {team.size()} processes" if team.size() > 1 else ""
+    return (
+        f"{setup.job.name}: {recipe.backbone} at {recipe.size[0]}x{recipe.size[1]}, batch {recipe.batch_size}, "
+        f"{count(recipe.length, 'step')}, {recipe.precision} on {setup.device}{processes}."
+    )
+
+
+def _closing(setup: Setup, run: Run, data: Path, best_step: int, skipped_steps: int) -> str:
+    sizes = f"{setup.sizes['train']:,} train and {setup.sizes['val']:,} validation samples"
+    lines = [f"Data   {sizes}, {count(len(setup.plan.spec.classes), 'class')}"]
+    if setup.skips:
+        lines.append(f"       {setup.skips}, listed in {run.folder / folder.SKIPPED}")
+    if skipped_steps:
+        lines.append(f"Steps  {skipped_steps:,} of {run.steps:,} skipped as non-finite")
+    if best_step:
+        scores = "  ".join(f"{name} {value:.4f}" for name, value in run.metrics.items() if isinstance(value, float))
+        lines.append(f"Best   epoch {-(-best_step // setup.recipe.epoch_steps)}: {scores}")
+    command = ["treadle", "eval", str(run.folder), str(setup.recipe.val_data or data)]
+    return "\n".join(["", *lines, f"Model  {run.model}", f"Next   {shlex.join(command)}"])
