@@ -9,6 +9,7 @@ from treadle.data.images import Size
 from treadle.engine.devices import fastest_precision
 from treadle.errors import UserError
 from treadle.tasks.job import R
+from treadle.tasks.recipe import Recipe
 
 BACKBONE = "resnet18.a1_in1k"
 # Weights times input pixels times samples: ResNet-50 at 224 px over five million samples. On a fast GPU that is
@@ -29,8 +30,7 @@ def resolve_training(recipe: R, samples: int, network: nn.Module, device: torch.
     recipe = recipe.resolve(
         lr=_rate(recipe, network),
         weight_decay={"adamw": 0.05, "adam": 0.0}.get(recipe.optimizer, 5e-4),
-        # Independent of the run's length, so that extending a run leaves its past as it was.
-        warmup=round(min(max(recipe.epoch_steps / 2, 10), 500) / recipe.epoch_steps, 4),
+        warmup=round(_warmup_steps(recipe) / recipe.epoch_steps, 6),
         precision=fastest_precision(device),
         compile="on" if compiles else "off",
     )
@@ -39,7 +39,7 @@ def resolve_training(recipe: R, samples: int, network: nn.Module, device: torch.
     return recipe
 
 
-def _rate(recipe: R, network: nn.Module) -> float:
+def _rate(recipe: Recipe, network: nn.Module) -> float:
     fine_tunes = recipe.pretrained or recipe.weights is not None
     if recipe.optimizer in ("sgd", "nag"):
         rate = (0.02 if fine_tunes else 0.05) * recipe.batch_size / 64
@@ -49,3 +49,9 @@ def _rate(recipe: R, network: nn.Module) -> float:
     if not any(isinstance(module, nn.modules.batchnorm._BatchNorm) for module in network.modules()):
         rate /= 10 if fine_tunes else 4
     return float(f"{rate:.2g}")
+
+
+def _warmup_steps(recipe: Recipe) -> float:
+    steps = min(max(recipe.epoch_steps / 2, 10), 500)
+    # A constant rate does not depend on the run's length, so that an extended run equals a longer one.
+    return steps if recipe.schedule == "constant" else min(steps, recipe.length / 4)

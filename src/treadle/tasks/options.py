@@ -1,7 +1,7 @@
 """Typed options, whether they arrive as flags, YAML or Python keywords."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 from pydantic import (
@@ -103,6 +103,6 @@ class Options(BaseModel):
         """A copy in which each of `choices` takes the place of an `auto`. What the user set stays."""
         return self.model_copy(update={name: value for name, value in choices.items() if getattr(self, name) is None})
 
-    def plain(self) -> dict[str, Any]:
+    def plain(self, without: Iterable[str] = ()) -> dict[str, Any]:
         """The options as JSON and YAML can hold them."""
-        return self.model_dump(mode="json")
+        return self.model_dump(mode="json", exclude=set(without))

@@ -91,7 +91,7 @@ class Identity:
 
 def defining(recipe: Recipe) -> dict[str, Any]:
     """The options that decide the weights."""
-    return {name: value for name, value in recipe.plain().items() if name not in Operation.model_fields}
+    return recipe.plain(without=Operation.model_fields)
 
 
 def dataset_fingerprint(splits: Splits[Any]) -> str:

@@ -22,7 +22,7 @@ def resolve(
 ) -> ClassifyRecipe:
     fine_tunes = recipe.pretrained or recipe.weights is not None
     # Small datasets need more passes, for enough steps.
-    epochs = min(30, max(10, round(1000 / math.sqrt(len(train))))) * (1 if fine_tunes else 2)
+    epochs = min(30, max(10, round(640 / math.sqrt(len(train))))) * (1 if fine_tunes else 2)
     side = _side(recipe.backbone, train, epochs, fine_tunes, device)
     mirrors_change_class = all(len(name) == 1 for name in classes) or any(
         re.search(r"(?<![a-z])(left|right)(?![a-z])", name, re.IGNORECASE) for name in classes

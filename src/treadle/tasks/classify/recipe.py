@@ -16,7 +16,7 @@ class ClassifyRecipe(Recipe):
     label_smoothing: BelowOne = option(0.1, "The share of each target that is spread over all classes.")
     dropout: BelowOne = option(0.0, "Dropout before the linear layer.")
     crop: Annotated[float, Field(gt=0, le=1)] = option(
-        0.5, "The least share of its area that a random crop keeps; 1 for no cropping."
+        0.65, "The least share of its area that a random crop keeps; 1 for no cropping."
     )
     flip: Auto[Literal["none", "horizontal", "vertical", "both"]] = option(
         AUTO, "Auto is horizontal, or none where classes are single characters or name a side."

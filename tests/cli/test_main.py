@@ -1,0 +1,95 @@
+import json
+import os
+import pty
+import re
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from tests import support
+from tests.support import COLOURS, TINY, TREADLE, flags, train, write_photos
+from treadle.cli.main import main
+
+
+@pytest.fixture
+def command(capsys):
+    def run(*words, status=0):
+        capsys.readouterr()
+        assert main(list(map(str, words))) == status
+        return capsys.readouterr()
+
+    return run
+
+
+def test_help_does_not_import_torch():
+    result = support.run([sys.executable, "-X", "importtime", "-m", "treadle", "train", "classify", "--help"])
+    assert "--label-smoothing" in result.stdout
+    assert not re.search(r"\| +(torch|numpy)$", result.stderr, re.MULTILINE)
+
+
+def test_training_reports_on_standard_error_in_plain_lines(photos, command):
+    out, err = command("train", "classify", photos, *flags(**TINY, epochs=2), "--betas", 0.8, 0.9)
+    assert out == ""
+    assert re.search(r"epoch 2/2  step 6/6  loss \S+  top1 \S+  lr \S+  \d+ samples/s  0:00:00 left\n", err)
+    assert "24 train and 9 validation samples" in err
+    assert "\x1b" not in err
+    following = err.rpartition("Next   treadle ")[2].split()
+    assert json.loads(command(*following, "--json").out) == json.loads(Path(following[1], "metrics.json").read_text())
+
+
+def test_a_terminal_gets_a_bar(photos):
+    screen, terminal = pty.openpty()
+    words = [*TREADLE, "train", "classify", str(photos), *flags(**TINY, epochs=2)]
+    with subprocess.Popen(words, stderr=terminal, env={**os.environ, "TERM": "xterm", "COLUMNS": "120"}) as process:
+        os.close(terminal)
+        shown = b""
+        with suppress(OSError):
+            while chunk := os.read(screen, 4096):
+                shown += chunk
+    os.close(screen)
+    assert process.returncode == 0
+    assert re.search(r"━.*loss.*top1.*lr.*samples/s.*left", shown.decode())
+
+
+def test_class_names_stay_text(tmp_path, command):
+    data = write_photos(tmp_path / "data", 5, classes={"[bold]a": COLOURS["red"], ":cat:": COLOURS["blue"]})
+    train(data)
+    assert re.search(r"precision +recall +f1 +samples\s+:cat: .*\s+\[bold\]a ", command("eval", "run", data).out)
+
+
+def test_predict_prints_an_object_a_line_and_survives_a_damaged_file(photos, command):
+    train(photos)
+    (photos / "val/red/bad.jpg").touch()
+    out, err = command(
+        "predict", "run", photos / "val", photos / "train/red/0.png", "--json", "--top-k", 2, "--out", "p"
+    )
+    lines = [json.loads(line) for line in out.splitlines()]
+    assert [line["path"] for line in lines] == [
+        *map(str, sorted(photos.glob("val/*/*.png"))),
+        f"{photos}/train/red/0.png",
+    ]
+    assert all(len(line["top"]) == 2 and line["top"][0] == {k: line[k] for k in ("label", "score")} for line in lines)
+    assert "bad.jpg" in err
+    assert Path("p/predictions.jsonl").read_text() == out
+    assert "bad.jpg" in command("predict", "run", photos / "val/red/bad.jpg", status=2).err.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("train classify digits --epocs 3", "There is no option --epocs. Did you mean --epochs?"),
+        ("train classify digits --epochs many", "--epochs many: it should be a valid integer"),
+        ("train clasify digits", "classify"),
+        ("train classify nowhere", "There is no dataset at nowhere"),
+        ("train classify .", "Found no labelled images"),
+        ("eval nothing digits", "There is no model at nothing"),
+        ("", "COMMAND"),
+    ],
+)
+def test_a_mistake_is_one_line_and_status_two(words, message, command):
+    out, err = command(*words.split(), status=2)
+    assert (out, err.count("\n")) == ("", 1)
+    assert message in err

@@ -1,0 +1,48 @@
+import logging
+import os
+
+import pytest
+from hypothesis import settings
+
+# Set before torch loads. Test processes share the cores, and a run's thread count is part of its arithmetic.
+os.environ["OMP_NUM_THREADS"] = "1"
+
+settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["HF_HUB_OFFLINE"] = "1"
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def said(caplog, monkeypatch):
+    """What Treadle has told the user, as `said.text`."""
+    monkeypatch.setattr(logging.getLogger("treadle"), "handlers", [caplog.handler])
+    return caplog
+
+
+@pytest.fixture
+def photos(tmp_path):
+    from tests.support import write_photos
+
+    write_photos(tmp_path / "photos" / "train", 8)
+    write_photos(tmp_path / "photos" / "val", 3, seed=1)
+    return tmp_path / "photos"
+
+
+@pytest.fixture
+def context(tmp_path):
+    import torch
+
+    from treadle.data.cache import Cache
+    from treadle.data.context import DataContext
+
+    return DataContext(Cache(tmp_path / "cache", 10**9), torch.device("cpu"), max_pixels=10**7)

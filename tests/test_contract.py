@@ -1,0 +1,113 @@
+"""What every job promises. A job joins by being listed in `treadle.tasks.NAMES`, with its line in `CASES`."""
+
+import json
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pytest
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import treadle
+from tests.support import CrashAt, history, same, untimed, weights
+from treadle import tasks
+from treadle.engine import gradient
+
+SMALL = {"backbone": "test_resnet", "pretrained": False, "device": "cpu"}
+BRIEF = {"steps": 8, "epoch_steps": 5, "batch_size": 6, "val_fraction": 0.02, "save_every": 3, "clip": 1, "ema": 0.9}
+
+
+@dataclass(frozen=True)
+class Case:
+    """`learning` must lift `metric` past `floor` on the digits; `randomness` turns on all that is random."""
+
+    metric: str
+    floor: float
+    learning: dict
+    randomness: dict = field(default_factory=dict)
+
+
+CASES = {
+    "classify": Case("top1", 0.95, {"epochs": 6}, {"dropout": 0.2, "mixup": 0.4, "cutmix": 1, "cutout": 4}),
+}
+
+pytestmark = pytest.mark.parametrize("task", tasks.NAMES, scope="module")
+
+
+@pytest.fixture(scope="module")
+def learnt(task, tmp_path_factory):
+    return treadle.train(task, "digits", **SMALL | CASES[task].learning, out=tmp_path_factory.mktemp(task))
+
+
+def briefly(task, **options):
+    return treadle.train(task, "digits", **SMALL | BRIEF | CASES[task].randomness | options)
+
+
+def test_it_learns(task, learnt):
+    assert learnt.metrics[CASES[task].metric] >= CASES[task].floor
+
+
+def test_its_model_stands_alone_and_reproduces_its_metrics(task, learnt):
+    model = treadle.load(shutil.copy(learnt.model, "alone.safetensors"), device="cpu")
+    scores = model.evaluate("digits", cache_dir="fresh")
+    assert scores.metrics == json.loads((learnt.folder / "metrics.json").read_text())
+    inputs = sorted(filter(tasks.job_named(task).is_input, Path("fresh").rglob("*.png")))[:3]
+    assert [prediction.path for prediction in model.predict(inputs, out="predicted")] == inputs
+
+
+def test_its_metrics_do_not_depend_on_processes(task, learnt):
+    assert treadle.load(learnt, device="cpu").evaluate("digits", processes=2).metrics == learnt.metrics
+
+
+def test_it_resumes_bit_identically(task):
+    with pytest.raises(ZeroDivisionError):
+        briefly(task, out="broken", extensions=[CrashAt(7)])
+    resumed, whole = briefly(task, out="broken", cache_limit=0, workers=1), briefly(task, out="whole")
+    assert same(weights(resumed), weights(whole))
+    assert untimed(history(resumed)) == untimed(history(whole))
+
+
+class NoValuesRead(TorchDispatchMode):
+    """Fails on any operator whose result, or its shape, needs a tensor's values on the host."""
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        if operator is torch.ops.aten.index.Tensor:  # Only a mask makes its shape depend on values.
+            assert all(index is None or index.dtype != torch.bool for index in args[1])
+        else:
+            assert not {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {*operator.tags}, operator
+        assert operator is not torch.ops.aten.lift_fresh.default, "a copy from the host cannot be captured"
+        return operator(*args, **kwargs or {})
+
+
+class NoConversions(TorchFunctionMode):
+    """Fails on the ways out of a tensor that pass no operator."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        assert function.__name__ not in ("tolist", "numpy", "cpu", "__array__"), function
+        return function(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_its_step_reads_nothing_back(task, precision, monkeypatch):
+    compute, watched = gradient.GradientUpdate._compute, []
+
+    def watching(update, batch):
+        watched.append({name: tensor.shape for name, tensor in batch.items()})
+        if len(watched) == 1:  # Lazily made state comes from the host, before capture.
+            return compute(update, batch)
+        with NoValuesRead(), NoConversions():
+            return compute(update, batch)
+
+    monkeypatch.setattr(gradient.GradientUpdate, "_compute", watching)
+    briefly(task, steps=3, precision=precision, accumulate=2, eval_every=0)
+    assert watched == [watched[0]] * 3
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_its_captured_step_equals_an_eager_one(task, monkeypatch, said):
+    captured = briefly(task, device="cuda", deterministic=True, out="captured")
+    assert "cannot be captured" not in said.text
+    monkeypatch.setattr(gradient, "capture", lambda step, *_: step)
+    assert same(weights(captured), weights(briefly(task, device="cuda", deterministic=True, out="eager")))
