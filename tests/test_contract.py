@@ -31,6 +31,8 @@ class Case:
 
 CASES = {
     "classify": Case("top1", 0.95, {"epochs": 6}, {"dropout": 0.2, "mixup": 0.4, "cutmix": 1, "cutout": 4}),
+    "segment": Case("miou", 0.4, {"steps": 300, "val_fraction": 0.05}, {"network": "fpn", "turns": True}),
+    "detect": Case("map50", 0.7, {"steps": 300, "val_fraction": 0.05}, {"mosaic": 0.8}),
 }
 
 pytestmark = pytest.mark.parametrize("task", tasks.NAMES, scope="module")

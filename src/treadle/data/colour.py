@@ -6,6 +6,7 @@ from torch import Tensor
 
 from treadle.data.geometry import Floats
 
+GREY = 0.5
 LUMA = np.array([0.299, 0.587, 0.114])
 
 
@@ -13,7 +14,7 @@ def random_colours(rng: np.random.Generator, samples: int, strength: float) -> F
     """Maps of shape (samples, 3, 4) that scale each of the three by up to `strength` either way."""
     brightness, contrast, saturation = rng.uniform(1 - strength, 1 + strength, (3, samples, 1, 1))
     mixing = brightness * contrast * (saturation * np.eye(3) + (1 - saturation) * LUMA)
-    about_mid_grey = brightness * (1 - contrast) / 2
+    about_mid_grey = brightness * (1 - contrast) * GREY
     return np.concatenate([mixing, about_mid_grey.repeat(3, axis=1)], axis=2)
 
 

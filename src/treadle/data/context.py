@@ -17,7 +17,8 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 SECONDS_BETWEEN_NOTES = 5
-QUEUED_PER_THREAD = 32
+QUEUED_PER_THREAD = 16
+LARGE_RESULTS_AT_ONCE = 2
 
 
 @dataclass(frozen=True)
@@ -30,10 +31,13 @@ class DataContext:
     workers: int | None = None
     skips: Skips = field(default_factory=Skips)
 
-    def in_threads(self, work: Callable[[T], R], items: Sequence[T], doing: str) -> Iterator[R]:
-        """Map in order and in bounded memory, saying how far a long pass is. Decoders release the GIL."""
+    def in_threads(self, work: Callable[[T], R], items: Sequence[T], doing: str, large: bool = False) -> Iterator[R]:
+        """Map in order and in bounded memory, saying how far a long pass is. Decoders release the GIL.
+
+        `large` results, such as images at their full size, are made only a couple ahead.
+        """
         threads = self.workers or usable_cores()
-        window = threads * QUEUED_PER_THREAD
+        window = LARGE_RESULTS_AT_ONCE if large else threads * QUEUED_PER_THREAD
         noted = time.monotonic()
         with ThreadPoolExecutor(threads) as pool:
             for start in range(0, len(items), window):

@@ -28,8 +28,7 @@ def random_crops(
         return windows(np.zeros((len(aspects), 2)), largest_box(aspects, size))
     side = np.sqrt(rng.uniform(least_area, 1, (len(aspects), 1)))
     stretch = most_stretch ** (rng.uniform(-0.5, 0.5, (len(aspects), 1)) * [1, -1])
-    extents = np.minimum(1, largest_box(aspects, size) * side * stretch)
-    return windows(rng.uniform(-1, 1, extents.shape) * (1 - extents), extents)
+    return random_windows(rng, np.minimum(1, largest_box(aspects, size) * side * stretch))
 
 
 def largest_box(aspects: Floats, size: Size) -> Floats:
@@ -43,17 +42,45 @@ def windows(centres: Floats, extents: Floats) -> Floats:
     return np.concatenate([extents[:, :, None] * np.eye(2), centres[:, :, None]], axis=2)
 
 
-def randomly_flipped(rng: np.random.Generator, maps: Floats, horizontal: bool, vertical: bool) -> Floats:
-    flips = (rng.random((len(maps), 3)) < 0.5) & [horizontal, vertical, False]
+def random_scales(rng: np.random.Generator, samples: int, limits: tuple[float, float]) -> Floats:
+    """A column of factors between the limits, as likely to halve as to double."""
+    return np.exp(rng.uniform(np.log(limits[0]), np.log(limits[1]), (samples, 1)))
+
+
+def random_windows(rng: np.random.Generator, extents: Floats) -> Floats:
+    """Maps to windows of the given half sizes: anywhere inside the picture or, where they are larger, around it."""
+    return windows(rng.uniform(-1, 1, extents.shape) * (1 - extents), extents)
+
+
+def randomly_flipped(rng: np.random.Generator, maps: Floats, flip: str) -> Floats:
+    """`flip` is none, horizontal, vertical or both."""
+    flips = (rng.random((len(maps), 3)) < 0.5) & [flip in ("horizontal", "both"), flip in ("vertical", "both"), False]
     return maps * np.where(flips, -1, 1)[:, None, :]
+
+
+def turned(maps: Floats, quarters: NDArray[np.int64]) -> Floats:
+    """The maps with each output turned by its number of right angles."""
+    quarter = np.array([[0, -1, 0], [1, 0, 0], [0, 0, 1]])
+    return maps @ np.stack([np.linalg.matrix_power(quarter, turns) for turns in range(4)])[quarters]
+
+
+def pixel_centres(size: Size, device: torch.device) -> list[Tensor]:
+    """The x of each column's centre, and the y of each row's."""
+    return [(2 * torch.arange(length, device=device) + 1) / length - 1 for length in size]
 
 
 def sampling_grid(maps: Tensor, size: Size) -> Tensor:
     """The source point of every output pixel's centre. Element-wise, so no matmul setting costs precision."""
-    x, y = ((2 * torch.arange(n, device=maps.device) + 1) / n - 1 for n in size)
+    x, y = pixel_centres(size, maps.device)
     along_row = maps[:, None, :, 0] * x[:, None] + maps[:, None, :, 2]
     down_column = maps[:, None, :, 1] * y[:, None]
     return along_row[:, None] + down_column[:, :, None]
+
+
+def outside(grid: Tensor) -> Tensor:
+    """Masks of shape (batch, 1, height, width) that are true where a grid points past its source's edge."""
+    x, y = grid.abs().unbind(-1)
+    return ((x > 1) | (y > 1))[:, None]
 
 
 def warp(images: Tensor, grid: Tensor, mode: Literal["bilinear", "nearest"] = "bilinear") -> Tensor:

@@ -8,10 +8,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
+from treadle import files
 from treadle.data import deep_images
 from treadle.errors import UserError
 
@@ -25,6 +27,7 @@ SUFFIXES = frozenset(
      ".pnm", ".jp2", ".heic", ".avif"]
 )  # fmt: skip
 SIDEWAYS = (5, 6, 7, 8)
+ORIGINAL_SIZE = "treadle.original_size"
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, module="PIL")
 
@@ -53,11 +56,11 @@ class Decoder:
     max_pixels: int
     bits: int = 0
 
-    def measure(self, path: Path, content: bytes) -> tuple[int, int, int]:
-        """The upright width and height, and the bits in use where more than 8 are stored (else 0)."""
+    def measure(self, path: Path, content: bytes) -> tuple[int, int, int, int]:
+        """The upright width and height, the bits in use where more than 8 are stored, and the EXIF orientation."""
         with self.opened(path, content) as image:
             deep = deep_images.values(image, content, path)
-            return *upright_size(image), 0 if deep is None else deep_images.bits_in_use(deep)
+            return *upright_size(image), 0 if deep is None else deep_images.bits_in_use(deep), orientation(image)
 
     def __call__(self, path: Path, at_least: Size | None = None) -> Image.Image:
         """Decode a file. A JPEG may come out smaller, though not below `at_least`, which is much faster."""
@@ -65,11 +68,14 @@ class Decoder:
         with self.opened(path, content) as image:
             if (deep := deep_images.values(image, content, path)) is not None:
                 shallow = Image.fromarray(deep_images.to_bytes(deep, self.bits))
-                shallow.getexif()[ExifTags.Base.Orientation] = _orientation(image)
+                shallow.getexif()[ExifTags.Base.Orientation] = orientation(image)
                 return upright_rgb(shallow)
+            size = upright_size(image)
             if at_least:
-                image.draft("RGB", at_least[::-1] if _orientation(image) in SIDEWAYS else at_least)
-            return upright_rgb(image)
+                image.draft("RGB", at_least[::-1] if orientation(image) in SIDEWAYS else at_least)
+            decoded = upright_rgb(image)
+            decoded.info[ORIGINAL_SIZE] = size
+            return decoded
 
     def from_memory(self, image: Image.Image | np.ndarray) -> Image.Image:
         """Bring a Pillow image, or an array of shape (height, width) or (height, width, bands), to the same form."""
@@ -110,9 +116,19 @@ def read(path: Path) -> bytes:
         raise DamagedImageError(f"cannot be read ({error.strerror})") from None
 
 
+def save(path: Path, image: Image.Image, **settings: Any) -> None:
+    with files.replacing(path) as file:
+        image.save(file, Image.registered_extensions()[path.suffix], **settings)
+
+
+def original_size(decoded: Image.Image) -> Size:
+    """The size of the file that an image was decoded from, perhaps at a fraction of it."""
+    return decoded.info.get(ORIGINAL_SIZE, decoded.size)
+
+
 def upright_size(image: Image.Image) -> Size:
     # Pillow turns TIFFs itself, and reports their size after the turn.
-    return image.size[::-1] if image.format != "TIFF" and _orientation(image) in SIDEWAYS else image.size
+    return image.size[::-1] if image.format != "TIFF" and orientation(image) in SIDEWAYS else image.size
 
 
 def upright_rgb(image: Image.Image) -> Image.Image:
@@ -124,6 +140,6 @@ def upright_rgb(image: Image.Image) -> Image.Image:
     return image.convert("RGB")
 
 
-def _orientation(image: Image.Image) -> int:
+def orientation(image: Image.Image) -> int:
     # PNG's own method decodes the pixels, in case EXIF data follows them.
     return Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)

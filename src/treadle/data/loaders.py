@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 from PIL import Image
 
 from treadle.data.images import Decoder, Size
@@ -56,5 +57,10 @@ def working_size(pictures: Sequence[Facts], size: Size, room: float) -> Size:
     have = np.array([(facts.width, facts.height) for facts in pictures])
     want = np.array(size) * room
     needed = have * np.minimum(1, (want / have).max(axis=1, keepdims=True))
-    width, height = np.minimum(np.quantile(needed, 0.75, axis=0), want * MOST_ELONGATION).round().astype(int).tolist()
+    return size_for_most(np.minimum(needed, want * MOST_ELONGATION))
+
+
+def size_for_most(needed: ArrayLike) -> Size:
+    """The width and the height that three quarters of the `needed` sizes stay within."""
+    width, height = np.quantile(np.asarray(needed), 0.75, axis=0).round().clip(min=1).astype(int).tolist()
     return width, height

@@ -15,12 +15,13 @@ SKIPS_NAMED_AT_ONCE = 10
 
 @dataclass(frozen=True, slots=True)
 class Facts:
-    """What a survey learns of a file. `bits` is 0 for ordinary 8-bit pixels."""
+    """What a survey learns of a file. The size is the upright one, and `bits` is 0 for ordinary 8-bit pixels."""
 
     digest: str = ""
     width: int = 0
     height: int = 0
     bits: int = 0
+    orientation: int = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,18 +55,29 @@ def portable(name: str) -> str:
 
 
 class Skips:
-    """The files that were left out, and why. The first few are announced as they are found."""
+    """The files that were left out, and the faults that were worked around. The first are announced at once."""
 
     def __init__(self) -> None:
         self.reasons: dict[Path, str] = {}
+        self.notes: dict[str, list[Path]] = {}
 
     def add(self, path: Path, reason: str) -> None:
         if path not in self.reasons and len(self.reasons) < SKIPS_NAMED_AT_ONCE:
             log.warning(f"Skipped {path}: {reason}.")
         self.reasons[path] = reason
 
-    def __len__(self) -> int:
-        return len(self.reasons)
+    def note(self, path: Path, fault: str) -> None:
+        """Count a fault in a file that is still used."""
+        if fault not in self.notes:
+            log.warning(f"{path}: {fault}.")
+        self.notes.setdefault(fault, []).append(path)
+
+    def rows(self) -> list[tuple[Path, str]]:
+        return [*self.reasons.items(), *((path, fault) for fault, paths in self.notes.items() for path in paths)]
+
+    def __bool__(self) -> bool:
+        return bool(self.reasons or self.notes)
 
     def __str__(self) -> str:
-        return f"{count(len(self), 'file')} skipped"
+        skipped = [f"{count(len(self.reasons), 'file')} skipped"] if self.reasons else []
+        return "; ".join([*skipped, *(f"{fault} ({len(paths):,})" for fault, paths in self.notes.items())])

@@ -120,16 +120,10 @@ def open_store(
     samples: Sequence[Sample[Target]], loader: Loader, context: DataContext
 ) -> tuple[Store, list[Sample[Target]]]:
     """A store of the samples that decode, and those samples in its order. Every kind holds the same pixels."""
-    name = fingerprint([loader, *map(loader.identity, samples)])
     row_size = math.prod(loader.shape)
-    with context.cache.entry(name + PIXELS) as path:
+    with context.cache.entry(_name(samples, loader)) as path:
         cached = context.cache.reserve(path, len(samples) * row_size)
-        damaged = _decoded_once(samples, loader, context, path, cached)
-    for index, reason in damaged.items():
-        context.skips.add(samples[index].path, reason)
-    kept = [sample for index, sample in enumerate(samples) if index not in damaged]
-    if not kept:
-        raise UserError(f"None of {count(len(samples), 'file')} like {samples[0].path} could be decoded. Replace them.")
+        kept = _undamaged(samples, _decoded_once(samples, loader, context, path, cached), context)
     if not cached:
         log.info(
             f"Streaming {count(len(kept), 'sample')}: {len(kept) * row_size / 1e6:,.0f} MB of pixels "
@@ -142,6 +136,30 @@ def open_store(
     if on_gpu and len(kept) * row_size < SHARE_OF_FREE_GPU_MEMORY * torch.cuda.mem_get_info(context.device)[0]:
         return Resident(mapped, len(kept), loader.shape, context.device), kept
     return mapped, kept
+
+
+def decodable(samples: Sequence[Sample[Target]], loader: Loader, context: DataContext) -> list[Sample[Target]]:
+    """The samples that decode, for a job that then reads their files itself."""
+    with context.cache.entry(_name(samples, loader)) as path:
+        return _undamaged(samples, _decoded_once(samples, loader, context, path, keep=False), context)
+
+
+def consecutive_rows(rows: int, batch_size: int) -> list[Rows]:
+    return np.split(np.arange(rows), range(batch_size, rows, batch_size))
+
+
+def _name(samples: Sequence[Sample[Target]], loader: Loader) -> str:
+    return fingerprint([loader, *map(loader.identity, samples)]) + PIXELS
+
+
+def _undamaged(
+    samples: Sequence[Sample[Target]], damaged: dict[int, str], context: DataContext
+) -> list[Sample[Target]]:
+    for index, reason in damaged.items():
+        context.skips.add(samples[index].path, reason)
+    if len(damaged) == len(samples):
+        raise UserError(f"None of {count(len(samples), 'file')} like {samples[0].path} could be decoded. Replace them.")
+    return [sample for index, sample in enumerate(samples) if index not in damaged]
 
 
 def _or(workers: int | None, default: int) -> int:

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from treadle.data import images
 from treadle.data.cache import fingerprint
@@ -20,36 +21,39 @@ def digest(content: bytes) -> str:
 
 def surveyed(samples: Sequence[Sample[Target]], context: DataContext) -> list[Sample[Target]]:
     """The samples with their facts filled in, less those whose files are not images."""
-    found = survey([sample.path for sample in samples], context)
-    return [replace(sample, facts=facts) for sample, facts in zip(samples, found, strict=True) if facts]
-
-
-def survey(paths: Sequence[Path], context: DataContext) -> list[Facts | None]:
-    """Each image's facts, or None where it is skipped. Files are read again only when one of them changes."""
     decoder = Decoder(context.max_pixels)
 
-    def measure(path: Path) -> list[object]:
-        content = images.read(path)
-        return [digest(content), *decoder.measure(path, content)]
+    def facts(sample: Sample[Target]) -> list[object]:
+        content = images.read(sample.path)
+        return [digest(content), *decoder.measure(sample.path, content)]
 
-    name = fingerprint(["survey", context.max_pixels, *map(_stamp, paths)])
-    results = context.cache.remembered(
-        name, lambda: list(context.in_threads(_or_reason(measure), paths, "Checking files"))
-    )
-    for path, result in zip(paths, results, strict=True):
-        if isinstance(result, str):
-            context.skips.add(path, result)
-    return [None if isinstance(result, str) else Facts(*result) for result in results]
+    found = measured(samples, facts, context, lambda sample: [sample.path])
+    return [replace(sample, facts=Facts(*result)) for sample, result in zip(samples, found, strict=True) if result]
 
 
-def _or_reason(measure: Callable[[Path], list[object]]) -> Callable[[Path], list[object] | str]:
-    def attempt(path: Path) -> list[object] | str:
+def measured(
+    samples: Sequence[Sample[Target]],
+    measure: Callable[[Sample[Target]], list[object]],
+    context: DataContext,
+    sources: Callable[[Sample[Target]], Sequence[Path]],
+) -> list[list[Any] | None]:
+    """Each sample's measurements, or None where the first of its `sources` is damaged and so skipped.
+
+    They are taken again only when one of the sources changes.
+    """
+
+    def attempt(sample: Sample[Target]) -> list[object] | str:
         try:
-            return measure(path)
+            return measure(sample)
         except DamagedImageError as error:
             return str(error)
 
-    return attempt
+    name = fingerprint([measure.__name__, context.max_pixels, *(_stamp(p) for s in samples for p in sources(s))])
+    results = context.cache.remembered(name, lambda: list(context.in_threads(attempt, samples, "Checking files")))
+    for sample, result in zip(samples, results, strict=True):
+        if isinstance(result, str):
+            context.skips.add(sources(sample)[0], result)
+    return [None if isinstance(result, str) else result for result in results]
 
 
 def _stamp(path: Path) -> str:

@@ -1,9 +1,10 @@
 """Getting each step's batch to the device."""
 
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
@@ -17,6 +18,14 @@ Batch = dict[str, Tensor]
 
 Draw = Callable[[int, slice], Batch]
 """A pure function from a step and a part of its global batch to that part, on the host."""
+
+
+def sliced(drawn: Mapping[str, np.ndarray], part: slice) -> Batch:
+    """A part of arrays that were drawn for the global batch, in types that every device has."""
+    return {
+        name: torch.from_numpy(values[part].astype(np.float32 if values.dtype.kind == "f" else np.int64))
+        for name, values in drawn.items()
+    }
 
 
 @dataclass(frozen=True)

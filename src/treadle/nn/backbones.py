@@ -37,8 +37,10 @@ def create(name: str, size: tuple[int, int], pretrained: bool, **arguments: Any)
         )
     try:
         return timm.create_model(name, pretrained=pretrained, **arguments)
-    except (AssertionError, TypeError) as error:
-        raise UserError(f"--backbone {name} cannot be built for this job at this --size: {error}") from error
+    except (AssertionError, TypeError, ValueError) as error:
+        raise UserError(
+            f"--backbone {name} cannot be built for this job with this --size and --output-stride: {error}"
+        ) from error
     except Exception as error:
         if not pretrained:
             raise

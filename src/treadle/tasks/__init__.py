@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from treadle.tasks.job import Job
     from treadle.tasks.recipe import JobOptions
 
-NAMES = ("classify",)
+NAMES = ("classify", "segment", "detect")
 
 
 def options_of(name: str) -> JobOptions:

@@ -1,6 +1,8 @@
 """What `auto` means for the options that all jobs resolve alike. Defaults follow the data and the device."""
 
 import math
+import re
+from collections.abc import Sequence
 
 import torch
 from torch import nn
@@ -16,10 +18,38 @@ BACKBONE = "resnet18.a1_in1k"
 # about a quarter of an hour, of which compiling saves more than the minute that it takes.
 WORK_THAT_REPAYS_COMPILING = 6e18
 PIXELS_PER_EVAL_BATCH = {"cpu": 2**18, "mps": 2**21, "cuda": 2**23}
+# Fewer one-character names than this are more likely labels such as 0 and 1 than an alphabet.
+FEWEST_CHARACTERS = 5
+DENSE_STEPS = 3000
+FEWEST_DENSE_EPOCHS = {"cpu": 5, "mps": 10, "cuda": 24}
+MOST_DENSE_EPOCHS = 100
+DENSE_EVALUATIONS = 8
 
 
 def eval_batch_size(size: Size, device: torch.device) -> int:
     return min(512, max(1, PIXELS_PER_EVAL_BATCH[device.type] // math.prod(size)))
+
+
+def flip_for(classes: Sequence[str]) -> str:
+    """A mirror turns b into d, and a left hand into a right one."""
+    named = [name for name in classes if "background" not in name.casefold()]
+    characters = len(named) >= FEWEST_CHARACTERS and all(len(name) == 1 for name in named)
+    sides = any(re.search(r"(?<![a-z])(left|right)(?![a-z])", name, re.IGNORECASE) for name in named)
+    return "none" if characters or sides else "horizontal"
+
+
+def resolve_dense_training(
+    recipe: R, samples: int, affordable: float, classes: Sequence[str], device: torch.device
+) -> R:
+    """The batch and length of a job with a target all over each image. The device can afford so many samples."""
+    recipe = recipe.resolve(batch_size=16 if device.type == "cuda" and samples >= 1000 else 8, flip=flip_for(classes))
+    steps = min(DENSE_STEPS, samples * MOST_DENSE_EPOCHS / recipe.batch_size, affordable / recipe.batch_size)
+    epoch_steps = recipe.epoch_steps or math.ceil(samples / recipe.batch_size)
+    epochs = max(FEWEST_DENSE_EPOCHS[device.type], round(steps / epoch_steps))
+    recipe = recipe.resolve(epochs=None if recipe.steps else epochs, epoch_steps=epoch_steps)
+    return recipe.resolve(
+        eval_every=1 if recipe.patience else math.ceil(recipe.length / epoch_steps / DENSE_EVALUATIONS)
+    )
 
 
 def resolve_training(recipe: R, samples: int, network: nn.Module, device: torch.device) -> R:
@@ -31,6 +61,7 @@ def resolve_training(recipe: R, samples: int, network: nn.Module, device: torch.
         lr=_rate(recipe, network),
         weight_decay={"adamw": 0.05, "adam": 0.0}.get(recipe.optimizer, 5e-4),
         warmup=round(_warmup_steps(recipe) / recipe.epoch_steps, 6),
+        eval_every=1,
         precision=fastest_precision(device),
         compile="on" if compiles else "off",
     )
@@ -40,14 +71,14 @@ def resolve_training(recipe: R, samples: int, network: nn.Module, device: torch.
 
 
 def _rate(recipe: Recipe, network: nn.Module) -> float:
-    fine_tunes = recipe.pretrained or recipe.weights is not None
+    share_of_usual_batch = recipe.batch_size / recipe.usual_batch_size
     if recipe.optimizer in ("sgd", "nag"):
-        rate = (0.02 if fine_tunes else 0.05) * recipe.batch_size / 64
+        rate = (0.02 if recipe.fine_tunes else 0.05) * share_of_usual_batch
     else:
-        rate = (1e-3 if fine_tunes else 2e-3) * math.sqrt(recipe.batch_size / 64)
+        rate = (1e-3 if recipe.fine_tunes else 2e-3) * math.sqrt(share_of_usual_batch)
     # Transformers and ConvNeXts have no BatchNorm to absorb large steps, and lose their pretraining to them.
     if not any(isinstance(module, nn.modules.batchnorm._BatchNorm) for module in network.modules()):
-        rate /= 10 if fine_tunes else 4
+        rate /= 10 if recipe.fine_tunes else 4
     return float(f"{rate:.2g}")
 
 

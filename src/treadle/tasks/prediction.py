@@ -1,5 +1,6 @@
 """What goes into a prediction, and what every prediction has."""
 
+import colorsys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from itertools import islice
@@ -48,7 +49,7 @@ def decoded(
         except DamagedImageError as error:
             return error
 
-    for source, result in zip(inputs, context.in_threads(load, inputs, "Predicting"), strict=True):
+    for source, result in zip(inputs, context.in_threads(load, inputs, "Predicting", large=not at_least), strict=True):
         path = source if isinstance(source, Path) else None
         if isinstance(result, DamagedImageError):
             context.skips.add(path or Path(), str(result))
@@ -59,3 +60,9 @@ def decoded(
 def in_batches(items: Iterator[T], size: int) -> Iterator[list[T]]:
     while batch := list(islice(items, size)):
         yield batch
+
+
+def class_colour(number: int) -> tuple[int, int, int]:
+    """A bright colour. Steps of the golden ratio around the hues keep neighbouring numbers far apart."""
+    red, green, blue = (round(255 * level) for level in colorsys.hsv_to_rgb(number * 0.618034 % 1, 0.7, 1))
+    return red, green, blue

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -19,6 +19,7 @@ from pydantic import (
 from treadle.tasks.options import AUTO, Auto, BelowOne, Listed, Options, Share, Size, option
 
 Location = Annotated[Path, AfterValidator(Path.expanduser)]
+ScaleRange = Annotated[Listed[tuple[PositiveFloat, PositiveFloat]], AfterValidator(lambda pair: tuple(sorted(pair)))]
 # YAML reads a bare on or off as a boolean.
 Switch = Annotated[Literal["on", "off"], BeforeValidator(lambda v: ("off", "on")[v] if isinstance(v, bool) else v)]
 
@@ -30,6 +31,10 @@ class ModelOptions(Options):
     weights: Location | None = option(None, "Start from this Treadle model, run folder or timm weights file.")
     pretrained: bool = option(True, "Download the backbone's pretrained weights, unless --weights is given.")
     size: Auto[Size] = option(AUTO, "The network's input, as N or WxH. Auto follows the images and the device.")
+
+    @property
+    def fine_tunes(self) -> bool:
+        return self.pretrained or self.weights is not None
 
 
 class LengthOptions(Options):
@@ -112,12 +117,27 @@ class Operation(DataOperation):
     save_every: PositiveInt = option(1000, "Steps between checkpoints.")
     save_seconds: PositiveFloat = option(120.0, "The longest time between checkpoints.")
     log_every: PositiveInt = option(20, "Steps between records of the history. Each epoch's end has one too.")
-    eval_every: NonNegativeInt = option(1, "Epochs between evaluations; 0 for never.")
+    eval_every: Auto[NonNegativeInt] = option(
+        AUTO, "Epochs between evaluations; 0 for never. Auto is 1, or more where a job's evaluation is slow."
+    )
     tracker: Literal["wandb", "mlflow"] | None = option(None, "Send the recipe, curves and metrics there too.")
+
+
+class Augmentation(Options):
+    """What every job that trains on pictures varies."""
+
+    title = "Augmentation"
+    flip: Auto[Literal["none", "horizontal", "vertical", "both"]] = option(
+        AUTO, "Auto is horizontal, or none where classes are single characters or name a side."
+    )
+    color: Share = option(0.2, "How far brightness, contrast and saturation vary.")
 
 
 class Recipe(Operation, NumericOptions, SplitOptions, OptimiserOptions, LengthOptions, ModelOptions):
     """Everything that defines a training run, beside its data."""
+
+    usual_batch_size: ClassVar[int] = 64
+    """The batch at which the automatic rate is set, and from which it is scaled."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -63,7 +63,7 @@ def write_lists(run: Path, splits: Splits[Any], skips: Skips) -> None:
     sides = (("train", splits.train), ("val", splits.val)) if splits.held_out else ()
     rows = [(s.name, side) for side, samples in sides for s in samples if s.path not in skips.reasons]
     _write_table(run / SPLIT, ("path", "split"), rows)
-    _write_table(run / SKIPPED, ("path", "reason"), [(str(path), why) for path, why in skips.reasons.items()])
+    _write_table(run / SKIPPED, ("path", "reason"), [(str(path), why) for path, why in skips.rows()])
 
 
 def _write_table(path: Path, header: Sequence[str], rows: Sequence[Iterable[str]]) -> None:

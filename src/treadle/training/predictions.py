@@ -57,7 +57,11 @@ class Inputs:
         return self._within_folder.get(path, Path(path.name))
 
     def account_for(self, skips: Skips) -> None:
-        lost = list(skips.reasons) if len(skips) == len(self.all) else [p for p in self._named if p in skips.reasons]
+        lost = (
+            list(skips.reasons)
+            if len(skips.reasons) == len(self.all)
+            else [p for p in self._named if p in skips.reasons]
+        )
         if lost:
             raise UserError(f"No prediction for {lost[0]}: {skips.reasons[lost[0]]}. Replace the file.")
         if skips:

@@ -30,6 +30,8 @@ def load_into(network: Network, classes: tuple[str, ...], source: Path) -> None:
         offered = {f"backbone.{name.removeprefix('module.')}": tensor for name, tensor in offered.items()}
     other_classes = network.class_weights if card and tuple(card.spec["classes"]) != classes else ()
     wanted = network.state_dict()
+    spellings = {_loosely(name): name for name in wanted}
+    offered = {spellings.get(_loosely(name), name): tensor for name, tensor in offered.items()}
     fitting = {
         name: tensor
         for name, tensor in offered.items()
@@ -44,6 +46,11 @@ def load_into(network: Network, classes: tuple[str, ...], source: Path) -> None:
         log.info(f"Not loaded, so starting afresh: {some(fresh)}.")
     if unused := [name for name in offered if name not in wanted]:
         log.info(f"Not loaded, having no place in this network: {some(unused)}.")
+
+
+def _loosely(name: str) -> str:
+    """timm renames `stages.0` to `stages_0` in a backbone that returns feature maps."""
+    return name.replace("_", ".")
 
 
 def _card(path: Path) -> Card | None:

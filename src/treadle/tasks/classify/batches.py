@@ -4,13 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
 from treadle.data import geometry
 from treadle.data.colour import random_colours
 from treadle.data.geometry import Floats
 from treadle.data.store import Rows, Store
-from treadle.engine.feed import Batch
+from treadle.engine.feed import Batch, sliced
 from treadle.engine.randomness import generator
 from treadle.tasks.classify.recipe import ClassifyRecipe
 
@@ -33,9 +32,7 @@ class Batches:
         recipe, rows = self.recipe, self.order(step)
         rng = generator(recipe.seed, "augmentation", step)
         maps = geometry.random_crops(rng, self.aspects[rows], recipe.size, recipe.crop)
-        maps = geometry.randomly_flipped(
-            rng, maps, recipe.flip in ("horizontal", "both"), recipe.flip in ("vertical", "both")
-        )
+        maps = geometry.randomly_flipped(rng, maps, recipe.flip)
         own = np.arange(len(rows))
         mixes = recipe.mixup or recipe.cutmix
         views = np.stack([own, np.roll(own, 1)] if mixes else [own], axis=1)
@@ -47,10 +44,7 @@ class Batches:
         }
         if recipe.cutout:
             drawn["cutout"] = geometry.random_boxes(rng, np.full((len(rows), 2), recipe.cutout), recipe.size)
-        return {"pixels": self.store.fetch(rows[views[part]])} | {
-            name: torch.from_numpy(values[part].astype(np.float32 if values.dtype.kind == "f" else np.int64))
-            for name, values in drawn.items()
-        }
+        return {"pixels": self.store.fetch(rows[views[part]]), **sliced(drawn, part)}
 
     def _mixing(self, rng: np.random.Generator, samples: int) -> dict[str, np.ndarray]:
         """With both mixup and CutMix on, each sample gets one of them."""

@@ -1,7 +1,6 @@
 """What `auto` means for classification."""
 
 import math
-import re
 import statistics
 from collections.abc import Sequence
 
@@ -10,6 +9,7 @@ import torch
 from treadle.data.samples import Sample
 from treadle.nn import backbones
 from treadle.tasks.classify.recipe import ClassifyRecipe
+from treadle.tasks.defaults import flip_for
 
 STRIDE = 32
 # Input pixels over a whole run: about ten minutes of ResNet-18 on two cores.
@@ -20,18 +20,14 @@ SMALLEST_CPU_SIDE = 96
 def resolve(
     recipe: ClassifyRecipe, train: Sequence[Sample[str]], classes: Sequence[str], device: torch.device
 ) -> ClassifyRecipe:
-    fine_tunes = recipe.pretrained or recipe.weights is not None
     # Small datasets need more passes, for enough steps.
-    epochs = min(30, max(10, round(640 / math.sqrt(len(train))))) * (1 if fine_tunes else 2)
-    side = _side(recipe.backbone, train, epochs, fine_tunes, device)
-    mirrors_change_class = all(len(name) == 1 for name in classes) or any(
-        re.search(r"(?<![a-z])(left|right)(?![a-z])", name, re.IGNORECASE) for name in classes
-    )
+    epochs = min(30, max(10, round(640 / math.sqrt(len(train))))) * (1 if recipe.fine_tunes else 2)
+    side = _side(recipe.backbone, train, epochs, recipe.fine_tunes, device)
     return recipe.resolve(
         size=(side, side),
         epochs=None if recipe.steps else epochs,
         batch_size=_batch_size(len(train), device),
-        flip="none" if mirrors_change_class else "horizontal",
+        flip=flip_for(classes),
     )
 
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from treadle.data.colour import as_floats
-from treadle.data.store import Rows, Store
+from treadle.data.store import Rows, Store, consecutive_rows
 from treadle.engine.evaluation import Evaluation, Scores
 from treadle.tasks.prediction import Prediction
 
@@ -47,7 +47,7 @@ class ClassifyEvaluation(Evaluation[tuple[Rows, NDArray[np.float64]]]):
         self, store: Store, labels: Rows, classes: Sequence[str], batch_size: int, device: torch.device
     ) -> None:
         self._store, self._labels, self._classes, self._device = store, labels, classes, device
-        self._batches = np.split(np.arange(len(labels)), range(batch_size, len(labels), batch_size))
+        self._batches = consecutive_rows(len(labels), batch_size)
         self.units = len(self._batches)
 
     def score(self, model: nn.Module, unit: int) -> tuple[Rows, NDArray[np.float64]]:

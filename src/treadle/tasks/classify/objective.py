@@ -7,14 +7,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from treadle.data import geometry
-from treadle.data.colour import as_floats, recolour
+from treadle.data.colour import GREY, as_floats, recolour
 from treadle.data.images import Size
 from treadle.data.store import Store
 from treadle.engine.devices import widened
 from treadle.engine.feed import Batch
 from treadle.engine.gradient import Forward, Objective
-
-GREY = 0.5
 
 
 @dataclass(frozen=True)

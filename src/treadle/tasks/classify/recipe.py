@@ -4,11 +4,11 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from treadle.tasks.options import AUTO, Auto, BelowOne, Share, option
-from treadle.tasks.recipe import JobOptions, PredictOptions, Recipe
+from treadle.tasks.options import BelowOne, option
+from treadle.tasks.recipe import Augmentation, JobOptions, PredictOptions, Recipe
 
 
-class ClassifyRecipe(Recipe):
+class ClassifyRecipe(Augmentation, Recipe):
     title = "Classification"
     network: Literal["linear"] = option("linear", "One linear layer on the backbone's pooled features.")
     label_column: str | None = option(None, "The column of a CSV that holds the labels, where that is not plain.")
@@ -18,10 +18,6 @@ class ClassifyRecipe(Recipe):
     crop: Annotated[float, Field(gt=0, le=1)] = option(
         0.65, "The least share of its area that a random crop keeps; 1 for no cropping."
     )
-    flip: Auto[Literal["none", "horizontal", "vertical", "both"]] = option(
-        AUTO, "Auto is horizontal, or none where classes are single characters or name a side."
-    )
-    color: Share = option(0.2, "How far brightness, contrast and saturation vary.")
     cutout: NonNegativeInt = option(0, "The side in pixels of a square that is greyed out at random.")
     mixup: NonNegativeFloat = option(0.0, "Blend pairs of images, by a Beta distribution with this alpha.")
     cutmix: NonNegativeFloat = option(0.0, "Paste part of one image on another, likewise.")

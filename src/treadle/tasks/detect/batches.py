@@ -1,0 +1,98 @@
+"""Drawing a step's images, their augmentation and the boxes that result, on the host."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from treadle.data import geometry
+from treadle.data.boxes import Objects
+from treadle.data.colour import random_colours
+from treadle.data.geometry import Floats
+from treadle.data.samples import Sample
+from treadle.data.store import Rows, Store
+from treadle.engine.feed import Batch, sliced
+from treadle.engine.randomness import Shuffled, generator
+from treadle.tasks.detect.recipe import DetectRecipe
+
+# An object that a crop leaves less of is not worth finding.
+LEAST_VISIBLE_SHARE = 0.25
+TILE_CORNERS = np.array([[0, 0], [1, 0], [0, 1], [1, 1]])
+
+
+class BoxTable:
+    """Every image's boxes, from -1 to 1 across it, in arrays that forked workers share."""
+
+    def __init__(self, samples: Sequence[Sample[Objects]], classes: Sequence[str], crowds: bool) -> None:
+        numbers = {name: number for number, name in enumerate(classes)}
+        kept = [[box for box in sample.target.boxes if box.crowd == crowds] for sample in samples]
+        self._counts = np.array([len(boxes) for boxes in kept])
+        self._starts = self._counts.cumsum() - self._counts
+        self.most = int(self._counts.max())
+        sizes = np.repeat([(s.facts.width, s.facts.height) * 2 for s in samples], self._counts, axis=0)
+        self._corners = Objects(tuple(box for boxes in kept for box in boxes)).corners() / sizes * 2 - 1
+        self._labels = np.array([numbers[box.label] for boxes in kept for box in boxes], np.int64)
+
+    def __getitem__(self, rows: Rows) -> tuple[Floats, Rows]:
+        """Corners and labels, padded with the label -1 to the most that any image has, so none is ever cut."""
+        slots = np.arange(self.most)
+        real = slots < self._counts[rows][..., None]
+        index = (self._starts[rows][..., None] + slots) * real
+        return self._corners[index], np.where(real, self._labels[index], -1)
+
+
+@dataclass(frozen=True)
+class Batches:
+    """A sample has one tile, or four when mosaics are on, which meet at its `seam`.
+
+    A sample that is no mosaic has its seam in the far corner, so that its first tile fills it.
+    """
+
+    recipe: DetectRecipe
+    store: Store
+    order: Shuffled
+    sizes: Floats
+    objects: BoxTable
+    crowds: BoxTable
+
+    def __call__(self, step: int, part: slice) -> Batch:
+        recipe, own = self.recipe, self.order(step)
+        rng, tiles = generator(recipe.seed, "augmentation", step), 4 if recipe.mosaic else 1
+        is_mosaic = rng.random((len(own), 1)) < recipe.mosaic
+        partners = np.where(is_mosaic, rng.integers(len(self.sizes), size=(len(own), tiles - 1)), own[:, None])
+        rows = np.concatenate([own[:, None], partners], axis=1)
+        seams = np.where(is_mosaic, rng.uniform(-0.5, 0.5, (len(own), 2)), 1)
+        corners = TILE_CORNERS[:tiles]
+        regions = np.concatenate([np.where(corners, seams[:, None], -1), np.where(corners, 1, seams[:, None])], axis=2)
+        maps = self._maps(rng, rows.ravel(), regions.reshape(-1, 4)).reshape(*rows.shape, 2, 3)
+
+        drawn = {"maps": maps, "seams": seams, "colours": random_colours(rng, len(own), recipe.color)}
+        batch = {"pixels": self.store.fetch(rows[part]), **sliced(drawn, part)}
+        boxes, labels = self._follow(self.objects, rows[part], maps[part], regions[part], LEAST_VISIBLE_SHARE)
+        targets = {"boxes": boxes, "labels": labels}
+        if self.crowds.most:
+            boxes, labels = self._follow(self.crowds, rows[part], maps[part], regions[part], 0)
+            targets |= {"crowd_boxes": boxes, "crowd_labels": labels}
+        return batch | sliced(targets, slice(None))
+
+    def _maps(self, rng: np.random.Generator, rows: Rows, regions: Floats) -> Floats:
+        """Maps under which each region of the output shows a random window of its image."""
+        size, sizes = np.array(self.recipe.size), self.sizes[rows]
+        scales = (size / sizes).min(axis=1, keepdims=True) * geometry.random_scales(rng, len(rows), self.recipe.scale)
+        middles, halves = (regions[:, :2] + regions[:, 2:]) / 2, (regions[:, 2:] - regions[:, :2]) / 2
+        steps = size / (sizes * scales)
+        shown = geometry.random_windows(rng, steps * halves)[:, :, 2]
+        linear = geometry.randomly_flipped(rng, geometry.windows(np.zeros_like(steps), steps), self.recipe.flip)[
+            :, :, :2
+        ]
+        return np.concatenate([linear, shown[:, :, None] - linear @ middles[:, :, None]], axis=2)
+
+    def _follow(self, table: BoxTable, rows: Rows, maps: Floats, regions: Floats, least: float) -> tuple[Floats, Rows]:
+        """The boxes in the output's pixels, cut to their tiles."""
+        corners, labels = table[rows]
+        steps, shifts = np.diagonal(maps, axis1=2, axis2=3)[:, :, None, None], maps[:, :, None, None, :, 2]
+        whole = np.sort((corners.reshape(*labels.shape, 2, 2) - shifts) / steps, axis=3)
+        visible = whole.clip(regions[:, :, None, None, :2], regions[:, :, None, None, 2:])
+        visible_area, whole_area = (np.diff(boxes, axis=3).prod(axis=(3, 4)) for boxes in (visible, whole))
+        labels = np.where(visible_area > least * whole_area, labels, -1)
+        return ((visible + 1) / 2 * self.recipe.size).reshape(len(rows), -1, 4), labels.reshape(len(rows), -1)

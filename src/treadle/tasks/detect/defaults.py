@@ -1,0 +1,60 @@
+"""What `auto` means for detection."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from treadle.data.boxes import Objects
+from treadle.data.geometry import Floats
+from treadle.data.images import Size
+from treadle.data.samples import Sample
+from treadle.nn import backbones
+from treadle.tasks.detect.recipe import DetectRecipe
+
+STRIDE = 32
+USUAL_SIDE = {"cpu": 256, "mps": 448, "cuda": 640}
+MOST_GROWTH_FOR_SMALL_OBJECTS = 1.5
+# The side in input pixels that the smaller objects should reach, and that below which they get a finer map.
+COMFORTABLE_OBJECT, SMALL_OBJECT = 14, 11
+# Input pixels over a whole run: about seven minutes of the default network on two cores.
+CPU_PIXEL_BUDGET = 5e8
+
+
+def resolve_network(recipe: DetectRecipe, train: Sequence[Sample[Objects]], device: torch.device) -> DetectRecipe:
+    config = backbones.describe(recipe.backbone)
+    return recipe.resolve(
+        size=config.input_size[:0:-1] if config.fixed_input_size else _size(train, device),
+        max_detections=max(300, 2 * max(len(sample.target.boxes) for sample in train)),
+    )
+
+
+def strides(train: Sequence[Sample[Objects]], size: Size) -> tuple[int, ...]:
+    return (4, 8, 16, 32) if _small_side(train, np.array(size)) < SMALL_OBJECT else (8, 16, 32)
+
+
+def affordable_samples(size: Size, strides: Sequence[int], device: torch.device) -> float:
+    cost = math.prod(size) * (2 if min(strides) == 4 else 1)
+    return CPU_PIXEL_BUDGET / cost if device.type == "cpu" else math.inf
+
+
+def _size(train: Sequence[Sample[Objects]], device: torch.device) -> Size:
+    """A shape that most images fill, no larger than they are, and larger than usual where objects are small."""
+    sizes = np.array([(sample.facts.width, sample.facts.height) for sample in train])
+    shape = np.quantile(sizes / sizes.max(axis=1, keepdims=True), 0.75, axis=0)
+    usual = shape / math.sqrt(shape.prod()) * USUAL_SIDE[device.type]
+    growth = np.clip(COMFORTABLE_OBJECT / _small_side(train, usual), 1, MOST_GROWTH_FOR_SMALL_OBJECTS)
+    wanted = np.minimum(usual * growth, shape * np.median(sizes.max(axis=1)))
+    width, height = (max(2, round(side / STRIDE)) * STRIDE for side in wanted.tolist())
+    return width, height
+
+
+def _small_side(train: Sequence[Sample[Objects]], size: Floats) -> float:
+    """The side, at this input size, that a quarter of the objects are below."""
+    sides = [
+        math.sqrt((box.x2 - box.x1) * (box.y2 - box.y1)) * min(size[0] / s.facts.width, size[1] / s.facts.height)
+        for s in train
+        for box in s.target.boxes
+    ]
+    return float(np.quantile(sides, 0.25))

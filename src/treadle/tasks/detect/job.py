@@ -1,0 +1,132 @@
+"""The parts of `detect`, put together."""
+
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from treadle.data import boxes
+from treadle.data.boxes import Objects
+from treadle.data.context import DataContext
+from treadle.data.images import original_size
+from treadle.data.loaders import Stretched, size_for_most
+from treadle.data.samples import Dataset, Sample
+from treadle.data.splits import Splits
+from treadle.data.store import open_store
+from treadle.data.survey import surveyed
+from treadle.engine.randomness import Shuffled
+from treadle.errors import UserError
+from treadle.messages import log
+from treadle.tasks.defaults import resolve_dense_training
+from treadle.tasks.detect import defaults, layouts
+from treadle.tasks.detect.batches import Batches, BoxTable
+from treadle.tasks.detect.borrowed import SingleShot, TwoStage
+from treadle.tasks.detect.drawing import Detection
+from treadle.tasks.detect.evaluation import DetectEvaluation
+from treadle.tasks.detect.metrics import MEANS
+from treadle.tasks.detect.model import Detector
+from treadle.tasks.detect.objective import BorrowedLosses, OneStageLosses
+from treadle.tasks.detect.onestage import OneStage
+from treadle.tasks.detect.predictor import Letterboxed, detect, fitted
+from treadle.tasks.detect.recipe import OPTIONS, DetectPredictOptions, DetectRecipe
+from treadle.tasks.detect.spec import DetectorSpec
+from treadle.tasks.job import Job, Plan
+from treadle.tasks.prediction import Input, decoded, in_batches
+from treadle.tasks.recipe import EvalOptions
+from treadle.tasks.spec import Preprocessing
+
+NETWORKS: dict[str, type[Detector]] = {"onestage": OneStage, "fasterrcnn": TwoStage, "ssd": SingleShot}
+
+
+class Detect(Job[DetectRecipe, DetectorSpec, Objects]):
+    name = "detect"
+    options = OPTIONS
+    spec_type = DetectorSpec
+
+    def write_digits(self, folder: Path) -> None:
+        layouts.write_digits(folder)
+
+    def read(
+        self, source: Path, recipe: DetectRecipe, context: DataContext, split_names: Collection[str]
+    ) -> Dataset[Objects]:
+        return layouts.read(source, split_names, context.skips)
+
+    def inspect(self, samples: Sequence[Sample[Objects]], context: DataContext) -> list[Sample[Objects]]:
+        return [boxes.settled(sample, context.skips) for sample in surveyed(samples, context)]
+
+    def plan(
+        self, recipe: DetectRecipe, splits: Splits[Objects], context: DataContext
+    ) -> Plan[DetectRecipe, DetectorSpec]:
+        if all(box.crowd for sample in splits.train for box in sample.target.boxes):
+            raise UserError(f"Training images such as {splits.train[0].path} have no boxes. Check the annotations.")
+        recipe = defaults.resolve_network(recipe, splits.train, context.device)
+        spec = DetectorSpec(
+            backbone=recipe.backbone,
+            network=recipe.network,
+            classes=boxes.classes_in(splits.train + splits.val),
+            preprocessing=Preprocessing.of(recipe.backbone, recipe.size, splits.train),
+            strides=defaults.strides(splits.train, recipe.size),
+            max_detections=recipe.max_detections,
+        )
+        loader = Stretched(spec.preprocessing.decoder(context.max_pixels), _stored_size(splits.train, recipe))
+        store, train = open_store(splits.train, loader, context)
+
+        affordable = defaults.affordable_samples(recipe.size, spec.strides, context.device)
+        recipe = resolve_dense_training(recipe, len(train), affordable, spec.classes, context.device)
+        draw = Batches(
+            recipe,
+            store,
+            Shuffled(len(train), recipe.batch_size, recipe.seed),
+            np.array([(sample.facts.width, sample.facts.height) for sample in train], np.float64),
+            objects=BoxTable(train, spec.classes, crowds=False),
+            crowds=BoxTable(train, spec.classes, crowds=True),
+        )
+        losses = OneStageLosses if recipe.network == "onestage" else BorrowedLosses
+        return Plan(recipe, spec, draw, losses(store, recipe.size), len(train), store.workers)
+
+    def network(self, spec: DetectorSpec, pretrained: bool) -> Detector:
+        return NETWORKS[spec.network](spec, pretrained)
+
+    def metrics(self, spec: DetectorSpec) -> dict[str, bool]:
+        return dict.fromkeys(MEANS, False)
+
+    def evaluation(
+        self, spec: DetectorSpec, samples: Sequence[Sample[Objects]], options: EvalOptions, context: DataContext
+    ) -> DetectEvaluation:
+        store, kept = open_store(samples, _letterboxed(spec, context), context)
+        return DetectEvaluation(spec, store, kept, options.eval_batch_size, context)
+
+    def predict(
+        self,
+        network: Any,
+        spec: DetectorSpec,
+        inputs: Sequence[Input],
+        options: DetectPredictOptions,
+        context: DataContext,
+    ) -> Iterator[Detection]:
+        loader = _letterboxed(spec, context)
+        pictures = decoded(inputs, loader.decoder, lambda i: (loader.fit(i), original_size(i)), context, loader.size)
+        for batch in in_batches(pictures, options.eval_batch_size):
+            pixels = torch.from_numpy(np.stack([picture for _, (picture, _) in batch])).to(context.device)
+            for (path, _), found in zip(batch, detect(network, pixels, [size for _, (_, size) in batch]), strict=True):
+                if found.cut_short:
+                    log.warning(f"{path or 'An image'} has more objects than the model's --max-detections.")
+                kept = found.scores >= options.threshold
+                labels = [spec.classes[label] for label in found.labels[kept]]
+                yield Detection(path, found.corners[kept].tolist(), labels, found.scores[kept].tolist())
+
+
+def _stored_size(train: Sequence[Sample[Objects]], recipe: DetectRecipe) -> tuple[int, int]:
+    sizes = [(sample.facts.width, sample.facts.height) for sample in train]
+    return size_for_most(
+        np.minimum(sizes, [np.multiply(fitted(size, recipe.size), np.mean(recipe.scale)) for size in sizes])
+    )
+
+
+def _letterboxed(spec: DetectorSpec, context: DataContext) -> Letterboxed:
+    return Letterboxed(spec.preprocessing.decoder(context.max_pixels), spec.preprocessing.size)
+
+
+JOB = Detect()

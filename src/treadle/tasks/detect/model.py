@@ -1,0 +1,49 @@
+"""What all detectors share: a feature pyramid, and the form of their results."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from treadle.nn import backbones, features
+from treadle.nn.network import Network
+from treadle.tasks.detect.spec import DetectorSpec
+
+LEAST_SCORE = 0.001
+"""No detector reports a box below this, and evaluation takes all that they report."""
+
+
+class Found(NamedTuple):
+    """One image's detections, best first, in the input's pixels."""
+
+    boxes: Tensor
+    labels: Tensor
+    scores: Tensor
+
+
+class Detector(Network, ABC):
+    """A backbone under a top-down pyramid of `width` channels. Images are RGB between 0 and 1."""
+
+    def __init__(self, spec: DetectorSpec, pretrained: bool) -> None:
+        super().__init__()
+        inputs = spec.preprocessing
+        self.spec = spec
+        self.normalise = backbones.Normalise(inputs.mean, inputs.std)
+        self.backbone = features.create(spec.backbone, inputs.size, pretrained)
+        channels = features.channels(self.backbone)[-len(spec.strides) :]
+        self.width = 192 if channels[-1] > 512 else 96
+        self.laterals = nn.ModuleList(features.convolution(count, self.width, kernel=1) for count in channels)
+        self.mergers = nn.ModuleList(features.convolution(self.width, self.width) for _ in channels)
+
+    def pyramid(self, images: Tensor) -> list[Tensor]:
+        """A map per stride, the finest first."""
+        stages = features.extract(self.backbone, self.normalise(images))[-len(self.laterals) :]
+        maps: list[Tensor] = []
+        for stage, lateral, merger in reversed(list(zip(stages, self.laterals, self.mergers, strict=True))):
+            own = lateral(stage)
+            maps.insert(0, merger(own + F.interpolate(maps[0], own.shape[2:]) if maps else own))
+        return maps
+
+    @abstractmethod
+    def detect(self, images: Tensor) -> list[Found]: ...

@@ -1,0 +1,85 @@
+"""Augmentation and losses, on the device."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from treadle.data import geometry
+from treadle.data.colour import GREY, as_floats, recolour
+from treadle.data.images import Size
+from treadle.data.store import Store
+from treadle.engine.feed import Batch
+from treadle.engine.gradient import Forward, Objective
+from treadle.tasks.detect.assignment import assign, overlaps
+from treadle.tasks.detect.onestage import Proposals
+
+BOX_WEIGHT = 2.0
+# About the summed quality of one object's cells in a trained model, which keeps the loss near 1.
+QUALITY_PER_OBJECT = 4
+
+
+@dataclass(frozen=True)
+class Mosaics(Objective):
+    store: Store
+    size: Size
+
+    def prepare(self, batch: Batch) -> Batch:
+        pixels = self.store.receive(batch["pixels"])
+        samples, tiles, height = pixels.shape[:3]
+        # Each output pixel picks its tile's map, and the tiles are stacked, so one warp makes a whole mosaic.
+        x, y = geometry.pixel_centres(self.size, pixels.device)
+        right, below = x > batch["seams"][:, :1], y > batch["seams"][:, 1:]
+        tile = (right[:, None, :] + 2 * below[:, :, None])[..., None]
+        grids = geometry.sampling_grid(batch["maps"].flatten(0, 1), self.size).unflatten(0, (samples, tiles))
+        grid = grids.gather(1, tile[:, None].expand(-1, -1, -1, -1, 2))[:, 0]
+        within_tile = grid[..., 1:].clamp(1 / height - 1, 1 - 1 / height)
+        stacked = torch.cat([grid[..., :1], (within_tile + 1 + 2 * tile) / tiles - 1], -1)
+        images = recolour(geometry.warp(as_floats(pixels.flatten(1, 2)), stacked), batch["colours"])
+        targets = {name: tensor for name, tensor in batch.items() if name.endswith(("boxes", "labels"))}
+        return {"images": images.masked_fill(geometry.outside(grid), GREY), **targets}
+
+
+class OneStageLosses(Mosaics):
+    """A quality focal loss on the scores, and a generalised IoU loss on the boxes of the cells with an object."""
+
+    def counts(self, batch: Batch) -> dict[str, Tensor]:
+        return {"objects": (batch["labels"] >= 0).sum()}
+
+    def __call__(self, model: Forward, batch: Batch, counts: dict[str, Tensor]) -> dict[str, Tensor]:
+        proposals: Proposals = model(batch["images"])
+        logits, boxes, labels = proposals.logits, batch["boxes"].to(proposals.boxes), batch["labels"]
+        objects, quality = assign(proposals, boxes, labels.clamp(min=0), labels >= 0)
+
+        classes = torch.arange(logits.shape[2], device=logits.device)
+        wanted = (labels.gather(1, objects)[..., None] == classes) * quality[..., None]
+        surprise = F.binary_cross_entropy_with_logits(logits, wanted, reduction="none")
+        score_losses = surprise * (wanted - logits.sigmoid()).square()
+        if "crowd_boxes" in batch:
+            score_losses = score_losses * ((wanted > 0) | ~_in_crowd(proposals.centres, classes, batch))
+        _, generalised = overlaps(proposals.boxes, boxes.gather(1, objects[..., None].expand(-1, -1, 4)))
+
+        total = QUALITY_PER_OBJECT * counts["objects"].clamp(min=1)
+        score_loss, box_loss = score_losses.sum() / total, ((1 - generalised) * quality).sum() / total
+        return {"loss": score_loss + BOX_WEIGHT * box_loss, "score_loss": score_loss, "box_loss": box_loss}
+
+
+def _in_crowd(centres: Tensor, classes: Tensor, batch: Batch) -> Tensor:
+    """Whether each cell lies in a crowd of each class, where finding one is neither right nor wrong."""
+    low, high = batch["crowd_boxes"][:, None].split(2, -1)
+    inside = ((centres[:, None] > low) & (centres[:, None] < high)).all(-1)
+    return inside.float() @ (batch["crowd_labels"][..., None] == classes).float() > 0
+
+
+class BorrowedLosses(Mosaics):
+    """torchvision's own losses, which are means over whatever each part of a batch samples."""
+
+    capturable = False
+
+    def __call__(self, model: Forward, batch: Batch, counts: dict[str, Tensor]) -> dict[str, Tensor]:
+        targets = [
+            {"boxes": boxes[labels >= 0], "labels": labels[labels >= 0] + 1}
+            for boxes, labels in zip(batch["boxes"], batch["labels"], strict=True)
+        ]
+        return {"loss": sum(model(batch["images"], targets).values()) * len(targets) / counts["samples"]}

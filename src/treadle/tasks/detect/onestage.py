@@ -1,0 +1,84 @@
+"""Treadle's own detector: each cell of each map scores every class and proposes one box."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torchvision.ops import batched_nms
+
+from treadle.engine.devices import widened
+from treadle.tasks.detect.model import LEAST_SCORE, Detector, Found
+from treadle.tasks.detect.spec import DetectorSpec
+
+# An untrained cell proposes a box this many strides wide, so each map starts out best at objects of its own size.
+USUAL_BOX_IN_STRIDES = 4
+MOST_LOG_GROWTH = 5
+FIRST_SCORE = 0.01
+NMS_OVERLAP = 0.6
+CANDIDATES_PER_DETECTION = 10
+
+
+class Level(NamedTuple):
+    stride: int
+    rows: int
+    columns: int
+
+
+class Proposals(NamedTuple):
+    """Over the cells of all `levels` in turn: logits (batch, cells, classes), boxes (batch, cells, 4), centres."""
+
+    logits: Tensor
+    boxes: Tensor
+    centres: Tensor
+    levels: list[Level]
+
+
+class OneStage(Detector):
+    class_weights = ("classify.",)
+
+    def __init__(self, spec: DetectorSpec, pretrained: bool) -> None:
+        super().__init__(spec, pretrained)
+        # The maps share their convolutions, so that an object seen at one size is known at all. Their statistics
+        # differ, so each has its own BatchNorm.
+        self.tower = nn.ModuleList(nn.Conv2d(self.width, self.width, 3, padding=1, bias=False) for _ in range(2))
+        self.norms = nn.ModuleList(nn.BatchNorm2d(self.width) for _ in range(len(spec.strides) * len(self.tower)))
+        self.classify = nn.Conv2d(self.width, len(spec.classes), 1)
+        self.locate = nn.Conv2d(self.width, 4, 1)
+        for layer, bias in ((self.classify, math.log(FIRST_SCORE / (1 - FIRST_SCORE))), (self.locate, 0)):
+            nn.init.normal_(layer.weight, std=0.01)
+            nn.init.constant_(layer.bias, bias)  # type: ignore[arg-type]
+
+    def forward(self, images: Tensor) -> Proposals:
+        logits, boxes, centres, levels = [], [], [], []
+        norms = iter(self.norms)
+        for stride, hidden in zip(self.spec.strides, self.pyramid(images), strict=True):
+            for convolution in self.tower:
+                hidden = next(norms)(convolution(hidden)).relu_()
+            level = Level(stride, *hidden.shape[2:])
+            x, y = ((torch.arange(n, device=images.device) + 0.5) * stride for n in (level.columns, level.rows))
+            centre = torch.stack(torch.meshgrid(x, y, indexing="xy"), -1).flatten(0, 1)
+            shift, growth = _per_cell(self.locate(hidden)).split(2, -1)
+            middle = centre + shift * stride
+            half = growth.clamp(max=MOST_LOG_GROWTH).exp() * (stride * USUAL_BOX_IN_STRIDES / 2)
+            logits.append(_per_cell(self.classify(hidden)))
+            boxes.append(torch.cat([middle - half, middle + half], -1))
+            centres.append(centre)
+            levels.append(level)
+        return Proposals(torch.cat(logits, 1), torch.cat(boxes, 1), torch.cat(centres), levels)
+
+    def detect(self, images: Tensor) -> list[Found]:
+        proposals = self(images)
+        return list(map(self._best, proposals.logits.sigmoid(), proposals.boxes))
+
+    def _best(self, scores: Tensor, boxes: Tensor) -> Found:
+        most, classes = self.spec.max_detections, scores.shape[1]
+        scores, places = scores.flatten().topk(min(scores.numel(), CANDIDATES_PER_DETECTION * most))
+        scores, places = scores[scores >= LEAST_SCORE], places[scores >= LEAST_SCORE]
+        boxes, labels = boxes[places // classes], places % classes
+        kept = batched_nms(boxes, scores, labels, NMS_OVERLAP)[:most]
+        return Found(boxes[kept], labels[kept], scores[kept])
+
+
+def _per_cell(outputs: Tensor) -> Tensor:
+    return widened(outputs).flatten(2).transpose(1, 2)

@@ -1,0 +1,30 @@
+"""The options of `detect`."""
+
+from typing import Literal
+
+from pydantic import NonNegativeFloat, PositiveInt
+
+from treadle.tasks.options import AUTO, Auto, Share, option
+from treadle.tasks.recipe import Augmentation, JobOptions, PredictOptions, Recipe, ScaleRange
+
+Architecture = Literal["onestage", "fasterrcnn", "ssd"]
+
+
+class DetectRecipe(Augmentation, Recipe):
+    title = "Detection"
+    usual_batch_size = 16
+    network: Architecture = option("onestage", "Treadle's own detector, or one of torchvision's.")
+    head_lr_factor: NonNegativeFloat = option(3.0, "The rate of all but the backbone, as a multiple of --lr.")
+    scale: ScaleRange = option((0.75, 1.33), "The least and most random scale around that at which an image just fits.")
+    mosaic: Share = option(0.5, "The share of samples that are made of four images.")
+    max_detections: Auto[PositiveInt] = option(
+        AUTO, "The most boxes predicted for one image. Auto is 300, or twice the most objects in a training image."
+    )
+
+
+class DetectPredictOptions(PredictOptions):
+    title = "Detection"
+    threshold: Share = option(0.3, "Leave out boxes with a lower score. Evaluation uses 0.001.")
+
+
+OPTIONS = JobOptions("objects and their boxes", DetectRecipe, predict=DetectPredictOptions)

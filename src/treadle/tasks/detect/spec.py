@@ -1,0 +1,15 @@
+"""What a stored detector says about itself."""
+
+from treadle.tasks.detect.recipe import Architecture
+from treadle.tasks.spec import Spec
+
+
+class DetectorSpec(Spec):
+    """An image is scaled to fit the input size and put in its top left corner, on grey.
+
+    `strides` are those of the feature maps that the detector predicts from.
+    """
+
+    network: Architecture
+    strides: tuple[int, ...]
+    max_detections: int

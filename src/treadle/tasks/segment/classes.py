@@ -1,0 +1,106 @@
+"""Deciding what the values in a dataset's masks mean."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from treadle.data import masks
+from treadle.data.masks import COLOUR, IGNORED, Legend, Mask
+from treadle.data.samples import Sample
+from treadle.errors import UserError, did_you_mean
+
+BLACK, WHITE = 0, 255
+
+
+def legend_of(samples: Sequence[Sample[Mask]], ignore: int) -> Legend:
+    """The classes to learn: those that the dataset lists, or else the values that its masks hold."""
+    listed = samples[0].target.legend
+    present = {value for sample in samples for value in sample.target.values}
+    # An RGB file may hold plain ids, as three equal channels.
+    ids = {_grey_level(value) for value in present}
+    if WHITE in ids and ids <= {BLACK, WHITE} and ignore == WHITE and (listed is None or len(listed.names) <= 2):
+        return _binary(listed)
+    if listed:
+        legend = Legend(listed.names, listed.values, (*listed.ignored, ignore))
+    elif None in ids:
+        colours = sorted(value for value in present if value >= COLOUR)
+        legend = Legend(tuple(f"#{value - COLOUR:06x}" for value in colours), tuple((value,) for value in colours))
+    else:
+        used = sorted(value for value in ids - {ignore} if value is not None)
+        # Small gaps are filled, so that a class's number is its id; grey levels such as 0, 128 are not ids.
+        dense = not used or (used[0] >= 0 and used[-1] < 2 * len(used) + 8)
+        used = list(range(max(used, default=0) + 1)) if dense else used
+        legend = Legend(tuple(map(str, used)), tuple((value,) for value in used), (ignore,))
+    if not 2 <= len(legend.names) <= IGNORED:
+        raise UserError(
+            f"Masks such as {samples[0].target.path} hold {len(legend.names)} classes, and 2 to {IGNORED} can be "
+            "learnt. Check --ignore, and that the masks were saved without smoothing."
+        )
+    return legend
+
+
+def _binary(listed: Legend | None) -> Legend:
+    names = ("background", "foreground")
+    if listed and len(listed.names) == 2 and any(_grey_level(value) == WHITE for value in listed.values[0]):
+        names = listed.names[1], listed.names[0]
+    elif listed:
+        names = ("background", *listed.names)[-2], listed.names[-1]
+    return Legend(names, ((BLACK,), (WHITE,)))
+
+
+def _grey_level(value: int) -> int | None:
+    red, green, blue = masks.channels(value)
+    return value if value < COLOUR else red if red == green == blue else None
+
+
+def numbering(model: Legend, samples: Sequence[Sample[Mask]]) -> dict[int, int]:
+    """The model's class number for every value in these masks. Classes that the dataset names are matched by name."""
+    listed = samples[0].target.legend
+    source = listed if listed and model.values != ((BLACK,), (WHITE,)) else model
+    meanings = {value: name for name, values in zip(source.names, source.values, strict=True) for value in values}
+    ids_ignored = {value for value in (*model.ignored, *source.ignored) if value < COLOUR or value not in meanings}
+    ignored_names = {meanings[value] for value in ids_ignored if value in meanings}
+    numbers: dict[int, int] = {}
+    for sample in samples:
+        for value in set(sample.target.values) - numbers.keys():
+            key = value if value in meanings or value in ids_ignored else _grey_level(value)
+            name = meanings.get(key) if key is not None else None
+            if key in ids_ignored or name in ignored_names:
+                numbers[value] = IGNORED
+            elif name is None:
+                raise UserError(
+                    f"{sample.target.path} holds {masks.shown(value)}, which is none of the {len(source.names)} "
+                    "classes. Add it to the dataset's class list, or pass its id as --ignore."
+                )
+            elif name not in model.names:
+                raise UserError(
+                    f"{sample.target.path} holds the class {name}, which the model lacks."
+                    + did_you_mean(name, model.names)
+                )
+            else:
+                numbers[value] = model.names.index(name)
+    return dict(sorted(numbers.items()))
+
+
+def never_predicted(legend: Legend) -> list[int]:
+    """The classes that are listed and yet ignored, such as an "unlabelled" one."""
+    return [number for number, values in enumerate(legend.values) if values[0] < COLOUR and values[0] in legend.ignored]
+
+
+def class_weights(
+    asked: Sequence[str | float], samples: Sequence[Sample[Mask]], numbers: dict[int, int], classes: int
+) -> list[float]:
+    if asked == ("none",):
+        return [1.0] * classes
+    if asked != ("balanced",):
+        if len(asked) != classes:
+            raise UserError(
+                f"--class-weights has {len(asked)} numbers, and the dataset {classes} classes. Give one each."
+            )
+        return list(map(float, asked))
+    pixels = np.zeros(IGNORED + 1)
+    for sample in samples:
+        np.add.at(pixels, [numbers[value] for value in sample.target.values], sample.target.pixels)
+    # ENet's rule, which stays bounded for a class that is nearly absent.
+    return [1 / math.log(1.1 + share) for share in pixels[:classes] / max(1, pixels[:classes].sum())]

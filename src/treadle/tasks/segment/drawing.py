@@ -1,0 +1,52 @@
+"""A predicted mask, and its pictures."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from treadle.data import images, masks
+from treadle.data.masks import COLOUR, Legend
+from treadle.data.store import Pixels
+from treadle.tasks.prediction import Prediction, class_colour
+
+Colours = list[tuple[int, int, int]]
+
+
+@dataclass(frozen=True, eq=False)
+class Segmentation(Prediction):
+    """`mask` has each pixel's position in the model's `classes`; `shares` the part of the image that each covers."""
+
+    mask: Pixels = field(repr=False)
+    shares: dict[str, float]
+    colours: Colours = field(repr=False)
+
+    def __str__(self) -> str:
+        return "  ".join(f"{name} {share:.1%}" for name, share in self.shares.items())
+
+    def plain(self) -> dict[str, Any]:
+        return {"path": self.path and str(self.path), "shares": self.shares}
+
+    def save(self, stem: Path, image: Callable[[], Image.Image]) -> dict[str, str]:
+        mask, overlay = Path(f"{stem}.png"), Path(f"{stem}.overlay.jpg")
+        masks.save(mask, self.mask, self.colours)
+        images.save(overlay, Image.blend(image(), Image.fromarray(np.array(self.colours, np.uint8)[self.mask]), 0.5))
+        return {"mask": str(mask), "picture": str(overlay)}
+
+
+def segmentation(path: Path | None, mask: Pixels, legend: Legend) -> Segmentation:
+    pixels = Image.fromarray(mask).histogram()
+    order = sorted(np.flatnonzero(pixels).tolist(), key=lambda number: -pixels[number])
+    return Segmentation(path, mask, {legend.names[n]: pixels[n] / mask.size for n in order}, _colours(legend))
+
+
+def _colours(legend: Legend) -> Colours:
+    """The dataset's own colours where it has them."""
+    if all(values[-1] >= COLOUR for values in legend.values):
+        return [masks.channels(values[-1]) for values in legend.values]
+    if len(legend.names) == 2:
+        return [(0, 0, 0), (255, 255, 255)]
+    return [(0, 0, 0), *map(class_colour, range(len(legend.names) - 1))]

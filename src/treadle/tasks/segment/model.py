@@ -1,0 +1,82 @@
+"""The segmentation networks."""
+
+from typing import Any
+
+import torch.nn.functional as F
+from segmentation_models_pytorch.decoders.deeplabv3.decoder import DeepLabV3Decoder, DeepLabV3PlusDecoder
+from segmentation_models_pytorch.decoders.fpn.decoder import FPNDecoder
+from segmentation_models_pytorch.decoders.pspnet.decoder import PSPDecoder
+from segmentation_models_pytorch.decoders.unet.decoder import UnetDecoder
+from torch import Tensor, nn
+
+from treadle.data.masks import Legend
+from treadle.nn import backbones, features
+from treadle.nn.network import Network
+from treadle.tasks.segment.recipe import Architecture
+from treadle.tasks.spec import Spec
+
+STRIDE = 32
+"""What the sides of an input must be multiples of."""
+
+
+class SegmenterSpec(Spec):
+    """Images are scaled to a shorter side of `base_size`, or left as they are where that is None."""
+
+    network: Architecture
+    output_stride: int
+    auxiliary: bool
+    base_size: int | None
+    mask_values: tuple[tuple[int, ...], ...]
+    ignored_values: tuple[int, ...]
+
+    @property
+    def legend(self) -> Legend:
+        return Legend(self.classes, self.mask_values, self.ignored_values)
+
+
+class Segmenter(Network):
+    """From RGB between 0 and 1 to class logits at a lower resolution; in training, the auxiliary head's too."""
+
+    class_weights = ("head.", "auxiliary.1.")
+
+    def __init__(self, spec: SegmenterSpec, pretrained: bool) -> None:
+        super().__init__()
+        inputs, classes = spec.preprocessing, len(spec.classes)
+        self.normalise = backbones.Normalise(inputs.mean, inputs.std)
+        self.backbone = features.create(spec.backbone, inputs.size, pretrained, spec.output_stride)
+        channels = features.channels(self.backbone)
+        # A backbone without a stage at stride 2 gets the image there, for U-Net's finest skip connection.
+        self._lacks_stem = len(channels) == features.STAGES
+        self.decoder, width = _decoder(spec, [3, *[3] * self._lacks_stem, *channels[-5:]])
+        self.head = nn.Conv2d(width, classes, 1)
+        self.auxiliary = (
+            nn.Sequential(features.convolution(channels[-2], 64), nn.Conv2d(64, classes, 1)) if spec.auxiliary else None
+        )
+
+    def forward(self, images: Tensor) -> Any:
+        images = self.normalise(images)
+        maps = features.extract(self.backbone, images)[-5:]
+        if self._lacks_stem:
+            maps = [F.avg_pool2d(images, 2).to(maps[0].dtype), *maps]
+        logits = self.head(self.decoder([images, *maps]))
+        return (logits, self.auxiliary(maps[-2])) if self.training and self.auxiliary else logits
+
+
+def _decoder(spec: SegmenterSpec, channels: list[int]) -> tuple[nn.Module, int]:
+    """The decoder, and the width of its output. Widths follow the backbone's, so a small one stays fast."""
+    width = 256 if channels[-1] > 512 else 128
+    rates = [rate * 16 // spec.output_stride for rate in (6, 12, 18)]
+    match spec.network:
+        case "unet":
+            # It ends at stride 2: a block at full resolution is slow and has no skip connection to draw on.
+            widths = [width, width // 2, width // 2, width // 4]
+            return UnetDecoder(channels, widths, n_blocks=4), widths[-1]
+        case "fpn":
+            return FPNDecoder(channels, pyramid_channels=width, segmentation_channels=width // 2), width // 2
+        case "pspnet":
+            return PSPDecoder(channels, out_channels=2 * width), 2 * width
+        case "deeplabv3":
+            return DeepLabV3Decoder(channels[-1], width, rates, aspp_separable=False, aspp_dropout=0.1), width
+        case "deeplabv3plus":
+            stride: Any = spec.output_stride
+            return DeepLabV3PlusDecoder(channels, 5, width, rates, stride, aspp_separable=True, aspp_dropout=0.1), width

@@ -1,0 +1,105 @@
+"""Images with their masks, cut into pieces small enough to cache and crop from."""
+
+import json
+import math
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise, product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from treadle.data import images, masks
+from treadle.data.images import Decoder, Size
+from treadle.data.loaders import size_for_most
+from treadle.data.masks import Mask
+from treadle.data.samples import Facts, Sample
+from treadle.data.store import Loader, Pixels
+
+# A piece is at most this many crops long. Ordinary photos stay whole.
+LONGEST_PIECE = 3
+_SCENES_LOCK = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Piece:
+    """The part `box` of an image, which is `scale` times as large when the network sees it."""
+
+    mask: Path
+    box: tuple[int, int, int, int]
+    scale: float
+
+    @property
+    def size(self) -> Size:
+        return self.box[2] - self.box[0], self.box[3] - self.box[1]
+
+
+def working_scale(size: Size, base_size: int | None) -> float:
+    return base_size / min(size) if base_size else 1.0
+
+
+def cut(samples: Sequence[Sample[Mask]], base_size: int | None, crop: Size) -> Iterator[Sample[Piece]]:
+    for sample in samples:
+        size = sample.facts.width, sample.facts.height
+        scale = working_scale(size, base_size)
+        parts = [math.ceil(side * scale / (LONGEST_PIECE * max(crop))) for side in size]
+        across, down = (pairwise(side * i // n for i in range(n + 1)) for side, n in zip(size, parts, strict=True))
+        for (top, bottom), (left, right) in product(down, across):
+            piece = Piece(sample.target.path, (left, top, right, bottom), scale)
+            yield Sample(sample.name, sample.path, piece, sample.label, facts=sample.facts)
+
+
+def stored_size(pieces: Sequence[Piece], room: float) -> Size:
+    """A size that suits most pieces at `room` times their working scale, and that enlarges none of those."""
+    return size_for_most([np.multiply(piece.size, min(1, piece.scale * room)) for piece in pieces])
+
+
+@dataclass(frozen=True)
+class PieceLoader(Loader):
+    """A piece stretched to `size`, with its class numbers as a fourth channel."""
+
+    decoder: Decoder
+    size: Size
+    numbers: tuple[tuple[int, int], ...]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.size[1], self.size[0], 4
+
+    def address(self, sample: Sample[Any]) -> bytes:
+        facts, piece = sample.facts, sample.target
+        return json.dumps(
+            [str(sample.path), str(piece.mask), piece.box, facts.width, facts.height, facts.orientation]
+        ).encode()
+
+    def identity(self, sample: Sample[Any]) -> str:
+        return f"{sample.facts.digest} {sample.label} {sample.target.box}"
+
+    def load(self, address: bytes) -> Pixels:
+        photo, mask, box, width, height, orientation = json.loads(address)
+        source = Path(photo), Path(mask), Facts("", width, height, orientation=orientation)
+        if box == [0, 0, width, height]:
+            image, numbers = self._decode(*source, at_least=self.size)
+        else:
+            with _SCENES_LOCK:  # Threads take neighbouring pieces, and one decoding serves them all.
+                image, numbers = (whole.crop(box) for whole in _decode_scene(self, *source))
+        resized = (
+            image.resize(self.size, Image.Resampling.BILINEAR),
+            numbers.resize(self.size, Image.Resampling.NEAREST),
+        )
+        return np.dstack([np.asarray(part) for part in resized])
+
+    def _decode(self, photo: Path, mask: Path, facts: Facts, at_least: Size | None = None) -> list[Image.Image]:
+        numbers = masks.translate(masks.read(mask, images.read(mask), facts, self.decoder), dict(self.numbers))
+        return [self.decoder(photo, at_least), Image.fromarray(numbers)]
+
+
+_decode_scene = lru_cache(maxsize=2)(PieceLoader._decode)
+
+
+def forget_scenes() -> None:
+    _decode_scene.cache_clear()

@@ -1,0 +1,56 @@
+"""The options of `segment`."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from treadle.tasks.options import AUTO, Auto, Listed, Options, option
+from treadle.tasks.recipe import Augmentation, EvalOptions, JobOptions, PredictOptions, Recipe, ScaleRange
+
+Architecture = Literal["unet", "fpn", "pspnet", "deeplabv3", "deeplabv3plus"]
+
+
+def _stride(value: int) -> int:
+    if value not in (8, 16, 32):
+        raise ValueError("it should be 8, 16 or 32")
+    return value
+
+
+class SegmentRecipe(Augmentation, Recipe):
+    title = "Segmentation"
+    usual_batch_size = 16
+    network: Architecture = option("unet", "The decoder on the backbone.")
+    schedule: Literal["cosine", "step", "poly", "constant"] = option("poly", "How the rate falls.")
+    head_lr_factor: NonNegativeFloat = option(3.0, "The rate of all but the backbone, as a multiple of --lr.")
+    output_stride: Auto[Annotated[int, AfterValidator(_stride)]] = option(
+        AUTO, "Dilate the backbone to 8 or 16. Auto is 32 for unet and fpn, 16 for deeplabv3plus, and else 8."
+    )
+    aux_weight: NonNegativeFloat = option(0.4, "The weight of an auxiliary head's loss; 0 for no such head.")
+    loss: Literal["ce", "focal", "dice", "ce+dice", "focal+dice"] = option("ce+dice", "ce is cross-entropy.")
+    class_weights: Listed[tuple[Literal["none", "balanced"]] | tuple[NonNegativeFloat, ...]] = option(
+        ("balanced",), "For ce and focal: none, balanced (more for rare classes), or a number per class."
+    )
+    ignore: NonNegativeInt = option(255, "The id in masks of pixels that count for nothing.")
+    base_size: Auto[PositiveInt | Literal["native"]] = option(
+        AUTO, "The shorter side to scale images to, or native to leave them. Auto follows the images and the device."
+    )
+    scale: ScaleRange = option((0.75, 1.5), "The least and most random scale around --base-size.")
+    turns: bool = option(False, "Turn by random right angles, for aerial and microscope images.")
+
+
+class Inference(Options):
+    title = "Segmentation"
+    flip: bool = option(False, "Average with the prediction for the mirrored image.")
+    scales: Listed[tuple[PositiveFloat, ...]] = option((1.0,), "Average the predictions at these scales.")
+    tile: PositiveInt = option(1024, "Images longer than this, at the model's scale, are cut into tiles.")
+
+
+class SegmentEvalOptions(Inference, EvalOptions):
+    pass
+
+
+class SegmentPredictOptions(Inference, PredictOptions):
+    pass
+
+
+OPTIONS = JobOptions("a class for every pixel", SegmentRecipe, SegmentEvalOptions, SegmentPredictOptions)
