@@ -6,6 +6,8 @@ from hypothesis import settings
 
 # Set before torch loads. Test processes share the cores, and a run's thread count is part of its arithmetic.
 os.environ["OMP_NUM_THREADS"] = "1"
+# No test may find pretrained weights, here or on the network.
+os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": "no-weights"}
 
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -14,7 +16,6 @@ settings.load_profile("quick")
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
-    os.environ["HF_HUB_OFFLINE"] = "1"
 
 
 @pytest.fixture(autouse=True)

@@ -7,16 +7,24 @@ from pathlib import Path
 
 import pytest
 import torch
-from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import treadle
+from tests.host_reads import steps_must_stay_on_the_device
 from tests.support import CrashAt, history, same, untimed, weights
 from treadle import tasks
 from treadle.engine import gradient
 
-SMALL = {"backbone": "test_resnet", "pretrained": False, "device": "cpu"}
-BRIEF = {"steps": 8, "epoch_steps": 5, "batch_size": 6, "val_fraction": 0.02, "save_every": 3, "clip": 1, "ema": 0.9}
+SMALL = {"backbone": "test_resnet", "pretrained": False, "ema": 0.9}
+SEARCH = {"space": "nas-bench-201", "cells": 3, "channels": 4}
+BRIEF = {
+    "device": "cpu",
+    "steps": 8,
+    "epoch_steps": 5,
+    "batch_size": 6,
+    "val_fraction": 0.02,
+    "save_every": 3,
+    "clip": 1,
+}
 
 
 @dataclass(frozen=True)
@@ -25,14 +33,16 @@ class Case:
 
     metric: str
     floor: float
+    network: dict
     learning: dict
     randomness: dict = field(default_factory=dict)
 
 
 CASES = {
-    "classify": Case("top1", 0.95, {"epochs": 6}, {"dropout": 0.2, "mixup": 0.4, "cutmix": 1, "cutout": 4}),
-    "segment": Case("miou", 0.4, {"steps": 300, "val_fraction": 0.05}, {"network": "fpn", "turns": True}),
-    "detect": Case("map50", 0.7, {"steps": 300, "val_fraction": 0.05}, {"mosaic": 0.8}),
+    "classify": Case("top1", 0.95, SMALL, {"epochs": 6}, {"dropout": 0.2, "mixup": 0.4, "cutmix": 1, "cutout": 4}),
+    "segment": Case("miou", 0.4, SMALL, {"steps": 300, "val_fraction": 0.05}, {"network": "fpn", "turns": True}),
+    "detect": Case("map50", 0.7, SMALL, {"steps": 300, "val_fraction": 0.05}, {"mosaic": 0.8}),
+    "search": Case("top1", 0.8, SEARCH, {"steps": 120}, {"cutout": 2}),
 }
 
 pytestmark = pytest.mark.parametrize("task", tasks.NAMES, scope="module")
@@ -40,11 +50,13 @@ pytestmark = pytest.mark.parametrize("task", tasks.NAMES, scope="module")
 
 @pytest.fixture(scope="module")
 def learnt(task, tmp_path_factory):
-    return treadle.train(task, "digits", **SMALL | CASES[task].learning, out=tmp_path_factory.mktemp(task))
+    return treadle.train(
+        task, "digits", **CASES[task].network | CASES[task].learning, device="cpu", out=tmp_path_factory.mktemp(task)
+    )
 
 
 def briefly(task, **options):
-    return treadle.train(task, "digits", **SMALL | BRIEF | CASES[task].randomness | options)
+    return treadle.train(task, "digits", **CASES[task].network | BRIEF | CASES[task].randomness | options)
 
 
 def test_it_learns(task, learnt):
@@ -71,40 +83,10 @@ def test_it_resumes_bit_identically(task):
     assert untimed(history(resumed)) == untimed(history(whole))
 
 
-class NoValuesRead(TorchDispatchMode):
-    """Fails on any operator whose result, or its shape, needs a tensor's values on the host."""
-
-    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-        if operator is torch.ops.aten.index.Tensor:  # Only a mask makes its shape depend on values.
-            assert all(index is None or index.dtype != torch.bool for index in args[1])
-        else:
-            assert not {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {*operator.tags}, operator
-        assert operator is not torch.ops.aten.lift_fresh.default, "a copy from the host cannot be captured"
-        return operator(*args, **kwargs or {})
-
-
-class NoConversions(TorchFunctionMode):
-    """Fails on the ways out of a tensor that pass no operator."""
-
-    def __torch_function__(self, function, types, args=(), kwargs=None):
-        assert function.__name__ not in ("tolist", "numpy", "cpu", "__array__"), function
-        return function(*args, **kwargs or {})
-
-
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-def test_its_step_reads_nothing_back(task, precision, monkeypatch):
-    compute, watched = gradient.GradientUpdate._compute, []
-
-    def watching(update, batch):
-        watched.append({name: tensor.shape for name, tensor in batch.items()})
-        if len(watched) == 1:  # Lazily made state comes from the host, before capture.
-            return compute(update, batch)
-        with NoValuesRead(), NoConversions():
-            return compute(update, batch)
-
-    monkeypatch.setattr(gradient.GradientUpdate, "_compute", watching)
-    briefly(task, steps=3, precision=precision, accumulate=2, eval_every=0)
-    assert watched == [watched[0]] * 3
+def test_its_step_reads_nothing_back(task, precision):
+    with steps_must_stay_on_the_device():
+        briefly(task, steps=3, precision=precision, accumulate=2, eval_every=0)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from treadle.errors import Interrupted, UserError
 
 if TYPE_CHECKING:
-    from treadle.api import load, train
+    from treadle.api import load, search, train
     from treadle.engine.loop import Loop
     from treadle.engine.parts import Extension, Update, every
     from treadle.engine.schedules import Schedule
@@ -26,6 +26,7 @@ __all__ = [
     "UserError",
     "every",
     "load",
+    "search",
     "train",
 ]
 
@@ -40,6 +41,7 @@ _HOMES = {
     "Update": "engine.parts",
     "every": "engine.parts",
     "load": "api",
+    "search": "api",
     "train": "api",
 }
 

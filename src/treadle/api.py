@@ -27,6 +27,11 @@ def train(
     return training.train(job, Path(data).expanduser(), recipe, extensions)
 
 
+def search(data: str | os.PathLike[str], *, extensions: Sequence[Extension] = (), **options: Any) -> training.Run:
+    """Search for a network, and write it to `architecture.json` in the run's folder. Otherwise like `train`."""
+    return train(tasks.SEARCH, data, extensions=extensions, **options)
+
+
 def load(model: str | os.PathLike[str], *, job: AnyJob | None = None, device: str = "auto") -> Model:
     """Open a `.safetensors` file, or a run folder's best model. `job` is for jobs from outside the package."""
     return Model(Path(model).expanduser(), job, device)

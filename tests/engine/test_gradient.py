@@ -50,9 +50,11 @@ def by_hand(model, optimizer, steps, clip=math.inf):
 )
 def test_steps_equal_a_hand_written_loop(kind, reference, clip):
     ours, theirs = network(), network()
-    update = update_for(ours, clip=clip, optimizer=lambda _: fused_optimizer(kind, parameter_groups(ours, 0.05, 0.1)))
+    update = update_for(
+        ours, clip=clip, optimizer=lambda _: fused_optimizer(kind, parameter_groups(ours.parameters(), 0.05, 0.1))
+    )
     Loop([update], steps=6).run()
-    expected = by_hand(theirs, reference(parameter_groups(theirs, 0.05, 0.1)), 6, clip or math.inf)
+    expected = by_hand(theirs, reference(parameter_groups(theirs.parameters(), 0.05, 0.1)), 6, clip or math.inf)
     torch.testing.assert_close(ours.state_dict(), expected, atol=1e-5, rtol=1e-4)
 
 
@@ -100,7 +102,9 @@ def test_a_non_finite_step_changes_nothing_and_is_counted(kind, bad_step):
         model, calls = network(nn.BatchNorm1d(8)), iter(range(steps))
         model[0].register_forward_hook(lambda _m, _i, output: output * (math.nan if next(calls) == poisoned else 1))
         update = update_for(
-            model, PAIRS[:1] * 2, optimizer=lambda _: fused_optimizer(kind, parameter_groups(model, 0.1, 0))
+            model,
+            PAIRS[:1] * 2,
+            optimizer=lambda _: fused_optimizer(kind, parameter_groups(model.parameters(), 0.1, 0)),
         )
         Loop([update], steps=steps).run()
         return model.state_dict(), update.skipped_steps
@@ -179,7 +183,7 @@ def test_averaging_equals_torchs():
 
 def test_the_head_has_its_own_rate_and_biases_no_decay():
     model = network()
-    groups = parameter_groups(model, 0.1, 0.5, model[-1].parameters(), 10)
+    groups = parameter_groups(model.parameters(), 0.1, 0.5, model[-1].parameters(), 10)
     settings = {
         name: (g["lr"], g["weight_decay"])
         for name, p in model.named_parameters()

@@ -50,7 +50,7 @@ def shown_default(field: FieldInfo) -> str:
 def choices(field: FieldInfo) -> list[str]:
     def literals(kind: Any) -> Iterator[str]:
         for argument in get_args(kind):
-            yield from [argument] if get_origin(kind) is Literal else literals(argument)
+            yield from [str(argument)] if get_origin(kind) is Literal else literals(argument)
 
     return list(literals(field.annotation))
 
@@ -61,7 +61,7 @@ def _help(field: FieldInfo) -> str:
 
 
 def _form(name: str, field: FieldInfo) -> dict[str, Any]:
-    if field.annotation is bool:
+    if isinstance(field.default, bool):
         return {"action": argparse.BooleanOptionalAction}
     metavar = "|".join(choices(field)) or name.rpartition("_")[2].upper()
     return {"metavar": metavar} | ({"nargs": "+"} if isinstance(field.default, tuple) else {})

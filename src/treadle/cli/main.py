@@ -55,11 +55,12 @@ def _parser() -> Parser:
     train = subcommands.add_parser("train", help="train a model, or continue a run")
     per_task = train.add_subparsers(required=True, metavar="TASK", dest="task")
     for name, job in jobs.items():
-        task = per_task.add_parser(name, help=job.summary, usage="%(prog)s DATA [options]")
+        parent = per_task if name in tasks.TRAINABLE else subcommands
+        task = parent.add_parser(name, help=job.summary, usage="%(prog)s DATA [options]")
         task.add_argument("data", metavar="DATA", help=DATA)
         task.add_argument("--config", metavar="FILE", help="a YAML file of options, which flags override")
         task.add_options(job.train)
-        task.set_defaults(command=commands.train, names=[*job.train.model_fields, "config"])
+        task.set_defaults(command=commands.train, task=name, names=[*job.train.model_fields, "config"])
 
     score = subcommands.add_parser("eval", help="score a model on a dataset", usage="%(prog)s MODEL DATA [options]")
     score.add_argument("model", metavar="MODEL", help=MODEL)

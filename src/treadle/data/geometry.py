@@ -84,8 +84,8 @@ def outside(grid: Tensor) -> Tensor:
 
 
 def warp(images: Tensor, grid: Tensor, mode: Literal["bilinear", "nearest"] = "bilinear") -> Tensor:
-    """Sample float images of shape (batch, channels, height, width). Past the edge, the edge repeats."""
-    return F.grid_sample(images, grid, mode=mode, padding_mode="border", align_corners=False)
+    """Sample float images of shape (batch, channels, height, width). Past the edge, they are mirrored."""
+    return F.grid_sample(images, grid, mode=mode, padding_mode="reflection", align_corners=False)
 
 
 def random_boxes(rng: np.random.Generator, sides: Floats, size: Size) -> NDArray[np.int64]:

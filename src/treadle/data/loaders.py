@@ -40,10 +40,12 @@ class Stretched(Loader):
 
 @dataclass(frozen=True)
 class Centred(Stretched):
-    """The largest central part that has the aspect ratio of `size`."""
+    """The largest central part that has the aspect ratio of `size`, or `share` of its sides."""
+
+    share: float = 1
 
     def fit(self, image: Image.Image) -> Pixels:
-        scale = min(image.width / self.size[0], image.height / self.size[1])
+        scale = self.share * min(image.width / self.size[0], image.height / self.size[1])
         left, top = (max(0, (have - want * scale) / 2) for have, want in zip(image.size, self.size, strict=True))
         box = (left, top, image.width - left, image.height - top)
         return np.asarray(image.resize(self.size, Image.Resampling.BILINEAR, box))

@@ -51,7 +51,9 @@ def usual_fraction(samples: int) -> float:
     return round(min(USUAL_VAL_FRACTION, MOST_HELD_OUT / samples), 6)
 
 
-def hold_out(samples: Sequence[Sample[Target]], fraction: float, seed: int) -> list[Sample[Target]]:
+def hold_out(
+    samples: Sequence[Sample[Target]], fraction: float, seed: int, stream: str = "hold out"
+) -> list[Sample[Target]]:
     """A seeded share of each stratum, which keeps at least one to train on. Copies of a file go together."""
     strata: defaultdict[str, dict[str, None]] = defaultdict(dict)
     for sample in samples:
@@ -63,7 +65,7 @@ def hold_out(samples: Sequence[Sample[Target]], fraction: float, seed: int) -> l
         owed += fraction * len(digests)
         taken = min(max(round(owed), 0), len(digests) - 1)
         owed -= taken
-        chosen.update(digests[i] for i in generator(seed, f"hold out/{stratum}").permutation(len(digests))[:taken])
+        chosen.update(digests[i] for i in generator(seed, f"{stream}/{stratum}").permutation(len(digests))[:taken])
     return [sample for sample in samples if sample.facts.digest in chosen]
 
 

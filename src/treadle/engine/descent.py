@@ -1,5 +1,6 @@
 """From gradients to new weights."""
 
+import warnings
 from typing import Any
 
 import torch
@@ -9,6 +10,10 @@ from treadle.engine.schedules import Schedule
 
 FIRST_LOSS_SCALE = 2.0**16
 STEPS_BEFORE_SCALE_GROWS = 2000
+
+
+# Rehearsals and eager steps share the optimiser of the captured step.
+warnings.filterwarnings("ignore", ".*constructed with capturable=True")
 
 
 class Descent:
@@ -21,14 +26,14 @@ class Descent:
         self, optimizer: torch.optim.Optimizer, schedule: Schedule, clip: float = 0, scale_loss: bool = False
     ) -> None:
         self._optimizer, self._schedule, self._clip, self._scale_loss = optimizer, schedule, clip, scale_loss
-        self._parameters = [p for group in optimizer.param_groups for p in group["params"]]
+        self.parameters = [p for group in optimizer.param_groups for p in group["params"] if p.requires_grad]
         self._peak_rates = [float(group["lr"]) for group in optimizer.param_groups]
-        device = self._parameters[0].device
+        device = self.parameters[0].device
         self.stays_on_device = bool(optimizer.defaults.get("fused")) and device.type != "mps"
         self.rate = 0.0
         self.loss_scale = torch.tensor(FIRST_LOSS_SCALE if scale_loss else 1.0, device=device)
         self._steps_at_scale = torch.zeros((), dtype=torch.int64, device=device)
-        if self.stays_on_device:
+        if optimizer.defaults.get("fused"):
             self._prepare_fused(device)
 
     def _prepare_fused(self, device: torch.device) -> None:
@@ -49,9 +54,26 @@ class Descent:
             else:
                 group["lr"] = peak * factor
 
+    @property
+    def device_rate(self) -> Tensor | float:
+        """The first group's rate, in the form that a captured step can follow."""
+        return self._optimizer.param_groups[0]["lr"]
+
+    def virtual_step(self, gradients: list[Tensor]) -> None:
+        """Move the parameters as SGD would on these gradients, and leave the optimiser's state alone."""
+        gradient_of = dict(zip(self.parameters, gradients, strict=True))
+        for group in self._optimizer.param_groups:
+            values = [parameter.detach() for parameter in group["params"]]
+            steps = torch._foreach_add([gradient_of[p] for p in group["params"]], values, alpha=group["weight_decay"])
+            if group["momentum"]:
+                velocities = [self._optimizer.state[parameter]["momentum_buffer"] for parameter in group["params"]]
+                torch._foreach_add_(steps, velocities, alpha=group["momentum"])
+            torch._foreach_mul_(steps, group["lr"])
+            torch._foreach_sub_(values, steps)
+
     def apply(self, loss: Tensor) -> Tensor:
         """Spend the gradients of `loss * loss_scale`, and return whether the step was taken."""
-        gradients = [p.grad for p in self._parameters if p.grad is not None]
+        gradients = [p.grad for p in self.parameters if p.grad is not None]
         norm = torch.nn.utils.get_total_norm(gradients) / self.loss_scale
         finite = norm.isfinite() & loss.isfinite()
         # Unscaling and clipping are one division, which a fused kernel does as it reads each gradient.

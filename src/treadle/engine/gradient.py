@@ -58,7 +58,7 @@ class Objective(ABC):
 
 @dataclass(frozen=True)
 class Execution:
-    """How a step is computed."""
+    """How a step is computed. `name` prefixes its figures."""
 
     seed: int = 0
     precision: Precision = "fp32"
@@ -66,6 +66,7 @@ class Execution:
     compile: bool = False
     capture: bool = True
     sync_batchnorm: bool = False
+    name: str = "train"
 
 
 class GradientUpdate(Update):
@@ -116,22 +117,31 @@ class GradientUpdate(Update):
         if not self.model.training:
             self.model.train()
         self._descent.set_rate(step, self._length)
-        reseed(self._feed.device, self._execution.seed, f"dropout/{team.rank()}", step)
+        reseed(self._feed.device, self._execution.seed, f"{self._execution.name}/dropout/{team.rank()}", step)
         self._step(batch)
 
     def _compute(self, batch: Batch) -> None:
+        buffers = self._buffers.snapshot()
+        figures = self.differentiate(batch, self._descent.parameters)
+        taken = self._descent.apply(figures["loss"])
+        self._buffers.restore_unless(taken, buffers)
+        self._tally.add(figures, taken)
+
+    def differentiate(self, batch: Batch, parameters: list[Tensor]) -> dict[str, Tensor]:
+        """Give `parameters` the gradients of the global batch's scaled loss, and return its figures."""
         pieces = {name: tensor.tensor_split(self._execution.accumulate) for name, tensor in batch.items()}
         parts = [
             self._objective.prepare(dict(zip(pieces, part, strict=True))) for part in zip(*pieces.values(), strict=True)
         ]
         counts = team.add_up(_added([self._objective.counts(part) for part in parts]))
-        buffers = self._buffers.snapshot()
-        figures = team.add_up(_added([self._backward(part, counts, last=part is parts[-1]) for part in parts]))
-        taken = self._descent.apply(figures["loss"])
-        self._buffers.restore_unless(taken, buffers)
-        self._tally.add(figures, taken)
+        shares = [self._backward(part, counts, parameters, last=part is parts[-1]) for part in parts]
+        if self._parallel is None:
+            team.add_up_gradients(parameters)
+        return team.add_up(_added(shares))
 
-    def _backward(self, part: Batch, counts: dict[str, Tensor], last: bool) -> dict[str, Tensor]:
+    def _backward(
+        self, part: Batch, counts: dict[str, Tensor], parameters: list[Tensor], last: bool
+    ) -> dict[str, Tensor]:
         synchronised = self._execution.sync_batchnorm and team.size() > 1
         with nullcontext() if last or self._parallel is None else self._parallel.no_sync():
             with (
@@ -140,11 +150,12 @@ class GradientUpdate(Update):
             ):
                 figures = self._objective(self._forward, part, counts)
             # DistributedDataParallel averages over processes, and shares must be added.
-            (figures["loss"] * self._descent.loss_scale * team.size()).backward()
+            scale = self._descent.loss_scale * (1 if self._parallel is None else team.size())
+            (figures["loss"] * scale).backward(inputs=parameters)
         return {name: value.detach().float() for name, value in figures.items()}
 
     def _wrap(self, first_step: int) -> None:
-        if team.size() > 1:
+        if team.size() > 1 and self._reaches_every_parameter(self._feed.at(first_step)):
             # The argument's new name is not in torch 2.11.
             with warnings.catch_warnings(action="ignore", category=FutureWarning):
                 self._forward = self._parallel = DistributedDataParallel(self.model, broadcast_buffers=False)
@@ -157,6 +168,15 @@ class GradientUpdate(Update):
             except torch._dynamo.exc.TorchDynamoException as error:
                 log.warning(f"torch.compile failed ({str(error).splitlines()[0]}), so the model runs as it is.")
                 self._forward = eager
+
+    def _reaches_every_parameter(self, batch: Batch) -> bool:
+        """DistributedDataParallel waits for all gradients. Where some never come, the rest are summed by hand."""
+        buffers = self._buffers.snapshot()
+        self.differentiate(batch, self._descent.parameters)
+        reached = all(p.grad is not None for p in self.model.parameters() if p.requires_grad)
+        self._buffers.restore(buffers)
+        self.model.zero_grad()
+        return reached
 
     def _rehearse(self, batch: Batch, passes: int) -> None:
         """Run whole steps that leave no trace: a NaN loss scale makes each of them a skipped one."""
@@ -172,7 +192,8 @@ class GradientUpdate(Update):
             self.model.zero_grad()
 
     def figures(self) -> dict[str, float]:
-        figures = {"lr": self._descent.rate} | {f"train/{k}": v for k, v in self._tally.take_means().items()}
+        means = self._tally.take_means()
+        figures = {"lr": self._descent.rate} | {f"{self._execution.name}/{name}": mean for name, mean in means.items()}
         streak = int(self._tally.skipped_in_a_row)
         scaled = self._execution.precision == "fp16"
         if streak >= (MOST_SKIPS_IN_A_ROW if scaled else min(MOST_SKIPS_IN_A_ROW, self._length // 2 + 1)):

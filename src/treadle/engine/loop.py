@@ -104,7 +104,7 @@ class Loop:
         self._timed_seconds += time.perf_counter() - began
         self.record = {}
         if logged:
-            speed = self._timed_steps * self.updates[0].batch_size / self._timed_seconds
+            speed = self._timed_steps * max(update.batch_size for update in self.updates) / self._timed_seconds
             self.record = {"step": self.step, "epoch": self.epoch, "samples_per_second": speed, **figures}
             self._timed_steps, self._timed_seconds = 0, 0.0
 

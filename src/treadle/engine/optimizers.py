@@ -8,7 +8,7 @@ from torch import nn
 
 
 def parameter_groups(
-    model: nn.Module,
+    parameters: Iterable[nn.Parameter],
     lr: float,
     weight_decay: float,
     head: Iterable[nn.Parameter] = (),
@@ -17,7 +17,7 @@ def parameter_groups(
     """Group by rate and decay, the body first. Biases and normalisation scales are not decayed."""
     in_head = set(head)
     groups: dict[tuple[bool, bool], list[nn.Parameter]] = {}
-    for parameter in model.parameters():
+    for parameter in parameters:
         if parameter.requires_grad:
             groups.setdefault((parameter in in_head, parameter.ndim > 1), []).append(parameter)
     return [

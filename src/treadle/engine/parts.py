@@ -33,6 +33,11 @@ class Update(Part, ABC):
     batch_size: int = 0
     """The samples that one step takes, over all processes."""
 
+    @property
+    def skipped_steps(self) -> int:
+        """How many of its steps were not finite, and so changed nothing."""
+        return 0
+
     def start(self, steps: range) -> None:
         """Get ready to be called with each of `steps` in turn, without changing any state."""
 

@@ -1,6 +1,8 @@
 """Randomness as a pure function of (seed, stream, position), so there is no state to save or replay."""
 
 import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -44,13 +46,24 @@ class Shuffled:
 class Balanced:
     """Batches in which every group is equally likely, however few samples it has."""
 
-    def __init__(self, groups: NDArray[np.int64], batch_size: int, seed: int) -> None:
+    def __init__(self, groups: NDArray[np.int64], batch_size: int, seed: int, stream: str = "") -> None:
         self._members = np.argsort(groups, kind="stable")
         _, self._starts, self._sizes = np.unique(groups[self._members], return_index=True, return_counts=True)
-        self._groups = Shuffled(len(self._sizes), batch_size, seed, "groups")
-        self._seed = seed
+        self._groups = Shuffled(len(self._sizes), batch_size, seed, f"{stream}groups")
+        self._seed, self._stream = seed, stream
 
     def __call__(self, step: int) -> NDArray[np.int64]:
         groups = self._groups(step)
-        offsets = generator(self._seed, "members", step).integers(self._sizes[groups])
+        offsets = generator(self._seed, f"{self._stream}members", step).integers(self._sizes[groups])
         return self._members[self._starts[groups] + offsets]
+
+
+@dataclass(frozen=True)
+class Among:
+    """An order over some of the samples only."""
+
+    members: NDArray[np.int64]
+    order: Callable[[int], NDArray[np.int64]]
+
+    def __call__(self, step: int) -> NDArray[np.int64]:
+        return self.members[self.order(step)]

@@ -60,7 +60,7 @@ class Supervised(GradientUpdate):
         stepper = (
             optimizer(list(model.parameters()))
             if optimizer
-            else fused_optimizer("adamw", parameter_groups(model, lr, weight_decay=0.01))
+            else fused_optimizer("adamw", parameter_groups(model.parameters(), lr, weight_decay=0.01))
         )
         draw = _Pairs(dataset, Shuffled(len(dataset), batch_size, seed), seed)
         super().__init__(

@@ -44,6 +44,16 @@ def add_up(values: dict[str, Tensor]) -> dict[str, Tensor]:
     return dict(zip(values, totals, strict=True))
 
 
+def add_up_gradients(parameters: Iterable[Tensor]) -> None:
+    """Sum the gradients that exist, which must be the same ones on every process."""
+    gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
+    if size() > 1 and gradients:
+        flat = torch.cat([gradient.flatten() for gradient in gradients])
+        dist.all_reduce(flat)
+        totals = flat.split([gradient.numel() for gradient in gradients])
+        torch._foreach_copy_(gradients, [total.view_as(g) for total, g in zip(totals, gradients, strict=True)])
+
+
 def largest(*values: int) -> list[int]:
     """The maximum of each value over the team. It stays on the host, so no accelerator waits for it."""
     if size() == 1:

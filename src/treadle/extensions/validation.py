@@ -11,6 +11,9 @@ from treadle.engine.loop import Loop
 from treadle.engine.parts import Extension
 from treadle.messages import count, log
 
+LATEST = "latest"
+"""In place of a metric, for a run whose every evaluation supersedes those before."""
+
 Weights = dict[str, Tensor]
 
 
@@ -55,7 +58,7 @@ class KeepBest(Extension):
 
     def after_epoch(self, loop: Loop) -> None:
         metrics = {name.removeprefix("val/"): value for name, value in loop.record.items() if name.startswith("val/")}
-        if metrics and (not self.metrics or self._rank(metrics) > self._rank(self.metrics)):
+        if metrics and (not self.metrics or self._metric == LATEST or self._rank(metrics) > self._rank(self.metrics)):
             self._weights = {name: tensor.to("cpu", copy=True) for name, tensor in self._model.state_dict().items()}
             self.metrics, self.step = metrics, loop.step
             self._publish(self._weights, metrics)

@@ -11,12 +11,17 @@ from torch import Tensor, nn
 from treadle.engine.evaluation import inferring
 from treadle.errors import UserError, did_you_mean
 
+CELLS = "cells"
+"""What stands for the backbone of a network that is made of searched cells."""
+
 # Its notes on tokens and retries are not ours to show; a failed download is reported below.
 logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
 
 
 def describe(name: str) -> PretrainedCfg:
     """What timm knows of a backbone. Names that point to a hub or a folder are refused."""
+    if name == CELLS:
+        return PretrainedCfg()
     if ":" in name or not timm.is_model(name):
         raise UserError(f"--backbone {name} is not a timm model.{did_you_mean(name, timm.list_models())}")
     try:

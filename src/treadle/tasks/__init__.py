@@ -11,7 +11,9 @@ if TYPE_CHECKING:
     from treadle.tasks.job import Job
     from treadle.tasks.recipe import JobOptions
 
-NAMES = ("classify", "segment", "detect")
+TRAINABLE = ("classify", "segment", "detect")
+SEARCH = "search"
+NAMES = (*TRAINABLE, SEARCH)
 
 
 def options_of(name: str) -> JobOptions:

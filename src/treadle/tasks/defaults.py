@@ -13,7 +13,6 @@ from treadle.errors import UserError
 from treadle.tasks.job import R
 from treadle.tasks.recipe import Recipe
 
-BACKBONE = "resnet18.a1_in1k"
 # Weights times input pixels times samples: ResNet-50 at 224 px over five million samples. On a fast GPU that is
 # about a quarter of an hour, of which compiling saves more than the minute that it takes.
 WORK_THAT_REPAYS_COMPILING = 6e18

@@ -6,19 +6,26 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+import torch
+
 from treadle.data import images
 from treadle.data.context import DataContext
 from treadle.data.samples import Dataset, Sample, Target
 from treadle.data.splits import Splits
 from treadle.data.survey import surveyed
 from treadle.engine.evaluation import Evaluation
-from treadle.engine.feed import Draw
-from treadle.engine.gradient import Objective
+from treadle.engine.feed import Draw, Feed
+from treadle.engine.gradient import GradientUpdate, Objective
+from treadle.engine.parts import Extension, Update
 from treadle.nn.network import Network
+from treadle.tasks import updates
 from treadle.tasks.prediction import Input, Prediction
 from treadle.tasks.recipe import JobOptions, Recipe
 from treadle.tasks.spec import Spec
 
+BACKBONE = "resnet18.a1_in1k"
+
+Parts = tuple[list[Update], list[Extension]]
 R = TypeVar("R", bound=Recipe)
 S = TypeVar("S", bound=Spec)
 
@@ -57,6 +64,13 @@ class Job(ABC, Generic[R, S, Target]):
         """Fill in the samples' facts, and leave out those that cannot be used."""
         return surveyed(samples, context)
 
+    def divide(self, splits: Splits[Target], recipe: R) -> Splits[Target]:
+        """What the run trains and validates on, given the dataset's splits."""
+        return splits
+
+    def default_backbone(self, recipe: R) -> str:
+        return BACKBONE
+
     @abstractmethod
     def plan(self, recipe: R, splits: Splits[Target], context: DataContext) -> Plan[R, S]:
         """Prepare the training data, and resolve the job's own options with `size`, `batch_size` and `epochs`."""
@@ -64,6 +78,16 @@ class Job(ABC, Generic[R, S, Target]):
     @abstractmethod
     def network(self, spec: S, pretrained: bool) -> Network:
         """A new network, on the CPU."""
+
+    def parts(self, recipe: R, plan: Plan[R, S], network: Network, device: torch.device) -> Parts:
+        """What each step does, and any extensions that must run before evaluation."""
+        feed = Feed(plan.draw, recipe.batch_size, device, plan.workers)
+        descent = updates.descent(recipe, network.parameters(), network.head_parameters())
+        return [GradientUpdate(network, plan.objective, feed, descent, updates.execution(recipe))], []
+
+    def next_command(self, recipe: R, data: Path) -> list[str]:
+        """The arguments of the command that the closing summary suggests."""
+        return ["eval", str(recipe.out), str(recipe.val_data or data)]
 
     @abstractmethod
     def metrics(self, spec: S) -> dict[str, bool]:

@@ -14,7 +14,8 @@ from treadle.nn import backbones
 class Preprocessing(BaseModel):
     """RGB at `size` (width, height), scaled to 0..1; the network itself applies `mean` and `std`.
 
-    `bits` is the depth of the training data where that was stored in more than 8 bits, and else 0.
+    `bits` is the depth of the training data where that was stored in more than 8 bits, and else 0. A job that
+    predicts from a central crop takes `central_share` of the sides of the largest one.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -22,14 +23,15 @@ class Preprocessing(BaseModel):
     mean: tuple[float, ...]
     std: tuple[float, ...]
     bits: int = 0
+    central_share: float = 1
 
     @classmethod
-    def of(cls, backbone: str, size: Size, samples: Sequence[Sample[Any]]) -> Self:
+    def of(cls, backbone: str, size: Size, samples: Sequence[Sample[Any]], central_share: float = 1) -> Self:
         config = backbones.describe(backbone)
         # One depth for all, so that a dark image is not brightened more than the others.
         if (bits := max(sample.facts.bits for sample in samples)) > 1:
             log.info(f"Reading high-depth images as {bits}-bit data.")
-        return cls(size=size, mean=config.mean, std=config.std, bits=bits)
+        return cls(size=size, mean=config.mean, std=config.std, bits=bits, central_share=central_share)
 
     def decoder(self, max_pixels: int) -> Decoder:
         return Decoder(max_pixels, self.bits)

@@ -22,4 +22,9 @@ def explained(memory_remedy: str) -> Iterator[None]:
                 "BatchNorm needs two samples in each part of a batch. Raise --batch-size, or lower --accumulate "
                 "or --processes."
             ) from error
+        if "deterministic implementation" in str(error):
+            raise UserError(
+                f"This network needs a GPU kernel that is not reproducible, {str(error).split()[0]}. Leave out "
+                "--deterministic, or choose another --network or --aux-weight 0."
+            ) from error
         raise

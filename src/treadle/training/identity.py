@@ -35,6 +35,7 @@ class Identity:
     recipe: dict[str, Any]
     automatic: list[str]
     dataset: str
+    spec: dict[str, Any]
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @classmethod

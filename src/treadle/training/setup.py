@@ -43,9 +43,10 @@ def set_up(job: AnyJob, data: Path, asked: Recipe, device: torch.device) -> Setu
     """Prepare a new or resumed run, and describe it in its folder. A refused one changes nothing there."""
     run = asked.out
     stored = team.first_decides(lambda: Identity.read(run))
-    recipe = stored.continued(job.name, asked) if stored else _with_backbone(asked)
+    recipe = stored.continued(job.name, asked) if stored else _with_backbone(job, asked)
     context = datasets.context_for(recipe, device)
     splits, recipe = datasets.for_training(job, data, recipe, context)
+    splits = job.divide(splits, recipe)
     dataset = identity.dataset_fingerprint(splits)
     if len(set(team.gather(dataset))) > 1:
         raise UserError(f"The machines have different files at {data}. Give each the same dataset.")
@@ -66,22 +67,26 @@ def set_up(job: AnyJob, data: Path, asked: Recipe, device: torch.device) -> Setu
         options = options.resolve(eval_batch_size=defaults.eval_batch_size(recipe.size, device))
         evaluation = job.evaluation(plan.spec, splits.val, options, context)
 
-    defining = identity.defining(recipe)
+    defining, spec = identity.defining(recipe), plan.spec.model_dump(mode="json")
+    if stored and job.spec_type.model_validate(stored.spec) != plan.spec:
+        raise UserError(
+            f"The run in {run} has another network than --network now gives. Undo that, or choose another --out."
+        )
     automatic = [name for name, value in identity.defining(asked).items() if value is None]
-    current = replace(stored, recipe=defining) if stored else Identity(job.name, defining, automatic, dataset)
+    current = replace(stored, recipe=defining) if stored else Identity(job.name, defining, automatic, dataset, spec)
     held_out = sorted({sample.facts.digest for sample in splits.val}) if splits.held_out else []
-    card = Card(job.name, plan.spec.model_dump(mode="json"), defining, held_out)
-    sizes = {
-        "train": plan.samples,
-        "val": sum(sample.path not in context.skips.reasons for sample in splits.val),
-    }
+    card = Card(job.name, spec, defining, held_out)
+    sides = {"train": splits.train, "val": splits.val}
+    sizes = {side: sum(s.path not in context.skips.reasons for s in samples) for side, samples in sides.items()}
     setup = Setup(job, recipe, current, plan, network, evaluation, card, sizes, context.skips, device)
     team.first_decides(lambda: _describe(setup, splits))
     return setup
 
 
-def _with_backbone(recipe: Recipe) -> Recipe:
-    recipe = recipe.resolve(backbone=(recipe.weights and weights.backbone_of(recipe.weights)) or defaults.BACKBONE)
+def _with_backbone(job: AnyJob, recipe: Recipe) -> Recipe:
+    recipe = recipe.resolve(
+        backbone=(recipe.weights and weights.backbone_of(recipe.weights)) or job.default_backbone(recipe)
+    )
     backbones.describe(recipe.backbone)  # A misspelt name should not wait for the dataset to be read.
     return recipe
 

@@ -26,7 +26,6 @@ from treadle.training.datasets import AnyJob
 from treadle.training.failures import TRAINING_REMEDY, explained
 from treadle.training.model_file import BEST
 from treadle.training.setup import Setup, set_up
-from treadle.training.updates import gradient_update
 
 
 @dataclass(frozen=True)
@@ -60,14 +59,14 @@ def _train(
     with explained(TRAINING_REMEDY), kernels(asked.deterministic), folder.claimed(asked.out, shared):
         setup = set_up(job, data, asked, device)
         recipe = setup.recipe
-        update = gradient_update(recipe, setup.plan, setup.network, device)
+        updates, own_extensions = job.parts(recipe, setup.plan, setup.network, device)
         averaging = [Averaging(setup.network, recipe.ema)] if recipe.ema else []
         extensions, best = _extensions(setup, averaging[0].model if averaging else setup.network)
         loop = Loop(
-            [update, *averaging],
+            [*updates, *averaging],
             steps=recipe.length,
             epoch_steps=recipe.epoch_steps,
-            extensions=[*extensions, *_tracking(setup), *extra],
+            extensions=[*own_extensions, *extensions, *_tracking(setup), *extra],
             out=recipe.out,
             save_every=recipe.save_every,
             save_seconds=recipe.save_seconds,
@@ -76,7 +75,7 @@ def _train(
         log.info(_opening(setup))
         loop.run()
         run = Run(recipe.out, loop.step, team.first_decides(lambda: folder.read_metrics(recipe.out)))
-    log.info(_closing(setup, run, data, best.step if best else 0, update.skipped_steps))
+    log.info(_closing(setup, run, data, best.step if best else 0, max(update.skipped_steps for update in updates)))
     return run
 
 
@@ -124,5 +123,5 @@ def _closing(setup: Setup, run: Run, data: Path, best_step: int, skipped_steps: 
     if best_step:
         scores = "  ".join(f"{name} {value:.4f}" for name, value in run.metrics.items() if isinstance(value, float))
         lines.append(f"Best   epoch {-(-best_step // setup.recipe.epoch_steps)}: {scores}")
-    command = ["treadle", "eval", str(run.folder), str(setup.recipe.val_data or data)]
+    command = ["treadle", *setup.job.next_command(setup.recipe, data)]
     return "\n".join(["", *lines, f"Model  {run.model}", f"Next   {shlex.join(command)}"])

@@ -37,6 +37,14 @@ def test_one_file_may_stand_for_its_dataset(context):
     assert plain(read(context, DATA / "annotations/instances_val2017.json")[""]) == [sorted(s[3]) for s in made[4:]]
 
 
+@pytest.mark.parametrize("layout", datasets.LAYOUTS)
+def test_a_missing_image_is_reported(context, layout):
+    layout(DATA, datasets.scenes())
+    next(DATA.rglob("00.png")).unlink()
+    assert len(read(context)["train"]) == 3
+    assert any(path.stem.endswith("00") for path in context.skips.reasons)
+
+
 def test_difficult_objects_are_marked_and_parts_are_not_objects(context):
     part = "<difficult>1</difficult><part><name>hand</name><bndbox><xmin>1</xmin></bndbox></part>"
     put(DATA / "a.png", Image.new("RGB", (20, 20)))

@@ -109,6 +109,14 @@ def test_black_and_white_is_two_classes(context, name, form):
     assert read(context) == (("background", "foreground"), {"": [(IDS == 2).tolist()]})
 
 
+def test_a_smoothed_mask_is_not_taken_for_many_classes(context):
+    save("images/a.png")
+    disc = Image.fromarray((np.hypot(*np.ogrid[-48:48, -64:64]) < 35).astype(np.uint8) * 255)
+    save("masks/a.png", disc.resize((32, 24), Image.Resampling.HAMMING).rotate(9, Image.Resampling.BILINEAR))
+    with pytest.raises(UserError, match=r"masks/a.png is black and white with \d+ greys"):
+        read(context)
+
+
 def test_another_value_can_be_ignored(context):
     save("images/a.png")
     save("masks/a.png", np.minimum(IDS, 3))

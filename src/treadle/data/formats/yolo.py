@@ -1,6 +1,5 @@
 """YOLO: a text file per image, with names from Roboflow's and Ultralytics' `data.yaml` or from Darknet's list."""
 
-import os
 import re
 from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
@@ -35,6 +34,10 @@ def read(tree: Tree, skips: Skips) -> Dataset[Objects]:
     config_path, config = _config(tree)
     names, labels = _names(tree, config), label_files(tree)
     placed = list(_configured(tree, config_path, config, skips)) or list(_unconfigured(tree, labels, skips))
+    folders, used = {text.parent for text in labels.values()}, set(labels.values())
+    for text in tree.with_suffix(".txt"):
+        if text.parent in folders and text not in used and re.match(r"\d+ +[\d.]+ ", read_text(text)):
+            skips.add(text, "its image is missing")
     labelled = {split for split, image in placed if image in labels}
     return Dataset(
         tree.source,
@@ -84,7 +87,7 @@ def _locate(folder: Path, written: str) -> Path | None:
     """Such paths suit the machine that wrote them, so leading folders are dropped until the rest is found."""
     reference = PureWindowsPath(written)
     parts = [part for part in reference.parts if part not in ("..", reference.anchor)]
-    places = (Path(os.path.normpath(folder.joinpath(*parts[start:]))) for start in range(max(1, len(parts))))
+    places = (folder.joinpath(*parts[start:]) for start in range(max(1, len(parts))))
     return next((place for place in places if place.exists()), None)
 
 

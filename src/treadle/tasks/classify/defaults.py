@@ -1,7 +1,6 @@
 """What `auto` means for classification."""
 
 import math
-import statistics
 from collections.abc import Sequence
 
 import torch
@@ -10,6 +9,7 @@ from treadle.data.samples import Sample
 from treadle.nn import backbones
 from treadle.tasks.classify.recipe import ClassifyRecipe
 from treadle.tasks.defaults import flip_for
+from treadle.tasks.labelled.defaults import shorter_side
 
 STRIDE = 32
 # Input pixels over a whole run: about ten minutes of ResNet-18 on two cores.
@@ -21,12 +21,13 @@ def resolve(
     recipe: ClassifyRecipe, train: Sequence[Sample[str]], classes: Sequence[str], device: torch.device
 ) -> ClassifyRecipe:
     # Small datasets need more passes, for enough steps.
-    epochs = min(30, max(10, round(640 / math.sqrt(len(train))))) * (1 if recipe.fine_tunes else 2)
+    epochs = min(30, max(10, round(1000 / math.sqrt(len(train))))) * (1 if recipe.fine_tunes else 2)
     side = _side(recipe.backbone, train, epochs, recipe.fine_tunes, device)
     return recipe.resolve(
         size=(side, side),
         epochs=None if recipe.steps else epochs,
         batch_size=_batch_size(len(train), device),
+        clip=0.0,
         flip=flip_for(classes),
     )
 
@@ -40,7 +41,7 @@ def _side(backbone: str, train: Sequence[Sample[str]], epochs: int, fine_tunes: 
         affordable = math.sqrt(CPU_PIXEL_BUDGET / (epochs * len(train))) // STRIDE * STRIDE
         largest = min(largest, max(SMALLEST_CPU_SIDE, int(affordable)))
     # Pretrained filters expect large objects, so tiny pictures gain from being enlarged.
-    wanted = statistics.median(min(s.facts.width, s.facts.height) for s in train) * (4 if fine_tunes else 1)
+    wanted = shorter_side(train) * (4 if fine_tunes else 1)
     smallest = config.min_input_size[-1] if config.min_input_size else STRIDE
     return max(smallest, min(largest, math.ceil(wanted / STRIDE) * STRIDE))
 

@@ -3,12 +3,15 @@
 from torch import Tensor, nn
 
 from treadle.nn import backbones
+from treadle.nn.cells.architecture import Architecture
 from treadle.nn.network import Network
 from treadle.tasks.spec import Spec
 
 
 class ClassifierSpec(Spec):
     dropout: float = 0.0
+    architecture: Architecture | None = None
+    auxiliary: bool = False
 
 
 class Classifier(Network):

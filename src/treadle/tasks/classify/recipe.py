@@ -1,30 +1,45 @@
 """The options of `classify`."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt, model_validator
 
-from treadle.tasks.options import BelowOne, option
-from treadle.tasks.recipe import Augmentation, JobOptions, PredictOptions, Recipe
+from treadle.tasks.labelled.recipe import LabelledPredictOptions, LabelledRecipe
+from treadle.tasks.options import AUTO, Auto, BelowOne, Options, option
+from treadle.tasks.recipe import JobOptions
+
+LINEAR = "linear"
 
 
-class ClassifyRecipe(Augmentation, Recipe):
-    title = "Classification"
-    network: Literal["linear"] = option("linear", "One linear layer on the backbone's pooled features.")
-    label_column: str | None = option(None, "The column of a CSV that holds the labels, where that is not plain.")
-    balance: bool = option(False, "Draw every class equally often.")
-    label_smoothing: BelowOne = option(0.1, "The share of each target that is spread over all classes.")
-    dropout: BelowOne = option(0.0, "Dropout before the linear layer.")
-    crop: Annotated[float, Field(gt=0, le=1)] = option(
-        0.65, "The least share of its area that a random crop keeps; 1 for no cropping."
+class CellOptions(Options):
+    title = "Networks from a search"
+    cells: Auto[Annotated[int, Field(ge=3, le=200)]] = option(AUTO, "The depth. Auto is the search's, or else 20.")
+    channels: Auto[PositiveInt] = option(AUTO, "The width at the first cell. Auto is the search's, or else 36.")
+    aux_weight: Auto[NonNegativeFloat] = option(
+        AUTO, "The weight of an auxiliary head's loss. Auto is 0.4; 0 for no head."
     )
-    cutout: NonNegativeInt = option(0, "The side in pixels of a square that is greyed out at random.")
-    mixup: NonNegativeFloat = option(0.0, "Blend pairs of images, by a Beta distribution with this alpha.")
-    cutmix: NonNegativeFloat = option(0.0, "Paste part of one image on another, likewise.")
+    drop_path: Auto[BelowOne] = option(AUTO, "The rate of dropped edges, reached at the end of the run. Auto is 0.1.")
 
 
-class ClassifyPredictOptions(PredictOptions):
-    top_k: PositiveInt | None = option(None, "List this many of the likeliest classes too.")
+class ClassifyRecipe(CellOptions, LabelledRecipe):
+    title = "Classification"
+    network: Annotated[str, BeforeValidator(str)] = option(
+        LINEAR, "A linear layer on the backbone; or, in place of both, an architecture.json or a DARTS genotype."
+    )
+    clip: Auto[NonNegativeFloat] = option(
+        AUTO, "The largest norm of the whole gradient; 0 for no clipping. Auto is 5 for a searched network, else 0."
+    )
+    dropout: BelowOne = option(0.0, "Dropout before the linear layer.")
+
+    @property
+    def fine_tunes(self) -> bool:
+        return self.weights is not None or (self.pretrained and self.network == LINEAR)
+
+    @model_validator(mode="after")
+    def _suits_the_network(self) -> Self:
+        if self.network == LINEAR and any(getattr(self, name) for name in CellOptions.model_fields):
+            raise ValueError("--cells, --channels, --aux-weight and --drop-path need a searched --network.")
+        return self
 
 
-OPTIONS = JobOptions("which class a picture shows", ClassifyRecipe, predict=ClassifyPredictOptions)
+OPTIONS = JobOptions("which class a picture shows", ClassifyRecipe, predict=LabelledPredictOptions)

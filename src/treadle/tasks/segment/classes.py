@@ -11,6 +11,7 @@ from treadle.data.samples import Sample
 from treadle.errors import UserError, did_you_mean
 
 BLACK, WHITE = 0, 255
+MOST_VALUES_ALONG_EDGES = 24
 
 
 def legend_of(samples: Sequence[Sample[Mask]], ignore: int) -> Legend:
@@ -27,6 +28,7 @@ def legend_of(samples: Sequence[Sample[Mask]], ignore: int) -> Legend:
         colours = sorted(value for value in present if value >= COLOUR)
         legend = Legend(tuple(f"#{value - COLOUR:06x}" for value in colours), tuple((value,) for value in colours))
     else:
+        _refuse_smoothed(samples)
         used = sorted(value for value in ids - {ignore} if value is not None)
         # Small gaps are filled, so that a class's number is its id; grey levels such as 0, 128 are not ids.
         dense = not used or (used[0] >= 0 and used[-1] < 2 * len(used) + 8)
@@ -38,6 +40,19 @@ def legend_of(samples: Sequence[Sample[Mask]], ignore: int) -> Legend:
             "learnt. Check --ignore, and that the masks were saved without smoothing."
         )
     return legend
+
+
+def _refuse_smoothed(samples: Sequence[Sample[Mask]]) -> None:
+    """Each grey level along the edges of a smoothed black and white mask would become a class."""
+    for mask in (sample.target for sample in samples):
+        extremes = sum(
+            n for value, n in zip(mask.values, mask.pixels, strict=True) if _grey_level(value) in (BLACK, WHITE)
+        )
+        if len(mask.values) > MOST_VALUES_ALONG_EDGES and extremes > 0.8 * sum(mask.pixels):
+            raise UserError(
+                f"{mask.path} is black and white with {len(mask.values) - 2} greys along its edges. Threshold the "
+                "masks, or list their classes in classes.txt."
+            )
 
 
 def _binary(listed: Legend | None) -> Legend:

@@ -7,7 +7,7 @@ from sklearn import metrics
 
 from treadle.data.store import Store
 from treadle.engine.evaluation import evaluate
-from treadle.tasks.classify.evaluation import ClassifyEvaluation
+from treadle.tasks.labelled.evaluation import ClassifyEvaluation
 
 
 class Logits(Store):

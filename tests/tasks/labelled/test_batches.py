@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from treadle.data.store import Store
 from treadle.engine.randomness import Shuffled
-from treadle.tasks.classify.batches import Batches
-from treadle.tasks.classify.objective import CrossEntropy
 from treadle.tasks.classify.recipe import ClassifyRecipe
+from treadle.tasks.labelled.batches import Batches
+from treadle.tasks.labelled.objective import CrossEntropy
 
 
 class PureColours(Store):

@@ -1,6 +1,7 @@
 """Augmentation and loss, on the device."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -21,6 +22,7 @@ class CrossEntropy(Objective):
     size: Size
     classes: int
     label_smoothing: float
+    aux_weight: float = 0
 
     def prepare(self, batch: Batch) -> Batch:
         pixels = self.store.receive(batch["pixels"])
@@ -36,7 +38,11 @@ class CrossEntropy(Objective):
         return {"images": images, "targets": (one_hot * batch["shares"][:, :, None]).sum(1)}
 
     def __call__(self, model: Forward, batch: Batch, counts: dict[str, Tensor]) -> dict[str, Tensor]:
-        logits, targets = widened(model(batch["images"])), batch["targets"]
-        loss = F.cross_entropy(logits, targets.to(logits), label_smoothing=self.label_smoothing, reduction="sum")
+        outputs, targets = model(batch["images"]), batch["targets"]
+        logits, *auxiliary = map(widened, outputs if isinstance(outputs, tuple) else (outputs,))
+        entropy = partial(
+            F.cross_entropy, target=targets.to(logits), label_smoothing=self.label_smoothing, reduction="sum"
+        )
+        loss = sum((self.aux_weight * entropy(aside) for aside in auxiliary), entropy(logits))
         hits = targets.gather(1, logits.argmax(1, keepdim=True)).sum()
         return {"loss": loss / counts["samples"], "top1": hits / counts["samples"]}

@@ -1,17 +1,14 @@
 """From a recipe to the engine's parts."""
 
-from typing import Any
+from collections.abc import Iterable
 
-import torch
+from torch import nn
 
 from treadle.engine.descent import Descent
-from treadle.engine.feed import Feed
-from treadle.engine.gradient import Execution, GradientUpdate
+from treadle.engine.gradient import Execution
 from treadle.engine.optimizers import fused_optimizer, parameter_groups
 from treadle.engine.schedules import Schedule
 from treadle.messages import log
-from treadle.nn.network import Network
-from treadle.tasks.job import Plan
 from treadle.tasks.recipe import Recipe
 
 
@@ -26,19 +23,12 @@ def schedule_of(recipe: Recipe) -> Schedule:
     return Schedule(recipe.schedule, warmup, tuple(milestones), recipe.decay_factor, final)
 
 
-def gradient_update(recipe: Recipe, plan: Plan[Any, Any], network: Network, device: torch.device) -> GradientUpdate:
-    groups = parameter_groups(network, recipe.lr, recipe.weight_decay, network.head_parameters(), recipe.head_lr_factor)
+def descent(recipe: Recipe, parameters: Iterable[nn.Parameter], head: Iterable[nn.Parameter] = ()) -> Descent:
+    groups = parameter_groups(parameters, recipe.lr, recipe.weight_decay, head, recipe.head_lr_factor)
     optimizer = fused_optimizer(recipe.optimizer, groups, recipe.momentum, recipe.betas)
-    return GradientUpdate(
-        network,
-        plan.objective,
-        Feed(plan.draw, recipe.batch_size, device, plan.workers),
-        Descent(optimizer, schedule_of(recipe), recipe.clip, scale_loss=recipe.precision == "fp16"),
-        Execution(
-            recipe.seed,
-            recipe.precision,
-            recipe.accumulate,
-            compile=recipe.compile == "on",
-            sync_batchnorm=recipe.sync_batchnorm,
-        ),
-    )
+    return Descent(optimizer, schedule_of(recipe), recipe.clip, scale_loss=recipe.precision == "fp16")
+
+
+def execution(recipe: Recipe) -> Execution:
+    compiles = recipe.compile == "on"
+    return Execution(recipe.seed, recipe.precision, recipe.accumulate, compiles, sync_batchnorm=recipe.sync_batchnorm)

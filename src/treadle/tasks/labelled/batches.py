@@ -11,7 +11,7 @@ from treadle.data.geometry import Floats
 from treadle.data.store import Rows, Store
 from treadle.engine.feed import Batch, sliced
 from treadle.engine.randomness import generator
-from treadle.tasks.classify.recipe import ClassifyRecipe
+from treadle.tasks.labelled.recipe import LabelledRecipe
 
 
 @dataclass(frozen=True)
@@ -22,15 +22,16 @@ class Batches:
     when mixing, its partner.
     """
 
-    recipe: ClassifyRecipe
+    recipe: LabelledRecipe
     store: Store
     order: Callable[[int], Rows]
     labels: Rows
     aspects: Floats
+    stream: str = ""
 
     def __call__(self, step: int, part: slice) -> Batch:
         recipe, rows = self.recipe, self.order(step)
-        rng = generator(recipe.seed, "augmentation", step)
+        rng = generator(recipe.seed, f"{self.stream}augmentation", step)
         maps = geometry.random_crops(rng, self.aspects[rows], recipe.size, recipe.crop)
         maps = geometry.randomly_flipped(rng, maps, recipe.flip)
         own = np.arange(len(rows))

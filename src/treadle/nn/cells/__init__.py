@@ -1,0 +1,1 @@
+"""Networks made of repeated cells, which architecture search finds."""

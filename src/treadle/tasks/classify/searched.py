@@ -1,0 +1,85 @@
+"""Training a network that a search found."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from treadle.data.samples import Sample
+from treadle.engine.parts import Update
+from treadle.errors import UserError
+from treadle.messages import log
+from treadle.nn import backbones
+from treadle.nn.cells import architecture
+from treadle.nn.cells.architecture import Architecture
+from treadle.nn.cells.spaces import SPACES
+from treadle.nn.cells.stack import CellStack, Shape, auxiliary_head
+from treadle.nn.network import Network
+from treadle.tasks.classify.model import ClassifierSpec
+from treadle.tasks.classify.recipe import ClassifyRecipe
+from treadle.tasks.labelled.defaults import small_side
+
+PUBLISHED_SHAPE = Shape(cells=20, channels=36)
+
+
+class SearchedClassifier(Network):
+    """From RGB between 0 and 1 to a logit per class; in training, the auxiliary head's logits too."""
+
+    class_weights = ("head.", "auxiliary.9.")
+    drop_path: Tensor
+
+    def __init__(self, spec: ClassifierSpec, found: Architecture) -> None:
+        super().__init__()
+        shape = Shape(found.cells or PUBLISHED_SHAPE.cells, found.channels or PUBLISHED_SHAPE.channels)
+        self.normalise = backbones.Normalise(spec.preprocessing.mean, spec.preprocessing.std)
+        self.backbone = stack = CellStack(SPACES[found.space], found.to_cells(), shape)
+        self.dropout, self.head = nn.Dropout(spec.dropout), nn.Linear(stack.width, len(spec.classes))
+        self.auxiliary = auxiliary_head(stack.middle_width, len(spec.classes)) if spec.auxiliary else None
+        # A tensor, so that a captured step follows its ramp.
+        self.register_buffer("drop_path", torch.zeros(()), persistent=False)
+        self.drops_paths = False
+
+    def forward(self, images: Tensor) -> Any:
+        drop = self.drop_path if self.training and self.drops_paths else None
+        features, middle = self.backbone(self.normalise(images), drop=drop)
+        logits = self.head(self.dropout(features))
+        return (logits, self.auxiliary(middle)) if self.training and self.auxiliary else logits
+
+
+class RampDropPath(Update):
+    """Raises the rate of drop path from 0 to `rate` over the run. List it before the update that trains."""
+
+    def __init__(self, network: SearchedClassifier, rate: float) -> None:
+        self._network, self._rate = network, rate
+        network.drops_paths = True
+
+    def start(self, steps: range) -> None:
+        self._length = steps.stop
+
+    def __call__(self, step: int) -> None:
+        self._network.drop_path.fill_(self._rate * step / self._length)
+
+
+def resolve(recipe: ClassifyRecipe, train: Sequence[Sample[str]]) -> tuple[ClassifyRecipe, Architecture]:
+    """The recipe with the search's own shape as its default, and the architecture at the recipe's shape."""
+    found = architecture.read(recipe.network)
+    if recipe.backbone != backbones.CELLS:
+        raise UserError(f"A searched --network takes the place of --backbone {recipe.backbone}. Leave that out.")
+    searched_split = found.search.get("seed"), found.search.get("val_fraction")
+    if recipe.val_fraction and searched_split[1] and searched_split != (recipe.seed, recipe.val_fraction):
+        log.warning(
+            "The search held out other samples than this run does, so on the same data it has seen this validation "
+            "split. For an honest score use its --seed {} and --val-fraction {}.".format(*searched_split)
+        )
+    side = small_side(train)
+    recipe = recipe.resolve(
+        size=found.size or (side, side),
+        cells=found.cells or PUBLISHED_SHAPE.cells,
+        channels=found.channels or PUBLISHED_SHAPE.channels,
+        aux_weight=0.4,
+        drop_path=0.1,
+        clip=5.0,
+    )
+    shape = {"cells": recipe.cells, "channels": recipe.channels, "size": recipe.size, "parameters": None, "flops": None}
+    return recipe, found.model_copy(update=shape)

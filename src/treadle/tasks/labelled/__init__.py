@@ -1,0 +1,1 @@
+"""What the jobs that give each picture one label share: layouts, augmentation, loss and scoring."""

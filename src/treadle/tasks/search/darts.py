@@ -1,0 +1,96 @@
+"""DARTS's second-order update of the architecture."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from treadle.engine.descent import Descent
+from treadle.engine.feed import Batch, Draw, Feed
+from treadle.engine.gradient import Execution, GradientUpdate, Objective
+
+RADIUS = 0.01
+
+
+@dataclass(frozen=True)
+class BothStreams:
+    """A step's batches for the weights and for the architecture, as one."""
+
+    weights: Draw
+    choice: Draw
+
+    def __call__(self, step: int, part: slice) -> Batch:
+        return {
+            f"{stream}/{k}": v for stream in ("weights", "choice") for k, v in getattr(self, stream)(step, part).items()
+        }
+
+
+class SecondOrder(GradientUpdate):
+    """Descends on the choosing data's loss at the weights that one more step of `inner` would give.
+
+    With w' = w - rate * (that step), the gradient is that at w', less rate times a Hessian-vector product, which a
+    central difference of the training loss estimates.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        objective: Objective,
+        feed: Feed,
+        descent: Descent,
+        execution: Execution,
+        inner: Descent,
+        radius: float = RADIUS,
+    ) -> None:
+        super().__init__(model, objective, feed, descent, execution)
+        self._inner, self._radius = inner, radius
+
+    def __call__(self, step: int) -> None:
+        self._inner.set_rate(step, self._length)
+        super().__call__(step)
+
+    def differentiate(self, batch: Batch, parameters: list[Tensor]) -> dict[str, Tensor]:
+        training, choosing = (
+            {name.removeprefix(prefix): tensor for name, tensor in batch.items() if name.startswith(prefix)}
+            for prefix in ("weights/", "choice/")
+        )
+        weights, differentiate = self._inner.parameters, super().differentiate
+        values = [weight.detach() for weight in weights]
+        before, buffers = torch._foreach_mul(values, 1), self._buffers.snapshot()
+        with _without_tf32():
+            differentiate(training, weights)
+            self._inner.virtual_step(_taken(weights))
+            figures = differentiate(choosing, weights + parameters)
+            direction, gradients = _taken(weights), _taken(parameters)
+            step = self._radius / torch.nn.utils.get_total_norm(direction)
+            for sign in (1, -1):
+                torch._foreach_copy_(values, before)
+                torch._foreach_add_(values, torch._foreach_mul(direction, sign * step))
+                differentiate(training, parameters)
+                for total, side in zip(gradients, _taken(parameters), strict=True):
+                    total -= sign * self._inner.device_rate * side / (2 * step)
+        # By copy, because adding the steps back would leave rounding errors in the weights.
+        torch._foreach_copy_(values, before)
+        self._buffers.restore(buffers)
+        for parameter, gradient in zip(parameters, gradients, strict=True):
+            parameter.grad = gradient
+        return figures
+
+
+def _taken(parameters: list[Tensor]) -> list[Tensor]:
+    gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
+    for parameter in parameters:
+        parameter.grad = None
+    return gradients
+
+
+@contextmanager
+def _without_tf32() -> Iterator[None]:
+    """Its ten bits of mantissa would drown the finite difference."""
+    before, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = before

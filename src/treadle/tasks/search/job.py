@@ -1,0 +1,84 @@
+"""The parts of `search`, put together."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from treadle.data import splits as splitting
+from treadle.data.context import DataContext
+from treadle.data.splits import Splits
+from treadle.errors import UserError
+from treadle.extensions.validation import LATEST
+from treadle.messages import log
+from treadle.nn.cells import architecture
+from treadle.tasks.defaults import flip_for
+from treadle.tasks.job import Parts
+from treadle.tasks.labelled import layouts
+from treadle.tasks.labelled.job import LabelledJob, TrainingImages, central_share
+from treadle.tasks.search import defaults, methods
+from treadle.tasks.search.methods import SearchPlan
+from treadle.tasks.search.recipe import OPTIONS, SearchRecipe
+from treadle.tasks.search.supernet import Supernet, SupernetSpec
+from treadle.tasks.spec import Preprocessing
+
+
+class Search(LabelledJob[SearchRecipe, SupernetSpec]):
+    name = "search"
+    options = OPTIONS
+    spec_type = SupernetSpec
+
+    def divide(self, splits: Splits[str], recipe: SearchRecipe) -> Splits[str]:
+        """The validation split goes unseen, so that the retrained network's score on it is honest."""
+        choosing = splitting.hold_out(splits.train, recipe.choice_fraction, recipe.seed, stream="choose")
+        if not choosing:
+            raise UserError("The training split is too small to divide. Give each class several images.")
+        log.info(f"The search divides the training split, and leaves {len(splits.val):,} validation samples unseen.")
+        training = splitting.without(splits.train, {sample.facts.digest for sample in choosing})
+        return replace(splits, train=training, val=choosing, held_out=True)
+
+    def plan(self, recipe: SearchRecipe, splits: Splits[str], context: DataContext) -> SearchPlan:
+        classes = layouts.classes_of(splits.train)
+        recipe = defaults.resolve(recipe, splits.train, context.device).resolve(flip=flip_for(classes))
+        spec = SupernetSpec(
+            backbone=recipe.backbone,
+            network=recipe.network,
+            classes=classes,
+            preprocessing=Preprocessing.of(recipe.backbone, recipe.size, splits.train, central_share(recipe)),
+            space=recipe.space,
+            cells=recipe.cells,
+            channels=recipe.channels,
+            mixed=recipe.method == "darts",
+        )
+        images = TrainingImages(recipe, spec, splits.train + splits.val, context)
+        choosing = {sample.facts.digest for sample in splits.val}
+        chooses = [sample.facts.digest in choosing for sample in images.samples]
+        rows = [[row for row, side in enumerate(chooses) if side == wanted] for wanted in (False, True)]
+        return SearchPlan(
+            recipe,
+            spec,
+            images.draw(rows[0]),
+            images.objective(),
+            len(rows[0]),
+            images.store.workers,
+            choosing=images.draw(rows[1], stream="choice/"),
+        )
+
+    def network(self, spec: SupernetSpec, pretrained: bool) -> Supernet:
+        return Supernet(spec)
+
+    def parts(self, recipe: SearchRecipe, plan: Any, network: Any, device: torch.device) -> Parts:
+        return methods.parts(recipe, plan, network, device)
+
+    def metrics(self, spec: SupernetSpec) -> dict[str, bool]:
+        return {LATEST: False}
+
+    def next_command(self, recipe: SearchRecipe, data: Path) -> list[str]:
+        same_split = (
+            ["--seed", str(recipe.seed), "--val-fraction", str(recipe.val_fraction)] if recipe.val_fraction else []
+        )
+        return ["train", "classify", str(data), "--network", str(recipe.out / architecture.FILE), *same_split]
+
+
+JOB = Search()

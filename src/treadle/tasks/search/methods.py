@@ -1,0 +1,104 @@
+"""Each method as updates and extensions for the one loop."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from treadle.engine.descent import Descent
+from treadle.engine.feed import Draw, Feed
+from treadle.engine.gradient import GradientUpdate
+from treadle.engine.schedules import Schedule
+from treadle.nn.cells.costs import Costs
+from treadle.nn.cells.spaces import NORMAL
+from treadle.nn.cells.stack import Shape
+from treadle.tasks import updates
+from treadle.tasks.job import Parts, Plan
+from treadle.tasks.search.darts import BothStreams, SecondOrder
+from treadle.tasks.search.decisions import Decisions, Path, Preferences
+from treadle.tasks.search.recipe import SearchRecipe
+from treadle.tasks.search.results import Choose
+from treadle.tasks.search.sampling import OnSupernet, Sampling
+from treadle.tasks.search.strategies import Evolution, NaturalGradient, Pruning, RandomSearch, Strategy
+from treadle.tasks.search.supernet import Supernet, SupernetSpec
+
+ARCH_BETAS = (0.5, 0.999)
+# Batches that recalibrate BatchNorm for a candidate, and batches that score it.
+BATCHES_PER_CANDIDATE = {"cpu": (1, 2), "mps": (2, 4), "cuda": (4, 16)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchPlan(Plan[SearchRecipe, SupernetSpec]):
+    """`draw` gives the data that trains the weights, and `choosing` that which chooses the architecture."""
+
+    choosing: Draw
+
+
+def parts(recipe: SearchRecipe, plan: SearchPlan, supernet: Supernet, device: torch.device) -> Parts:
+    costs = Costs(supernet.decisions.space, Shape(recipe.cells, recipe.channels), recipe.size, len(plan.spec.classes))
+    return (_darts if recipe.method == "darts" else _sampled)(recipe, plan, supernet, costs, device)
+
+
+def _darts(recipe: SearchRecipe, plan: SearchPlan, supernet: Supernet, costs: Costs, device: torch.device) -> Parts:
+    logits = supernet.logits
+    assert logits is not None
+    execution = updates.execution(recipe)
+    choosing = replace(execution, name="choice")
+    feed = Feed(plan.draw, recipe.batch_size, device, plan.workers)
+    weights = updates.descent(recipe, supernet.weights())
+    adam = torch.optim.Adam([logits], recipe.arch_lr, ARCH_BETAS, weight_decay=recipe.arch_weight_decay, fused=True)
+    descent = Descent(adam, Schedule("constant"), scale_loss=recipe.precision == "fp16")
+    architecture = (
+        SecondOrder(
+            supernet,
+            plan.objective,
+            replace(feed, draw=BothStreams(plan.draw, plan.choosing)),
+            descent,
+            choosing,
+            weights,
+        )
+        if recipe.second_order
+        else GradientUpdate(supernet, plan.objective, replace(feed, draw=plan.choosing), descent, choosing)
+    )
+
+    def preferences() -> Preferences:
+        return supernet.decisions.from_mixtures(logits.detach().cpu().double().softmax(-1).numpy())
+
+    training = GradientUpdate(supernet, plan.objective, feed, weights, execution)
+    return [architecture, training], [Choose(recipe, supernet, preferences, costs)]
+
+
+def _sampled(recipe: SearchRecipe, plan: SearchPlan, supernet: Supernet, costs: Costs, device: torch.device) -> Parts:
+    def prepared(draw: Draw, step: int) -> tuple[Tensor, Tensor]:
+        drawn = draw(step, slice(recipe.batch_size))
+        batch = plan.objective.prepare({name: tensor.to(device) for name, tensor in drawn.items()})
+        return batch["images"], batch["targets"]
+
+    calibrating, scoring = BATCHES_PER_CANDIDATE[device.type]
+    scorer = OnSupernet(
+        supernet,
+        [prepared(plan.draw, step)[0] for step in range(calibrating)],
+        [prepared(plan.choosing, step) for step in range(scoring)],
+    )
+    # The path changes every step, so there is no one graph to capture or compile.
+    execution = replace(updates.execution(recipe), capture=False, compile=False)
+    feed = Feed(plan.draw, recipe.batch_size, device, plan.workers)
+    training = GradientUpdate(supernet, plan.objective, feed, updates.descent(recipe, supernet.weights()), execution)
+    sampling = Sampling(training, supernet, strategy_for(recipe, supernet.decisions, costs), scorer, recipe.seed)
+    return [sampling], [Choose(recipe, supernet, sampling.preferences, costs, scorer.calibrate)]
+
+
+def strategy_for(recipe: SearchRecipe, decisions: Decisions, costs: Costs) -> Strategy:
+    def excess(path: Path) -> float:
+        cells = decisions.cells(path)
+        limited = zip(costs(cells), (recipe.max_params, recipe.max_flops), strict=True)
+        over = sum(max(0, cost / limit - 1) for cost, limit in limited if limit)
+        return over + (0 if recipe.max_skips is None else max(0, cells[NORMAL].skips() - recipe.max_skips))
+
+    match recipe.method:
+        case "sng":
+            return NaturalGradient(decisions.sizes, recipe.candidates)
+        case "ddpnas":
+            return Pruning(decisions.sizes, recipe.candidates)
+        case method:
+            return (Evolution if method == "spos" else RandomSearch)(decisions.sizes, recipe.candidates, excess)
