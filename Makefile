@@ -14,7 +14,7 @@ demo: $(INSTALLED)
 	$(BIN)/treadle eval runs/demo digits
 
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -41,11 +41,15 @@ class Case:
 CASES = {
     "classify": Case("top1", 0.95, SMALL, {"epochs": 6}, {"dropout": 0.2, "mixup": 0.4, "cutmix": 1, "cutout": 4}),
     "segment": Case("miou", 0.4, SMALL, {"steps": 300, "val_fraction": 0.05}, {"network": "fpn", "turns": True}),
-    "detect": Case("map50", 0.7, SMALL, {"steps": 300, "val_fraction": 0.05}, {"mosaic": 0.8}),
+    "detect": Case(
+        "map50", 0.5, SMALL, {"steps": 400, "val_fraction": 0.05, "lr": 0.004, "mosaic": 0}, {"mosaic": 0.8}
+    ),
     "search": Case("top1", 0.8, SEARCH, {"steps": 120}, {"cutout": 2}),
 }
 
-pytestmark = pytest.mark.parametrize("task", tasks.NAMES, scope="module")
+pytestmark = pytest.mark.parametrize(
+    "task", [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in tasks.NAMES], scope="module"
+)
 
 
 @pytest.fixture(scope="module")

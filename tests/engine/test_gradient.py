@@ -1,5 +1,6 @@
 import copy
 import math
+import multiprocessing
 import random
 
 import numpy as np
@@ -152,6 +153,13 @@ def test_a_dataset_that_uses_global_generators_resumes_exactly(workers):
     with pytest.raises(ZeroDivisionError):
         run("broken", CrashAt(5))
     assert same(run("broken", workers=workers), run("whole"))
+
+
+def test_a_failing_dataset_leaves_no_worker_behind():
+    with pytest.raises(TypeError) as failure:  # It keeps the traceback, as an exiting interpreter does.
+        Loop([update_for(network(), [None] * 12, workers=2)], steps=3).run()
+    assert failure.traceback
+    assert not multiprocessing.active_children()
 
 
 def test_changed_settings_are_refused_by_name():

@@ -1,8 +1,11 @@
 """Getting each step's batch to the device."""
 
+import os
 import signal
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,7 +13,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from treadle.engine import team
-from treadle.engine.signals import STOP_SIGNALS
+from treadle.engine.signals import STOP_SIGNALS, exit_with
 from treadle.errors import UserError
 
 Batch = dict[str, Tensor]
@@ -40,20 +43,26 @@ class Feed:
     def at(self, step: int) -> Batch:
         return self._to_device(self.draw(step, team.share(self.batch_size)))
 
-    def over(self, steps: range) -> Iterator[Batch]:
-        """Start drawing `steps`. The workers end when the iterator is dropped."""
+    def over(self, steps: range) -> Generator[Batch, None, None]:
+        """The batches of `steps`. Closing the generator ends its workers."""
         if not self.workers:
-            return map(self.at, steps)
+            yield from map(self.at, steps)
+            return
         loader = DataLoader(
             _Steps(self.draw, team.share(self.batch_size)),
             sampler=steps,
             batch_size=None,
             num_workers=self.workers,
             pin_memory=self.device.type == "cuda",
-            worker_init_fn=_leave_signals_to_the_trainer,
+            worker_init_fn=partial(_follow_trainer, os.getpid()),
             generator=torch.Generator(),
         )
-        return map(self._to_device, iter(loader))
+        batches: Any = iter(loader)
+        try:
+            yield from map(self._to_device, batches)
+        finally:
+            # A traceback may keep the iterator alive, and at exit Python would wait for workers deaf to SIGTERM.
+            batches._shutdown_workers()
 
     def _to_device(self, batch: Batch | UserError) -> Batch:
         if isinstance(batch, UserError):
@@ -76,7 +85,9 @@ class _Steps(Dataset[Batch | UserError]):
             return error  # Raised here, it would arrive with a traceback pasted into its message.
 
 
-def _leave_signals_to_the_trainer(_worker: int) -> None:
+def _follow_trainer(trainer: int, _worker: int) -> None:
     """Terminals and schedulers signal the whole group, and a dead worker would break the last step."""
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
+    if os.getppid() == trainer:  # A forked worker shares the lock on the run folder.
+        exit_with(trainer)

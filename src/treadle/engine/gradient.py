@@ -3,7 +3,7 @@
 import math
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -87,7 +87,7 @@ class GradientUpdate(Update):
         self._forward: Forward = model
         self._parallel: DistributedDataParallel | None = None
         self._step: Step = self._compute
-        self._batches: Iterator[Batch] = iter(())
+        self._batches = feed.over(range(0))
         self._length = 0
 
     @property
@@ -155,6 +155,7 @@ class GradientUpdate(Update):
         return {name: value.detach().float() for name, value in figures.items()}
 
     def _wrap(self, first_step: int) -> None:
+        team.copy_from_first(parameter.detach() for parameter in self.model.parameters())
         if team.size() > 1 and self._reaches_every_parameter(self._feed.at(first_step)):
             # The argument's new name is not in torch 2.11.
             with warnings.catch_warnings(action="ignore", category=FutureWarning):
@@ -204,7 +205,7 @@ class GradientUpdate(Update):
         return figures | ({"skipped_steps": self.skipped_steps} if self.skipped_steps else {})
 
     def close(self) -> None:
-        self._batches = iter(())
+        self._batches.close()
         self._forward, self._parallel, self._step = self.model, None, self._compute
 
     def state_dict(self) -> dict[str, Any]:

@@ -6,7 +6,6 @@ import os
 import pickle
 import signal
 import tempfile
-import threading
 import time
 import traceback
 from collections.abc import Callable
@@ -21,7 +20,7 @@ import torch.multiprocessing
 
 from treadle.engine import team
 from treadle.engine.devices import choose_device, usable_cores
-from treadle.engine.signals import on_stop_signal
+from treadle.engine.signals import exit_with, on_stop_signal
 from treadle.errors import Interrupted, UserError
 from treadle.messages import log
 
@@ -64,7 +63,7 @@ def join(device: torch.device, url: str = "env://") -> dist.Store | None:
     if device.type == "mps":
         raise UserError("Several processes cannot share --device mps. Use one process, or --device cpu.")
     if "TORCHELASTIC_RUN_ID" in os.environ:
-        _exit_with(os.getppid())
+        exit_with(os.getppid())
     store, rank, _ = next(dist.rendezvous(url, int(os.environ["RANK"]), size))
     # torchrun keeps its store across restarts.
     store = dist.PrefixStore(f"treadle/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
@@ -152,7 +151,7 @@ class _Worker:
     parent: int
 
     def __call__(self, local_rank: int) -> None:
-        _exit_with(self.parent)
+        exit_with(self.parent)
         os.environ.update(
             RANK=str(self.machines.index * self.processes + local_rank),
             WORLD_SIZE=str(self.machines.count * self.processes),
@@ -181,14 +180,3 @@ def _portable(error: Exception) -> Exception:
     if isinstance(error, RuntimeError) and "peer" in str(error):
         return ConnectionError()
     return RuntimeError(f"Process {team.rank()} failed:\n{traceback.format_exc()}")
-
-
-def _exit_with(parent: int) -> None:
-    """End this process as soon as `parent` is gone, so that no orphan holds a GPU or the run folder."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()

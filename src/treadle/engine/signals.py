@@ -1,7 +1,9 @@
-"""Turning SIGINT and SIGTERM into a request that is honoured between steps."""
+"""How a process learns that it should end: from SIGINT or SIGTERM, or from its parent's death."""
 
+import os
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -19,3 +21,14 @@ def on_stop_signal(action: Callable[[int], object]) -> Iterator[None]:
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
+
+
+def exit_with(parent: int) -> None:
+    """End this process as soon as `parent` is gone, so that no orphan holds a GPU or the run folder."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -33,6 +33,8 @@ def describe(name: str) -> PretrainedCfg:
 
 def create(name: str, size: tuple[int, int], pretrained: bool, **arguments: Any) -> nn.Module:
     """The backbone for inputs of `size`, given as width and height. `arguments` go to timm."""
+    if name == CELLS:
+        raise UserError("These --weights are those of a searched network. Give its architecture as --network too.")
     config = describe(name)
     if config.fixed_input_size:
         arguments["img_size"] = size[::-1]
@@ -42,16 +44,16 @@ def create(name: str, size: tuple[int, int], pretrained: bool, **arguments: Any)
         )
     try:
         return timm.create_model(name, pretrained=pretrained, **arguments)
-    except (AssertionError, TypeError, ValueError) as error:
-        raise UserError(
-            f"--backbone {name} cannot be built for this job with this --size and --output-stride: {error}"
-        ) from error
     except Exception as error:
+        reason = str(error).strip().partition("\n")[0] or type(error).__name__
         if not pretrained:
-            raise
+            raise UserError(
+                f"--backbone {name} cannot be built for this job ({reason}). Choose another, or change --size."
+            ) from error
+        create(name, size, pretrained=False, **arguments)  # Where this fails too, the download was not at fault.
         raise UserError(
-            f"Cannot download the pretrained weights of {name} ({str(error).strip().splitlines()[0]}). Check the "
-            "connection, pass a copy of the timm file as --weights FILE, or start from nothing with --no-pretrained."
+            f"Cannot download the pretrained weights of {name} ({reason}). Check the connection, pass a copy of "
+            "the timm file as --weights FILE, or start from nothing with --no-pretrained."
         ) from error
 
 

@@ -34,6 +34,8 @@ def for_training(job: AnyJob, data: Path, recipe: R, context: DataContext) -> tu
     other = _read(job, recipe.val_data, recipe, context) if recipe.val_data else dataset
     val_name = None if recipe.val_fraction is not None else _validation_split(other, recipe)
     if val_name is not None and (recipe.val_data or val_name != name):
+        if not recipe.val_split and val_name.casefold().startswith("test"):
+            log.info(f"Validating on the split {val_name}, for want of one called val.")
         val = _usable(job, other, [val_name], context)
         chosen = Splits(splits.without_leaks(train, val), val, dataset.classes)
         return chosen, recipe.resolve(val_split=val_name or None)

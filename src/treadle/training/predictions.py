@@ -76,15 +76,20 @@ def recorded(
         yield from ((prediction, prediction.plain()) for prediction in predictions)
         return
     in_memory = (source for source in inputs.all if not isinstance(source, Path))
-    stems: set[str] = set()
+    # No picture may take the name of an input, nor that of another input's picture.
+    taken = {_key(source.with_suffix("")) for source in inputs.all if isinstance(source, Path)}
     with files.replacing(out / PREDICTIONS) as lines:
         for number, prediction in enumerate(predictions):
             path = prediction.path
             stem = inputs.short_name(path).with_suffix("") if path else Path(f"image-{number}")
-            while str(stem).casefold() in stems:  # Two inputs of one name must not share their pictures.
+            while _key(out / stem) in taken:
                 stem = stem.with_name(f"{stem.name}-{number}")
-            stems.add(str(stem).casefold())
+            taken.add(_key(out / stem))
             image = partial(decoder, path) if path else partial(decoder.from_memory, next(in_memory))
             plain = prediction.plain() | prediction.save(out / stem, image)
             lines.write(f"{files.to_json(plain)}\n".encode())
             yield prediction, plain
+
+
+def _key(stem: Path) -> str:
+    return os.path.realpath(stem).casefold()

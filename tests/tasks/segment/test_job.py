@@ -104,6 +104,14 @@ def test_mistakes_name_their_remedy(scenes, options, message):
         train(scenes, "segment", **options)
 
 
+def test_predicting_into_the_inputs_folder_overwrites_none(scenes):
+    folder = scenes / "val/images"
+    model, before = treadle.load(train(scenes, "segment", steps=1)), {p: p.read_bytes() for p in folder.iterdir()}
+    model.predict(folder, out=folder)
+    assert {path: path.read_bytes() for path in before} == before
+    assert len(list(folder.glob("*.png"))) == 6
+
+
 def test_large_scenes_train_in_pieces_at_their_own_scale(tmp_path, said):
     write_scenes(tmp_path / "aerial/train", [(400, 300)])
     write_scenes(tmp_path / "aerial/val", [(300, 200)], seed=1)

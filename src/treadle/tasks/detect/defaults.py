@@ -17,8 +17,8 @@ STRIDE = 32
 USUAL_SIDE = {"cpu": 256, "mps": 448, "cuda": 640}
 MOST_GROWTH_FOR_SMALL_OBJECTS = 1.5
 # The side in input pixels that the smaller objects should reach, and that below which they get a finer map.
-COMFORTABLE_OBJECT, SMALL_OBJECT = 14, 11
-# Input pixels over a whole run: about seven minutes of the default network on two cores.
+COMFORTABLE_OBJECT, SMALL_OBJECT = 18, 11
+# Input pixels over a whole run: about six minutes of the default network on two cores.
 CPU_PIXEL_BUDGET = 5e8
 
 
@@ -40,12 +40,11 @@ def affordable_samples(size: Size, strides: Sequence[int], device: torch.device)
 
 
 def _size(train: Sequence[Sample[Objects]], device: torch.device) -> Size:
-    """A shape that most images fill, no larger than they are, and larger than usual where objects are small."""
+    """A shape that most images fill, no larger than they are unless their objects are small."""
     sizes = np.array([(sample.facts.width, sample.facts.height) for sample in train])
     shape = np.quantile(sizes / sizes.max(axis=1, keepdims=True), 0.75, axis=0)
-    usual = shape / math.sqrt(shape.prod()) * USUAL_SIDE[device.type]
-    growth = np.clip(COMFORTABLE_OBJECT / _small_side(train, usual), 1, MOST_GROWTH_FOR_SMALL_OBJECTS)
-    wanted = np.minimum(usual * growth, shape * np.median(sizes.max(axis=1)))
+    usual = shape * min(USUAL_SIDE[device.type] / math.sqrt(shape.prod()), np.median(sizes.max(axis=1)))
+    wanted = usual * np.clip(COMFORTABLE_OBJECT / _small_side(train, usual), 1, MOST_GROWTH_FOR_SMALL_OBJECTS)
     width, height = (max(2, round(side / STRIDE)) * STRIDE for side in wanted.tolist())
     return width, height
 

@@ -22,8 +22,8 @@ OUTPUT_STRIDES = {
     "deeplabv3": (8, 16, 32),
     "deeplabv3plus": (16, 8),
 }
-# Crop pixels over a whole run: about seven minutes of the default network on two cores.
-CPU_PIXEL_BUDGET = 3.6e8
+# Crop pixels over a whole run: about six minutes of the default network on two cores.
+CPU_PIXEL_BUDGET = 2.4e8
 
 
 def resolve_network(recipe: SegmentRecipe, train: Sequence[Sample[Mask]], device: torch.device) -> SegmentRecipe:
