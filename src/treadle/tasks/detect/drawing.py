@@ -29,7 +29,8 @@ class Detection(Prediction):
         for box, label, score in reversed(list(zip(self.boxes, self.labels, self.scores, strict=True))):
             colour, caption = class_colour(crc32(label.encode(errors="replace"))), f"{label} {score:.2f}"
             pen.rectangle(box, outline=colour, width=line)
-            pen.rectangle(pen.textbbox((box[0], box[1]), caption, font_size=9 * line), fill=colour)
-            pen.text((box[0], box[1]), caption, "black", font_size=9 * line)
+            corner = box[0], max(0, box[1] - 11 * line)  # Above the box, where it hides no small object.
+            pen.rectangle(pen.textbbox(corner, caption, font_size=9 * line), fill=colour)
+            pen.text(corner, caption, "black", font_size=9 * line)
         images.save(path, picture)
         return {"picture": str(path)}

@@ -29,7 +29,7 @@ def resolve(recipe: SearchRecipe, train: Sequence[Sample[str]], device: torch.de
     )
     recipe = recipe.resolve(epoch_steps=math.ceil(len(train) / recipe.batch_size))
     affordable = CPU_STEPS[recipe.space, recipe.method == "darts"] / (2.5 if recipe.second_order else 1)
-    affordable /= max(1, math.prod(recipe.size) / 16**2 / 2)
+    affordable *= 16 / math.sqrt(math.prod(recipe.size))
     epochs = math.ceil(affordable / recipe.epoch_steps) if on_cpu else PUBLISHED_EPOCHS
     recipe = recipe.resolve(epochs=None if recipe.steps else epochs)
     # Adam moves a logit by about its rate each step, so a short search needs a higher one to get as far.
