@@ -40,6 +40,8 @@ class Case:
 
 CASES = {
     "classify": Case("top1", 0.95, SMALL, {"epochs": 6}, {"dropout": 0.2, "mixup": 0.4, "cutmix": 1, "cutout": 4}),
+    "multitask": Case("digit/top1", 0.9, SMALL, {"epochs": 6}, {"crop": 0.8, "color": 0.1}),
+    "face": Case("verification_accuracy", 0.65, SMALL, {"epochs": 4, "val_fraction": 0.3}),
     "segment": Case("miou", 0.4, SMALL, {"steps": 300, "val_fraction": 0.05}, {"network": "fpn", "turns": True}),
     "detect": Case(
         "map50", 0.5, SMALL, {"steps": 400, "val_fraction": 0.05, "lr": 0.004, "mosaic": 0}, {"mosaic": 0.8}

@@ -39,6 +39,7 @@ def read(content, column=None):
         "sep=;\n" + CLEAN.replace(",", ";"),
         "Pets, spring survey\nExported on Monday,\n\n" + CLEAN,
         CLEAN + "path,label\n",
+        CLEAN + "Total,2\n",
         'label,path\n"café","images/é b.png"\n"cat","images/a.png"',
         ",path,label\n0,images/a.png,cat\n1,images/é b.png,café\n",
         "path;weight;class\nimages/a.png;1,5;cat\nimages/é b.png;2,5;café\n",

@@ -8,7 +8,7 @@ import torch
 
 from tests.support import checkpoints, same, train, weights
 from treadle import UserError
-from treadle.tasks.classify.model import Classifier
+from treadle.nn.pooled import Pooled
 
 
 @contextmanager
@@ -43,7 +43,7 @@ def test_a_folder_that_cannot_be_written(photos, option, message):
 
 
 def test_running_out_of_memory_names_the_remedies(photos, monkeypatch):
-    monkeypatch.setattr(Classifier, "forward", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    monkeypatch.setattr(Pooled, "forward", lambda *_: torch.empty(2**60, dtype=torch.uint8))
     with pytest.raises(UserError, match=r"--batch-size.*--accumulate"):
         train(photos)
 

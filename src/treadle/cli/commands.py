@@ -36,5 +36,15 @@ def predict(model: str, inputs: list[str], json: bool = False, **options: Any) -
         print(to_json(plain) if json else f"{prediction.path}  {prediction}")
 
 
+def compare(model: str, pictures: list[str], json: bool = False, **options: Any) -> None:
+    result = treadle.load(model).compare(*pictures, **options)
+    verdict = "same" if result.same else "different"
+    print(
+        to_json(vars(result))
+        if json
+        else f"{verdict}: similarity {result.similarity:.3f}, threshold {result.threshold:.3f}"
+    )
+
+
 def _number(value: float) -> str:
     return str(value) if isinstance(value, int) else f"{value:.4f}"

@@ -23,6 +23,11 @@ class Parser(argparse.ArgumentParser):
     def add_options(self, *kinds: type[Options]) -> None:
         """Add a flag for each option that any of `kinds` has."""
         groups: dict[str, dict[str, FieldInfo]] = {}
+        helps = {
+            name: dict.fromkeys(_help(k.model_fields[name]) for k in kinds if name in k.model_fields)
+            for kind in kinds
+            for name in kind.model_fields
+        }
         for kind in kinds:
             for title, names in kind.groups().items():
                 groups.setdefault(title, {}).update({name: kind.model_fields[name] for name in names})
@@ -30,7 +35,7 @@ class Parser(argparse.ArgumentParser):
         for title, fields in groups.items():
             group = self.add_argument_group(title)
             for name in [name for name in fields if name not in added]:
-                group.add_argument(flag(name), help=_help(fields[name]), **_form(name, fields[name]))
+                group.add_argument(flag(name), help=" ".join(helps[name]), **_form(name, fields[name]))
             added |= fields.keys()
 
 

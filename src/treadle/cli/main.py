@@ -11,6 +11,7 @@ from treadle.cli import commands
 from treadle.cli.flags import Parser
 from treadle.errors import Interrupted, UserError, did_you_mean
 from treadle.tasks.options import flag
+from treadle.tasks.recipe import CompareOptions
 
 USER_ERROR = 2
 MODEL = "a .safetensors file, or a run folder for its best model"
@@ -68,9 +69,15 @@ def _parser() -> Parser:
     predict = subcommands.add_parser("predict", help="run a model on files", usage="%(prog)s MODEL INPUT... [options]")
     predict.add_argument("model", metavar="MODEL", help=MODEL)
     predict.add_argument("inputs", metavar="INPUT", nargs="+", help="files, or folders of them")
+    compare = subcommands.add_parser(
+        "compare", help="whether two pictures show one identity", usage="%(prog)s MODEL A B [options]"
+    )
+    compare.add_argument("model", metavar="MODEL", help=MODEL)
+    compare.add_argument("pictures", metavar="PICTURE", nargs=2, help="two aligned crops")
     for subparser, command, kinds in (
         (score, commands.evaluate, [job.eval for job in jobs.values()]),
         (predict, commands.predict, [job.predict for job in jobs.values()]),
+        (compare, commands.compare, [CompareOptions]),
     ):
         subparser.add_argument("--json", action="store_true", help="print JSON alone on standard output")
         subparser.add_options(*kinds)

@@ -14,7 +14,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from treadle import files
-from treadle.data import deep_images
+from treadle.data import deep_images, recordio
 from treadle.errors import UserError
 
 Size = tuple[int, int]
@@ -111,7 +111,7 @@ class Decoder:
 
 def read(path: Path) -> bytes:
     try:
-        return path.read_bytes()
+        return recordio.image_bytes(path) if recordio.is_record(path) else path.read_bytes()
     except OSError as error:
         raise DamagedImageError(f"cannot be read ({error.strerror})") from None
 

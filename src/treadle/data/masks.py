@@ -19,6 +19,8 @@ IGNORED = 255
 COLOUR = 1 << 24
 """Added to a colour's 0xRRGGBB, so that colours and ids are values of one kind and never equal."""
 
+PIXELS_PER_STRIP = 2**22
+
 Values = NDArray[np.int32]
 
 
@@ -83,7 +85,9 @@ def translate(values: Values, numbers: Mapping[int, int]) -> Pixels:
     """Class numbers in place of values, all of which `numbers` has."""
     known = np.array(sorted(numbers), np.int32)
     table = np.array([numbers[value] for value in known.tolist()], np.uint8)
-    return table[np.searchsorted(known, values).clip(max=len(known) - 1)]
+    # In strips, because the positions take eight bytes a pixel.
+    strips = np.array_split(values, 1 + values.size // PIXELS_PER_STRIP)
+    return np.concatenate([table[np.searchsorted(known, strip).clip(max=len(known) - 1)] for strip in strips])
 
 
 def save(path: Path, numbers: Pixels, colours: list[tuple[int, int, int]]) -> None:

@@ -29,7 +29,8 @@ class Sample(Generic[Target]):
     """One file and what is to be learnt from it.
 
     `name` is its path within the dataset. `label` stands for the target in the dataset's identity, so it must
-    change whenever the target does. A held-out share is taken from each `stratum` alike.
+    change whenever the target does. A held-out share is taken from each `stratum` alike, and takes a `group`
+    whole.
     """
 
     name: str
@@ -37,6 +38,7 @@ class Sample(Generic[Target]):
     target: Target
     label: str = ""
     stratum: str = ""
+    group: str = ""
     facts: Facts = field(default_factory=Facts)
 
 
@@ -52,6 +54,11 @@ class Dataset(Generic[Target]):
 def portable(name: str) -> str:
     """macOS stores accented letters decomposed, and a name must mean the same on every machine."""
     return unicodedata.normalize("NFC", name)
+
+
+def folded(name: str) -> str:
+    """The same for names that differ only in letter case, or in the width or encoding of their letters."""
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 class Skips:

@@ -54,19 +54,25 @@ def usual_fraction(samples: int) -> float:
 def hold_out(
     samples: Sequence[Sample[Target]], fraction: float, seed: int, stream: str = "hold out"
 ) -> list[Sample[Target]]:
-    """A seeded share of each stratum, which keeps at least one to train on. Copies of a file go together."""
+    """A seeded share of each stratum, which keeps at least one to train on.
+
+    Copies of a file go together, and so do the samples of a group.
+    """
     strata: defaultdict[str, dict[str, None]] = defaultdict(dict)
     for sample in samples:
-        strata[sample.stratum][sample.facts.digest] = None
+        strata[sample.stratum][sample.group or sample.facts.digest] = None
+    # One group alone says little, and one identity makes no pair of two.
+    fewest = 2 if fraction and any(sample.group for sample in samples) else 0
     chosen: set[str] = set()
     owed = 0.0  # Carried between strata, so that many small ones still yield the share asked for.
     for stratum, members in sorted(strata.items()):
-        digests = list(members)
-        owed += fraction * len(digests)
-        taken = min(max(round(owed), 0), len(digests) - 1)
+        units = list(members)
+        owed += fraction * len(units)
+        taken = min(max(round(owed), fewest), len(units) - 1)
         owed -= taken
-        chosen.update(digests[i] for i in generator(seed, f"{stream}/{stratum}").permutation(len(digests))[:taken])
-    return [sample for sample in samples if sample.facts.digest in chosen]
+        chosen.update(units[i] for i in generator(seed, f"{stream}/{stratum}").permutation(len(units))[:taken])
+    digests = {sample.facts.digest for sample in samples if (sample.group or sample.facts.digest) in chosen}
+    return [sample for sample in samples if sample.facts.digest in digests]
 
 
 def without(samples: Sequence[Sample[Target]], digests: Collection[str]) -> list[Sample[Target]]:
@@ -83,4 +89,6 @@ def without_leaks(train: Sequence[Sample[Target]], val: Sequence[Sample[Target]]
         )
     if leaks:
         log.warning(f"Not training on {count(len(leaks), 'file')} that validation has too: {some(leaks)}.")
+    if shared := sorted({sample.group for sample in train} & {sample.group for sample in val} - {""}):
+        log.warning(f"Training and validation both have {some(shared)}, so the scores flatter the model.")
     return without(train, validating)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from treadle.data import images
+from treadle.data import images, recordio
 from treadle.data.cache import fingerprint
 from treadle.data.context import DataContext
 from treadle.data.images import DamagedImageError, Decoder
@@ -58,7 +58,7 @@ def measured(
 
 def _stamp(path: Path) -> str:
     try:
-        status = path.stat()
+        status = (path.parent if recordio.is_record(path) else path).stat()
     except OSError:
         return f"{path} is missing"
     return f"{path} {status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"

@@ -1,7 +1,8 @@
 """Randomness as a pure function of (seed, stream, position), so there is no state to save or replay."""
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +22,14 @@ def reseed(device: torch.device, seed: int, stream: str, position: int) -> None:
     elif device.type == "mps":
         torch.mps.manual_seed(value)
     torch.default_generator.manual_seed(value)
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Weights made on the CPU inside depend on `seed` alone, and the caller's generator is left as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
 
 
 class Shuffled:

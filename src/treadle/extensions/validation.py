@@ -28,6 +28,11 @@ class Validate(Extension):
         loop.record.update({f"val/{name}": value for name, value in metrics.items()})
 
 
+def validation_metrics(loop: Loop) -> dict[str, float]:
+    """What `Validate` added at this step, if it ran."""
+    return {name.removeprefix("val/"): value for name, value in loop.record.items() if name.startswith("val/")}
+
+
 class KeepBest(Extension):
     """Calls `publish` with the weights and metrics of each evaluation that is the best so far by `metric`.
 
@@ -57,14 +62,14 @@ class KeepBest(Extension):
             self._publish(self._weights, self.metrics)
 
     def after_epoch(self, loop: Loop) -> None:
-        metrics = {name.removeprefix("val/"): value for name, value in loop.record.items() if name.startswith("val/")}
+        metrics = validation_metrics(loop)
         if metrics and (not self.metrics or self._metric == LATEST or self._rank(metrics) > self._rank(self.metrics)):
             self._weights = {name: tensor.to("cpu", copy=True) for name, tensor in self._model.state_dict().items()}
             self.metrics, self.step = metrics, loop.step
             self._publish(self._weights, metrics)
 
     def _rank(self, metrics: dict[str, float]) -> float:
-        score = metrics[self._metric]
+        score = metrics.get(self._metric, math.nan)
         return -math.inf if math.isnan(score) else self._sign * score
 
     def state_dict(self) -> dict[str, Any]:

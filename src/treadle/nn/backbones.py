@@ -13,6 +13,8 @@ from treadle.errors import UserError, did_you_mean
 
 CELLS = "cells"
 """What stands for the backbone of a network that is made of searched cells."""
+OWN = (CELLS, "mobilefacenet")
+"""The backbones that jobs build themselves."""
 
 # Its notes on tokens and retries are not ours to show; a failed download is reported below.
 logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
@@ -20,7 +22,7 @@ logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
 
 def describe(name: str) -> PretrainedCfg:
     """What timm knows of a backbone. Names that point to a hub or a folder are refused."""
-    if name == CELLS:
+    if name in OWN:
         return PretrainedCfg()
     if ":" in name or not timm.is_model(name):
         raise UserError(f"--backbone {name} is not a timm model.{did_you_mean(name, timm.list_models())}")
@@ -33,8 +35,8 @@ def describe(name: str) -> PretrainedCfg:
 
 def create(name: str, size: tuple[int, int], pretrained: bool, **arguments: Any) -> nn.Module:
     """The backbone for inputs of `size`, given as width and height. `arguments` go to timm."""
-    if name == CELLS:
-        raise UserError("These --weights are those of a searched network. Give its architecture as --network too.")
+    if name in OWN:
+        raise UserError(f"The backbone {name} does not serve this job and --network. Choose a timm model.")
     config = describe(name)
     if config.fixed_input_size:
         arguments["img_size"] = size[::-1]

@@ -2,14 +2,18 @@
 
 import math
 import re
+import statistics
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import nn
 
 from treadle.data.images import Size
+from treadle.data.samples import Sample
 from treadle.engine.devices import fastest_precision
 from treadle.errors import UserError
+from treadle.nn import backbones
 from treadle.tasks.job import R
 from treadle.tasks.recipe import Recipe
 
@@ -19,6 +23,10 @@ WORK_THAT_REPAYS_COMPILING = 6e18
 PIXELS_PER_EVAL_BATCH = {"cpu": 2**18, "mps": 2**21, "cuda": 2**23}
 # Fewer one-character names than this are more likely labels such as 0 and 1 than an alphabet.
 FEWEST_CHARACTERS = 5
+STRIDE = 32
+# Input pixels over a whole run: about eight minutes of ResNet-18 on two cores.
+CPU_PIXEL_BUDGET = 6.5e8
+SMALLEST_CPU_SIDE = 96
 DENSE_STEPS = 3000
 FEWEST_DENSE_EPOCHS = {"cpu": 5, "mps": 10, "cuda": 24}
 MOST_DENSE_EPOCHS = 100
@@ -35,6 +43,32 @@ def flip_for(classes: Sequence[str]) -> str:
     characters = len(named) >= FEWEST_CHARACTERS and all(len(name) == 1 for name in named)
     sides = any(re.search(r"(?<![a-z])(left|right)(?![a-z])", name, re.IGNORECASE) for name in named)
     return "none" if characters or sides else "horizontal"
+
+
+def shorter_side(samples: Sequence[Sample[Any]]) -> float:
+    return statistics.median(min(sample.facts.width, sample.facts.height) for sample in samples)
+
+
+def useful_side(recipe: Recipe, samples: Sequence[Sample[Any]]) -> int:
+    """Pretrained filters expect large objects, so tiny pictures gain from being enlarged."""
+    return math.ceil(shorter_side(samples) * (4 if recipe.fine_tunes else 1) / STRIDE) * STRIDE
+
+
+def resolve_pooled_training(recipe: R, train: Sequence[Sample[Any]], device: torch.device) -> R:
+    """The size, batch and length of a job with one target for each whole image."""
+    # Small datasets need more passes, for enough steps.
+    epochs = min(30, max(10, round(1000 / math.sqrt(len(train))))) * (1 if recipe.fine_tunes else 2)
+    config = backbones.describe(recipe.backbone)
+    side = config.input_size[-1]
+    if not config.fixed_input_size:
+        affordable = int(math.sqrt(CPU_PIXEL_BUDGET / (epochs * len(train)))) // STRIDE * STRIDE
+        side = min(
+            side, useful_side(recipe, train), max(SMALLEST_CPU_SIDE, affordable) if device.type == "cpu" else side
+        )
+        side = max(side, config.min_input_size[-1] if config.min_input_size else STRIDE)
+    many = device.type == "cuda" and len(train) >= 20_000
+    batch_size = 128 if many else 64 if len(train) >= 1000 else 32 if len(train) >= 200 else 16
+    return recipe.resolve(size=(side, side), epochs=None if recipe.steps else epochs, batch_size=batch_size)
 
 
 def resolve_dense_training(

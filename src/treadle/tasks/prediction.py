@@ -8,10 +8,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+import torch
 from PIL import Image
+from torch import Tensor
 
 from treadle.data.context import DataContext
-from treadle.data.images import DamagedImageError, Decoder, Size
+from treadle.data.images import DamagedImageError, Decoder, Size, original_size
+from treadle.data.loaders import Stretched
 
 T = TypeVar("T")
 
@@ -57,9 +60,16 @@ def decoded(
             yield path, result
 
 
-def in_batches(items: Iterator[T], size: int) -> Iterator[list[T]]:
-    while batch := list(islice(items, size)):
-        yield batch
+def fitted_batches(
+    inputs: Sequence[Input], loader: Stretched, batch_size: int, context: DataContext
+) -> Iterator[tuple[Sequence[Path | None], Tensor, Sequence[Size]]]:
+    """Batches of the inputs' paths, their pixels on the device as `loader` fits them, and their original sizes."""
+    pictures = decoded(
+        inputs, loader.decoder, lambda image: (loader.fit(image), original_size(image)), context, loader.size
+    )
+    while batch := [(path, *rest) for path, rest in islice(pictures, batch_size)]:
+        paths, pixels, sizes = zip(*batch, strict=True)
+        yield paths, torch.from_numpy(np.stack(pixels)).to(context.device), sizes
 
 
 def class_colour(number: int) -> tuple[int, int, int]:

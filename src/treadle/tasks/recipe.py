@@ -19,6 +19,7 @@ from pydantic import (
 from treadle.tasks.options import AUTO, Auto, BelowOne, Listed, Options, Share, Size, option
 
 Location = Annotated[Path, AfterValidator(Path.expanduser)]
+Crop = Annotated[float, Field(gt=0, le=1)]
 ScaleRange = Annotated[Listed[tuple[PositiveFloat, PositiveFloat]], AfterValidator(lambda pair: tuple(sorted(pair)))]
 # YAML reads a bare on or off as a boolean.
 Switch = Annotated[Literal["on", "off"], BeforeValidator(lambda v: ("off", "on")[v] if isinstance(v, bool) else v)]
@@ -148,6 +149,14 @@ class Recipe(Operation, NumericOptions, SplitOptions, OptimiserOptions, LengthOp
         return self
 
 
+class Cropping(Augmentation):
+    crop: Crop = option(0.6, "The least share of its area that a random crop keeps; 1 for no cropping.")
+
+
+class CroppingRecipe(Cropping, Recipe):
+    """The recipe of a job with one target for each whole image."""
+
+
 class EvalOptions(DataOperation):
     title = "Evaluation"
     split: Auto[str] = option(AUTO, "The split to score, or all. Auto is the validation data, else everything.")
@@ -156,6 +165,13 @@ class EvalOptions(DataOperation):
 class PredictOptions(Hardware):
     title = "Prediction"
     out: Location | None = option(None, "Write predictions.jsonl, and the job's pictures, to this folder.")
+
+
+class CompareOptions(Hardware):
+    title = "Comparison"
+    threshold: Auto[Annotated[float, Field(ge=-1, le=1)]] = option(
+        AUTO, "The similarity above which two pictures show one identity. Auto is the model's own."
+    )
 
 
 @dataclass(frozen=True)

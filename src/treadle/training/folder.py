@@ -7,6 +7,7 @@ import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from treadle.engine import team
 from treadle.engine.loop import Loop
 from treadle.engine.parts import Extension
 from treadle.errors import UserError
+from treadle.extensions.validation import validation_metrics
 from treadle.training import model_file
 from treadle.training.model_file import BEST, LAST, Card
 
@@ -87,14 +89,24 @@ class SaveModels(Extension):
 
     def __init__(self, run: Path, model: nn.Module, card: Card, evaluates: bool) -> None:
         self._run, self._model, self._card, self._evaluates = run, model, card, evaluates
+        self._latest: dict[str, float] = {}
+
+    def after_epoch(self, loop: Loop) -> None:
+        self._latest = validation_metrics(loop) or self._latest
 
     def before_save(self, loop: Loop) -> None:
         if team.is_first():
-            model_file.save(self._run / LAST, self._model.state_dict(), self._card)
+            model_file.save(self._run / LAST, self._model.state_dict(), replace(self._card, metrics=self._latest))
             if not self._evaluates:
                 self.save_best(self._model.state_dict(), {})
 
     def save_best(self, weights: Mapping[str, Tensor], metrics: dict[str, float]) -> None:
         if team.is_first():
-            model_file.save(self._run / BEST, weights, self._card)
+            model_file.save(self._run / BEST, weights, replace(self._card, metrics=metrics))
             files.write(self._run / METRICS, files.to_json(metrics, indent=2) + "\n")
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"latest": self._latest}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._latest = state["latest"]

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,13 +22,22 @@ from treadle.messages import log
 from treadle.nn.network import place
 from treadle.tasks.defaults import eval_batch_size
 from treadle.tasks.prediction import Prediction
-from treadle.tasks.recipe import EvalOptions
+from treadle.tasks.recipe import CompareOptions, EvalOptions
 from treadle.training import datasets, model_file, predictions
 from treadle.training.datasets import AnyJob
 from treadle.training.failures import INFERENCE_REMEDY, explained
 from treadle.training.model_file import Card
 
 Source = str | os.PathLike[str] | Image.Image | np.ndarray
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The cosine similarity of two embeddings, and whether it is above the threshold."""
+
+    similarity: float
+    threshold: float
+    same: bool
 
 
 class Model:
@@ -78,6 +88,18 @@ class Model:
                 made, found, options.out, self._spec.preprocessing.decoder(options.max_pixels)
             )
         found.account_for(context.skips)
+
+    def compare(self, first: Source, second: Source, **options: Any) -> Comparison:
+        """Whether two pictures show one identity, for a model that gives embeddings."""
+        parsed = CompareOptions.parse({"device": self._device, **options})
+        predictions = self.predict(first, second, **parsed.model_dump(exclude={"threshold"}))
+        embeddings = [p.embedding for p in predictions if hasattr(p, "embedding")]
+        if len(embeddings) != 2:
+            raise UserError(f"compare needs a face model and two pictures, and {self.path} is a {self.task} model.")
+        if (threshold := parsed.resolve(threshold=self._card.metrics.get("threshold")).threshold) is None:
+            raise UserError(f"{self.path} was never evaluated, so it has no threshold. Give one with --threshold.")
+        similarity = float(embeddings[0] @ embeddings[1])
+        return Comparison(similarity, threshold, same=similarity > threshold)
 
     def evaluate(self, data: str | os.PathLike[str], **options: Any) -> Scores:
         """Score the model on a dataset's validation data, or on another `split`."""

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,15 +21,19 @@ LAST = "last.safetensors"
 
 @dataclass(frozen=True)
 class Card:
-    """A model's metadata. `held_out` has the digests of the files that its run set aside for validation."""
+    """A model's metadata. `held_out` has the digests of the files that its run set aside for validation.
+
+    `metrics` are those of its latest evaluation, among them any threshold that was chosen there.
+    """
 
     job: str
     spec: dict[str, Any]
     recipe: dict[str, Any]
     held_out: list[str]
+    metrics: dict[str, float] = field(default_factory=dict)
 
     def metadata(self) -> dict[str, str]:
-        entries = {**self.spec, "recipe": self.recipe, "held_out": self.held_out}
+        entries = {**self.spec, "recipe": self.recipe, "held_out": self.held_out, "metrics": self.metrics}
         encoded = {name: json.dumps(value) for name, value in entries.items()}
         return {"format_version": str(FORMAT_VERSION), "job": self.job, **encoded}
 
@@ -43,7 +47,7 @@ class Card:
             require_known_format(int(metadata.pop("format_version")), FORMAT_VERSION, path)
             job = metadata.pop("job")
             spec = {name: json.loads(text) for name, text in metadata.items()}
-            return cls(job, spec, spec.pop("recipe"), spec.pop("held_out"))
+            return cls(job, spec, spec.pop("recipe"), spec.pop("held_out"), spec.pop("metrics", {}))
 
 
 def locate(model: Path) -> Path:

@@ -11,6 +11,7 @@ from treadle.data.splits import Splits
 from treadle.engine import team
 from treadle.engine.checkpoints import Checkpoints
 from treadle.engine.evaluation import Evaluation
+from treadle.engine.randomness import seeded
 from treadle.errors import UserError, did_you_mean
 from treadle.nn import backbones
 from treadle.nn.network import Network, place
@@ -102,8 +103,7 @@ def _with_metric(recipe: Recipe, metrics: dict[str, bool]) -> Recipe:
 
 def _network(job: AnyJob, plan: Plan[Any, Any], resumes: bool) -> Network:
     recipe = plan.recipe
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(recipe.seed)
+    with seeded(recipe.seed):
         network = job.network(plan.spec, pretrained=recipe.pretrained and not recipe.weights and not resumes)
     if recipe.weights and not resumes:
         weights.load_into(network, plan.spec.classes, recipe.weights)

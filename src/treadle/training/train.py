@@ -115,7 +115,7 @@ def _opening(setup: Setup) -> str:
 
 def _closing(setup: Setup, run: Run, data: Path, best_step: int, skipped_steps: int) -> str:
     sizes = f"{setup.sizes['train']:,} train and {setup.sizes['val']:,} validation samples"
-    lines = [f"Data   {sizes}, {count(len(setup.plan.spec.classes), 'class')}"]
+    lines = [f"Data   {sizes}"]
     if setup.skips:
         lines.append(f"       {setup.skips}, listed in {run.folder / folder.SKIPPED}")
     if skipped_steps:

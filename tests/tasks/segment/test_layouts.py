@@ -90,6 +90,7 @@ def test_ids_however_they_are_stored(context, mask):
     [
         ("class_dict.csv", "name,r,g,b\nsky,9,8,200\ntraffic light,200, 0, 0\ncar,0,0,0"),
         ("Class_Dict.csv", "Our classes\nName;R;G;B\n;;;\nsky;9;8;200\ntraffic light;200;0;0\ncar;0;0;0"),
+        ("class_dict.csv", "b,g,r,name,note\n200.0,8,9,sky,ok\n0,0,200,traffic light,ok\n0,0,0,car,"),
         ("label_colors.txt", "9 8 200\tsky\n200 0 0\t\ttraffic light\n0 0 0 car"),
         ("labelmap.txt", "# label:color_rgb:parts:actions\nsky:9,8,200::\ntraffic light:200,0,0::\ncar:0,0,0::"),
         ("classes.csv", "id,name,colour\n0,sky,#0908c8\n1,traffic light,#C80000\n2,car,#000000"),

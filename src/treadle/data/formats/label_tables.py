@@ -1,11 +1,13 @@
-"""Tables of path and label: one, perhaps with a `split` column, or one per split."""
+"""Finding a dataset's tables, which are one with perhaps a `split` column or one per split, and their labels."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from treadle.data.formats import tables
 from treadle.data.formats.folders import files_in, name_within
-from treadle.data.formats.tables import Table
+from treadle.data.formats.tables import Row, Table
+from treadle.data.formats.tree import words_of
 from treadle.data.samples import UNSPLIT, Dataset, Sample, Skips
 from treadle.data.splits import SPLIT_NAMES
 from treadle.errors import UserError, did_you_mean
@@ -15,27 +17,45 @@ LABEL_COLUMNS = ("label", "class", "category", "target", "labels", "class_name")
 SPLIT_COLUMNS = ("split", "subset", "set")
 
 
-def split_tables(folder: Path, split_names: Collection[str] = ()) -> dict[str, Path]:
-    """The tables that are named after a split, such as `train.csv`."""
+def find(source: Path, split_names: Collection[str] = ()) -> dict[str, Path]:
+    """The table of each split, such as `train.csv` or `val_labels.csv`, or else the only one, under `UNSPLIT`."""
+    if not source.is_dir():
+        return {UNSPLIT: source} if source.suffix.lower() in (*tables.SUFFIXES, ".txt") else {}
     known = SPLIT_NAMES | {name.casefold() for name in split_names}
-    return {path.stem: path for path in files_in(folder, *tables.SUFFIXES) if path.stem.casefold() in known}
+    paths = files_in(source, *tables.SUFFIXES)
+    # The shortest name comes last and wins, so that train.csv outranks train_notes.csv.
+    by_length = sorted(paths, key=lambda path: -len(path.stem))
+    per_split = {word: path for path in by_length for word in {path.stem.casefold(), *words_of(path.stem)} & known}
+    return dict(sorted(per_split.items())) or ({UNSPLIT: paths[0]} if len(paths) == 1 else {})
+
+
+def rows_by_split(paths: dict[str, Path]) -> Iterator[tuple[str, Table, list[Row]]]:
+    """Each split's rows, with their table less any column that names the split."""
+    for split, path in paths.items():
+        table = tables.read(path)
+        if split != UNSPLIT or (column := table.column(*SPLIT_COLUMNS)) is None:
+            yield split, table, table.rows
+            continue
+        splits: dict[str, list[Row]] = {}
+        for row in table.rows:
+            if not row.cells[column]:
+                raise UserError(f"{path}, line {row.line}, has no {column}. Fill in every row's.")
+            splits.setdefault(row.cells[column].casefold(), []).append(row)
+        table = replace(table, columns=[name for name in table.columns if name != column])
+        yield from ((name, table, rows) for name, rows in splits.items())
 
 
 def read(source: Path, paths: dict[str, Path], label_column: str | None, skips: Skips) -> Dataset[str]:
-    """Read the table of each split in `paths`, or the one under `UNSPLIT`."""
     splits: dict[str, list[Sample[str]]] = {}
-    for split, path in paths.items():
-        table = tables.read(path)
-        split_column = table.column(*SPLIT_COLUMNS) if split == UNSPLIT else None
-        column = _label_column(table, label_column, [c for c in table.columns if c != split_column])
-        for row in table.rows:
-            if label := row.cells[column]:
-                sample = Sample(name_within(path.parent, row.image), row.image, label, label=label, stratum=label)
-                splits.setdefault(row.cells[split_column].casefold() if split_column else split, []).append(sample)
+    for split, table, rows in rows_by_split(paths):
+        column = _label_column(table, label_column, table.columns)
+        spellings = tables.usual_spellings([row.cells[column] for row in table.rows])
+        for row in rows:
+            if label := spellings[row.cells[column]]:
+                sample = Sample(name_within(table.path.parent, row.image), row.image, label, label=label, stratum=label)
+                splits.setdefault(split, []).append(sample)
             else:
-                skips.add(row.image, f"no label on line {row.line} of {path.name}")
-        if split_column and UNSPLIT in splits and len(splits) > 1:
-            raise UserError(f"{path}: {splits[UNSPLIT][0].name} has no {split_column}. Fill in every row's.")
+                skips.add(row.image, f"no label on line {row.line} of {table.path.name}")
     # Sorted, so that reordering the rows does not make another dataset.
     return Dataset(source, {split: sorted(samples, key=lambda s: s.name) for split, samples in splits.items()})
 

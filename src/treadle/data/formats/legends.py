@@ -14,7 +14,11 @@ FILES = (
 # labelme lists this beside the classes, and draws it in this colour, as Pascal VOC does.
 IGNORE_NAME = "__ignore__"
 VOC_BORDER = colour(224, 224, 192)
-HEADER_WORDS = frozenset(["name", "class", "label", "id", "r", "red", "color", "colour"])
+COLUMN_NAMES = {
+    **dict.fromkeys(["name", "class", "label", "class_name"], "name"),
+    **{word: word[0] for word in ("r", "g", "b", "red", "green", "blue")},
+    "id": "id",
+}
 
 
 def find(tree: Tree) -> Legend | None:
@@ -25,14 +29,31 @@ def find(tree: Tree) -> Legend | None:
 def read(path: Path) -> Legend:
     """Each line is a name, with an id, or a colour as three numbers or #rrggbb, or both, or neither."""
     lines = [line for line in lines_of(path) if re.search(r"\w", line) and line != IGNORE_NAME]
+    if rows := _under_header(lines, path):
+        return _legend(rows, path)
     # Where most lines have numbers, one without is a title or a header.
     numbered = [(name, numbers) for name, numbers in map(_row, lines) if name and numbers]
     if numbered and 2 * len(numbered) >= len(lines):
         return _legend(numbered, path)
     names = [line.strip(",;\t ") for line in lines]
-    if path.suffix.lower() == ".csv" and names and names[0].casefold() in HEADER_WORDS:
+    if path.suffix.lower() == ".csv" and names and names[0].casefold() in COLUMN_NAMES:
         names.pop(0)
     return _checked(Legend.numbered(tuple(names), (VOC_BORDER,)), path)
+
+
+def _under_header(lines: list[str], path: Path) -> list[tuple[str, list[int]]]:
+    """The rows of a table whose header names its red, green and blue columns, which may stand in any order."""
+    table = [[cell.strip(' "') for cell in re.split(r"[,;\t]", line)] for line in lines]
+    for start, cells in enumerate(table, 1):
+        header = [COLUMN_NAMES.get(cell.casefold(), "") for cell in cells]
+        if {"name", "r", "g", "b"} <= set(header):
+            wanted = [name for name in ("id", "r", "g", "b") if name in header]
+            rows = (dict(zip(header, row, strict=False)) for row in table[start:])
+            try:
+                return [(row["name"], [int(float(row[name])) for name in wanted]) for row in rows]
+            except (KeyError, ValueError, OverflowError):
+                raise UserError(f"{path}: each class needs a name, and a number for each of r, g and b.") from None
+    return []
 
 
 def _row(line: str) -> tuple[str, list[int]]:

@@ -2,19 +2,24 @@
 
 import csv
 import io
+import math
+import sys
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path, PureWindowsPath
 
+import numpy as np
 from bs4 import UnicodeDammit
 
-from treadle.data import images
+from treadle.data import images, recordio
 from treadle.data.formats.folders import entries
-from treadle.data.samples import portable
+from treadle.data.samples import folded, portable
 from treadle.errors import UserError
 from treadle.messages import count, log, some
 
-SUFFIXES = (".csv", ".tsv")
+SUFFIXES = (".csv", ".tsv", recordio.SUFFIX)
 DELIMITERS = ",;\t|"
 SAMPLED_CHARACTERS = 65_536
 
@@ -33,6 +38,7 @@ class Table:
     path: Path
     columns: list[str]
     rows: list[Row]
+    delimiter: str = ","
 
     def column(self, *names: str) -> str | None:
         """The table's own spelling of the first of `names` that it has."""
@@ -50,6 +56,8 @@ def read_text(path: Path) -> str:
 
 def read(path: Path) -> Table:
     """The rows that name an image. Titles, blank rows and blank columns are passed over."""
+    if path.suffix.lower() == recordio.SUFFIX:
+        return _of_records(path)
     text = read_text(path)
     delimiter = max(DELIMITERS, key=lambda candidate: _fitness(path, text[:SAMPLED_CHARACTERS], candidate))
     records = _records(path, text, delimiter)
@@ -70,18 +78,44 @@ def read(path: Path) -> Table:
             raise UserError(
                 f"{path}, line {line}, has more cells than the header. Quote values that hold {delimiter!r}."
             )
-        if _cell(cells, path_column) and cells != names:
-            image = finder.find(cells[path_column])
+        image = finder.find(written := _cell(cells, path_column))
+        if _names_image(written) or image.is_file():  # Not so for a row of totals, or a repeated header.
             rows.append(Row(line, image, {name: _cell(cells, i) for i, name in columns.items()}))
         else:
             pathless.append(line)
     if pathless:
-        log.warning(f"{path}: ignoring {count(len(pathless), 'row')} without a path, on line {some(pathless)}.")
+        log.warning(
+            f"{path}: ignoring {count(len(pathless), 'row')} without an image's path, on line {some(pathless)}."
+        )
     if not any(row.image.is_file() for row in rows):
         raise UserError(
             f"None of the images in {path} exists, such as {rows[0].image}. Give paths relative to the table."
         )
-    return Table(path, list(columns.values()), rows)
+    return Table(path, list(columns.values()), rows, delimiter)
+
+
+def usual_spellings(words: Iterable[str]) -> dict[str, str]:
+    """Each word's commonest letter case among them. Single letters keep theirs, as an alphabet needs."""
+    counts, usual = Counter(words), dict[str, str]()
+    for word in sorted(counts, key=lambda word: (-counts[word], word.swapcase())):
+        usual.setdefault(folded(word), word)
+    return {word: usual[folded(word)] if len(word) > 1 else word for word in counts}
+
+
+def _of_records(path: Path) -> Table:
+    """A RecordIO file as a table. Its column is `label`, or its columns are numbered where it has several."""
+    rows, columns = [], list[str]()
+    for number, (image, labels) in enumerate(recordio.labelled_images(path), 1):
+        columns = columns or (["label"] if len(labels) == 1 else [str(place + 1) for place in range(len(labels))])
+        if len(labels) != len(columns):
+            raise UserError(
+                f"{image} has {count(len(labels), 'label')}, and the first record {len(columns)}. Pack them alike."
+            )
+        cells = ("" if math.isnan(v) else str(int(v)) if v.is_integer() else str(np.float32(v)) for v in labels)
+        rows.append(Row(number, image, dict(zip(columns, map(sys.intern, cells), strict=True))))
+    if not rows:
+        raise UserError(f"{path} holds no images. Check it and its index.")
+    return Table(path, columns, rows)
 
 
 def _records(path: Path, text: str, delimiter: str) -> list[tuple[int, list[str]]]:

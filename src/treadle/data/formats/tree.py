@@ -10,7 +10,7 @@ from pathlib import Path, PureWindowsPath
 from treadle.data import images
 from treadle.data.formats.folders import files_under, name_within, subfolders
 from treadle.data.formats.tables import read_text
-from treadle.data.samples import UNSPLIT, Sample, Target, portable
+from treadle.data.samples import UNSPLIT, Sample, Target, folded, portable
 from treadle.data.splits import SPLIT_NAMES
 
 IMAGE_FOLDERS = ("images", "jpegimages")
@@ -84,10 +84,6 @@ class Index:
             )
 
         return max(candidates, key=likeness)
-
-
-def folded(name: str) -> str:
-    return portable(name).casefold()
 
 
 def words_of(name: str) -> list[str]:

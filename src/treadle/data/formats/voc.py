@@ -5,8 +5,8 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from treadle.data.boxes import Box, Objects
-from treadle.data.formats.tree import Index, Tree, by_split, folded, listed_splits
-from treadle.data.samples import Dataset, Sample, Skips, Target, portable
+from treadle.data.formats.tree import Index, Tree, by_split, listed_splits
+from treadle.data.samples import Dataset, Sample, Skips, Target, folded, portable
 from treadle.errors import UserError
 
 CLASSES = (

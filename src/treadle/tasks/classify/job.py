@@ -6,11 +6,14 @@ import torch
 
 from treadle.data.context import DataContext
 from treadle.data.splits import Splits
+from treadle.engine.ramp import Ramp
 from treadle.nn import backbones
 from treadle.nn.network import Network
-from treadle.tasks.classify import defaults, searched
-from treadle.tasks.classify.model import Classifier, ClassifierSpec
+from treadle.nn.pooled import Pooled
+from treadle.tasks import defaults
+from treadle.tasks.classify import searched
 from treadle.tasks.classify.recipe import LINEAR, OPTIONS, ClassifyRecipe
+from treadle.tasks.classify.spec import ClassifierSpec
 from treadle.tasks.job import Parts, Plan
 from treadle.tasks.labelled import layouts
 from treadle.tasks.labelled.job import LabelledJob, TrainingImages, central_share
@@ -30,7 +33,8 @@ class Classify(LabelledJob[ClassifyRecipe, ClassifierSpec]):
     ) -> Plan[ClassifyRecipe, ClassifierSpec]:
         classes = layouts.classes_of(splits.train)
         recipe, found = (recipe, None) if recipe.network == LINEAR else searched.resolve(recipe, splits.train)
-        recipe = defaults.resolve(recipe, splits.train, classes, context.device)
+        recipe = defaults.resolve_pooled_training(recipe, splits.train, context.device)
+        recipe = recipe.resolve(clip=0.0, flip=defaults.flip_for(classes))
         spec = ClassifierSpec(
             backbone=recipe.backbone,
             network=backbones.CELLS if found else LINEAR,
@@ -47,14 +51,17 @@ class Classify(LabelledJob[ClassifyRecipe, ClassifierSpec]):
         )
 
     def network(self, spec: ClassifierSpec, pretrained: bool) -> Network:
-        return (
-            searched.SearchedClassifier(spec, spec.architecture) if spec.architecture else Classifier(spec, pretrained)
-        )
+        if spec.architecture:
+            return searched.SearchedClassifier(spec, spec.architecture)
+        inputs = spec.preprocessing
+        return Pooled(spec.backbone, inputs.size, inputs.mean, inputs.std, len(spec.classes), pretrained, spec.dropout)
 
     def parts(self, recipe: ClassifyRecipe, plan: Plan[Any, Any], network: Any, device: torch.device) -> Parts:
         updates, extensions = super().parts(recipe, plan, network, device)
-        ramp = [searched.RampDropPath(network, recipe.drop_path)] if recipe.drop_path else []
-        return [*ramp, *updates], extensions
+        if recipe.drop_path:
+            network.drops_paths = True
+            updates.insert(0, Ramp(network.drop_path, lambda step, length: recipe.drop_path * step / length))
+        return updates, extensions
 
 
 JOB = Classify()

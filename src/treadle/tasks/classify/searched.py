@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 
 from treadle.data.samples import Sample
-from treadle.engine.parts import Update
 from treadle.errors import UserError
 from treadle.messages import log
 from treadle.nn import backbones
@@ -16,8 +15,8 @@ from treadle.nn.cells.architecture import Architecture
 from treadle.nn.cells.spaces import SPACES
 from treadle.nn.cells.stack import CellStack, Shape, auxiliary_head
 from treadle.nn.network import Network
-from treadle.tasks.classify.model import ClassifierSpec
 from treadle.tasks.classify.recipe import ClassifyRecipe
+from treadle.tasks.classify.spec import ClassifierSpec
 from treadle.tasks.labelled.defaults import small_side
 
 PUBLISHED_SHAPE = Shape(cells=20, channels=36)
@@ -45,20 +44,6 @@ class SearchedClassifier(Network):
         features, middle = self.backbone(self.normalise(images), drop=drop)
         logits = self.head(self.dropout(features))
         return (logits, self.auxiliary(middle)) if self.training and self.auxiliary else logits
-
-
-class RampDropPath(Update):
-    """Raises the rate of drop path from 0 to `rate` over the run. List it before the update that trains."""
-
-    def __init__(self, network: SearchedClassifier, rate: float) -> None:
-        self._network, self._rate = network, rate
-        network.drops_paths = True
-
-    def start(self, steps: range) -> None:
-        self._length = steps.stop
-
-    def __call__(self, step: int) -> None:
-        self._network.drop_path.fill_(self._rate * step / self._length)
 
 
 def resolve(recipe: ClassifyRecipe, train: Sequence[Sample[str]]) -> tuple[ClassifyRecipe, Architecture]:

@@ -5,12 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from treadle.data import boxes
 from treadle.data.boxes import Objects
 from treadle.data.context import DataContext
-from treadle.data.images import original_size
 from treadle.data.loaders import Stretched, size_for_most
 from treadle.data.samples import Dataset, Sample
 from treadle.data.splits import Splits
@@ -33,7 +31,7 @@ from treadle.tasks.detect.predictor import Letterboxed, detect, fitted
 from treadle.tasks.detect.recipe import OPTIONS, DetectPredictOptions, DetectRecipe
 from treadle.tasks.detect.spec import DetectorSpec
 from treadle.tasks.job import Job, Plan
-from treadle.tasks.prediction import Input, decoded, in_batches
+from treadle.tasks.prediction import Input, fitted_batches
 from treadle.tasks.recipe import EvalOptions
 from treadle.tasks.spec import Preprocessing
 
@@ -106,11 +104,10 @@ class Detect(Job[DetectRecipe, DetectorSpec, Objects]):
         options: DetectPredictOptions,
         context: DataContext,
     ) -> Iterator[Detection]:
-        loader = _letterboxed(spec, context)
-        pictures = decoded(inputs, loader.decoder, lambda i: (loader.fit(i), original_size(i)), context, loader.size)
-        for batch in in_batches(pictures, options.eval_batch_size):
-            pixels = torch.from_numpy(np.stack([picture for _, (picture, _) in batch])).to(context.device)
-            for (path, _), found in zip(batch, detect(network, pixels, [size for _, (_, size) in batch]), strict=True):
+        for paths, pixels, sizes in fitted_batches(
+            inputs, _letterboxed(spec, context), options.eval_batch_size, context
+        ):
+            for path, found in zip(paths, detect(network, pixels, sizes), strict=True):
                 if found.cut_short:
                     log.warning(f"{path or 'An image'} has more objects than the model's --max-detections.")
                 kept = found.scores >= options.threshold

@@ -24,7 +24,7 @@ class DetectRecipe(Augmentation, Recipe):
 
 class DetectPredictOptions(PredictOptions):
     title = "Detection"
-    threshold: Share = option(0.3, "Leave out boxes with a lower score. Evaluation uses 0.001.")
+    threshold: Share = option(0.3, "Leave out boxes with a lower score.")
 
 
 OPTIONS = JobOptions("objects and their boxes", DetectRecipe, predict=DetectPredictOptions)

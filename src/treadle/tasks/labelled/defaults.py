@@ -1,13 +1,9 @@
 """Defaults that classification and search share."""
 
-import statistics
 from collections.abc import Sequence
 
 from treadle.data.samples import Sample
-
-
-def shorter_side(samples: Sequence[Sample[str]]) -> float:
-    return statistics.median(min(sample.facts.width, sample.facts.height) for sample in samples)
+from treadle.tasks.defaults import shorter_side
 
 
 def small_side(samples: Sequence[Sample[str]]) -> int:

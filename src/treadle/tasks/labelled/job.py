@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
-import torch
 
 from treadle.data import digits
 from treadle.data.context import DataContext
@@ -21,7 +20,7 @@ from treadle.tasks.labelled.batches import Batches
 from treadle.tasks.labelled.evaluation import Classification, ClassifyEvaluation, Guess, log_probabilities, ranked
 from treadle.tasks.labelled.objective import CrossEntropy
 from treadle.tasks.labelled.recipe import LabelledPredictOptions, LabelledRecipe
-from treadle.tasks.prediction import Input, decoded, in_batches
+from treadle.tasks.prediction import Input, fitted_batches
 from treadle.tasks.recipe import EvalOptions
 from treadle.tasks.spec import Spec
 
@@ -82,11 +81,8 @@ class LabelledJob(Job[L, S, str]):
     def predict(
         self, network: Network, spec: S, inputs: Sequence[Input], options: LabelledPredictOptions, context: DataContext
     ) -> Iterator[Classification]:
-        loader = _centred(spec, context)
-        pictures = decoded(inputs, loader.decoder, loader.fit, context, at_least=loader.size)
-        for batch in in_batches(pictures, options.eval_batch_size):
-            pixels = torch.from_numpy(np.stack([picture for _, picture in batch])).to(context.device)
-            for (path, _), scores in zip(batch, log_probabilities(network, pixels), strict=True):
+        for paths, pixels, _ in fitted_batches(inputs, _centred(spec, context), options.eval_batch_size, context):
+            for path, scores in zip(paths, log_probabilities(network, pixels), strict=True):
                 top = [Guess(spec.classes[i], math.exp(scores[i])) for i in ranked(scores, options.top_k or 1)]
                 yield Classification(path, top[0].label, top[0].score, top if options.top_k else None)
 

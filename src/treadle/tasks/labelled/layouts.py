@@ -8,28 +8,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from treadle.data import images
-from treadle.data.formats import class_folders, label_tables, tables
-from treadle.data.formats.folders import files_in
+from treadle.data.formats import class_folders, label_tables
 from treadle.data.samples import UNSPLIT, Dataset, Sample, Skips
 from treadle.errors import UserError, did_you_mean
 from treadle.messages import log, some
 
 
 def read(source: Path, label_column: str | None, split_names: Collection[str], skips: Skips) -> Dataset[str]:
-    if source.is_dir():
-        if per_split := label_tables.split_tables(source, split_names):
-            return label_tables.read(source, per_split, label_column, skips)
-        lone_tables = files_in(source, *tables.SUFFIXES)
+    found = label_tables.find(source, split_names)
+    # A lone table beside class folders is more likely a note about them.
+    if source.is_dir() and found.keys() <= {UNSPLIT}:
         folders = class_folders.read(source, images.is_image, split_names)
-        if folders and (len(lone_tables) != 1 or len({s.target for ss in folders.splits.values() for s in ss}) > 1):
+        if folders and (not found or len({s.target for samples in folders.splits.values() for s in samples}) > 1):
             return folders
-        if len(lone_tables) == 1:
-            return label_tables.read(source, {UNSPLIT: lone_tables[0]}, label_column, skips)
-    elif source.suffix.lower() in (*tables.SUFFIXES, ".txt"):
-        return label_tables.read(source, {UNSPLIT: source}, label_column, skips)
+    if found:
+        return label_tables.read(source, found, label_column, skips)
     raise UserError(
         f"Found no labelled images in {source}. Give a folder with a folder per class, directly or inside train/ "
-        "and val/, or a CSV of path and label."
+        "and val/; a CSV of path and label; or a RecordIO file."
     )
 
 

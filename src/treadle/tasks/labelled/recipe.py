@@ -1,23 +1,18 @@
 """The options of jobs that learn one label per picture."""
 
-from typing import Annotated
-
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from treadle.tasks.options import BelowOne, option
-from treadle.tasks.recipe import Augmentation, PredictOptions, Recipe
+from treadle.tasks.recipe import Cropping, CroppingRecipe, PredictOptions
 
 
-class Mixing(Augmentation):
-    crop: Annotated[float, Field(gt=0, le=1)] = option(
-        0.6, "The least share of its area that a random crop keeps; 1 for no cropping."
-    )
+class Mixing(Cropping):
     cutout: NonNegativeInt = option(0, "The side in pixels of a square that is greyed out at random.")
     mixup: NonNegativeFloat = option(0.0, "Blend pairs of images, by a Beta distribution with this alpha.")
     cutmix: NonNegativeFloat = option(0.0, "Paste part of one image on another, likewise.")
 
 
-class LabelledRecipe(Mixing, Recipe):
+class LabelledRecipe(Mixing, CroppingRecipe):
     title = "Classification"
     label_column: str | None = option(None, "The column of a CSV that holds the labels, where that is not plain.")
     balance: bool = option(False, "Draw every class equally often.")

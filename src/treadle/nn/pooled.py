@@ -1,0 +1,34 @@
+"""A linear layer on a backbone's pooled features."""
+
+from torch import Tensor, nn
+
+from treadle.nn import backbones
+from treadle.nn.network import Network
+
+
+class Pooled(Network):
+    """From RGB between 0 and 1, of shape (batch, 3, height, width), to `outputs` values such as class logits."""
+
+    class_weights = ("head.",)
+
+    def __init__(
+        self,
+        backbone: str,
+        size: tuple[int, int],
+        mean: tuple[float, ...],
+        std: tuple[float, ...],
+        outputs: int,
+        pretrained: bool,
+        dropout: float = 0,
+    ) -> None:
+        super().__init__()
+        self.normalise = backbones.Normalise(mean, std)
+        self.backbone = backbones.create(backbone, size, pretrained, num_classes=0)
+        self.dropout = nn.Dropout(dropout)
+        self.head = nn.Linear(backbones.probe(self.backbone, size).shape[1], outputs)
+        # A random head would send noise back into pretrained features.
+        nn.init.zeros_(self.head.weight)
+        nn.init.zeros_(self.head.bias)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.head(self.dropout(self.backbone(self.normalise(images))))

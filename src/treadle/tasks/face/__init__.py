@@ -1,0 +1,1 @@
+"""Embeddings that tell individuals apart."""

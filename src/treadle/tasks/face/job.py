@@ -1,0 +1,148 @@
+"""The parts of `face`, put together."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from treadle import files
+from treadle.data import digits
+from treadle.data.context import DataContext
+from treadle.data.formats.folders import files_in
+from treadle.data.samples import Dataset, Sample
+from treadle.data.splits import Splits
+from treadle.data.store import open_store
+from treadle.engine.feed import Feed
+from treadle.engine.gradient import GradientUpdate
+from treadle.engine.ramp import Ramp
+from treadle.engine.randomness import Shuffled, seeded
+from treadle.errors import UserError
+from treadle.messages import count, log
+from treadle.nn import backbones
+from treadle.tasks import defaults, updates, whole
+from treadle.tasks.face import pairs
+from treadle.tasks.face.losses import LOSSES, Identify, Learner
+from treadle.tasks.face.model import Embedder, EmbedderSpec
+from treadle.tasks.face.pairs import Face
+from treadle.tasks.face.recipe import MOBILEFACENET, OPTIONS, FaceEvalOptions, FaceRecipe
+from treadle.tasks.face.verification import Embedding, Verification, embed
+from treadle.tasks.job import Job, Parts, Plan
+from treadle.tasks.labelled import layouts
+from treadle.tasks.prediction import Input, fitted_batches
+from treadle.tasks.recipe import PredictOptions
+from treadle.tasks.spec import Preprocessing
+
+SIDE = 112
+EMBEDDINGS = "embeddings.npy"
+
+
+@dataclass(frozen=True, kw_only=True)
+class FacePlan(Plan[FaceRecipe, EmbedderSpec]):
+    identities: int
+
+
+class Faces(Job[FaceRecipe, EmbedderSpec, Face]):
+    name = "face"
+    options = OPTIONS
+    spec_type = EmbedderSpec
+
+    def write_digits(self, folder: Path) -> None:
+        digits.write_class_folders(folder)
+
+    def default_backbone(self, recipe: FaceRecipe) -> str:
+        return MOBILEFACENET if recipe.network == MOBILEFACENET else super().default_backbone(recipe)
+
+    def read(
+        self, source: Path, recipe: FaceRecipe, context: DataContext, split_names: Collection[str]
+    ) -> Dataset[Face]:
+        dataset = layouts.read(source, None, split_names, context.skips)
+        folders = [source, *(source / split for split in dataset.splits)] if source.is_dir() else []
+        lists = (path for folder in folders if folder.is_dir() for path in files_in(folder, "pairs.txt"))
+        listing = next(lists, None)
+        # A held-out split takes whole identities, so that verification is of people whom training never saw.
+        splits = {
+            split: [Sample(s.name, s.path, Face(s.target, listing), s.label, group=s.target) for s in samples]
+            for split, samples in dataset.splits.items()
+        }
+        return Dataset(source, splits)
+
+    def plan(self, recipe: FaceRecipe, splits: Splits[Face], context: DataContext) -> FacePlan:
+        identities = sorted({sample.target.identity for sample in splits.train})
+        if len(identities) < 2:
+            raise UserError(f"The training data has only the identity {identities[0]}. Add images of others.")
+        config = backbones.describe(recipe.backbone)
+        side = (
+            config.input_size[-1] if config.fixed_input_size else min(SIDE, defaults.useful_side(recipe, splits.train))
+        )
+        recipe = defaults.resolve_pooled_training(
+            recipe.resolve(size=(side, side)), splits.train, context.device
+        ).resolve(
+            flip=defaults.flip_for(identities),
+            embedding_size=128 if recipe.backbone == MOBILEFACENET else 512,
+            margin=0.35 if recipe.loss == "cosface" else 0.5,
+            logit_scale=64.0 if len(identities) >= 1000 else 32.0,
+        )
+        spec = EmbedderSpec(
+            backbone=recipe.backbone,
+            network=recipe.network,
+            classes=(),
+            preprocessing=Preprocessing.of(recipe.backbone, recipe.size, splits.train),
+            embedding_size=recipe.embedding_size,
+            mirrors=recipe.flip in ("horizontal", "both"),
+        )
+        store, train = whole.training_store(recipe, spec, splits.train, context)
+        numbers = {identity: number for number, identity in enumerate(identities)}
+        labels = np.array([numbers[sample.target.identity] for sample in train])
+        draw = whole.Batches(recipe, store, Shuffled(len(train), recipe.batch_size, recipe.seed), {"labels": labels})
+        log.info(f"Training on {len(identities):,} identities.")
+        return FacePlan(
+            recipe, spec, draw, Identify(store, recipe.size), len(train), store.workers, identities=len(identities)
+        )
+
+    def network(self, spec: EmbedderSpec, pretrained: bool) -> Embedder:
+        return Embedder(spec, pretrained)
+
+    def parts(self, recipe: FaceRecipe, plan: Any, network: Any, device: torch.device) -> Parts:
+        with seeded(recipe.seed):
+            loss = LOSSES[recipe.loss](recipe, plan.identities).to(device)
+        learner = Learner(network, loss)
+        descent = updates.descent(recipe, learner.parameters(), [*network.head_parameters(), *loss.parameters()])
+        feed = Feed(plan.draw, recipe.batch_size, device, plan.workers)
+        training = GradientUpdate(learner, plan.objective, feed, descent, updates.execution(recipe))
+        return [Ramp(loss.strength, loss.strength_at), training], []
+
+    def metrics(self, spec: EmbedderSpec) -> dict[str, bool]:
+        return {"verification_accuracy": False, "tar_at_far": False}
+
+    def evaluation(
+        self, spec: EmbedderSpec, samples: Sequence[Sample[Face]], options: FaceEvalOptions, context: DataContext
+    ) -> Verification:
+        store, kept = open_store(samples, whole.loader(spec, context), context)
+        listing = options.pairs or kept[0].target.pairs
+        chosen = pairs.listed(listing, kept, context.skips) if listing else None
+        if chosen is None and options.pairs:
+            raise UserError(f"--pairs {options.pairs} names images that this split lacks. Choose the right --split.")
+        source = (
+            f"from {listing}" if chosen else f"drawn at random{f', as {listing} names other images' if listing else ''}"
+        )
+        chosen = chosen or pairs.drawn(kept)
+        log.info(f"Verifying {count(len(chosen.rows), 'pair')} {source}.")
+        return Verification(spec, store, kept, chosen, options.eval_batch_size, context.device)
+
+    def predict(
+        self, network: Any, spec: EmbedderSpec, inputs: Sequence[Input], options: PredictOptions, context: DataContext
+    ) -> Iterator[Embedding]:
+        kept = []
+        for paths, pixels, _ in fitted_batches(inputs, whole.loader(spec, context), options.eval_batch_size, context):
+            embeddings = embed(network, pixels, spec.mirrors)
+            kept += [embeddings] if options.out else []
+            yield from map(Embedding, paths, embeddings)
+        if options.out and kept:
+            with files.replacing(options.out / EMBEDDINGS) as file:
+                np.save(file, np.concatenate(kept))
+
+
+JOB = Faces()

@@ -1,0 +1,103 @@
+"""The pairs to verify: from a file in LFW's format, or drawn from the identities at hand."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from treadle.data.formats.tables import read_text
+from treadle.data.samples import Sample, Skips, portable
+from treadle.data.store import Rows
+from treadle.engine.randomness import generator
+from treadle.errors import UserError
+
+FOLDS = 10
+MOST_DRAWN_OF_EACH_KIND = 3000
+
+
+@dataclass(frozen=True, slots=True)
+class Face:
+    """`pairs` is the dataset's file of pairs, if it has one."""
+
+    identity: str
+    pairs: Path | None = None
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Two sample numbers a row, and the fold that each row is in."""
+
+    rows: Rows
+    folds: Rows
+
+
+def listed(path: Path, samples: Sequence[Sample[Face]], skips: Skips) -> Pairs | None:
+    """None where most of the file's images are not among the samples."""
+    found: dict[tuple[str, int], int] = {}
+    for identity, members in _by_identity(samples).items():
+        endings = [re.search(r"(\d+)$", samples[row].path.stem) for row in members]
+        # LFW numbers a person's images in their names. Others count from 1 in order of name.
+        numbers = [int(ending[1]) for ending in endings if ending] if all(endings) else range(1, len(members) + 1)
+        found |= {(identity.casefold(), number): row for number, row in zip(numbers, members, strict=True)}
+    named, folds = _parse(path)
+    rows = np.array([[found.get(image, -1) for image in pair] for pair in named])
+    usable = (rows >= 0).all(axis=1)
+    if usable.mean() < 0.5:
+        return None
+    for _ in range((~usable).sum()):
+        skips.note(path, "pair with a missing image dropped")
+    return Pairs(rows[usable], (np.arange(len(rows)) * folds // len(rows))[usable])
+
+
+def _parse(path: Path) -> tuple[list[list[tuple[str, int]]], int]:
+    pairs, folds = [], FOLDS
+    for number, line in enumerate(read_text(path).splitlines(), 1):
+        words = [
+            word.strip()
+            for word in re.split(r"[\t,;]" if re.search(r"[\t,;]", line) else r"\s+", portable(line).casefold())
+        ]
+        match [word for word in words if word]:
+            case [name, first, second] if first.isdigit() and second.isdigit():
+                pairs.append([(name, int(first)), (name, int(second))])
+            case [name, first, other, second] if first.isdigit() and second.isdigit():
+                pairs.append([(name, int(first)), (other, int(second))])
+            case [count, each] if not pairs and count.isdigit() and each.isdigit():
+                folds = max(2, int(count))
+            case [_, *_] if pairs:
+                raise UserError(f"{path}, line {number}: expected `name 1 2` or `name 1 other 2`. Correct it.")
+    if not pairs:
+        raise UserError(f"{path} lists no pairs. Give lines of `name 1 2` or `name 1 other 2`.")
+    # A file that has all pairs of one kind first would make folds of one kind, so it is dealt out in turn.
+    kinds = [pair[0][0] == pair[1][0] for pair in pairs]
+    if np.count_nonzero(np.diff(kinds)) == 1:
+        pairs = [pair for fold in range(folds) for pair in pairs[fold::folds]]
+    return pairs, folds
+
+
+def drawn(samples: Sequence[Sample[Face]]) -> Pairs:
+    """As many distinct pairs of one identity as of two, the same for any run on these samples."""
+    groups = [np.array(members) for members in _by_identity(samples).values()]
+    several = [members for members in groups if len(members) > 1]
+    same_count = sum(len(members) * (len(members) - 1) // 2 for members in several)
+    count = min(MOST_DRAWN_OF_EACH_KIND, same_count, len(samples) * (len(samples) - 1) // 2 - same_count)
+    if count < 2:
+        raise UserError(
+            f"Images such as {samples[0].path} make too few pairs to verify. Validate on two or more identities with "
+            "several images each; --val-fraction holds out more."
+        )
+    rng, same, different = generator(0, "pairs"), dict[tuple[int, ...], None](), dict[tuple[int, ...], None]()
+    while len(same) < count:
+        same[tuple(sorted(rng.choice(several[rng.integers(len(several))], 2, replace=False).tolist()))] = None
+    while len(different) < count:
+        different[tuple(sorted(int(rng.choice(groups[g])) for g in rng.choice(len(groups), 2, replace=False)))] = None
+    return Pairs(np.array([*same, *different]), np.tile(np.arange(count) % FOLDS, 2))
+
+
+def _by_identity(samples: Sequence[Sample[Face]]) -> dict[str, list[int]]:
+    members = defaultdict(list)
+    for row, sample in enumerate(samples):
+        members[sample.target.identity].append(row)
+    return members

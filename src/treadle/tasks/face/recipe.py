@@ -1,0 +1,47 @@
+"""The options of `face`."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+
+from treadle.tasks.options import AUTO, Auto, Share, option
+from treadle.tasks.recipe import Crop, CroppingRecipe, EvalOptions, JobOptions, Location
+
+MOBILEFACENET = "mobilefacenet"
+
+
+class FaceRecipe(CroppingRecipe):
+    title = "Embeddings"
+    network: Literal["embedding", "mobilefacenet"] = option(
+        "embedding", "An embedding layer on the backbone, or MobileFaceNet in place of both."
+    )
+    crop: Crop = option(0.7, "The least share of its area that a random crop keeps; 1 for no cropping.")
+    color: Share = option(0.3, "How far brightness, contrast and saturation vary.")
+    embedding_size: Auto[PositiveInt] = option(AUTO, "Auto is 512, and 128 for MobileFaceNet.")
+    loss: Literal["arcface", "cosface", "sphereface", "center", "ring", "softmax"] = option(
+        "arcface", "What to train by."
+    )
+    margin: Auto[Annotated[float, Field(ge=0, le=1)]] = option(AUTO, "Auto is 0.5 for arcface and 0.35 for cosface.")
+    logit_scale: Auto[PositiveFloat] = option(
+        AUTO, "For arcface and cosface. Auto is 64, and 32 below 1,000 identities."
+    )
+    margin_warmup: Share = option(0.2, "The share of the run over which their margin grows from nothing.")
+    penalty: NonNegativeFloat = option(0.01, "The weight, lambda, of the center or ring term.")
+
+    @property
+    def fine_tunes(self) -> bool:
+        return self.weights is not None or (self.pretrained and self.backbone != MOBILEFACENET)
+
+    @model_validator(mode="after")
+    def _one_backbone(self) -> Self:
+        if self.network == MOBILEFACENET and self.backbone not in (None, MOBILEFACENET):
+            raise ValueError("--network mobilefacenet takes the place of --backbone. Leave one out.")
+        return self
+
+
+class FaceEvalOptions(EvalOptions):
+    title = "Embeddings"
+    pairs: Location | None = option(None, "Verify the pairs in this file, in place of the dataset's pairs.txt.")
+
+
+OPTIONS = JobOptions("embeddings that tell individuals apart", FaceRecipe, eval=FaceEvalOptions)

@@ -1,0 +1,1 @@
+"""One backbone with a head for each column of a table."""

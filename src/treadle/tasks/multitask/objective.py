@@ -1,0 +1,66 @@
+"""What a multitask model says about itself, and its loss."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from treadle.data.store import Store
+from treadle.engine.devices import widened
+from treadle.engine.feed import Batch
+from treadle.engine.gradient import Forward, Objective
+from treadle.tasks import whole
+from treadle.tasks.multitask.heads import Head
+from treadle.tasks.multitask.targets import spans
+from treadle.tasks.spec import Spec
+
+# Errors below this many deviations are squared, and larger ones, such as outliers, are not.
+HUBER_WIDTH = 0.1
+
+
+class MultitaskSpec(Spec):
+    """The network's outputs are those of `heads` in turn, and `classes` names each."""
+
+    heads: tuple[Head, ...]
+
+
+@dataclass(frozen=True)
+class HeadLosses(Objective):
+    """The weighted sum of each head's mean loss over the cells that are filled in."""
+
+    store: Store
+    spec: MultitaskSpec
+    label_smoothing: float
+
+    def prepare(self, batch: Batch) -> Batch:
+        batch = whole.augmented(self.store, self.spec.preprocessing.size, batch)
+        return {**batch, "known": ~batch["targets"].isnan(), "targets": batch["targets"].nan_to_num()}
+
+    def counts(self, batch: Batch) -> dict[str, Tensor]:
+        return {head.name: batch["known"][:, span].sum() for head, span in self._heads()}
+
+    def __call__(self, model: Forward, batch: Batch, counts: dict[str, Tensor]) -> dict[str, Tensor]:
+        outputs, figures, total = widened(model(batch["images"])), {}, []
+        for head, span in self._heads():
+            losses = self._losses(head, outputs[:, span], batch["targets"][:, span].to(outputs))
+            figures[f"{head.name}/loss"] = mean = (losses * batch["known"][:, span]).sum() / counts[head.name].clamp(
+                min=1
+            )
+            total.append(head.weight * mean)
+        return {"loss": torch.stack(total).sum(), **figures}
+
+    def _heads(self) -> list[tuple[Head, slice]]:
+        return list(zip(self.spec.heads, spans(self.spec.heads), strict=True))
+
+    def _losses(self, head: Head, outputs: Tensor, targets: Tensor) -> Tensor:
+        """One for each output; a row's cross-entropy stands for each of its classes."""
+        match head.kind:
+            case "class":
+                return F.cross_entropy(outputs, targets, reduction="none", label_smoothing=self.label_smoothing)[
+                    :, None
+                ]
+            case "number":
+                return F.smooth_l1_loss(outputs, targets, reduction="none", beta=HUBER_WIDTH)
+            case "tags":
+                return F.binary_cross_entropy_with_logits(outputs, targets, reduction="none")

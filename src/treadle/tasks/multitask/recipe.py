@@ -1,0 +1,37 @@
+"""The options of `multitask`."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator
+
+from treadle.tasks.options import AUTO, Auto, BelowOne, Share, option
+from treadle.tasks.recipe import Crop, CroppingRecipe, JobOptions, PredictOptions
+
+
+def _entries(value: Any) -> Any:
+    """Only commas part them, because a column's name may have spaces."""
+    parts = value if isinstance(value, list | tuple) else [value]
+    return [entry.strip(" []'\"") for part in parts for entry in str(part).split(",") if entry.strip(" []")]
+
+
+class MultitaskRecipe(CroppingRecipe):
+    title = "Targets"
+    network: Literal["linear"] = option("linear", "A linear layer for each column, on the backbone's pooled features.")
+    crop: Crop = option(1.0, "The least share of its area that a random crop keeps. Crops change sizes and positions.")
+    flip: Literal["none", "horizontal", "vertical", "both"] = option("none", "Flips change positions and directions.")
+    color: Auto[Share] = option(AUTO, "How far colours vary. Auto is 0.2, and 0 where a column is a number.")
+    targets: Annotated[tuple[str, ...], BeforeValidator(_entries)] = option(
+        (), "The columns to learn, each as COLUMN[:class|number|tags][:WEIGHT]; NAME=A+B groups 0/1 columns as tags."
+    )
+    group_by: str | None = option(None, "Keep rows that share this column's value on one side of a held-out split.")
+    label_smoothing: BelowOne = option(0.05, "The share of a class target that is spread over all classes.")
+
+
+class MultitaskPredictOptions(PredictOptions):
+    title = "Targets"
+    threshold: Share = option(0.5, "Leave out tags with a lower score.")
+
+
+OPTIONS = JobOptions(
+    "classes, numbers and tags from the columns of a table", MultitaskRecipe, predict=MultitaskPredictOptions
+)

@@ -1,0 +1,51 @@
+"""From cells to what each head should output."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from treadle.data.geometry import Floats
+from treadle.data.samples import folded
+from treadle.errors import UserError, did_you_mean
+from treadle.tasks.multitask import cells
+from treadle.tasks.multitask.cells import Entry
+from treadle.tasks.multitask.heads import Head
+
+
+def encoded(heads: Sequence[Head], entries: Sequence[Entry]) -> Floats:
+    """A row per entry with each head's columns in turn: one-hot, standardised or 0/1, and NaN where unknown."""
+    return np.concatenate([_encoded(head, entries) for head in heads], axis=1)
+
+
+def spans(heads: Sequence[Head]) -> list[slice]:
+    """Each head's columns, in the targets and in the network's output alike."""
+    ends = np.cumsum([head.width for head in heads]).tolist()
+    return [slice(end - head.width, end) for head, end in zip(heads, ends, strict=True)]
+
+
+def _encoded(head: Head, entries: Sequence[Entry]) -> Floats:
+    if head.kind == "number":
+        return (np.array(cells.numbers(entries, head.name))[:, None] - head.mean) / head.std
+    if head.kind == "tags" and not head.separator:
+        return np.array([[_flag(entry, column) for column in head.labels] for entry in entries])
+    numbers = {folded(label): n for n, label in enumerate(head.labels)} | {
+        label: n for n, label in enumerate(head.labels)
+    }
+    rows = np.full((len(entries), head.width), np.nan)
+    for row, entry in zip(rows, entries, strict=True):
+        if cell := entry[head.name]:
+            row[:] = 0
+            for label in cells.tags(cell, head.separator) if head.separator else [cell]:
+                if (number := numbers.get(label, numbers.get(folded(label)))) is None:
+                    raise UserError(
+                        f"{entry.where(head.name)}, and the model has no label {label}. Correct it, or train on that "
+                        f"label too.{did_you_mean(label, head.labels)}"
+                    )
+                row[number] = 1
+    return rows
+
+
+def _flag(entry: Entry, column: str) -> float:
+    if entry[column] and entry[column].casefold() not in cells.FLAGS:
+        raise UserError(f"{entry.where(column)}, and a tag's column holds 0 or 1. Correct it.")
+    return cells.FLAGS.get(entry[column].casefold(), np.nan)

@@ -1,0 +1,110 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from sklearn import metrics
+
+import treadle
+from tests.support import train
+from treadle.data.store import Store
+from treadle.tasks.multitask.evaluation import head_scores
+from treadle.tasks.multitask.heads import Head
+from treadle.tasks.multitask.objective import HeadLosses, MultitaskSpec
+
+HEADS = (
+    Head(name="a", kind="class", labels=("x", "y", "z")),
+    Head(name="b", kind="number", mean=50, std=4, weight=2),
+    Head(name="c", kind="tags", labels=("p", "q")),
+)
+
+
+def example(seed, rows=30):
+    rng = np.random.default_rng(seed)
+    targets = np.hstack(
+        [np.eye(3)[rng.integers(3, size=rows)], rng.normal(size=(rows, 1)), rng.random((rows, 2)) < 0.5]
+    )
+    known = rng.random((rows, 4)) < 0.8
+    return rng.normal(size=(rows, 6)).round(1), np.where(known[:, [0, 0, 0, 1, 2, 3]], targets, np.nan), known.T
+
+
+@given(seed=st.integers(0, 1000))
+def test_metrics_equal_scikit_learns_over_the_filled_cells(seed):
+    outputs, targets, (a, b, p, q) = example(seed)
+    precisions = [
+        metrics.average_precision_score(targets[rows, tag], outputs[rows, tag]) for tag, rows in ((4, p), (5, q))
+    ]
+    scores = head_scores(HEADS, outputs, targets)
+    assert [scores["a/top1"], scores["b/mae"], scores["c/map"]] == pytest.approx(
+        [
+            metrics.accuracy_score(targets[a, :3].argmax(1), outputs[a, :3].argmax(1)),
+            metrics.mean_absolute_error(targets[b, 3] * 4 + 50, outputs[b, 3] * 4 + 50),
+            np.mean(precisions),
+        ]
+    )
+
+
+@given(seed=st.integers(0, 1000), parts=st.integers(1, 30))
+def test_the_loss_leaves_out_empty_cells_however_the_batch_is_split(seed, parts):
+    outputs, targets, (a, b, _, _) = map(torch.tensor, example(seed))
+    preprocessing = {"size": (1, 1), "mean": (0,), "std": (1,)}
+    objective = HeadLosses(
+        Store, MultitaskSpec(backbone="", network="", classes=(), preprocessing=preprocessing, heads=HEADS), 0
+    )
+    batch = {"images": outputs, "targets": targets.nan_to_num(), "known": ~targets.isnan()}
+    pieces = [{name: tensor.tensor_split(parts)[part] for name, tensor in batch.items()} for part in range(parts)]
+    tags = batch["known"][:, 4:]
+    expected = (
+        F.cross_entropy(outputs[a, :3], targets[a, :3].argmax(1))
+        + 2 * F.smooth_l1_loss(outputs[b, 3], targets[b, 3], beta=0.1)
+        + F.binary_cross_entropy_with_logits(outputs[:, 4:][tags], targets[:, 4:][tags])
+    )
+    torch.testing.assert_close(
+        sum(objective(lambda x: x, piece, objective.counts(batch))["loss"] for piece in pieces), expected
+    )
+
+
+@pytest.fixture
+def squares(tmp_path):
+    """Wide pictures of a square, whose place and size any crop or flip would falsify."""
+    rng, lines = np.random.default_rng(0), ["file,x,side,colours,patient"]
+    for index in range(200):
+        pixels, x, side, colours = (
+            np.zeros((32, 64, 3), np.uint8),
+            rng.integers(48),
+            rng.integers(6, 16),
+            rng.integers(3),
+        )
+        pixels[8 : 8 + side, x : x + side] = [(255, 0, 0), (0, 255, 0), (255, 255, 0)][colours]
+        pixels[0, 0] = index
+        Image.fromarray(pixels).save(tmp_path / f"{index}.png")
+        lines.append(f"{index}.png,{x * 10 + 0.5},{side},{('red', 'green', 'red|green')[colours]},p{index % 10}")
+    (tmp_path / "table.csv").write_text("\n".join(lines))
+    return {line.split(",")[0]: line.split(",")[1:] for line in lines[1:]}
+
+
+def test_positions_are_learnt_and_predicted_in_their_own_units(squares):
+    run = train("table.csv", "multitask", group_by="patient", batch_size=16, epochs=25, lr=0.004, eval_every=5)
+    held_out = [row[:-4] for row in Path("run/split.csv").read_text().splitlines() if row.endswith(",val")]
+    assert (len(held_out), len({squares[name][3] for name in held_out})) == (40, 2)
+    assert run.metrics["x/mae"] < 45
+    assert run.metrics["colours/map"] > 0.95
+
+    model = treadle.load(run)
+    predictions = model.predict(held_out)
+    errors = [abs(p.targets["x"] - float(squares[p.path.name][0])) for p in predictions]
+    assert np.mean(errors) == pytest.approx(run.metrics["x/mae"], rel=1e-4)
+    assert [model.predict(held_out[0], threshold=t)[0].targets["colours"] for t in (0, 1)] == [["green", "red"], []]
+
+
+@pytest.mark.parametrize(("column", "metric"), [("side", "side/mae"), ("colours", "colours/map")])
+def test_a_lone_column_is_regression_or_tagging(squares, column, metric):
+    assert train("table.csv", "multitask", targets=column, steps=1, best_by=metric).metrics.keys() == {
+        "score",
+        metric,
+        "samples",
+    }
