@@ -13,7 +13,8 @@ import torch
 import treadle
 from tests import support
 from tests.support import COLOURS, TINY, TREADLE, checkpoints, flags, history, same, train, weights, write_photos
-from treadle import UserError
+from tests.test_contract import CASES
+from treadle import UserError, tasks
 from treadle.engine import team
 from treadle.engine.launch import on_team
 from treadle.tasks.classify.job import Classify
@@ -50,6 +51,21 @@ def test_results_do_not_depend_on_the_number_of_processes(photos, tmp_path):
         torch.testing.assert_close(together[:2], alone[:2], atol=1e-9, rtol=0)
         assert together[2] == pytest.approx(alone[2], rel=1e-5)
         assert together[3] == alone[3]
+
+
+def first_losses(_device):
+    brief = {"steps": 3, "log_every": 1, "batch_size": 7, "eval_every": 0, "ema": 0, "optimizer": "sgd", "lr": 0.003}
+    exact = {"precision": "fp32", "sync_batchnorm": True, "device": "cpu"}
+    runs = [
+        treadle.train(task, "digits", **CASES[task].network | brief | exact, out=f"{task}-{team.size()}")
+        for task in tasks.NAMES
+    ]
+    return [record["train/loss"] for run in runs for record in history(run)]
+
+
+def test_every_job_trains_on_two_processes_as_on_one():
+    alone, together = (on_team(first_losses, "cpu", processes) for processes in (1, 2))
+    assert together == pytest.approx(alone, rel=2e-3)
 
 
 def workers_of(process):

@@ -21,25 +21,18 @@ class Parser(argparse.ArgumentParser):
         raise UserError(f"{message[0].upper()}{message[1:]}. See {self.prog} --help.")
 
     def add_options(self, *kinds: type[Options]) -> None:
-        """Add a flag for each option that any of `kinds` has."""
-        groups: dict[str, dict[str, FieldInfo]] = {}
-        helps = {
-            name: dict.fromkeys(_help(k.model_fields[name]) for k in kinds if name in k.model_fields)
-            for kind in kinds
-            for name in kind.model_fields
-        }
+        """Add a flag for each option that any of `kinds` has. Where they describe one differently, all say so."""
+        titles: dict[str, str] = {}
         for kind in kinds:
-            for title, names in kind.groups().items():
-                groups.setdefault(title, {}).update({name: kind.model_fields[name] for name in names})
-        added: set[str] = set()
-        for title, fields in groups.items():
-            group = self.add_argument_group(title)
-            for name in [name for name in fields if name not in added]:
-                group.add_argument(flag(name), help=" ".join(helps[name]), **_form(name, fields[name]))
-            added |= fields.keys()
+            titles = {name: title for title, names in kind.groups().items() for name in names} | titles
+        groups = {title: self.add_argument_group(title) for title in dict.fromkeys(titles.values())}
+        for name, title in titles.items():
+            fields = [kind.model_fields[name] for kind in kinds if name in kind.model_fields]
+            described = " ".join(dict.fromkeys(map(_help, fields)))
+            groups[title].add_argument(flag(name), help=described, **_form(name, fields[0]))
 
 
-def shown_default(field: FieldInfo) -> str:
+def _shown_default(field: FieldInfo) -> str:
     match field.default:
         case None:
             return "auto" if is_auto(field) else ""
@@ -52,7 +45,7 @@ def shown_default(field: FieldInfo) -> str:
     return str(field.default)
 
 
-def choices(field: FieldInfo) -> list[str]:
+def _choices(field: FieldInfo) -> list[str]:
     def literals(kind: Any) -> Iterator[str]:
         for argument in get_args(kind):
             yield from [str(argument)] if get_origin(kind) is Literal else literals(argument)
@@ -61,12 +54,12 @@ def choices(field: FieldInfo) -> list[str]:
 
 
 def _help(field: FieldInfo) -> str:
-    default = shown_default(field)
+    default = _shown_default(field)
     return f"{field.description} [{default}]" if default else str(field.description)
 
 
 def _form(name: str, field: FieldInfo) -> dict[str, Any]:
     if isinstance(field.default, bool):
         return {"action": argparse.BooleanOptionalAction}
-    metavar = "|".join(choices(field)) or name.rpartition("_")[2].upper()
+    metavar = "|".join(_choices(field)) or name.rpartition("_")[2].upper()
     return {"metavar": metavar} | ({"nargs": "+"} if isinstance(field.default, tuple) else {})
