@@ -23,6 +23,17 @@ def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def drawn_charts():
+    """Drawing a report's charts would take longer than most of these runs. The report's tests put this back."""
+    from treadle.report import charts
+
+    with pytest.MonkeyPatch.context() as patch:
+        real = charts.svg
+        patch.setattr(charts, "svg", lambda chart: "<svg/>")
+        yield real
+
+
 @pytest.fixture
 def said(caplog, monkeypatch):
     """What Treadle has told the user, as `said.text`."""

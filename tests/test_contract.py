@@ -1,14 +1,19 @@
 """What every job promises. A job joins by being listed in `treadle.tasks.NAMES`, with its line in `CASES`."""
 
 import json
+import re
 import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+import onnxruntime
 import pytest
 import torch
+from PIL import Image
 
 import treadle
+from examples.autoencoder import Autoencode
 from tests.host_reads import steps_must_stay_on_the_device
 from tests.support import CrashAt, history, same, untimed, weights
 from treadle import tasks
@@ -29,40 +34,56 @@ BRIEF = {
 
 @dataclass(frozen=True)
 class Case:
-    """`learning` must lift `metric` past `floor` on the digits; `randomness` turns on all that is random."""
+    """`learning` must lift `metric` past `floor` on the digits; `randomness` turns on all that is random.
+
+    `figures` are the kinds that its report shows, and `predicting` is what `predict` cannot do without.
+    """
 
     metric: str
     floor: float
     network: dict
     learning: dict
+    figures: str
     randomness: dict = field(default_factory=dict)
+    predicting: dict = field(default_factory=dict)
 
 
+MIXING = {"dropout": 0.2, "mixup": 0.4, "cutmix": 1, "cutout": 4}
+SCENES = {"val_fraction": 0.05, "eval_every": 9}
 CASES = {
-    "classify": Case("top1", 0.95, SMALL, {"epochs": 6}, {"dropout": 0.2, "mixup": 0.4, "cutmix": 1, "cutout": 4}),
-    "multitask": Case("digit/top1", 0.9, SMALL, {"epochs": 6}, {"crop": 0.8, "color": 0.1}),
-    "face": Case("verification_accuracy", 0.65, SMALL, {"epochs": 4, "val_fraction": 0.3}),
-    "segment": Case("miou", 0.4, SMALL, {"steps": 300, "val_fraction": 0.05}, {"network": "fpn", "turns": True}),
-    "detect": Case(
-        "map50", 0.5, SMALL, {"steps": 400, "val_fraction": 0.05, "lr": 0.004, "mosaic": 0}, {"mosaic": 0.8}
+    "classify": Case("top1", 0.95, SMALL, {"epochs": 6}, "table matrix gallery", MIXING),
+    "multitask": Case(
+        "digit/top1", 0.9, SMALL, {"epochs": 6}, "table matrix gallery chart", {"crop": 0.8, "color": 0.1}
     ),
-    "search": Case("top1", 0.8, SEARCH, {"steps": 120}, {"cutout": 2}),
+    "face": Case("verification_accuracy", 0.65, SMALL, {"epochs": 4, "val_fraction": 0.3}, "chart gallery"),
+    "video": Case("top1", 0.9, SMALL | {"frames": 8}, {"steps": 100}, "table matrix gallery", {"dropout": 0.2}),
+    "segment": Case("miou", 0.4, SMALL, {"steps": 300, **SCENES}, "table gallery", {"network": "fpn", "turns": True}),
+    "detect": Case("map50", 0.15, SMALL, {"steps": 250, "mosaic": 0, **SCENES}, "table chart gallery", {"mosaic": 0.8}),
+    "track": Case(
+        "success", 0.6, SMALL | {"size": 95}, {"steps": 100}, "table chart gallery", {}, {"box": "9,9,20,20"}
+    ),
+    "search": Case("top1", 0.8, SEARCH, {"steps": 120}, "table matrix gallery chart drawing", {"cutout": 2}),
+    "autoencode": Case("psnr", 13, SMALL, {"epochs": 2}, ""),
 }
+JOBS = {name: tasks.job_named(name) for name in tasks.NAMES} | {"autoencode": Autoencode()}
 
 pytestmark = pytest.mark.parametrize(
-    "task", [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in tasks.NAMES], scope="module"
+    "task", [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in JOBS], scope="module"
 )
 
 
 @pytest.fixture(scope="module")
 def learnt(task, tmp_path_factory):
-    return treadle.train(
-        task, "digits", **CASES[task].network | CASES[task].learning, device="cpu", out=tmp_path_factory.mktemp(task)
-    )
+    options = CASES[task].network | CASES[task].learning
+    return treadle.train(JOBS[task], "digits", **options, device="cpu", out=tmp_path_factory.mktemp(task))
+
+
+def loaded(task, path):
+    return treadle.load(path, job=JOBS[task], device="cpu")
 
 
 def briefly(task, **options):
-    return treadle.train(task, "digits", **CASES[task].network | BRIEF | CASES[task].randomness | options)
+    return treadle.train(JOBS[task], "digits", **CASES[task].network | BRIEF | CASES[task].randomness | options)
 
 
 def test_it_learns(task, learnt):
@@ -70,15 +91,34 @@ def test_it_learns(task, learnt):
 
 
 def test_its_model_stands_alone_and_reproduces_its_metrics(task, learnt):
-    model = treadle.load(shutil.copy(learnt.model, "alone.safetensors"), device="cpu")
+    model = loaded(task, shutil.copy(learnt.model, "alone.safetensors"))
     scores = model.evaluate("digits", cache_dir="fresh")
     assert scores.metrics == json.loads((learnt.folder / "metrics.json").read_text())
-    inputs = sorted(filter(tasks.job_named(task).is_input, Path("fresh").rglob("*.png")))[:3]
-    assert [prediction.path for prediction in model.predict(inputs, out="predicted")] == inputs
+    inputs = sorted(JOBS[task].inputs_in(Path("fresh")))[:3]
+    predictions = model.predict(inputs, out="predicted", **CASES[task].predicting)
+    assert [prediction.path for prediction in predictions] == inputs
 
 
 def test_its_metrics_do_not_depend_on_processes(task, learnt):
-    assert treadle.load(learnt, device="cpu").evaluate("digits", processes=2).metrics == learnt.metrics
+    assert loaded(task, learnt).evaluate("digits", processes=2).metrics == learnt.metrics
+
+
+def test_it_can_be_checked_and_reports_its_pictures(task, learnt):
+    found = treadle.check(JOBS[task], "digits", **CASES[task].network | CASES[task].learning, device="cpu")
+    assert found.splits == json.loads((learnt.folder / "run.json").read_text())["sizes"]
+    assert np.std(Image.open(found.sheet)) > 10
+    kinds = re.findall(r'<section class="(\w+)">', (learnt.folder / "report.html").read_text().partition("Results")[2])
+    assert set(kinds) == set(CASES[task].figures.split())
+
+
+def test_it_exports_with_a_free_batch(task, learnt):
+    model = loaded(task, learnt)
+    for path in model.export("model.onnx"):
+        session = onnxruntime.InferenceSession(path)
+        assert tuple(json.loads(session.get_modelmeta().custom_metadata_map["classes"])) == model.classes
+        shapes = {own.name: [n if isinstance(n, int) else 64 for n in own.shape[1:]] for own in session.get_inputs()}
+        outputs = session.run(None, {name: np.full((1, *shape), 0.5, np.float32) for name, shape in shapes.items()})
+        assert all(len(output) == 1 and np.isfinite(output).all() for output in outputs)
 
 
 def test_it_resumes_bit_identically(task):

@@ -1,7 +1,15 @@
+import json
+import re
 import runpy
 import sys
 
-from tests.support import ROOT, free_port, history, run
+import nbclient
+import nbformat
+import numpy as np
+import pytest
+
+import treadle
+from tests.support import PATIENCE, ROOT, TINY, free_port, history, photo, run, train
 
 
 def test_own_model_learns_and_knows_when_it_is_done(said):
@@ -18,3 +26,39 @@ def test_own_model_runs_under_torchrun():
     ).stderr
     assert said.count("epoch 20/20  step 580/580") == 1
     assert history("runs/own-model")[-1]["train/loss"] < 0.2
+
+
+def test_the_extension_stops_a_good_run(capsys):
+    run = runpy.run_path(str(ROOT / "examples/custom_extension.py"))["run"]
+    scores = [record["val/top1"] for record in history(run) if "val/top1" in record]
+    assert len(scores) < 30
+    assert [score >= 0.7 for score in scores[-3:]] == [False, True, True]
+
+
+def test_the_autoencoder_is_short_and_finds_noise_strange(capsys):
+    run = runpy.run_path(str(ROOT / "examples/autoencoder.py"), run_name="__main__")["run"]
+    assert float(re.search(r"error=([\d.]+)", capsys.readouterr().out)[1]) > 10 ** (-run.metrics["psnr"] / 10)
+    assert len((ROOT / "examples/autoencoder.py").read_text().splitlines()) < 100
+
+
+def test_onnx_runtime_alone_predicts_like_treadle(photos):
+    model = treadle.load(train(photos, size="48x32"))
+    photo(np.random.default_rng(0), (90, 160, 40), (300, 410)).save("large.jpg")
+    paths = ["large.jpg", *sorted(photos.glob("val/*/0.png"))]
+    script = [sys.executable, "-X", "importtime", ROOT / "examples/predict_onnx.py", *model.export(), *paths]
+    result = run(script)
+    assert not re.search(r"\| +(torch|treadle)$", result.stderr, re.MULTILINE)
+    for line, ours in zip(map(json.loads, result.stdout.splitlines()), model.predict(paths), strict=True):
+        assert line == {"path": str(ours.path), "label": ours.label, "score": pytest.approx(ours.score, abs=1e-5)}
+
+
+def test_training_works_in_a_notebook(photos):
+    source = f"import treadle\nrun = treadle.train('classify', 'photos', epochs=2, **{TINY})\nrun.steps"
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)])
+    *streams, result = nbclient.execute(notebook, cwd=".", timeout=PATIENCE).cells[0].outputs
+    assert "epoch 2/2" in "".join(stream.text for stream in streams)
+    assert result.data["text/plain"] == "6"
+
+
+def test_the_option_reference_is_current():
+    assert runpy.run_path(str(ROOT / "docs/options.py"))["page"]() == (ROOT / "docs/options.md").read_text("utf-8")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from treadle.errors import Interrupted, UserError
 
 if TYPE_CHECKING:
-    from treadle.api import load, search, train
+    from treadle.api import check, load, search, train
     from treadle.engine.loop import Loop
     from treadle.engine.parts import Extension, Update, every
     from treadle.engine.schedules import Schedule
@@ -24,6 +24,7 @@ __all__ = [
     "Supervised",
     "Update",
     "UserError",
+    "check",
     "every",
     "load",
     "search",
@@ -39,6 +40,7 @@ _HOMES = {
     "Schedule": "engine.schedules",
     "Supervised": "engine.supervised",
     "Update": "engine.parts",
+    "check": "api",
     "every": "engine.parts",
     "load": "api",
     "search": "api",

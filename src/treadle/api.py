@@ -7,7 +7,9 @@ from typing import Any
 
 from treadle import tasks
 from treadle.engine.parts import Extension
+from treadle.tasks.recipe import Recipe
 from treadle.tasks.recipe_file import with_config
+from treadle.training import check as checking
 from treadle.training import train as training
 from treadle.training.datasets import AnyJob
 from treadle.training.model import Model
@@ -22,9 +24,12 @@ def train(
     `extensions` run after the built-in ones.
     Raises `UserError` for what the user can fix, and `Interrupted` after saving when a signal arrives.
     """
-    job = tasks.job_named(task) if isinstance(task, str) else task
-    recipe = job.options.train.parse(with_config(job.name, options))
-    return training.train(job, Path(data).expanduser(), recipe, extensions)
+    return training.train(*_understood(task, data, options), extensions)
+
+
+def check(task: str | AnyJob, data: str | os.PathLike[str], **options: Any) -> checking.Findings:
+    """Say what `train` would see with these options, and draw a sheet of its samples in the run folder."""
+    return checking.check(*_understood(task, data, options))
 
 
 def search(data: str | os.PathLike[str], *, extensions: Sequence[Extension] = (), **options: Any) -> training.Run:
@@ -35,3 +40,10 @@ def search(data: str | os.PathLike[str], *, extensions: Sequence[Extension] = ()
 def load(model: str | os.PathLike[str], *, job: AnyJob | None = None, device: str = "auto") -> Model:
     """Open a `.safetensors` file, or a run folder's best model. `job` is for jobs from outside the package."""
     return Model(Path(model).expanduser(), job, device)
+
+
+def _understood(
+    task: str | AnyJob, data: str | os.PathLike[str], options: dict[str, Any]
+) -> tuple[AnyJob, Path, Recipe]:
+    job = tasks.job_named(task) if isinstance(task, str) else task
+    return job, Path(data).expanduser(), job.options.train.parse(with_config(job.name, options))

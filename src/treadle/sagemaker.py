@@ -15,9 +15,8 @@ from treadle.engine.launch import Machines
 from treadle.engine.loop import Loop
 from treadle.engine.parts import Extension
 from treadle.errors import UserError
+from treadle.run_folder import BEST, LAST, METRICS, RECIPE
 from treadle.tasks.recipe_file import with_config
-from treadle.training.folder import METRICS, RECIPE
-from treadle.training.model_file import BEST, LAST
 from treadle.training.train import train
 
 ALIASES = {"learning_rate": "lr", "wd": "weight_decay"}

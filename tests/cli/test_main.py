@@ -57,7 +57,7 @@ def test_a_terminal_gets_a_bar(photos):
 def test_class_names_stay_text(tmp_path, command):
     data = write_photos(tmp_path / "data", 5, classes={"[bold]a": COLOURS["red"], ":cat:": COLOURS["blue"]})
     train(data)
-    assert re.search(r"precision +recall +f1 +samples\s+:cat: .*\s+\[bold\]a ", command("eval", "run", data).out)
+    assert re.search(r"f1 +precision +recall +samples\s+:cat: .*\s+\[bold\]a ", command("eval", "run", data).out)
 
 
 def test_predict_prints_an_object_a_line_and_survives_a_damaged_file(photos, command):

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from treadle.data.formats import class_folders
-from treadle.data.images import is_image
+from treadle.data.formats.folders import images_under
 
 
 def read(*names, asked=()):
@@ -11,7 +11,7 @@ def read(*names, asked=()):
         path = Path("data", name)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.mkdir() if name.endswith("/") else path.touch()
-    dataset = class_folders.read(Path("data"), is_image, asked)
+    dataset = class_folders.read(Path("data"), images_under, asked)
     return dataset and {split: [s.target for s in samples] for split, samples in dataset.splits.items()}
 
 

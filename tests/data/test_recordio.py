@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from tests.support import COLOURS, photo, same, train, weights
 from treadle import UserError
 from treadle.data import recordio
+from treadle.data.formats import records
 
 MAGIC = struct.pack("<I", 0xCED7230A)
 
@@ -27,10 +28,10 @@ def packed(labels, payload):
     return chunks + bytes(-len(chunks) % 4)
 
 
-def write(path, records):
-    """`records` maps a key to its labels and payload."""
+def write(path, contents):
+    """`contents` maps a key to its labels and payload."""
     content, index = b"", ""
-    for key, record in records.items():
+    for key, record in contents.items():
         content, index = content + packed(*record), index + f"{key}\t{len(content)}\n"
     Path(path).write_bytes(content)
     Path(path).with_suffix(".idx").write_text(index)
@@ -38,14 +39,15 @@ def write(path, records):
 
 
 def read(path):
-    return [(labels, recordio.image_bytes(image)) for image, labels in recordio.labelled_images(path)]
+    found = records.read(path)
+    return [(tuple(labels), recordio.image_bytes(found.path(row))) for row, labels in enumerate(found.labels.tolist())]
 
 
 @given(words=st.lists(st.sampled_from([MAGIC, b"abcd", b"x"]), max_size=8))
 def test_records_come_back_whole_and_in_order_of_key(words):
     payload = b"".join(words)
-    path = write("a.rec", {7: ([1.5, 2], payload), 2: (3, b"first")})
-    assert read(path) == [((3,), b"first"), ((1.5, 2), payload)]
+    path = write("a.rec", {7: ([1.5, 2], payload), 2: ([3, 4], b"first")})
+    assert read(path) == [((3, 4), b"first"), ((1.5, 2), payload)]
 
 
 def test_insightfaces_header_and_identity_records_are_no_images():
@@ -82,11 +84,11 @@ def test_a_missing_index_is_named():
 
 
 def pictures(labels_of):
-    rng, records = np.random.default_rng(0), {}
+    rng, contents = np.random.default_rng(0), {}
     for key in range(30):
         photo(rng, [*COLOURS.values()][key % 3]).save(content := io.BytesIO(), "JPEG")
-        records[key] = (labels_of(key), content.getvalue())
-    return records
+        contents[key] = (labels_of(key), content.getvalue())
+    return contents
 
 
 @pytest.mark.parametrize(

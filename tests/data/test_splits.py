@@ -4,16 +4,22 @@ from pathlib import Path
 from hypothesis import given
 from hypothesis import strategies as st
 
+from treadle.data.listing import Samples
 from treadle.data.samples import Facts, Sample
-from treadle.data.splits import hold_out
+from treadle.data.splits import hold_out as marks
 
 
 def samples_of(sizes):
     return [
-        Sample(f"{c}/{i}", Path(), c, stratum=str(c), facts=Facts(f"{c}/{i}"))
+        Sample(f"{c}/{i}", Path(), c, stratum=str(c), facts=Facts(100 * c + i))
         for c, n in enumerate(sizes)
         for i in range(n)
     ]
+
+
+def hold_out(listed, fraction, seed):
+    samples = Samples.of(listed)
+    return list(samples[marks(samples, fraction, seed)])
 
 
 @given(sizes=st.lists(st.integers(5, 60), min_size=1, max_size=8), fraction=st.floats(0.05, 0.5))

@@ -11,7 +11,7 @@ from treadle import UserError
 from treadle.data.cache import Cache
 from treadle.data.images import Decoder
 from treadle.data.loaders import Centred, Stretched, working_size
-from treadle.data.samples import Facts, Sample
+from treadle.data.samples import Sample
 from treadle.data.store import Mapped, Resident, Streamed, open_store
 from treadle.data.survey import surveyed
 
@@ -35,7 +35,7 @@ def test_every_kind_of_store_holds_the_same_pixels_and_skips_the_same_files(phot
     assert not list(context.cache.folder.glob("*.pixels"))
     mapped, same_kept = opened(photos / "train", context)
     resident = Resident(mapped, len(kept), LOADER.shape, context.device)
-    assert (type(streamed), type(mapped), len(kept), same_kept) == (Streamed, Mapped, 23, kept)
+    assert (type(streamed), type(mapped), len(kept), list(same_kept)) == (Streamed, Mapped, 23, list(kept))
     assert list(context.skips.reasons) == [cut]
     expected = np.stack([Image.open(s.path).resize((20, 10), Image.Resampling.BILINEAR) for s in kept])[ROWS]
     for store in (streamed, mapped, resident):
@@ -89,5 +89,5 @@ def test_centring_keeps_the_middle():
 
 
 def test_the_working_size_leaves_room_and_never_enlarges():
-    assert working_size([Facts("", 4000, 3000)], (100, 100), 1.2) == (160, 120)
-    assert working_size([Facts("", 32, 32)], (100, 100), 1.2) == (32, 32)
+    assert working_size(np.array([[4000, 3000]]), (100, 100), 1.2) == (160, 120)
+    assert working_size(np.array([[32, 32]]), (100, 100), 1.2) == (32, 32)

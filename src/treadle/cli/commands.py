@@ -1,14 +1,16 @@
 """What each command does with its arguments, and what it prints."""
 
 import os
+from pathlib import Path
 from typing import Any
-
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
 
 import treadle
 from treadle.files import to_json
+from treadle.messages import some
+from treadle.run_folder import REPORT
+
+COMPARISON = "comparison.html"
+MOST_CLASSES_LISTED = 40
 
 
 def train(task: str, data: str, **options: Any) -> None:
@@ -22,12 +24,7 @@ def evaluate(model: str, data: str, json: bool = False, **options: Any) -> None:
     if json:
         print(to_json(scores.metrics))
         return
-    if scores.per_class:
-        columns = next(iter(scores.per_class.values()))
-        table = Table(Column("class", overflow="fold"), *(Column(c, justify="right") for c in columns), box=None)
-        for name, figures in scores.per_class.items():
-            table.add_row(Text(name), *map(_number, figures.values()))
-        Console().print(table, "")
+    _print_table(scores.per_class)
     print("  ".join(f"{name} {_number(value)}" for name, value in scores.metrics.items()))
 
 
@@ -46,5 +43,62 @@ def compare(model: str, pictures: list[str], json: bool = False, **options: Any)
     )
 
 
+def export(model: str, **options: Any) -> None:
+    print(*treadle.load(model).export(**options), sep="\n")
+
+
+def report(runs: list[str], out: str | None = None) -> None:
+    from treadle.report import page  # Only this command needs matplotlib without torch.
+
+    folders = [Path(run).expanduser() for run in runs]
+    path = Path(out).expanduser() if out else folders[0] / REPORT if len(folders) == 1 else Path(COMPARISON)
+    page.write(folders, path)
+    print(path)
+
+
+def check(task: str, data: str, json: bool = False, **options: Any) -> None:
+    found = treadle.check(task, data, **options)
+    if json:
+        print(to_json(vars(found)))
+        return
+    names = list(dict.fromkeys(name for side in found.classes.values() for name in side))
+    if len(names) > MOST_CLASSES_LISTED:
+        ranked = sorted(names, key=lambda name: -found.classes["train"].get(name, 0))
+        shown = ranked[: MOST_CLASSES_LISTED // 2] + ranked[-MOST_CLASSES_LISTED // 2 :]
+    else:
+        shown = names
+    _print_table({name: {side: own.get(name, 0) for side, own in found.classes.items()} for name in shown})
+    which = ", of which the commonest and the rarest are listed" * (len(shown) < len(names))
+    lines = {
+        "Layout": found.layout,
+        "Splits": "{train:,} train, {val:,} validation".format(**found.splits) + " (held out)" * found.held_out,
+        "Classes": f"{len(names):,}{which}; the commonest has {found.skew:.1f} times the rarest" if names else "none",
+        "Sizes": ", ".join(f"{name} {width}x{height}" for name, (width, height) in found.sizes.items()),
+        "Input": "{}x{}".format(*found.input_size),
+        "Skipped": _counted([f"{path} ({reason})" for path, reason in found.unreadable.items()]),
+        "Faults": "; ".join(f"{fault}, {_counted(paths)}" for fault, paths in found.faults.items()) or "none",
+        "Leaks": _counted(found.leaks),
+        "Sheet": found.sheet,
+    }
+    print(*(f"{name:8}{text}" for name, text in lines.items()), sep="\n")
+
+
+def _counted(names: list[str]) -> str:
+    return f"{len(names):,}: {some(names, 3)}" if names else "none"
+
+
+def _print_table(rows: dict[str, dict[str, float]]) -> None:
+    from rich.console import Console  # Slow to import, and `--help` has no use for it.
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    if rows:
+        columns = (Column(name, justify="right") for name in next(iter(rows.values())))
+        table = Table(Column(overflow="fold"), *columns, box=None)
+        for name, figures in rows.items():
+            table.add_row(Text(name), *map(_number, figures.values()))
+        Console().print(table, "")
+
+
 def _number(value: float) -> str:
-    return str(value) if isinstance(value, int) else f"{value:.4f}"
+    return f"{value:d}" if isinstance(value, int) else f"{value:.4f}"

@@ -20,6 +20,12 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message[0].upper()}{message[1:]}. See {self.prog} --help.")
 
+    def flags(self) -> list[str]:
+        return list(self._option_string_actions)
+
+    def add_json(self) -> None:
+        self.add_argument("--json", action="store_true", help="print JSON alone on standard output")
+
     def add_options(self, *kinds: type[Options]) -> None:
         """Add a flag for each option that any of `kinds` has. Where they describe one differently, all say so."""
         titles: dict[str, str] = {}
@@ -32,7 +38,7 @@ class Parser(argparse.ArgumentParser):
             groups[title].add_argument(flag(name), help=described, **_form(name, fields[0]))
 
 
-def _shown_default(field: FieldInfo) -> str:
+def shown_default(field: FieldInfo) -> str:
     match field.default:
         case None:
             return "auto" if is_auto(field) else ""
@@ -45,7 +51,7 @@ def _shown_default(field: FieldInfo) -> str:
     return str(field.default)
 
 
-def _choices(field: FieldInfo) -> list[str]:
+def choices(field: FieldInfo) -> list[str]:
     def literals(kind: Any) -> Iterator[str]:
         for argument in get_args(kind):
             yield from [str(argument)] if get_origin(kind) is Literal else literals(argument)
@@ -54,12 +60,12 @@ def _choices(field: FieldInfo) -> list[str]:
 
 
 def _help(field: FieldInfo) -> str:
-    default = _shown_default(field)
+    default = shown_default(field)
     return f"{field.description} [{default}]" if default else str(field.description)
 
 
 def _form(name: str, field: FieldInfo) -> dict[str, Any]:
     if isinstance(field.default, bool):
         return {"action": argparse.BooleanOptionalAction}
-    metavar = "|".join(_choices(field)) or name.rpartition("_")[2].upper()
+    metavar = "|".join(choices(field)) or name.rpartition("_")[2].upper()
     return {"metavar": metavar} | ({"nargs": "+"} if isinstance(field.default, tuple) else {})

@@ -5,13 +5,15 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
+from typing import Any
 
 from treadle import tasks
 from treadle.cli import commands
 from treadle.cli.flags import Parser
 from treadle.errors import Interrupted, UserError, did_you_mean
-from treadle.tasks.options import flag
-from treadle.tasks.recipe import CompareOptions
+from treadle.run_folder import REPORT
+from treadle.tasks.options import Options
+from treadle.tasks.recipe import CompareOptions, ExportOptions
 
 USER_ERROR = 2
 MODEL = "a .safetensors file, or a run folder for its best model"
@@ -39,11 +41,11 @@ def exit_status(command: Callable[[], object]) -> int:
 def _run(arguments: Sequence[str] | None) -> None:
     parsed, unknown = _parser().parse_known_args(arguments)
     options = vars(parsed)
-    command, names = options.pop("command"), options.pop("names")
+    command, parser = options.pop("command"), options.pop("parser")
     if unknown:
         word = unknown[0].partition("=")[0]
         problem = f"There is no option {word}." if word.startswith("-") else f"Unexpected argument {word}."
-        raise UserError(problem + did_you_mean(word, map(flag, names)))
+        raise UserError(problem + did_you_mean(word, parser.flags()))
     command(**options)
 
 
@@ -51,35 +53,44 @@ def _parser() -> Parser:
     parser = Parser(prog="treadle", description="Train vision models from a folder.")
     parser.add_argument("--version", action="version", version=f"treadle {version('treadle')}")
     subcommands = parser.add_subparsers(required=True, metavar="COMMAND")
-    jobs = {name: tasks.options_of(name) for name in tasks.NAMES}
 
-    train = subcommands.add_parser("train", help="train a model, or continue a run")
-    per_task = train.add_subparsers(required=True, metavar="TASK", dest="task")
-    for name, job in jobs.items():
-        parent = per_task if name in tasks.TRAINABLE else subcommands
-        task = parent.add_parser(name, help=job.summary, usage="%(prog)s DATA [options]")
-        task.add_argument("data", metavar="DATA", help=DATA)
-        task.add_argument("--config", metavar="FILE", help="a YAML file of options, which flags override")
-        task.add_options(job.train)
-        task.set_defaults(command=commands.train, task=name, names=[*job.train.model_fields, "config"])
+    def add(name: str, summary: str, usage: str, parent: Any = subcommands, **defaults: Any) -> Parser:
+        added = parent.add_parser(name, help=summary, usage=f"%(prog)s {usage} [options]")
+        added.set_defaults(**defaults, parser=added)
+        return added
 
-    score = subcommands.add_parser("eval", help="score a model on a dataset", usage="%(prog)s MODEL DATA [options]")
-    score.add_argument("model", metavar="MODEL", help=MODEL)
-    score.add_argument("data", metavar="DATA", help=DATA)
-    predict = subcommands.add_parser("predict", help="run a model on files", usage="%(prog)s MODEL INPUT... [options]")
-    predict.add_argument("model", metavar="MODEL", help=MODEL)
-    predict.add_argument("inputs", metavar="INPUT", nargs="+", help="files, or folders of them")
-    compare = subcommands.add_parser(
-        "compare", help="whether two pictures show one identity", usage="%(prog)s MODEL A B [options]"
+    def on_data(task: str, parent: Any, command: Callable[..., None]) -> Parser:
+        options = tasks.options_of(task)
+        added = add(task, options.summary, "DATA", parent, command=command, task=task)
+        added.add_argument("data", metavar="DATA", help=DATA)
+        added.add_argument("--config", metavar="FILE", help="a YAML file of options, which flags override")
+        added.add_options(options.train)
+        return added
+
+    def on_model(name: str, summary: str, usage: str, command: Callable[..., None], *kinds: type[Options]) -> Parser:
+        added = add(name, summary, f"MODEL {usage}".strip(), command=command)
+        added.add_argument("model", metavar="MODEL", help=MODEL)
+        added.add_options(*kinds)
+        return added
+
+    checks, trainings = (
+        subcommands.add_parser(name, help=summary).add_subparsers(required=True, metavar="TASK")
+        for name, summary in (("check", "inspect a dataset without training"), ("train", "train a model, or continue"))
     )
-    compare.add_argument("model", metavar="MODEL", help=MODEL)
+    for task in tasks.NAMES:
+        on_data(task, trainings if task in tasks.TRAINABLE else subcommands, commands.train)
+        on_data(task, checks, commands.check).add_json()
+    jobs = [tasks.options_of(task) for task in tasks.NAMES]
+    score = on_model("eval", "score a model on a dataset", "DATA", commands.evaluate, *(job.eval for job in jobs))
+    score.add_argument("data", metavar="DATA", help=DATA)
+    predict = on_model("predict", "run a model on files", "INPUT...", commands.predict, *(job.predict for job in jobs))
+    predict.add_argument("inputs", metavar="INPUT", nargs="+", help="files, or folders of them")
+    compare = on_model("compare", "whether two pictures show one identity", "A B", commands.compare, CompareOptions)
     compare.add_argument("pictures", metavar="PICTURE", nargs=2, help="two aligned crops")
-    for subparser, command, kinds in (
-        (score, commands.evaluate, [job.eval for job in jobs.values()]),
-        (predict, commands.predict, [job.predict for job in jobs.values()]),
-        (compare, commands.compare, [CompareOptions]),
-    ):
-        subparser.add_argument("--json", action="store_true", help="print JSON alone on standard output")
-        subparser.add_options(*kinds)
-        subparser.set_defaults(command=command, names=["json", *(n for kind in kinds for n in kind.model_fields)])
+    for printing in (score, predict, compare):
+        printing.add_json()
+    on_model("export", "write a model as ONNX", "", commands.export, ExportOptions)
+    report = add("report", "write a run's HTML page, or compare several", "RUN...", command=commands.report)
+    report.add_argument("runs", metavar="RUN", nargs="+", help="run folders")
+    report.add_argument("--out", metavar="FILE", help=f"by default RUN/{REPORT}, or {commands.COMPARISON} for several")
     return parser

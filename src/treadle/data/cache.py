@@ -23,7 +23,7 @@ SHARE_OF_FREE_DISK = 0.8
 def fingerprint(parts: Iterable[object]) -> str:
     digest = hashlib.sha256()
     for part in parts:
-        digest.update(f"{part}\0".encode(errors="surrogateescape"))
+        digest.update(part if isinstance(part, bytes) else f"{part}\0".encode(errors="surrogateescape"))
     return digest.hexdigest()[:32]
 
 

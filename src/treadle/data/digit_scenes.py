@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,3 +39,15 @@ def scenes() -> Iterator[Scene]:
             canvas = np.maximum(canvas, layer)
             inks.append((int(values[member]), layer > 64))
         yield Scene(Image.fromarray(canvas), inks)
+
+
+def write_yolo(root: Path) -> None:
+    (root / "classes.txt").write_text("\n".join("0123456789"))
+    for index, scene in enumerate(scenes()):
+        scene.image.save(root / f"{index:03}.png")
+        lines = []
+        for digit, ink in scene.inks:
+            points = np.argwhere(ink)[:, ::-1]
+            first, last = points.min(0) / SIDE, (points.max(0) + 1) / SIDE
+            lines.append(" ".join(map(str, [digit, *(first + last) / 2, *(last - first)])))
+        (root / f"{index:03}.txt").write_text("\n".join(lines))

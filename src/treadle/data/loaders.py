@@ -1,16 +1,14 @@
 """The two ways in which a picture is brought to a fixed shape."""
 
-import os
-from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
 from treadle.data.images import Decoder, Size
-from treadle.data.samples import Facts
+from treadle.data.samples import Sample
 from treadle.data.store import Loader, Pixels
 
 MOST_ELONGATION = 2.0
@@ -31,8 +29,8 @@ class Stretched(Loader):
     def shape(self) -> tuple[int, ...]:
         return self.size[1], self.size[0], 3
 
-    def load(self, address: bytes) -> Pixels:
-        return self.fit(self.decoder(Path(os.fsdecode(address)), at_least=self.size))
+    def load(self, sample: Sample[Any]) -> Pixels:
+        return self.fit(self.decoder(sample.path, at_least=self.size))
 
     def fit(self, image: Image.Image) -> Pixels:
         return np.asarray(image.resize(self.size, Image.Resampling.BILINEAR))
@@ -44,19 +42,20 @@ class Centred(Stretched):
 
     share: float = 1
 
-    def fit(self, image: Image.Image) -> Pixels:
+    def fit(self, image: Image.Image, place: float = 0.5) -> Pixels:
+        """`place` moves the part from one end of the picture's longer side, at 0, to the other."""
         scale = self.share * min(image.width / self.size[0], image.height / self.size[1])
         left, top = (max(0, (have - want * scale) / 2) for have, want in zip(image.size, self.size, strict=True))
-        box = (left, top, image.width - left, image.height - top)
+        x, y = ((2 * place - 1) * left, 0) if left / self.size[0] >= top / self.size[1] else (0, (2 * place - 1) * top)
+        box = (left + x, top + y, image.width - (left - x), image.height - (top - y))
         return np.asarray(image.resize(self.size, Image.Resampling.BILINEAR, box))
 
 
-def working_size(pictures: Sequence[Facts], size: Size, room: float) -> Size:
+def working_size(have: NDArray[np.int64], size: Size, room: float) -> Size:
     """A size at which most pictures cover `size` with `room` times the pixels along each side to crop from.
 
-    It is never more than they have: enlarging is left to the device, where it is free.
+    It is never more than they `have`: enlarging is left to the device, where it is free.
     """
-    have = np.array([(facts.width, facts.height) for facts in pictures])
     want = np.array(size) * room
     needed = have * np.minimum(1, (want / have).max(axis=1, keepdims=True))
     return size_for_most(np.minimum(needed, want * MOST_ELONGATION))

@@ -6,7 +6,6 @@ is one chunk, or several where its data held the magic word. Its data is a heade
 
 import os
 import struct
-from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -42,19 +41,6 @@ def read_index(path: Path) -> NDArray[np.int64]:
     except (OSError, ValueError) as error:
         raise UserError(f"{path} needs its index, {listing.name}, with a key and an offset a line ({error}).") from None
     return index if (np.diff(index[:, 0]) > 0).all() else index[np.argsort(index[:, 0], kind="stable")]
-
-
-def labelled_images(path: Path) -> Iterator[tuple[Path, tuple[float, ...]]]:
-    """Each image's path and labels, in order of key."""
-    index = read_index(path)
-    with path.open("rb") as file:
-        labels, image = read_record(file, *index[0].tolist()) if len(index) else ((), b"")
-        # InsightFace's first record has no image. It says where the images end and records of identities begin.
-        has_header = bool(labels) and not image
-        if has_header:
-            index = index[1 : np.searchsorted(index[:, 0], labels[0])]
-        for key, offset in map(np.ndarray.tolist, index):
-            yield path / f"{key}@{offset}", read_record(file, key, offset)[0][: 1 if has_header else None]
 
 
 def read_record(file: BinaryIO, key: int, offset: int) -> tuple[tuple[float, ...], bytes]:

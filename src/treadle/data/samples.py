@@ -1,9 +1,10 @@
 """What a layout's reader returns, and what is left out along the way."""
 
 import unicodedata
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from treadle.messages import count, log
 
@@ -13,15 +14,17 @@ UNSPLIT = ""
 SKIPS_NAMED_AT_ONCE = 10
 
 
-@dataclass(frozen=True, slots=True)
-class Facts:
+class Facts(NamedTuple):
     """What a survey learns of a file. The size is the upright one, and `bits` is 0 for ordinary 8-bit pixels."""
 
-    digest: str = ""
+    digest: int = 0
     width: int = 0
     height: int = 0
     bits: int = 0
     orientation: int = 1
+
+
+UNSURVEYED = Facts()
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,16 +42,16 @@ class Sample(Generic[Target]):
     label: str = ""
     stratum: str = ""
     group: str = ""
-    facts: Facts = field(default_factory=Facts)
+    facts: Facts = UNSURVEYED
 
 
 @dataclass(frozen=True)
 class Dataset(Generic[Target]):
-    """Samples by the name of their split, or under `UNSPLIT`. `classes` is set where the layout lists them."""
+    """Samples by the name of their split, or under `UNSPLIT`. `layout` is for people to read."""
 
     source: Path
-    splits: dict[str, list[Sample[Target]]]
-    classes: tuple[str, ...] = ()
+    splits: Mapping[str, Sequence[Sample[Target]]]
+    layout: str
 
 
 def portable(name: str) -> str:

@@ -1,11 +1,14 @@
 """Deciding which samples train and which validate."""
 
-from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic
 
-from treadle.data.samples import UNSPLIT, Dataset, Sample, Target
+import numpy as np
+from numpy.typing import NDArray
+
+from treadle.data.listing import Samples
+from treadle.data.samples import UNSPLIT, Dataset, Target
 from treadle.engine.randomness import generator
 from treadle.errors import UserError, did_you_mean
 from treadle.messages import count, log, some
@@ -20,12 +23,16 @@ MOST_HELD_OUT = 10_000
 
 @dataclass(frozen=True)
 class Splits(Generic[Target]):
-    """`held_out` says that `val` was drawn from the training split. `classes` is the layout's list, if any."""
+    """`held_out` says that `val` was drawn from the training split.
 
-    train: list[Sample[Target]]
-    val: list[Sample[Target]]
-    classes: tuple[str, ...] = ()
+    `leaks` names the files that were left out of training because validation has them too.
+    """
+
+    train: Samples[Target]
+    val: Samples[Target]
+    layout: str = ""
     held_out: bool = False
+    leaks: tuple[str, ...] = ()
 
 
 def find(dataset: Dataset[Target], names: Sequence[str]) -> str | None:
@@ -51,44 +58,37 @@ def usual_fraction(samples: int) -> float:
     return round(min(USUAL_VAL_FRACTION, MOST_HELD_OUT / samples), 6)
 
 
-def hold_out(
-    samples: Sequence[Sample[Target]], fraction: float, seed: int, stream: str = "hold out"
-) -> list[Sample[Target]]:
-    """A seeded share of each stratum, which keeps at least one to train on.
+def hold_out(samples: Samples[Target], fraction: float, seed: int, stream: str = "hold out") -> NDArray[np.bool_]:
+    """Marks a seeded share of each stratum, which keeps at least one to train on.
 
     Copies of a file go together, and so do the samples of a group.
     """
-    strata: defaultdict[str, dict[str, None]] = defaultdict(dict)
-    for sample in samples:
-        strata[sample.stratum][sample.group or sample.facts.digest] = None
+    groups, group_of = samples.coded(lambda annotation: annotation.group)
+    units = np.where(np.array([bool(group) for group in groups])[group_of], group_of.astype(np.uint64), samples.digests)
+    strata, stratum_of = samples.coded(lambda annotation: annotation.stratum)
+    per_stratum = np.split(units[np.argsort(stratum_of, kind="stable")], np.bincount(stratum_of).cumsum()[:-1])
     # One group alone says little, and one identity makes no pair of two.
-    fewest = 2 if fraction and any(sample.group for sample in samples) else 0
-    chosen: set[str] = set()
+    fewest = 2 if fraction and any(groups) else 0
+    chosen = []
     owed = 0.0  # Carried between strata, so that many small ones still yield the share asked for.
-    for stratum, members in sorted(strata.items()):
-        units = list(members)
-        owed += fraction * len(units)
-        taken = min(max(round(owed), fewest), len(units) - 1)
+    for stratum, members in zip(strata, map(np.unique, per_stratum), strict=True):
+        owed += fraction * len(members)
+        taken = min(max(round(owed), fewest), len(members) - 1)
         owed -= taken
-        chosen.update(units[i] for i in generator(seed, f"{stream}/{stratum}").permutation(len(units))[:taken])
-    digests = {sample.facts.digest for sample in samples if (sample.group or sample.facts.digest) in chosen}
-    return [sample for sample in samples if sample.facts.digest in digests]
+        chosen.append(generator(seed, f"{stream}/{stratum}").permutation(members)[:taken])
+    return np.isin(samples.digests, samples.digests[np.isin(units, np.concatenate(chosen))])
 
 
-def without(samples: Sequence[Sample[Target]], digests: Collection[str]) -> list[Sample[Target]]:
-    return [sample for sample in samples if sample.facts.digest not in digests]
-
-
-def without_leaks(train: Sequence[Sample[Target]], val: Sequence[Sample[Target]]) -> list[Sample[Target]]:
-    """The training samples, less any file that is in validation too, under whatever name."""
-    validating = {sample.facts.digest for sample in val}
-    leaks = [sample.name for sample in train if sample.facts.digest in validating]
-    if leaks and len(leaks) == len(train):
+def without_leaks(train: Samples[Target], val: Samples[Target], layout: str) -> Splits[Target]:
+    """The two splits, less any training file that is in validation too, under whatever name."""
+    leaking = np.isin(train.digests, val.digests)
+    if leaking.all():
         raise UserError(
             "Every training file is in the validation data too. Give separate --val-data, or use --val-fraction."
         )
-    if leaks:
+    if leaks := tuple(train[leaking].names()):
         log.warning(f"Not training on {count(len(leaks), 'file')} that validation has too: {some(leaks)}.")
-    if shared := sorted({sample.group for sample in train} & {sample.group for sample in val} - {""}):
+    trained, validated = (set(side.coded(lambda annotation: annotation.group)[0]) for side in (train, val))
+    if shared := sorted(trained & validated - {""}):
         log.warning(f"Training and validation both have {some(shared)}, so the scores flatter the model.")
-    return without(train, validating)
+    return Splits(train.where(~leaking), val, layout, leaks=leaks)

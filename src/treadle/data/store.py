@@ -2,13 +2,15 @@
 
 import json
 import math
-import os
+import pickle
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import torch
@@ -19,6 +21,7 @@ from treadle import files
 from treadle.data.cache import PIXELS, fingerprint
 from treadle.data.context import DataContext
 from treadle.data.images import DamagedImageError
+from treadle.data.listing import Annotation, Packed, Samples
 from treadle.data.samples import Sample, Target
 from treadle.engine.devices import usable_cores
 from treadle.errors import UserError
@@ -27,6 +30,7 @@ from treadle.messages import count, log
 SHARE_OF_FREE_GPU_MEMORY = 0.3
 ROWS_PER_UPLOAD = 1024
 MOST_WORKERS = 16
+LARGE_ROW_BYTES = 2**23
 
 Pixels = NDArray[np.uint8]
 Rows = NDArray[np.int64]
@@ -39,16 +43,12 @@ class Loader(ABC):
     @abstractmethod
     def shape(self) -> tuple[int, ...]: ...
 
-    def address(self, sample: Sample[Any]) -> bytes:
-        """What `load` needs to find a sample."""
-        return os.fsencode(sample.path)
-
-    def identity(self, sample: Sample[Any]) -> str:
-        """A text that changes whenever the loaded array would."""
-        return sample.facts.digest
+    def identity(self, samples: Samples[Any]) -> Iterable[object]:
+        """What changes whenever the loaded arrays would, beside the files' own contents."""
+        return ()
 
     @abstractmethod
-    def load(self, address: bytes) -> Pixels:
+    def load(self, sample: Sample[Any]) -> Pixels:
         """Raises `DamagedImageError` for a sample that is to be skipped."""
 
 
@@ -99,104 +99,109 @@ class Resident(Store):
 
 
 class Streamed(Store):
-    def __init__(self, loader: Loader, addresses: Sequence[bytes], workers: int) -> None:
-        # An array, because a forked worker would copy a list page by page as it counts references.
-        self._loader, self._addresses, self.workers = loader, np.array(addresses), workers
+    def __init__(self, loader: Loader, samples: Samples[Any], workers: int) -> None:
+        self._loader, self.workers = loader, workers
+        # As bytes, because a forked worker would copy objects page by page as it counts references to them.
+        self._targets = Packed(pickle.dumps(annotation.target) for annotation in samples.annotations)
+        self._samples = replace(samples, annotations=[Annotation(None)] * len(samples.annotations))
 
     def fetch(self, rows: Rows) -> Tensor:
-        loaded = np.stack([self._load(bytes(address)) for address in self._addresses[rows.ravel()]])
+        loaded = np.stack([self._load(row) for row in rows.ravel().tolist()])
         return torch.from_numpy(loaded.reshape(*rows.shape, *self._loader.shape))
 
-    def _load(self, address: bytes) -> Pixels:
-        try:
-            return self._loader.load(address)
-        except DamagedImageError as error:
-            raise UserError(
-                f"{os.fsdecode(address)} changed during the run: {error}. Restore it and run the command again."
-            ) from None
+    def sample(self, row: int) -> Sample[Any]:
+        return replace(self._samples[row], target=pickle.loads(self._targets[self._samples.kinds[row]]))
+
+    def _load(self, row: int) -> Pixels:
+        sample = self.sample(row)
+        with unchanged(sample.path):
+            return self._loader.load(sample)
 
 
-def open_store(
-    samples: Sequence[Sample[Target]], loader: Loader, context: DataContext
-) -> tuple[Store, list[Sample[Target]]]:
+@contextmanager
+def unchanged(path: Path) -> Iterator[None]:
+    """For reading a file again that was whole when the run began."""
+    try:
+        yield
+    except DamagedImageError as error:
+        raise UserError(f"{path} changed during the run: {error}. Restore it and run the command again.") from None
+
+
+def open_store(listed: Sequence[Sample[Target]], loader: Loader, context: DataContext) -> tuple[Store, Samples[Target]]:
     """A store of the samples that decode, and those samples in its order. Every kind holds the same pixels."""
-    row_size = math.prod(loader.shape)
-    with context.cache.entry(_name(samples, loader)) as path:
-        cached = context.cache.reserve(path, len(samples) * row_size)
-        kept = _undamaged(samples, _decoded_once(samples, loader, context, path, cached), context)
-    if not cached:
+    samples = Samples.of(listed)
+    path, kept = decoded_once(samples, loader, context, len(samples), partial(_decode, samples, loader, context))
+    if path is None:
+        return Streamed(loader, kept, streaming_workers(context)), kept
+    return nearest_store(path, loader.shape, context), kept
+
+
+def decodable(samples: Samples[Target], loader: Loader, context: DataContext) -> Samples[Target]:
+    """The samples that decode, for a job that then reads their files itself."""
+    return decoded_once(samples, loader, context, 0, partial(_decode, samples, loader, context))[1]
+
+
+def decoded_once(
+    samples: Samples[Target],
+    loader: Loader,
+    context: DataContext,
+    rows: int,
+    decode: Callable[[BinaryIO | None], dict[int, str]],
+) -> tuple[Path | None, Samples[Target]]:
+    """The cache's file of pixels, if it has room for so many `rows`, and the samples that are not damaged.
+
+    `decode` fills the file and says why each damaged sample is so. Pixels that are not kept are decoded once too.
+    """
+    name = fingerprint(chain([loader, samples.digests.tobytes()], loader.identity(samples)))
+    size = rows * math.prod(loader.shape)
+    with context.cache.entry(name + PIXELS) as path:
+        kept = size > 0 and context.cache.reserve(path, size)
+        notes = path.with_suffix(".json")
+        known = json.loads(notes.read_bytes()) if notes.exists() else None
+        if known is None or (kept and not (path.exists() and path.stat().st_size == known["bytes"])):
+            with files.replacing(path) if kept else nullcontext() as file:
+                damaged = decode(file)
+            known = {"damaged": sorted(damaged.items()), "bytes": path.stat().st_size if kept else -1}
+            files.write(notes, json.dumps(known))
+    whole = np.ones(len(samples), bool)
+    for row, reason in known["damaged"]:
+        whole[row] = False
+        context.skips.add(samples[row].path, reason)
+    if not whole.any():
+        raise UserError(f"None of {count(len(samples), 'file')} like {samples[0].path} could be decoded. Replace them.")
+    if size and not kept:
         log.info(
-            f"Streaming {count(len(kept), 'sample')}: {len(kept) * row_size / 1e6:,.0f} MB of pixels "
+            f"Streaming {count(int(whole.sum()), 'sample')}: {size / 1e6:,.0f} MB of pixels "
             "do not fit within --cache-limit and the free disk space."
         )
-        workers = _or(context.workers, min(MOST_WORKERS, max(1, usable_cores() - 1)))
-        return Streamed(loader, [loader.address(sample) for sample in kept], workers), kept
-    on_gpu = context.device.type == "cuda"
-    mapped = Mapped(path, loader.shape, _or(context.workers, 2) if on_gpu else 0)
-    if on_gpu and len(kept) * row_size < SHARE_OF_FREE_GPU_MEMORY * torch.cuda.mem_get_info(context.device)[0]:
-        return Resident(mapped, len(kept), loader.shape, context.device), kept
-    return mapped, kept
+    return path if kept else None, samples.where(whole)
 
 
-def decodable(samples: Sequence[Sample[Target]], loader: Loader, context: DataContext) -> list[Sample[Target]]:
-    """The samples that decode, for a job that then reads their files itself."""
-    with context.cache.entry(_name(samples, loader)) as path:
-        return _undamaged(samples, _decoded_once(samples, loader, context, path, keep=False), context)
+def nearest_store(path: Path, shape: tuple[int, ...], context: DataContext) -> Store:
+    if context.device.type != "cuda":
+        return Mapped(path, shape, workers=0)
+    mapped, size = Mapped(path, shape, 2 if context.workers is None else context.workers), path.stat().st_size
+    if size < SHARE_OF_FREE_GPU_MEMORY * torch.cuda.mem_get_info(context.device)[0]:
+        return Resident(mapped, size // math.prod(shape), shape, context.device)
+    return mapped
 
 
-def consecutive_rows(rows: int, batch_size: int) -> list[Rows]:
-    return np.split(np.arange(rows), range(batch_size, rows, batch_size))
+def streaming_workers(context: DataContext) -> int:
+    return min(MOST_WORKERS, max(1, usable_cores() - 1)) if context.workers is None else context.workers
 
 
-def _name(samples: Sequence[Sample[Target]], loader: Loader) -> str:
-    return fingerprint([loader, *map(loader.identity, samples)]) + PIXELS
-
-
-def _undamaged(
-    samples: Sequence[Sample[Target]], damaged: dict[int, str], context: DataContext
-) -> list[Sample[Target]]:
-    for index, reason in damaged.items():
-        context.skips.add(samples[index].path, reason)
-    if len(damaged) == len(samples):
-        raise UserError(f"None of {count(len(samples), 'file')} like {samples[0].path} could be decoded. Replace them.")
-    return [sample for index, sample in enumerate(samples) if index not in damaged]
-
-
-def _or(workers: int | None, default: int) -> int:
-    return default if workers is None else workers
-
-
-def _decoded_once(
-    samples: Sequence[Sample[Target]], loader: Loader, context: DataContext, path: Path, keep: bool
-) -> dict[int, str]:
-    """Why each damaged sample is so. Even pixels that are not kept are decoded once, to know which those are."""
-    notes = path.with_suffix(".damaged.json")
-    with suppress(FileNotFoundError, ValueError):
-        damaged = {int(index): reason for index, reason in json.loads(notes.read_bytes()).items()}
-        if not keep or path.stat().st_size == (len(samples) - len(damaged)) * math.prod(loader.shape):
-            return damaged
-    if keep:
-        with files.replacing(path) as file:
-            damaged = _decode(samples, loader, context, file.write)
-    else:
-        damaged = _decode(samples, loader, context, len)
-    files.write(notes, json.dumps(damaged))
-    return damaged
-
-
-def _decode(
-    samples: Sequence[Sample[Target]], loader: Loader, context: DataContext, write: Callable[[bytes], object]
-) -> dict[int, str]:
-    def attempt(sample: Sample[Target]) -> bytes | str:
+def _decode(samples: Samples[Any], loader: Loader, context: DataContext, file: BinaryIO | None) -> dict[int, str]:
+    def attempt(row: int) -> bytes | str:
         try:
-            return loader.load(loader.address(sample)).tobytes()
+            return loader.load(samples[row]).tobytes()
         except DamagedImageError as error:
             return str(error)
 
     damaged = {}
-    for index, result in enumerate(context.in_threads(attempt, samples, "Decoding")):
+    large = math.prod(loader.shape) > LARGE_ROW_BYTES
+    for row, result in enumerate(context.in_threads(attempt, range(len(samples)), "Decoding", large)):
         if isinstance(result, str):
-            damaged[index] = result
-        else:
-            write(result)
+            damaged[row] = result
+        elif file:
+            file.write(result)
     return damaged

@@ -1,34 +1,56 @@
 """Learning each file's identity and size, without decoding ordinary images."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from treadle.data import images, recordio
+import numpy as np
+
+from treadle import files
+from treadle.data import images
 from treadle.data.cache import fingerprint
 from treadle.data.context import DataContext
 from treadle.data.images import DamagedImageError, Decoder
-from treadle.data.samples import Facts, Sample, Target
-
-DIGEST_LENGTH = 16
-
-
-def digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:DIGEST_LENGTH]
+from treadle.data.listing import FACTS, Samples, stamp
+from treadle.data.samples import UNSURVEYED, Facts, Sample, Target
 
 
-def surveyed(samples: Sequence[Sample[Target]], context: DataContext) -> list[Sample[Target]]:
-    """The samples with their facts filled in, less those whose files are not images."""
-    decoder = Decoder(context.max_pixels)
+def digest(pieces: Iterable[bytes]) -> int:
+    hashed = hashlib.sha256()
+    for piece in pieces:
+        hashed.update(piece)
+    return int.from_bytes(hashed.digest()[:8])
 
-    def facts(sample: Sample[Target]) -> list[object]:
-        content = images.read(sample.path)
-        return [digest(content), *decoder.measure(sample.path, content)]
 
-    found = measured(samples, facts, context, lambda sample: [sample.path])
-    return [replace(sample, facts=Facts(*result)) for sample, result in zip(samples, found, strict=True) if result]
+def surveyed(listed: Sequence[Sample[Target]], context: DataContext) -> Samples[Target]:
+    """The samples with their facts filled in, less those whose files are not images. Remembered until one changes."""
+    samples, decoder = Samples.of(listed), Decoder(context.max_pixels)
+    reasons: dict[int, str] = {}
+
+    def examine(row: int) -> Facts:
+        path = samples.files.path(samples.places[row])
+        try:
+            content = images.read(path)
+            return Facts(digest([content]), *decoder.measure(path, content))
+        except DamagedImageError as error:
+            reasons[row] = str(error)
+            return UNSURVEYED
+
+    name = fingerprint(chain([context.max_pixels], samples.files.stamps(samples.places)))
+    with context.cache.entry(f"{name}.npz") as entry:
+        if not entry.exists():
+            facts = np.fromiter(context.in_threads(examine, range(len(samples)), "Checking files"), FACTS, len(samples))
+            with files.replacing(entry) as file:
+                np.savez(file, facts=facts, reasons=[reasons[row] for row in sorted(reasons)])
+        with np.load(entry) as stored:
+            samples, why = replace(samples, facts=stored["facts"]), stored["reasons"].tolist()
+    readable = samples.facts["width"] > 0
+    for sample, reason in zip(samples[~readable], why, strict=True):
+        context.skips.add(sample.path, reason)
+    return samples.where(readable)
 
 
 def measured(
@@ -48,17 +70,10 @@ def measured(
         except DamagedImageError as error:
             return str(error)
 
-    name = fingerprint([measure.__name__, context.max_pixels, *(_stamp(p) for s in samples for p in sources(s))])
+    stamps = (stamp(path) for sample in samples for path in sources(sample))
+    name = fingerprint(chain([measure.__qualname__, context.max_pixels], stamps))
     results = context.cache.remembered(name, lambda: list(context.in_threads(attempt, samples, "Checking files")))
     for sample, result in zip(samples, results, strict=True):
         if isinstance(result, str):
             context.skips.add(sources(sample)[0], result)
     return [None if isinstance(result, str) else result for result in results]
-
-
-def _stamp(path: Path) -> str:
-    try:
-        status = (path.parent if recordio.is_record(path) else path).stat()
-    except OSError:
-        return f"{path} is missing"
-    return f"{path} {status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"

@@ -39,8 +39,9 @@ def fastest_precision(device: torch.device) -> Precision:
     if device.type == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
     if device.type == "cpu":
-        # Without these instructions bf16 is emulated, and slower than fp32.
-        return "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"
+        has = torch.cpu.get_capabilities().get
+        # AVX-512 BF16 beats fp32 on AMD's cores, which alone have SSE4a. Intel's need AMX to do so.
+        return "bf16" if has("amx_bf16") or (has("avx512_bf16") and has("sse4a")) else "fp32"
     return "fp16"
 
 

@@ -37,12 +37,16 @@ class Evaluation(ABC, Generic[Result]):
 
 
 def evaluate(model: nn.Module, evaluation: Evaluation[Result]) -> Scores:
-    """Score each unit once, on whichever process it falls to. All get the same scores."""
+    return evaluation.merge(unit_results(model, evaluation))
+
+
+def unit_results(model: nn.Module, evaluation: Evaluation[Result]) -> list[Result]:
+    """Score each unit once, on whichever process it falls to. All get every result."""
     # BatchNorm's statistics differ between processes, and the first one's are those that get saved.
     team.copy_from_first(model.buffers())
     with inferring(model):
         own = [evaluation.score(model, unit) for unit in range(evaluation.units)[team.share(evaluation.units)]]
-    return evaluation.merge([result for results in team.gather(own) for result in results])
+    return [result for results in team.gather(own) for result in results]
 
 
 @contextmanager

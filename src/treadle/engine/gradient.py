@@ -81,7 +81,7 @@ class GradientUpdate(Update):
                 f"--accumulate {execution.accumulate}. Raise it, or lower those."
             )
         self.model, self.batch_size = model, feed.batch_size
-        self._objective, self._feed, self._descent, self._execution = objective, feed, descent, execution
+        self.objective, self.feed, self.descent, self.execution = objective, feed, descent, execution
         self._tally = Tally(feed.device)
         self._buffers = BufferGuard(model)
         self._forward: Forward = model
@@ -97,10 +97,10 @@ class GradientUpdate(Update):
     def start(self, steps: range) -> None:
         self._length = steps.stop
         self.model.train()
-        wanted = self._execution.capture and self._objective.capturable and self._descent.stays_on_device
-        if wanted and self._feed.device.type == "cuda":
+        wanted = self.execution.capture and self.objective.capturable and self.descent.stays_on_device
+        if wanted and self.feed.device.type == "cuda":
             # Capture needs everything that it touches to have been set up on a side stream.
-            stream, example = torch.cuda.Stream(), self._feed.at(steps.start)
+            stream, example = torch.cuda.Stream(), self.feed.at(steps.start)
             stream.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(stream):
                 self._wrap(steps.start)
@@ -110,30 +110,30 @@ class GradientUpdate(Update):
             self.model.zero_grad()
         else:
             self._wrap(steps.start)
-        self._batches = self._feed.over(steps)
+        self._batches = self.feed.over(steps)
 
     def __call__(self, step: int) -> None:
         batch = next(self._batches)
         if not self.model.training:
             self.model.train()
-        self._descent.set_rate(step, self._length)
-        reseed(self._feed.device, self._execution.seed, f"{self._execution.name}/dropout/{team.rank()}", step)
+        self.descent.set_rate(step, self._length)
+        reseed(self.feed.device, self.execution.seed, f"{self.execution.name}/dropout/{team.rank()}", step)
         self._step(batch)
 
     def _compute(self, batch: Batch) -> None:
         buffers = self._buffers.snapshot()
-        figures = self.differentiate(batch, self._descent.parameters)
-        taken = self._descent.apply(figures["loss"])
+        figures = self.differentiate(batch, self.descent.parameters)
+        taken = self.descent.apply(figures["loss"])
         self._buffers.restore_unless(taken, buffers)
         self._tally.add(figures, taken)
 
     def differentiate(self, batch: Batch, parameters: list[Tensor]) -> dict[str, Tensor]:
         """Give `parameters` the gradients of the global batch's scaled loss, and return its figures."""
-        pieces = {name: tensor.tensor_split(self._execution.accumulate) for name, tensor in batch.items()}
+        pieces = {name: tensor.tensor_split(self.execution.accumulate) for name, tensor in batch.items()}
         parts = [
-            self._objective.prepare(dict(zip(pieces, part, strict=True))) for part in zip(*pieces.values(), strict=True)
+            self.objective.prepare(dict(zip(pieces, part, strict=True))) for part in zip(*pieces.values(), strict=True)
         ]
-        counts = team.add_up(_added([self._objective.counts(part) for part in parts]))
+        counts = team.add_up(_added([self.objective.counts(part) for part in parts]))
         shares = [self._backward(part, counts, parameters, last=part is parts[-1]) for part in parts]
         if self._parallel is None:
             team.add_up_gradients(parameters)
@@ -142,30 +142,30 @@ class GradientUpdate(Update):
     def _backward(
         self, part: Batch, counts: dict[str, Tensor], parameters: list[Tensor], last: bool
     ) -> dict[str, Tensor]:
-        synchronised = self._execution.sync_batchnorm and team.size() > 1
+        synchronised = self.execution.sync_batchnorm and team.size() > 1
         with nullcontext() if last or self._parallel is None else self._parallel.no_sync():
             with (
-                autocast(self._feed.device, self._execution.precision),
+                autocast(self.feed.device, self.execution.precision),
                 SynchronisedBatchNorm() if synchronised else nullcontext(),
             ):
-                figures = self._objective(self._forward, part, counts)
+                figures = self.objective(self._forward, part, counts)
             # DistributedDataParallel averages over processes, and shares must be added.
-            scale = self._descent.loss_scale * (1 if self._parallel is None else team.size())
+            scale = self.descent.loss_scale * (1 if self._parallel is None else team.size())
             (figures["loss"] * scale).backward(inputs=parameters)
         return {name: value.detach().float() for name, value in figures.items()}
 
     def _wrap(self, first_step: int) -> None:
         team.copy_from_first(parameter.detach() for parameter in self.model.parameters())
-        if team.size() > 1 and self._reaches_every_parameter(self._feed.at(first_step)):
+        if team.size() > 1 and self._reaches_every_parameter(self.feed.at(first_step)):
             # The argument's new name is not in torch 2.11.
             with warnings.catch_warnings(action="ignore", category=FutureWarning):
                 self._forward = self._parallel = DistributedDataParallel(self.model, broadcast_buffers=False)
             # Buckets are regrouped after the first pass. Mid-run, that would reorder a resumed run's sums.
-            self._rehearse(self._feed.at(first_step), passes=1)
-        if self._execution.compile:
+            self._rehearse(self.feed.at(first_step), passes=1)
+        if self.execution.compile:
             eager, self._forward = self._forward, torch.compile(self._forward, dynamic=False)
             try:
-                self._rehearse(self._feed.at(first_step), passes=1)
+                self._rehearse(self.feed.at(first_step), passes=1)
             except torch._dynamo.exc.TorchDynamoException as error:
                 log.warning(f"torch.compile failed ({str(error).splitlines()[0]}), so the model runs as it is.")
                 self._forward = eager
@@ -173,7 +173,7 @@ class GradientUpdate(Update):
     def _reaches_every_parameter(self, batch: Batch) -> bool:
         """DistributedDataParallel waits for all gradients. Where some never come, the rest are summed by hand."""
         buffers = self._buffers.snapshot()
-        self.differentiate(batch, self._descent.parameters)
+        self.differentiate(batch, self.descent.parameters)
         reached = all(p.grad is not None for p in self.model.parameters() if p.requires_grad)
         self._buffers.restore(buffers)
         self.model.zero_grad()
@@ -181,9 +181,9 @@ class GradientUpdate(Update):
 
     def _rehearse(self, batch: Batch, passes: int) -> None:
         """Run whole steps that leave no trace: a NaN loss scale makes each of them a skipped one."""
-        bookkeeping = [*self._descent.scaler_tensors(), *self._tally.counters()]
+        bookkeeping = [*self.descent.scaler_tensors(), *self._tally.counters()]
         saved, buffers = [tensor.clone() for tensor in bookkeeping], self._buffers.snapshot()
-        self._descent.loss_scale.fill_(math.nan)
+        self.descent.loss_scale.fill_(math.nan)
         try:
             for _ in range(passes):
                 self._compute(batch)
@@ -194,9 +194,9 @@ class GradientUpdate(Update):
 
     def figures(self) -> dict[str, float]:
         means = self._tally.take_means()
-        figures = {"lr": self._descent.rate} | {f"{self._execution.name}/{name}": mean for name, mean in means.items()}
+        figures = {"lr": self.descent.rate} | {f"{self.execution.name}/{name}": mean for name, mean in means.items()}
         streak = int(self._tally.skipped_in_a_row)
-        scaled = self._execution.precision == "fp16"
+        scaled = self.execution.precision == "fp16"
         if streak >= (MOST_SKIPS_IN_A_ROW if scaled else min(MOST_SKIPS_IN_A_ROW, self._length // 2 + 1)):
             raise UserError(
                 f"Training diverged: the loss or its gradient was non-finite {streak} steps in a row. Start again "
@@ -211,13 +211,13 @@ class GradientUpdate(Update):
     def state_dict(self) -> dict[str, Any]:
         return {
             "model": self.model.state_dict(),
-            "descent": self._descent.state_dict(),
+            "descent": self.descent.state_dict(),
             "tally": self._tally.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.model.load_state_dict(state["model"])
-        self._descent.load_state_dict(state["descent"])
+        self.descent.load_state_dict(state["descent"])
         self._tally.load_state_dict(state["tally"])
 
 

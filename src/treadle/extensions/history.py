@@ -1,12 +1,8 @@
 """The run's logged figures, as `history.jsonl` and for TensorBoard."""
 
 import io
-import json
 import os
 import time
-from collections.abc import Iterator
-from contextlib import suppress
-from pathlib import Path
 
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
@@ -17,19 +13,7 @@ from treadle.engine import team
 from treadle.engine.loop import Loop
 from treadle.engine.parts import Extension
 from treadle.errors import UserError
-
-HISTORY = "history.jsonl"
-
-Record = dict[str, float]
-
-
-def read_history(run: Path, until: float = float("inf")) -> Iterator[Record]:
-    """The records up to step `until`. A line that a kill cut short ends them."""
-    with suppress(FileNotFoundError, ValueError), (run / HISTORY).open("rb") as lines:
-        for record in map(json.loads, lines):
-            if record["step"] > until:
-                return
-            yield record
+from treadle.run_folder import HISTORY, Record, read_history
 
 
 class History(Extension):

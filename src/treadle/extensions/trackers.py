@@ -13,8 +13,8 @@ from typing import Any, Protocol
 from treadle import files
 from treadle.engine.loop import Loop
 from treadle.engine.parts import Extension
-from treadle.extensions.history import Record, read_history
 from treadle.messages import log
+from treadle.run_folder import Record, read_history
 
 SENT = "tracker.json"
 PROJECT = "treadle"

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from treadle.engine.evaluation import Evaluation, evaluate
+from treadle.engine.evaluation import Evaluation, unit_results
 from treadle.engine.loop import Loop
 from treadle.engine.parts import Extension
 from treadle.messages import count, log
@@ -18,13 +18,15 @@ Weights = dict[str, Tensor]
 
 
 class Validate(Extension):
-    """Adds the model's metrics to the step's record, as `val/...`."""
+    """Adds the model's metrics to the step's record, as `val/...`. `results` has those of its latest units."""
 
     def __init__(self, model: nn.Module, evaluation: Evaluation[Any]) -> None:
         self._model, self._evaluation = model, evaluation
+        self.results: list[Any] = []
 
     def after_epoch(self, loop: Loop) -> None:
-        metrics = evaluate(self._model, self._evaluation).metrics
+        self.results = unit_results(self._model, self._evaluation)
+        metrics = self._evaluation.merge(self.results).metrics
         loop.record.update({f"val/{name}": value for name, value in metrics.items()})
 
 

@@ -13,7 +13,10 @@ from treadle.errors import UserError, did_you_mean
 
 CELLS = "cells"
 """What stands for the backbone of a network that is made of searched cells."""
-OWN = (CELLS, "mobilefacenet")
+OWN = (
+    CELLS, "mobilefacenet", "c3d", "r3d_18", "mc3_18", "r2plus1d_18", "s3d", "mvit_v1_b", "mvit_v2_s", "swin3d_t",
+    "swin3d_s", "swin3d_b",
+)  # fmt: skip
 """The backbones that jobs build themselves."""
 
 # Its notes on tokens and retries are not ours to show; a failed download is reported below.

@@ -10,20 +10,20 @@ from treadle.nn import backbones
 STAGES = 4
 
 
-def create(name: str, size: tuple[int, int], pretrained: bool, output_stride: int = 32) -> Any:
-    """A backbone that returns a map per stage, of which the last four are at strides 4, 8, 16 and 32 or dilated."""
+def create(name: str, size: tuple[int, int], pretrained: bool, output_stride: int = 32, **arguments: Any) -> Any:
+    """A backbone that returns a map per stage, of which the last four are at strides 4, 8, 16 and 32 or dilated.
+
+    `arguments` go to timm.
+    """
     dilation = {} if output_stride == 32 else {"output_stride": output_stride}
-    backbone: Any = backbones.create(name, size, pretrained, features_only=True, **dilation)
-    if strides(backbone)[-STAGES:] != [min(stride, output_stride) for stride in (4, 8, 16, 32)]:
+    backbone: Any = backbones.create(name, size, pretrained, features_only=True, **dilation, **arguments)
+    strides = [stage["reduction"] for stage in backbone.feature_info.info]
+    if strides[-STAGES:] != [min(stride, output_stride) for stride in (4, 8, 16, 32)]:
         raise UserError(
-            f"--backbone {name} has features at strides {strides(backbone)}, and this job needs them at 4, 8, 16 "
+            f"--backbone {name} has features at strides {strides}, and this job needs them at 4, 8, 16 "
             "and 32. Choose a backbone with stages, such as a ResNet, EfficientNet, ConvNeXt or Swin."
         )
     return backbone
-
-
-def strides(backbone: Any) -> list[int]:
-    return backbone.feature_info.reduction()
 
 
 def channels(backbone: Any) -> list[int]:

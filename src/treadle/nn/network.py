@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 
 class Network(nn.Module):
@@ -13,6 +13,10 @@ class Network(nn.Module):
 
     class_weights: tuple[str, ...] = ()
     """Prefixes of the weights that mean something only for one list of classes."""
+
+    def adapted(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Another network's weights, under the names and in the shapes that this one can take."""
+        return weights
 
     def head_parameters(self) -> Iterator[nn.Parameter]:
         return (parameter for name, parameter in self.named_parameters() if not name.startswith("backbone."))

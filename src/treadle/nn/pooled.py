@@ -25,10 +25,15 @@ class Pooled(Network):
         self.normalise = backbones.Normalise(mean, std)
         self.backbone = backbones.create(backbone, size, pretrained, num_classes=0)
         self.dropout = nn.Dropout(dropout)
-        self.head = nn.Linear(backbones.probe(self.backbone, size).shape[1], outputs)
-        # A random head would send noise back into pretrained features.
-        nn.init.zeros_(self.head.weight)
-        nn.init.zeros_(self.head.bias)
+        self.head = blank_head(backbones.probe(self.backbone, size).shape[1], outputs)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.head(self.dropout(self.backbone(self.normalise(images))))
+
+
+def blank_head(inputs: int, outputs: int) -> nn.Linear:
+    """All zeros, because a random head would send noise back into pretrained features."""
+    head = nn.Linear(inputs, outputs)
+    nn.init.zeros_(head.weight)
+    nn.init.zeros_(head.bias)
+    return head

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from treadle.tasks.job import Job
     from treadle.tasks.recipe import JobOptions
 
-TRAINABLE = ("classify", "multitask", "face", "segment", "detect")
+TRAINABLE = ("classify", "multitask", "face", "video", "segment", "detect", "track")
 SEARCH = "search"
 NAMES = (*TRAINABLE, SEARCH)
 

@@ -2,15 +2,15 @@
 
 import math
 import re
-import statistics
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
 from treadle.data.images import Size
-from treadle.data.samples import Sample
+from treadle.data.listing import Samples
 from treadle.engine.devices import fastest_precision
 from treadle.errors import UserError
 from treadle.nn import backbones
@@ -45,16 +45,16 @@ def flip_for(classes: Sequence[str]) -> str:
     return "none" if characters or sides else "horizontal"
 
 
-def shorter_side(samples: Sequence[Sample[Any]]) -> float:
-    return statistics.median(min(sample.facts.width, sample.facts.height) for sample in samples)
+def shorter_side(samples: Samples[Any]) -> float:
+    return float(np.median(samples.sizes.min(axis=1)))
 
 
-def useful_side(recipe: Recipe, samples: Sequence[Sample[Any]]) -> int:
+def useful_side(recipe: Recipe, samples: Samples[Any]) -> int:
     """Pretrained filters expect large objects, so tiny pictures gain from being enlarged."""
     return math.ceil(shorter_side(samples) * (4 if recipe.fine_tunes else 1) / STRIDE) * STRIDE
 
 
-def resolve_pooled_training(recipe: R, train: Sequence[Sample[Any]], device: torch.device) -> R:
+def resolve_pooled_training(recipe: R, train: Samples[Any], device: torch.device) -> R:
     """The size, batch and length of a job with one target for each whole image."""
     # Small datasets need more passes, for enough steps.
     epochs = min(30, max(10, round(1000 / math.sqrt(len(train))))) * (1 if recipe.fine_tunes else 2)
@@ -68,7 +68,7 @@ def resolve_pooled_training(recipe: R, train: Sequence[Sample[Any]], device: tor
         side = max(side, config.min_input_size[-1] if config.min_input_size else STRIDE)
     many = device.type == "cuda" and len(train) >= 20_000
     batch_size = 128 if many else 64 if len(train) >= 1000 else 32 if len(train) >= 200 else 16
-    return recipe.resolve(size=(side, side), epochs=None if recipe.steps else epochs, batch_size=batch_size)
+    return recipe.resolve(size=(side, side), epochs=epochs, batch_size=batch_size)
 
 
 def resolve_dense_training(
@@ -79,7 +79,7 @@ def resolve_dense_training(
     steps = min(DENSE_STEPS, samples * MOST_DENSE_EPOCHS / recipe.batch_size, affordable / recipe.batch_size)
     epoch_steps = recipe.epoch_steps or math.ceil(samples / recipe.batch_size)
     epochs = max(FEWEST_DENSE_EPOCHS[device.type], round(steps / epoch_steps))
-    recipe = recipe.resolve(epochs=None if recipe.steps else epochs, epoch_steps=epoch_steps)
+    recipe = recipe.resolve(epochs=epochs, epoch_steps=epoch_steps)
     return recipe.resolve(
         eval_every=1 if recipe.patience else math.ceil(recipe.length / epoch_steps / DENSE_EVALUATIONS)
     )

@@ -1,26 +1,30 @@
 """What a job provides. Everything else about a run is shared."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+import numpy as np
 import torch
 
-from treadle.data import images
 from treadle.data.context import DataContext
+from treadle.data.formats.folders import images_under
+from treadle.data.listing import Samples
 from treadle.data.samples import Dataset, Sample, Target
 from treadle.data.splits import Splits
 from treadle.data.survey import surveyed
-from treadle.engine.evaluation import Evaluation
-from treadle.engine.feed import Draw, Feed
+from treadle.engine.feed import Batch, Draw, Feed
 from treadle.engine.gradient import GradientUpdate, Objective
 from treadle.engine.parts import Extension, Update
 from treadle.nn.network import Network
 from treadle.tasks import updates
+from treadle.tasks.graphs import Graph, image_input
+from treadle.tasks.pictures import Sketch, from_floats
 from treadle.tasks.prediction import Input, Prediction
 from treadle.tasks.recipe import JobOptions, Recipe
+from treadle.tasks.scoring import Scoring
 from treadle.tasks.spec import Spec
 
 BACKBONE = "resnet18.a1_in1k"
@@ -60,11 +64,11 @@ class Job(ABC, Generic[R, S, Target]):
     def read(self, source: Path, recipe: R, context: DataContext, split_names: Collection[str]) -> Dataset[Target]:
         """Recognise the layout and list its samples. `split_names` are those that the user asked for."""
 
-    def inspect(self, samples: Sequence[Sample[Target]], context: DataContext) -> list[Sample[Target]]:
+    def inspect(self, samples: Samples[Target], context: DataContext) -> Iterable[Sample[Target]]:
         """Fill in the samples' facts, and leave out those that cannot be used."""
         return surveyed(samples, context)
 
-    def divide(self, splits: Splits[Target], recipe: R) -> Splits[Target]:
+    def divide(self, splits: Splits[Target], recipe: R, context: DataContext) -> Splits[Target]:
         """What the run trains and validates on, given the dataset's splits."""
         return splits
 
@@ -94,17 +98,28 @@ class Job(ABC, Generic[R, S, Target]):
         """The metrics that can pick a best model, the default first, and whether each is better when lower."""
 
     @abstractmethod
-    def evaluation(
-        self, spec: S, samples: Sequence[Sample[Target]], options: Any, context: DataContext
-    ) -> Evaluation[Any]:
+    def evaluation(self, spec: S, samples: Samples[Target], options: Any, context: DataContext) -> Scoring[Any]:
         """The scoring of `samples`. `options` is of the type `self.options.eval`."""
 
-    def is_input(self, path: Path) -> bool:
-        """Whether a file found in a folder is something to predict on."""
-        return images.is_image(path)
+    def inputs_in(self, folder: Path) -> Iterable[Path]:
+        """What there is to predict on in a folder."""
+        return images_under(folder)
 
     @abstractmethod
     def predict(
         self, network: Network, spec: S, inputs: Sequence[Input], options: Any, context: DataContext
     ) -> Iterator[Prediction]:
         """A prediction for each input that can be read. `options` is of the type `self.options.predict`."""
+
+    def census(self, spec: S, samples: Samples[Target]) -> dict[str, int]:
+        """How much of each class the samples have, for `check`."""
+        labels, codes = samples.coded(lambda annotation: annotation.label)
+        return {label: number for label, number in zip(labels, np.bincount(codes).tolist(), strict=True) if label}
+
+    def sketches(self, plan: Plan[R, S], batch: Batch) -> Iterable[Sketch]:
+        """Each sample of a batch that the objective has prepared, for `check`."""
+        return ((from_floats(image), "") for image in batch["images"])
+
+    def graphs(self, network: Network, spec: S) -> list[Graph]:
+        """What `export` writes."""
+        return [Graph(network, image_input(spec), ("outputs",))]

@@ -1,9 +1,8 @@
 """What goes into a prediction, and what every prediction has."""
 
-import colorsys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,6 +11,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from treadle.data.clips import Clip, InMemory, clip_at
 from treadle.data.context import DataContext
 from treadle.data.images import DamagedImageError, Decoder, Size, original_size
 from treadle.data.loaders import Stretched
@@ -72,7 +72,13 @@ def fitted_batches(
         yield paths, torch.from_numpy(np.stack(pixels)).to(context.device), sizes
 
 
-def class_colour(number: int) -> tuple[int, int, int]:
-    """A bright colour. Steps of the golden ratio around the hues keep neighbouring numbers far apart."""
-    red, green, blue = (round(255 * level) for level in colorsys.hsv_to_rgb(number * 0.618034 % 1, 0.7, 1))
-    return red, green, blue
+def clips_of(inputs: Sequence[Input]) -> Iterator[tuple[Path | None, Clip]]:
+    """Each input as a clip. An array with four axes is one, and so is each run of pictures in memory."""
+    for is_picture, run in groupby(
+        inputs, lambda source: getattr(source, "ndim", 0) < 4 and not isinstance(source, Path)
+    ):
+        sources: list[Any] = list(run)
+        if is_picture:
+            yield None, InMemory(sources)
+        else:
+            yield from ((own, clip_at(own)) if isinstance(own, Path) else (None, InMemory(own)) for own in sources)

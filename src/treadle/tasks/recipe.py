@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -42,6 +42,7 @@ class LengthOptions(Options):
     title = "Length"
     epochs: Auto[PositiveInt] = option(AUTO, "The run's length. Auto follows the size of the dataset.")
     steps: PositiveInt | None = option(None, "The run's length in steps, in place of --epochs.")
+    minutes: PositiveFloat | None = option(None, "Time a few steps, and take as many as fit in this many minutes.")
     epoch_steps: Auto[PositiveInt] = option(AUTO, "Steps in an epoch. Auto is one pass over the training data.")
     batch_size: Auto[PositiveInt] = option(AUTO, "Samples in a step, over all processes and accumulation.")
     accumulate: PositiveInt = option(1, "Compute each batch in this many parts, to save memory.")
@@ -140,10 +141,17 @@ class Recipe(Operation, NumericOptions, SplitOptions, OptimiserOptions, LengthOp
     usual_batch_size: ClassVar[int] = 64
     """The batch at which the automatic rate is set, and from which it is scaled."""
 
+    locations: ClassVar[tuple[str, ...]] = ("val_data",)
+    """Options that say where data is. It may move, because what is there is part of the dataset's fingerprint."""
+
+    def resolve(self, **choices: Any) -> Self:
+        """A number of epochs is no default for a run that has its length in steps."""
+        return super().resolve(**choices | ({"epochs": None} if self.steps else {}))
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.epochs and self.steps:
-            raise ValueError("Give --epochs or --steps, not both.")
+        if sum(map(bool, (self.epochs, self.steps, self.minutes))) > 1:
+            raise ValueError("Give only one of --epochs, --steps and --minutes.")
         if self.val_fraction is not None and (self.val_split or self.val_data):
             raise ValueError("--val-fraction holds out training data, so it excludes --val-split and --val-data.")
         return self
@@ -165,6 +173,12 @@ class EvalOptions(DataOperation):
 class PredictOptions(Hardware):
     title = "Prediction"
     out: Location | None = option(None, "Write predictions.jsonl, and the job's pictures, to this folder.")
+
+
+class ExportOptions(Options):
+    title = "Export"
+
+    out: Auto[Location] = option(AUTO, "The ONNX file. Auto is the model's own path, ending in .onnx.")
 
 
 class CompareOptions(Hardware):

@@ -12,7 +12,7 @@ from treadle.tasks.recipe import Recipe
 
 FORMAT_VERSION = 1
 # Giving any option of a group replaces what the file says of the whole group.
-ALTERNATIVES = ({"epochs", "steps"}, {"val_fraction", "val_split", "val_data"})
+ALTERNATIVES = ({"epochs", "steps", "minutes"}, {"val_fraction", "val_split", "val_data"})
 
 
 def write(path: Path, task: str, recipe: Recipe) -> None:

@@ -1,12 +1,11 @@
 """What a stored model says about itself, beside its weights."""
 
-from collections.abc import Sequence
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
 
 from treadle.data.images import Decoder, Size
-from treadle.data.samples import Sample
+from treadle.data.listing import Samples
 from treadle.messages import log
 from treadle.nn import backbones
 
@@ -26,10 +25,10 @@ class Preprocessing(BaseModel):
     central_share: float = 1
 
     @classmethod
-    def of(cls, backbone: str, size: Size, samples: Sequence[Sample[Any]], central_share: float = 1) -> Self:
+    def of(cls, backbone: str, size: Size, samples: Samples[Any], central_share: float = 1) -> Self:
         config = backbones.describe(backbone)
         # One depth for all, so that a dark image is not brightened more than the others.
-        if (bits := max(sample.facts.bits for sample in samples)) > 1:
+        if (bits := int(samples.facts["bits"].max())) > 1:
             log.info(f"Reading high-depth images as {bits}-bit data.")
         return cls(size=size, mean=config.mean, std=config.std, bits=bits, central_share=central_share)
 

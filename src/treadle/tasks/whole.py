@@ -1,45 +1,60 @@
 """Training on whole pictures, for jobs in which a crop could cut off what matters."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
+from torch import Tensor
 
 from treadle.data import geometry
 from treadle.data.colour import as_floats, random_colours, recolour
 from treadle.data.context import DataContext
 from treadle.data.images import Size
+from treadle.data.listing import Samples
 from treadle.data.loaders import Stretched, size_for_most
-from treadle.data.samples import Sample, Target
+from treadle.data.samples import Target
 from treadle.data.store import Store, open_store
 from treadle.engine.feed import Batch, sliced
+from treadle.engine.gradient import Objective
 from treadle.engine.randomness import Shuffled, generator
-from treadle.tasks.recipe import CroppingRecipe
+from treadle.tasks.prediction import Input, fitted_batches
+from treadle.tasks.recipe import CroppingRecipe, PredictOptions
 from treadle.tasks.spec import Spec
 
 
-def loader(spec: Spec, context: DataContext) -> Stretched:
-    """What evaluation and prediction see: the picture stretched to the input."""
+def scoring_store(spec: Spec, samples: Samples[Target], context: DataContext) -> tuple[Store, Samples[Target]]:
+    """The pictures stretched to the input, and the samples that decode."""
+    return open_store(samples, _stretched(spec, context), context)
+
+
+def input_batches(
+    spec: Spec, inputs: Sequence[Input], options: PredictOptions, context: DataContext
+) -> Iterator[tuple[Sequence[Path | None], Tensor]]:
+    """Batches of the inputs' paths, and of their pixels as `scoring_store` has them."""
+    for paths, pixels, _ in fitted_batches(inputs, _stretched(spec, context), options.eval_batch_size, context):
+        yield paths, pixels
+
+
+def _stretched(spec: Spec, context: DataContext) -> Stretched:
     return Stretched(spec.preprocessing.decoder(context.max_pixels), spec.preprocessing.size)
 
 
 def training_store(
-    recipe: CroppingRecipe, spec: Spec, samples: Sequence[Sample[Target]], context: DataContext
-) -> tuple[Store, list[Sample[Target]]]:
+    recipe: CroppingRecipe, spec: Spec, samples: Samples[Target], context: DataContext
+) -> tuple[Store, Samples[Target]]:
     wanted = np.multiply(recipe.size, math.sqrt(2 / (1 + recipe.crop)))
-    size = size_for_most(np.minimum([(sample.facts.width, sample.facts.height) for sample in samples], wanted))
+    size = size_for_most(np.minimum(samples.sizes, wanted))
     return open_store(samples, Stretched(spec.preprocessing.decoder(context.max_pixels), size), context)
 
 
-@dataclass(frozen=True)
 class Batches:
-    """Each step's pictures and augmentation, with their rows of `targets`."""
+    """Each step's pictures and augmentation, from a store of so many `samples`, with their rows of `targets`."""
 
-    recipe: CroppingRecipe
-    store: Store
-    order: Shuffled
-    targets: Mapping[str, np.ndarray]
+    def __init__(self, recipe: CroppingRecipe, store: Store, samples: int, **targets: np.ndarray) -> None:
+        self.recipe, self.store, self.targets = recipe, store, targets
+        self.order = Shuffled(samples, recipe.batch_size, recipe.seed)
 
     def __call__(self, step: int, part: slice) -> Batch:
         recipe, rows = self.recipe, self.order(step)
@@ -53,8 +68,14 @@ class Batches:
         return {"pixels": self.store.fetch(rows[part]), **sliced(drawn, part)}
 
 
-def augmented(store: Store, size: Size, batch: Batch) -> Batch:
-    """The batch's targets, and its `images`."""
-    warped = geometry.warp(as_floats(store.receive(batch["pixels"])), geometry.sampling_grid(batch["maps"], size))
-    targets = {name: tensor for name, tensor in batch.items() if name not in ("pixels", "maps", "colours")}
-    return {"images": recolour(warped, batch["colours"]), **targets}
+@dataclass(frozen=True)
+class Augmenting(Objective):
+    """An objective whose prepared batch has the targets, and `images` of `size`."""
+
+    store: Store
+    size: Size
+
+    def prepare(self, batch: Batch) -> Batch:
+        pixels, grid = self.store.receive(batch["pixels"]), geometry.sampling_grid(batch["maps"], self.size)
+        targets = {name: tensor for name, tensor in batch.items() if name not in ("pixels", "maps", "colours")}
+        return {"images": recolour(geometry.warp(as_floats(pixels), grid), batch["colours"]), **targets}

@@ -1,15 +1,18 @@
 """From the DATA that a user names to the samples that train, validate or are scored."""
 
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from treadle.data import digits, splits
 from treadle.data.cache import Cache
 from treadle.data.context import DataContext
-from treadle.data.samples import UNSPLIT, Dataset, Sample
+from treadle.data.listing import Samples
+from treadle.data.samples import UNSPLIT, Dataset
 from treadle.data.splits import TRAINING_NAMES, VALIDATION_NAMES, Splits
 from treadle.errors import UserError
 from treadle.messages import count, log
@@ -17,7 +20,6 @@ from treadle.tasks.job import Job, R
 from treadle.tasks.recipe import DataOperation, Recipe
 
 AnyJob = Job[Any, Any, Any]
-Samples = list[Sample[Any]]
 
 
 def context_for(options: DataOperation, device: torch.device) -> DataContext:
@@ -37,23 +39,22 @@ def for_training(job: AnyJob, data: Path, recipe: R, context: DataContext) -> tu
         if not recipe.val_split and val_name.casefold().startswith("test"):
             log.info(f"Validating on the split {val_name}, for want of one called val.")
         val = _usable(job, other, [val_name], context)
-        chosen = Splits(splits.without_leaks(train, val), val, dataset.classes)
-        return chosen, recipe.resolve(val_split=val_name or None)
+        return splits.without_leaks(train, val, dataset.layout), recipe.resolve(val_split=val_name or None)
     if recipe.val_split:
         raise UserError(f"--val-split {recipe.val_split} is the training split. Choose another, or use --val-fraction.")
 
     recipe = recipe.resolve(val_fraction=splits.usual_fraction(len(train)))
-    val = splits.hold_out(train, recipe.val_fraction, recipe.seed)
-    if val:
+    held = splits.hold_out(train, recipe.val_fraction, recipe.seed)
+    if val := train[held]:
         log.info(f"Holding out {len(val):,} of {count(len(train), 'sample')} for validation, as listed in split.csv.")
     else:
         log.warning("No samples are held out for validation, so the model will not be evaluated.")
-    return Splits(splits.without(train, {s.facts.digest for s in val}), val, dataset.classes, bool(val)), recipe
+    return Splits(train.where(~held), val, dataset.layout, held_out=bool(val)), recipe
 
 
 def for_scoring(
-    job: AnyJob, data: Path, recipe: Recipe, held_out: Sequence[str], asked: str | None, context: DataContext
-) -> Samples:
+    job: AnyJob, data: Path, recipe: Recipe, held_out: Sequence[int], asked: str | None, context: DataContext
+) -> Samples[Any]:
     """The split `asked` for, or else the validation data of the model that has this recipe and held-out set."""
     dataset = _read(job, data, recipe, context, asked)
     if asked and splits.find(dataset, [asked]):
@@ -63,12 +64,12 @@ def for_scoring(
 
     trained_on = splits.find(dataset, [recipe.train_split or UNSPLIT, *TRAINING_NAMES])
     if held_out and trained_on is not None and asked in (None, "train", "val"):
-        digests = set(held_out)
         samples = _usable(job, dataset, [trained_on], context)
         # Recognised by content, so the dataset may have moved, grown or lost a few files.
-        if 2 * len(digests & {sample.facts.digest for sample in samples}) > len(digests):
+        held = np.isin(samples.digests, np.array(held_out, np.uint64))
+        if 2 * len(np.unique(samples.digests[held])) > len(held_out):
             log.info(f"Scoring the samples that the run {'trained on' if asked == 'train' else 'held out'}.")
-            return [sample for sample in samples if (sample.facts.digest in digests) != (asked == "train")]
+            return samples.where(~held if asked == "train" else held)
     if asked:
         splits.require(dataset, asked, "--split")
     name = splits.find(dataset, [recipe.val_split or VALIDATION_NAMES[0], *VALIDATION_NAMES])
@@ -109,8 +110,9 @@ def _validation_split(dataset: Dataset[Any], recipe: Recipe) -> str | None:
     return name
 
 
-def _usable(job: AnyJob, dataset: Dataset[Any], names: Sequence[str], context: DataContext) -> Samples:
-    samples = job.inspect([sample for name in names for sample in dataset.splits[name]], context)
+def _usable(job: AnyJob, dataset: Dataset[Any], names: Sequence[str], context: DataContext) -> Samples[Any]:
+    listed = dataset.splits[names[0]] if len(names) == 1 else chain(*(dataset.splits[name] for name in names))
+    samples = Samples.of(job.inspect(Samples.of(listed), context))
     if not samples:
         where = f"{dataset.source} ({', '.join(names)})" if any(names) else dataset.source
         raise UserError(f"None of the files in {where} can be read. Replace them.")

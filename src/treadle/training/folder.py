@@ -1,8 +1,7 @@
 """What a run writes to its folder, beside checkpoints and history."""
 
+import codecs
 import csv
-import io
-import json
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -20,14 +19,13 @@ from treadle.engine import team
 from treadle.engine.loop import Loop
 from treadle.engine.parts import Extension
 from treadle.errors import UserError
-from treadle.extensions.validation import validation_metrics
+from treadle.extensions.validation import KeepBest, Validate, validation_metrics
+from treadle.report import figures
+from treadle.run_folder import BEST, LAST, METRICS, SKIPPED, SPLIT
+from treadle.tasks.scoring import Scoring
 from treadle.training import model_file
-from treadle.training.model_file import BEST, LAST, Card
+from treadle.training.model_file import Card
 
-RECIPE = "recipe.yaml"
-METRICS = "metrics.json"
-SPLIT = "split.csv"
-SKIPPED = "skipped.csv"
 SECONDS_FOR_A_FILE_TO_APPEAR = 10
 
 
@@ -62,26 +60,22 @@ def _require_shared(run: Path) -> None:
 
 def write_lists(run: Path, splits: Splits[Any], skips: Skips) -> None:
     """List the held-out split and the skipped files, where there are any."""
-    sides = (("train", splits.train), ("val", splits.val)) if splits.held_out else ()
-    rows = [(s.name, side) for side, samples in sides for s in samples if s.path not in skips.reasons]
-    _write_table(run / SPLIT, ("path", "split"), rows)
-    _write_table(run / SKIPPED, ("path", "reason"), [(str(path), why) for path, why in skips.rows()])
+    sides = (("train", splits.train), ("val", splits.val))
+    rows = ((name, side) for side, samples in sides for name in samples.without_skipped(skips).names())
+    _write_table(run / SPLIT, ("path", "split"), rows if splits.held_out else None)
+    _write_table(run / SKIPPED, ("path", "reason"), [(str(path), why) for path, why in skips.rows()] or None)
 
 
-def _write_table(path: Path, header: Sequence[str], rows: Sequence[Iterable[str]]) -> None:
-    if not rows:
+def _write_table(path: Path, header: Sequence[str], rows: Iterable[tuple[str, str]] | None) -> None:
+    if rows is None:
         with files.writing(path):
             path.unlink(missing_ok=True)
         return
-    text = io.StringIO()
-    # Spreadsheets run a cell that starts like a formula; ./ keeps it text, and the same path.
-    safe = ((f"./{name}" if name[0] in "=+-@\t\r" else name, value) for name, value in rows)
-    csv.writer(text).writerows([header, *safe])
-    files.write(path, text.getvalue())
-
-
-def read_metrics(run: Path) -> dict[str, float]:
-    return json.loads((run / METRICS).read_bytes()) if (run / METRICS).exists() else {}
+    with files.replacing(path) as file:
+        table = csv.writer(codecs.getwriter("utf-8")(file, "surrogateescape"))
+        table.writerow(header)
+        # Spreadsheets run a cell that starts like a formula; ./ keeps it text, and the same path.
+        table.writerows((f"./{name}" if name[0] in "=+-@\t\r" else name, value) for name, value in rows)
 
 
 class SaveModels(Extension):
@@ -110,3 +104,20 @@ class SaveModels(Extension):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._latest = state["latest"]
+
+
+class SaveFigures(Extension):
+    """Writes the best model's figures with the next checkpoint, so that a quick run of new bests draws once."""
+
+    def __init__(self, run: Path, scoring: Scoring[Any], validate: Validate, best: KeepBest) -> None:
+        self._run, self._scoring, self._validate, self._best = run, scoring, validate, best
+        self._undrawn: list[Any] = []
+
+    def after_epoch(self, loop: Loop) -> None:
+        if self._best.step == loop.step:
+            self._undrawn = self._validate.results
+
+    def before_save(self, loop: Loop) -> None:
+        if self._undrawn and team.is_first():
+            figures.save(self._run, "validation", self._scoring.figures(self._undrawn))
+        self._undrawn = []

@@ -14,28 +14,29 @@ from treadle.data.splits import Splits
 from treadle.engine.checkpoints import Checkpoints
 from treadle.errors import UserError, require_known_format
 from treadle.messages import some
+from treadle.run_folder import BEST, IDENTITY, LAST, MANIFEST
 from treadle.tasks.job import R
 from treadle.tasks.options import flag
 from treadle.tasks.recipe import Operation, Recipe
-from treadle.training.model_file import BEST, LAST
 
 FORMAT_VERSION = 1
-IDENTITY = "run.json"
-MANIFEST = "manifest.jsonl"
 LENGTH = ("epochs", "steps")
-# A location may move. What is there is part of the dataset's fingerprint.
-MOVABLE = ("val_data",)
 
 
 @dataclass(frozen=True)
 class Identity:
-    """What defines a run. `automatic` lists the options that the user left to `auto`."""
+    """What defines a run. `automatic` lists the options that the user left to `auto`.
+
+    `minutes` is the budget that its length was fitted to, if any.
+    """
 
     job: str
     recipe: dict[str, Any]
     automatic: list[str]
     dataset: str
     spec: dict[str, Any]
+    sizes: dict[str, int]
+    minutes: float | None
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @classmethod
@@ -60,18 +61,18 @@ class Identity:
         if job != self.job:
             raise UserError(f"{asked.out} holds a {self.job} run, not a {job} one. Choose another --out.")
         stored = type(asked).parse(self.recipe)
-        before, now = defining(stored), defining(asked)
+        before, now = defining(stored) | {"minutes": self.minutes}, defining(asked)
         differences = [
             f"{flag(name)} was {_shown(before[name])} and is now {_shown(value)}"
             for name, value in now.items()
             if name not in LENGTH
             and value != before[name]
-            and not (value is None and name in self.automatic)
-            and not (name in MOVABLE and value and before[name])
+            and not (value is None and name in (*self.automatic, "minutes"))
+            and not (name in asked.locations and value and before[name])
         ]
         length = {name: getattr(asked if asked.epochs or asked.steps else stored, name) for name in LENGTH}
         recipe = stored.model_copy(
-            update={name: getattr(asked, name) for name in (*Operation.model_fields, *MOVABLE)} | length
+            update={name: getattr(asked, name) for name in (*Operation.model_fields, *asked.locations)} | length
         )
         if recipe.length < stored.length:
             differences.append(f"the length was {_length(stored)} and is now {_length(recipe)}, but can only grow")
@@ -82,12 +83,12 @@ class Identity:
             )
         return recipe
 
-    def require_same_dataset(self, run: Path, splits: Splits[Any]) -> None:
-        if dataset_fingerprint(splits) != self.dataset:
-            raise UserError(
-                f"The dataset has changed since the run in {run} began{_changes(run, splits)}. "
-                "Undo that to continue it, or choose another --out."
-            )
+
+def changed_dataset(run: Path, splits: Splits[Any]) -> UserError:
+    return UserError(
+        f"The dataset has changed since the run in {run} began{_changes(run, splits)}. "
+        "Undo that to continue it, or choose another --out."
+    )
 
 
 def defining(recipe: Recipe) -> dict[str, Any]:
@@ -96,7 +97,7 @@ def defining(recipe: Recipe) -> dict[str, Any]:
 
 
 def dataset_fingerprint(splits: Splits[Any]) -> str:
-    return fingerprint([splits.classes, *_manifest(splits)])
+    return fingerprint(_manifest(splits))
 
 
 def write_manifest(run: Path, splits: Splits[Any]) -> None:
@@ -106,10 +107,9 @@ def write_manifest(run: Path, splits: Splits[Any]) -> None:
 
 def _manifest(splits: Splits[Any]) -> Iterator[str]:
     for split, samples in (("train", splits.train), ("val", splits.val)):
-        for sample in samples:
-            yield json.dumps(
-                {"path": sample.name, "split": split, "label": sample.label, "digest": sample.facts.digest}
-            )
+        for name, kind, digest in zip(samples.names(), samples.kinds, samples.digests, strict=True):
+            label = samples.annotations[kind].label
+            yield json.dumps({"path": name, "split": split, "label": label, "digest": f"{digest:016x}"})
 
 
 def _changes(run: Path, splits: Splits[Any]) -> str:

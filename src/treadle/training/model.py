@@ -1,5 +1,6 @@
 """A stored model, ready to predict and be scored."""
 
+import copy
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -22,9 +23,10 @@ from treadle.messages import log
 from treadle.nn.network import place
 from treadle.tasks.defaults import eval_batch_size
 from treadle.tasks.prediction import Prediction
-from treadle.tasks.recipe import CompareOptions, EvalOptions
+from treadle.tasks.recipe import CompareOptions, EvalOptions, ExportOptions
 from treadle.training import datasets, model_file, predictions
 from treadle.training.datasets import AnyJob
+from treadle.training.export import write_onnx
 from treadle.training.failures import INFERENCE_REMEDY, explained
 from treadle.training.model_file import Card
 
@@ -80,7 +82,7 @@ class Model:
         device = choose_device(options.device)
         options = options.resolve(eval_batch_size=eval_batch_size(self._spec.preprocessing.size, device))
         context = DataContext(Cache(None, 0), device, options.max_pixels, options.workers)
-        found = predictions.Inputs(inputs, self._job.is_input)
+        found = predictions.Inputs(inputs, self._job.inputs_in)
         with explained(INFERENCE_REMEDY):
             place(self.network, device)
             made = self._job.predict(self.network, self._spec, found.all, options, context)
@@ -106,10 +108,21 @@ class Model:
         parsed = self._job.options.eval.parse({"device": self._device, **options})
         return on_team(partial(self._score, Path(data).expanduser(), parsed), parsed.device, parsed.processes)
 
+    def export(self, out: str | os.PathLike[str] | None = None) -> list[Path]:
+        """Write the model as ONNX, by default beside its own file, and return the files."""
+        path = ExportOptions.parse({"out": out}).resolve(out=self.path.with_suffix(".onnx")).out
+        if path.is_dir() or path.suffix == self.path.suffix:
+            raise UserError(f"--out {path} should name a file that ends in .onnx.")
+        network = copy.deepcopy(self.network).cpu()
+        metadata = {name: text for name, text in self._card.metadata().items() if name not in ("recipe", "held_out")}
+        return write_onnx(network, self._job.graphs(network, self._spec), metadata, path)
+
     def _score(self, data: Path, options: EvalOptions, device: torch.device) -> Scores:
         keep_freed_memory()
         context = datasets.context_for(options, device)
         recipe = self._job.options.train.parse(self._card.recipe)
+        moved = {name: place for name in recipe.locations if (place := vars(options).get(name))}
+        recipe = recipe.model_copy(update=moved)
         samples = datasets.for_scoring(self._job, data, recipe, self._card.held_out, options.split, context)
         options = options.resolve(eval_batch_size=eval_batch_size(self._spec.preprocessing.size, device))
         with explained(INFERENCE_REMEDY):

@@ -13,10 +13,9 @@ from torch import Tensor
 
 from treadle import files
 from treadle.errors import UserError, require_known_format
+from treadle.run_folder import BEST
 
 FORMAT_VERSION = 1
-BEST = "best.safetensors"
-LAST = "last.safetensors"
 
 
 @dataclass(frozen=True)
@@ -29,11 +28,12 @@ class Card:
     job: str
     spec: dict[str, Any]
     recipe: dict[str, Any]
-    held_out: list[str]
+    held_out: list[int]
     metrics: dict[str, float] = field(default_factory=dict)
 
     def metadata(self) -> dict[str, str]:
-        entries = {**self.spec, "recipe": self.recipe, "held_out": self.held_out, "metrics": self.metrics}
+        digests = [f"{digest:016x}" for digest in self.held_out]
+        entries = {**self.spec, "recipe": self.recipe, "held_out": digests, "metrics": self.metrics}
         encoded = {name: json.dumps(value) for name, value in entries.items()}
         return {"format_version": str(FORMAT_VERSION), "job": self.job, **encoded}
 
@@ -47,7 +47,8 @@ class Card:
             require_known_format(int(metadata.pop("format_version")), FORMAT_VERSION, path)
             job = metadata.pop("job")
             spec = {name: json.loads(text) for name, text in metadata.items()}
-            return cls(job, spec, spec.pop("recipe"), spec.pop("held_out"), spec.pop("metrics", {}))
+            held_out = [int(digest, 16) for digest in spec.pop("held_out")]
+            return cls(job, spec, spec.pop("recipe"), held_out, spec.pop("metrics"))
 
 
 def locate(model: Path) -> Path:

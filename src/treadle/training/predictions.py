@@ -10,7 +10,6 @@ import numpy as np
 from PIL import Image
 
 from treadle import files
-from treadle.data.formats.folders import files_under
 from treadle.data.images import Decoder
 from treadle.data.samples import Skips
 from treadle.errors import UserError
@@ -23,11 +22,11 @@ PREDICTIONS = "predictions.jsonl"
 class Inputs:
     """The user's inputs with folders and lists expanded."""
 
-    def __init__(self, given: Iterable[Any], is_input: Callable[[Path], bool]) -> None:
+    def __init__(self, given: Iterable[Any], inputs_in: Callable[[Path], Iterable[Path]]) -> None:
         self.all: list[Input] = []
         self._named: list[Path] = []
         self._within_folder: dict[Path, Path] = {}
-        self._is_input = is_input
+        self._inputs_in = inputs_in
         self._add(given)
 
     def _add(self, source: Any) -> None:
@@ -43,10 +42,12 @@ class Inputs:
 
     def _add_path(self, path: Path) -> None:
         if path.is_dir():
-            if not (found := list(files_under(path, self._is_input))):
-                raise UserError(f"There is nothing to predict on in {path}. Give a folder of images.")
+            if not (found := list(self._inputs_in(path))):
+                raise UserError(
+                    f"There is nothing to predict on in {path}. Give files of the kind that the model was trained on."
+                )
             self.all += found
-            self._within_folder |= {file: file.relative_to(path) for file in found}
+            self._within_folder |= {file: file.relative_to(path) for file in found if file != path}
         elif path.exists():
             self.all.append(path)
             self._named.append(path)
@@ -54,7 +55,7 @@ class Inputs:
             raise UserError(f"There is no file or folder at {path}.")
 
     def short_name(self, path: Path) -> Path:
-        return self._within_folder.get(path, Path(path.name))
+        return self._within_folder.get(path, Path(path.absolute().name))
 
     def account_for(self, skips: Skips) -> None:
         lost = (

@@ -1,85 +1,113 @@
 """Everything that is read, decided and built before a run's first step."""
 
+import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from treadle.data.samples import Skips
 from treadle.data.splits import Splits
 from treadle.engine import team
 from treadle.engine.checkpoints import Checkpoints
-from treadle.engine.evaluation import Evaluation
 from treadle.engine.randomness import seeded
 from treadle.errors import UserError, did_you_mean
 from treadle.nn import backbones
 from treadle.nn.network import Network, place
+from treadle.run_folder import RECIPE
 from treadle.tasks import defaults, recipe_file
-from treadle.tasks.job import Plan
+from treadle.tasks.job import Plan, R
 from treadle.tasks.recipe import DataOperation, Recipe
-from treadle.training import datasets, folder, identity, weights
+from treadle.tasks.scoring import Scoring
+from treadle.training import budget, datasets, folder, identity, weights
 from treadle.training.datasets import AnyJob
 from treadle.training.identity import Identity
 from treadle.training.model_file import Card
 
 
 @dataclass(frozen=True)
+class Prepared:
+    """A dataset, read and planned for. `evaluation` is None where the run does not evaluate."""
+
+    splits: Splits[Any]
+    fingerprint: str
+    plan: Plan[Any, Any]
+    evaluation: Scoring[Any] | None
+    skips: Skips
+
+    def sizes(self) -> dict[str, int]:
+        sides = {"train": self.splits.train, "val": self.splits.val}
+        return {side: len(samples.without_skipped(self.skips)) for side, samples in sides.items()}
+
+
+@dataclass(frozen=True)
 class Setup:
-    """`recipe` is fully resolved. `evaluation` is None where the run does not evaluate."""
+    """`recipe` is fully resolved."""
 
     job: AnyJob
     recipe: Recipe
     identity: Identity
     plan: Plan[Any, Any]
     network: Network
-    evaluation: Evaluation[Any] | None
+    evaluation: Scoring[Any] | None
     card: Card
-    sizes: dict[str, int]
     skips: Skips
     device: torch.device
 
 
-def set_up(job: AnyJob, data: Path, asked: Recipe, device: torch.device) -> Setup:
-    """Prepare a new or resumed run, and describe it in its folder. A refused one changes nothing there."""
-    run = asked.out
-    stored = team.first_decides(lambda: Identity.read(run))
+def with_folder(job: AnyJob, data: Path, recipe: R) -> R:
+    return recipe.resolve(out=Path("runs", f"{job.name}-{data.resolve().stem}"))
+
+
+def prepare(job: AnyJob, data: Path, asked: Recipe, device: torch.device, stored: Identity | None = None) -> Prepared:
     recipe = stored.continued(job.name, asked) if stored else _with_backbone(job, asked)
     context = datasets.context_for(recipe, device)
     splits, recipe = datasets.for_training(job, data, recipe, context)
-    splits = job.divide(splits, recipe)
-    dataset = identity.dataset_fingerprint(splits)
-    if len(set(team.gather(dataset))) > 1:
+    splits = job.divide(splits, recipe, context)
+    fingerprint = identity.dataset_fingerprint(splits)
+    if len(set(team.gather(fingerprint))) > 1:
         raise UserError(f"The machines have different files at {data}. Give each the same dataset.")
-    if stored:
-        stored.require_same_dataset(run, splits)
-
+    if stored and stored.dataset != fingerprint:
+        raise identity.changed_dataset(recipe.out, splits)
     plan = job.plan(recipe, splits, context)
-    recipe = _with_metric(plan.recipe, job.metrics(plan.spec))
-    network = _network(job, plan, resumes=team.first_decides(lambda: bool(Checkpoints(run).newest_first())))
-    recipe = defaults.resolve_training(recipe, plan.samples, network, device)
-    # Machines may differ in what is fastest on them, and the first one's choice holds for all.
-    recipe = recipe.model_copy(update=team.first_decides(lambda: {"precision": recipe.precision}))
-    place(network, device)
-
+    plan = replace(plan, recipe=_with_metric(plan.recipe, job.metrics(plan.spec)))
     evaluation = None
-    if splits.val and recipe.eval_every:
+    if splits.val and recipe.eval_every != 0:
         options = job.options.eval.parse({name: getattr(recipe, name) for name in DataOperation.model_fields})
-        options = options.resolve(eval_batch_size=defaults.eval_batch_size(recipe.size, device))
+        options = options.resolve(eval_batch_size=defaults.eval_batch_size(plan.spec.preprocessing.size, device))
         evaluation = job.evaluation(plan.spec, splits.val, options, context)
+    return Prepared(splits, fingerprint, plan, evaluation, context.skips)
 
-    defining, spec = identity.defining(recipe), plan.spec.model_dump(mode="json")
+
+def set_up(job: AnyJob, data: Path, asked: Recipe, device: torch.device) -> Setup:
+    """Prepare a new or resumed run, and describe it in its folder. A refused one changes nothing there."""
+    run, began = asked.out, time.monotonic()
+    stored = team.first_decides(lambda: Identity.read(run))
+    prepared = prepare(job, data, asked, device, stored)
+    plan, splits = prepared.plan, prepared.splits
     if stored and job.spec_type.model_validate(stored.spec) != plan.spec:
         raise UserError(
             f"The run in {run} has another network than --network now gives. Undo that, or choose another --out."
         )
+    network = _network(job, plan, resumes=team.first_decides(lambda: bool(Checkpoints(run).newest_first())))
+    place(network, device)
+    recipe = plan.recipe
+    if recipe.minutes:
+        recipe = budget.fitted(
+            job, plan, network, prepared.evaluation, device, asked, deadline=began + 60 * recipe.minutes
+        )
+    recipe = defaults.resolve_training(recipe, plan.samples, network, device)
+    # Machines may differ in what is fastest on them, and the first one's choice holds for all.
+    recipe = recipe.model_copy(update=team.first_decides(lambda: {"precision": recipe.precision}))
+
+    defining, spec = identity.defining(recipe), plan.spec.model_dump(mode="json")
     automatic = [name for name, value in identity.defining(asked).items() if value is None]
-    current = replace(stored, recipe=defining) if stored else Identity(job.name, defining, automatic, dataset, spec)
-    held_out = sorted({sample.facts.digest for sample in splits.val}) if splits.held_out else []
-    card = Card(job.name, spec, defining, held_out)
-    sides = {"train": splits.train, "val": splits.val}
-    sizes = {side: sum(s.path not in context.skips.reasons for s in samples) for side, samples in sides.items()}
-    setup = Setup(job, recipe, current, plan, network, evaluation, card, sizes, context.skips, device)
+    new = Identity(job.name, defining, automatic, prepared.fingerprint, spec, prepared.sizes(), asked.minutes)
+    current = replace(stored, recipe=defining) if stored else new
+    card = Card(job.name, spec, defining, np.unique(splits.val.digests).tolist() if splits.held_out else [])
+    setup = Setup(job, recipe, current, plan, network, prepared.evaluation, card, prepared.skips, device)
     team.first_decides(lambda: _describe(setup, splits))
     return setup
 
@@ -114,5 +142,5 @@ def _describe(setup: Setup, splits: Splits[Any]) -> None:
     run = setup.recipe.out
     identity.write_manifest(run, splits)
     folder.write_lists(run, splits, setup.skips)
-    recipe_file.write(run / folder.RECIPE, setup.job.name, setup.recipe)
+    recipe_file.write(run / RECIPE, setup.job.name, setup.recipe)
     setup.identity.write(run)

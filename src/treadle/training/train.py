@@ -20,12 +20,13 @@ from treadle.extensions.progress import Progress
 from treadle.extensions.trackers import Track
 from treadle.extensions.validation import KeepBest, StopEarly, Validate
 from treadle.messages import count, log
+from treadle.report import page
+from treadle.run_folder import BEST, REPORT, SKIPPED, read_metrics
 from treadle.tasks.recipe import Recipe
 from treadle.training import folder
 from treadle.training.datasets import AnyJob
 from treadle.training.failures import TRAINING_REMEDY, explained
-from treadle.training.model_file import BEST
-from treadle.training.setup import Setup, set_up
+from treadle.training.setup import Setup, set_up, with_folder
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Run:
 def train(
     job: AnyJob, data: Path, recipe: Recipe, extensions: Sequence[Extension] = (), machines: Machines | None = None
 ) -> Run:
-    recipe = recipe.resolve(out=Path("runs", f"{job.name}-{data.resolve().stem}"))
+    recipe = with_folder(job, data, recipe)
     work = partial(_train, job, data, recipe, extensions, shared=not (machines and machines.separate_disks))
     return on_team(work, recipe.device, recipe.processes, machines)
 
@@ -74,7 +75,8 @@ def _train(
         )
         log.info(_opening(setup))
         loop.run()
-        run = Run(recipe.out, loop.step, team.first_decides(lambda: folder.read_metrics(recipe.out)))
+        team.first_decides(lambda: page.write([recipe.out], recipe.out / REPORT))
+        run = Run(recipe.out, loop.step, team.first_decides(lambda: read_metrics(recipe.out)))
     log.info(_closing(setup, run, data, best.step if best else 0, max(update.skipped_steps for update in updates)))
     return run
 
@@ -88,9 +90,11 @@ def _extensions(setup: Setup, model: nn.Module) -> tuple[list[Extension], KeepBe
             log.warning("--patience has no effect, because this run does not evaluate.")
         return reporting, None
     best = KeepBest(model, recipe.best_by, setup.job.metrics(setup.plan.spec)[recipe.best_by], saving.save_best)
+    validate = Validate(model, setup.evaluation)
     judging = [
-        Validate(model, setup.evaluation),
+        validate,
         best,
+        folder.SaveFigures(recipe.out, setup.evaluation, validate, best),
         *([StopEarly(best, recipe.patience)] if recipe.patience else []),
     ]
     return [*(extension.when(every(epochs=recipe.eval_every)) for extension in judging), *reporting], best
@@ -100,8 +104,10 @@ def _tracking(setup: Setup) -> list[Extension]:
     recipe = setup.recipe
     if not recipe.tracker or not team.is_first():
         return []
-    settings = {"task": setup.job.name, **setup.card.recipe} | {f"{k}_samples": n for k, n in setup.sizes.items()}
-    return [Track(recipe.tracker, recipe.out, setup.identity.id, settings, partial(folder.read_metrics, recipe.out))]
+    settings = {"task": setup.job.name, **setup.card.recipe} | {
+        f"{k}_samples": n for k, n in setup.identity.sizes.items()
+    }
+    return [Track(recipe.tracker, recipe.out, setup.identity.id, settings, partial(read_metrics, recipe.out))]
 
 
 def _opening(setup: Setup) -> str:
@@ -114,14 +120,16 @@ def _opening(setup: Setup) -> str:
 
 
 def _closing(setup: Setup, run: Run, data: Path, best_step: int, skipped_steps: int) -> str:
-    sizes = f"{setup.sizes['train']:,} train and {setup.sizes['val']:,} validation samples"
+    sizes = f"{setup.identity.sizes['train']:,} train and {setup.identity.sizes['val']:,} validation samples"
     lines = [f"Data   {sizes}"]
     if setup.skips:
-        lines.append(f"       {setup.skips}, listed in {run.folder / folder.SKIPPED}")
+        lines.append(f"       {setup.skips}, listed in {run.folder / SKIPPED}")
     if skipped_steps:
         lines.append(f"Steps  {skipped_steps:,} of {run.steps:,} skipped as non-finite")
     if best_step:
         scores = "  ".join(f"{name} {value:.4f}" for name, value in run.metrics.items() if isinstance(value, float))
         lines.append(f"Best   epoch {-(-best_step // setup.recipe.epoch_steps)}: {scores}")
     command = ["treadle", *setup.job.next_command(setup.recipe, data)]
-    return "\n".join(["", *lines, f"Model  {run.model}", f"Next   {shlex.join(command)}"])
+    return "\n".join(
+        ["", *lines, f"Model  {run.model}", f"Report {run.folder / REPORT}", f"Next   {shlex.join(command)}"]
+    )

@@ -31,7 +31,7 @@ def load_into(network: Network, classes: tuple[str, ...], source: Path) -> None:
     other_classes = network.class_weights if card and tuple(card.spec["classes"]) != classes else ()
     wanted = network.state_dict()
     spellings = {_loosely(name): name for name in wanted}
-    offered = {spellings.get(_loosely(name), name): tensor for name, tensor in offered.items()}
+    offered = network.adapted({spellings.get(_loosely(name), name): tensor for name, tensor in offered.items()})
     fitting = {
         name: tensor
         for name, tensor in offered.items()

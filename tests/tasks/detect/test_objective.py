@@ -34,7 +34,7 @@ class Painted(Store):
 
 def drawn(step, part=slice(6), **options):
     recipe = DetectRecipe.parse({"size": "96x128", "scale": "0.6,1.6", "flip": "both", "color": 0, **options})
-    samples = [Sample("", Path(), Objects(tuple(boxes)), facts=Facts("", 64, 48)) for boxes in BOXES]
+    samples = [Sample("", Path(), Objects(tuple(boxes)), facts=Facts(0, 64, 48)) for boxes in BOXES]
     tables = (BoxTable(samples, "ab", crowds) for crowds in (False, True))
     batch = Batches(recipe, Painted(), Shuffled(3, 6, 0), np.tile([64.0, 96], (3, 1)), *tables)(step, part)
     return Mosaics.prepare(OneStageLosses(Painted(), recipe.size), batch)

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -5,6 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
 
+from treadle.data.listing import Samples
+from treadle.data.samples import Sample
 from treadle.data.store import Store
 from treadle.engine.evaluation import evaluate
 from treadle.tasks.labelled.evaluation import ClassifyEvaluation
@@ -23,8 +27,9 @@ class Logits(Store):
 def test_metrics_equal_scikit_learns_at_any_batch_size(seed, samples, batch):
     rng, classes = np.random.default_rng(seed), list("abcdefgh")
     logits, labels = rng.normal(size=(samples, 8)), rng.integers(7, size=samples)
+    listed = Samples.of(Sample("", Path(), classes[label], classes[label]) for label in labels)
     scores = evaluate(
-        torch.nn.Flatten(), ClassifyEvaluation(Logits(logits), labels, classes, batch, torch.device("cpu"))
+        torch.nn.Flatten(), ClassifyEvaluation(Logits(logits), listed, classes, batch, torch.device("cpu"))
     )
     guesses, probabilities = logits.argmax(1), torch.tensor(logits).softmax(1).numpy()
     assert scores.metrics == pytest.approx(

@@ -53,7 +53,7 @@ def test_the_loss_leaves_out_empty_cells_however_the_batch_is_split(seed, parts)
     outputs, targets, (a, b, _, _) = map(torch.tensor, example(seed))
     preprocessing = {"size": (1, 1), "mean": (0,), "std": (1,)}
     objective = HeadLosses(
-        Store, MultitaskSpec(backbone="", network="", classes=(), preprocessing=preprocessing, heads=HEADS), 0
+        Store, (1, 1), MultitaskSpec(backbone="", network="", classes=(), preprocessing=preprocessing, heads=HEADS), 0
     )
     batch = {"images": outputs, "targets": targets.nan_to_num(), "known": ~targets.isnan()}
     pieces = [{name: tensor.tensor_split(parts)[part] for name, tensor in batch.items()} for part in range(parts)]

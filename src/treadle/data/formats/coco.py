@@ -48,7 +48,7 @@ def read(tree: Tree, skips: Skips, convert: Callable[[Entry], Target]) -> Datase
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             problem = f"an entry lacks {error}" if isinstance(error, KeyError) else error
             raise UserError(f"{path} is not a valid COCO file: {problem}. Repair it, or export it again.") from None
-    return Dataset(tree.source, by_split((split, sample) for (split, _), sample in samples.items()))
+    return Dataset(tree.source, by_split((split, sample) for (split, _), sample in samples.items()), "COCO")
 
 
 def objects(entry: Entry) -> Objects:

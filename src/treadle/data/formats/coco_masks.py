@@ -40,7 +40,7 @@ def read(tree: Tree, context: DataContext) -> Dataset[Mask]:
         splits = {
             name: list(context.in_threads(drawn, members, "Drawing masks")) for name, members in dataset.splits.items()
         }
-    return Dataset(dataset.source, splits)
+    return Dataset(dataset.source, splits, dataset.layout)
 
 
 def _outline(annotation: dict[str, object]) -> object:

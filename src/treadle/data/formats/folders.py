@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from treadle.data.images import is_image
 from treadle.data.samples import portable
 from treadle.errors import UserError
 
@@ -44,3 +45,7 @@ def files_under(folder: Path, wanted: Callable[[Path], bool], above: tuple[Path,
 
 def name_within(root: Path, path: Path) -> str:
     return portable(os.path.relpath(path, root).replace(os.sep, "/"))
+
+
+def images_under(folder: Path) -> Iterator[Path]:
+    return files_under(folder, is_image)

@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from treadle.data.formats import tables
+from treadle.data import recordio
+from treadle.data.formats import records, tables
 from treadle.data.formats.folders import files_in, name_within
 from treadle.data.formats.tables import Row, Table
 from treadle.data.formats.tree import words_of
@@ -46,9 +47,11 @@ def rows_by_split(paths: dict[str, Path]) -> Iterator[tuple[str, Table, list[Row
 
 
 def read(source: Path, paths: dict[str, Path], label_column: str | None, skips: Skips) -> Dataset[str]:
+    if all(path.suffix.lower() == recordio.SUFFIX for path in paths.values()):
+        return Dataset(source, {split: _of_records(p, label_column, skips) for split, p in paths.items()}, "RecordIO")
     splits: dict[str, list[Sample[str]]] = {}
     for split, table, rows in rows_by_split(paths):
-        column = _label_column(table, label_column, table.columns)
+        column = _label_column(table, label_column)
         spellings = tables.usual_spellings([row.cells[column] for row in table.rows])
         for row in rows:
             if label := spellings[row.cells[column]]:
@@ -57,10 +60,16 @@ def read(source: Path, paths: dict[str, Path], label_column: str | None, skips: 
             else:
                 skips.add(row.image, f"no label on line {row.line} of {table.path.name}")
     # Sorted, so that reordering the rows does not make another dataset.
-    return Dataset(source, {split: sorted(samples, key=lambda s: s.name) for split, samples in splits.items()})
+    return Dataset(source, {split: sorted(samples, key=lambda s: s.name) for split, samples in splits.items()}, "table")
 
 
-def _label_column(table: Table, asked: str | None, candidates: Sequence[str]) -> str:
+def _of_records(path: Path, label_column: str | None, skips: Skips) -> Sequence[Sample[str]]:
+    found = records.read(path)
+    return records.labelled(found, _label_column(Table(path, found.columns, []), label_column), skips)
+
+
+def _label_column(table: Table, asked: str | None) -> str:
+    candidates = table.columns
     if column := table.column(asked) if asked else table.column(*LABEL_COLUMNS):
         return column
     if not asked and len(candidates) == 1:

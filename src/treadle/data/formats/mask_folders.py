@@ -63,7 +63,8 @@ def read(tree: Tree, skips: Skips) -> Dataset[Mask] | None:
             skips.add(photo, "it has no mask")
     legend = CITYSCAPES if cityscapes else legends.find(tree) or (PASCAL if is_voc and _is_pascal(tree) else None)
     samples = [Sample(tree.name(photo), photo, Mask(mask, legend)) for photo, mask in pairs.items()]
-    return Dataset(tree.source, by_split(voc.in_splits(tree, samples, "segmentation", skips)))
+    layout = "Cityscapes" if cityscapes else "Pascal VOC" if is_voc else "images and masks"
+    return Dataset(tree.source, by_split(voc.in_splits(tree, samples, "segmentation", skips)), layout)
 
 
 def _is_pascal(tree: Tree) -> bool:

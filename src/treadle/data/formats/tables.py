@@ -2,18 +2,16 @@
 
 import csv
 import io
-import math
-import sys
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path, PureWindowsPath
 
-import numpy as np
 from bs4 import UnicodeDammit
 
 from treadle.data import images, recordio
+from treadle.data.formats import records
 from treadle.data.formats.folders import entries
 from treadle.data.samples import folded, portable
 from treadle.errors import UserError
@@ -60,20 +58,20 @@ def read(path: Path) -> Table:
         return _of_records(path)
     text = read_text(path)
     delimiter = max(DELIMITERS, key=lambda candidate: _fitness(path, text[:SAMPLED_CHARACTERS], candidate))
-    records = _records(path, text, delimiter)
-    first = next((i for i, (_, cells) in enumerate(records) if _is_data(cells)), None)
+    lines = _lines(path, text, delimiter)
+    first = next((i for i, (_, cells) in enumerate(lines) if _is_data(cells)), None)
     if first is None:
         raise UserError(f"{path} has no row with an image's path beside its label, such as photos/1.jpg,cat.")
-    path_column = next(i for i, cell in enumerate(records[first][1]) if _names_image(cell))
-    headers = [cells for _, cells in records[:first] if sum(map(bool, cells)) > 1 and _cell(cells, path_column)]
-    names = headers[-1] if headers else [str(i + 1) if cell else "" for i, cell in enumerate(records[first][1])]
+    path_column = next(i for i, cell in enumerate(lines[first][1]) if _names_image(cell))
+    headers = [cells for _, cells in lines[:first] if sum(map(bool, cells)) > 1 and _cell(cells, path_column)]
+    names = headers[-1] if headers else [str(i + 1) if cell else "" for i, cell in enumerate(lines[first][1])]
     columns = {i: name for i, name in enumerate(names) if name and i != path_column}
     if len(set(columns.values())) < len(columns):
         raise UserError(f"{path} has two columns of one name. Rename one.")
 
     finder = _Finder(path)
     rows, pathless = [], []
-    for line, cells in records[first:]:
+    for line, cells in lines[first:]:
         if any(cells[max(path_column, *columns, 0) + 1 :]):
             raise UserError(
                 f"{path}, line {line}, has more cells than the header. Quote values that hold {delimiter!r}."
@@ -103,33 +101,23 @@ def usual_spellings(words: Iterable[str]) -> dict[str, str]:
 
 
 def _of_records(path: Path) -> Table:
-    """A RecordIO file as a table. Its column is `label`, or its columns are numbered where it has several."""
-    rows, columns = [], list[str]()
-    for number, (image, labels) in enumerate(recordio.labelled_images(path), 1):
-        columns = columns or (["label"] if len(labels) == 1 else [str(place + 1) for place in range(len(labels))])
-        if len(labels) != len(columns):
-            raise UserError(
-                f"{image} has {count(len(labels), 'label')}, and the first record {len(columns)}. Pack them alike."
-            )
-        cells = ("" if math.isnan(v) else str(int(v)) if v.is_integer() else str(np.float32(v)) for v in labels)
-        rows.append(Row(number, image, dict(zip(columns, map(sys.intern, cells), strict=True))))
-    if not rows:
-        raise UserError(f"{path} holds no images. Check it and its index.")
-    return Table(path, columns, rows)
+    found = records.read(path)
+    cells = (dict(zip(found.columns, map(records.as_text, labels), strict=True)) for labels in found.labels)
+    return Table(path, found.columns, [Row(place + 1, found.path(place), own) for place, own in enumerate(cells)])
 
 
-def _records(path: Path, text: str, delimiter: str) -> list[tuple[int, list[str]]]:
+def _lines(path: Path, text: str, delimiter: str) -> list[tuple[int, list[str]]]:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     try:
-        records = [(reader.line_num, [portable(cell.strip()) for cell in cells]) for cells in reader]
+        lines = [(reader.line_num, [portable(cell.strip()) for cell in cells]) for cells in reader]
     except csv.Error as error:
         raise UserError(f"{path}, line {reader.line_num}: {error}. Save it as CSV.") from None
-    return [(line, cells) for line, cells in records if any(cells) and not cells[0].startswith("# ")]
+    return [(line, cells) for line, cells in lines if any(cells) and not cells[0].startswith("# ")]
 
 
 def _fitness(path: Path, text: str, delimiter: str) -> tuple[int, int]:
     """How many rows the delimiter makes sense of, and into how many cells."""
-    rows = [cells for _, cells in _records(path, text, delimiter) if _is_data(cells)]
+    rows = [cells for _, cells in _lines(path, text, delimiter) if _is_data(cells)]
     return len(rows), min(map(len, rows), default=0)
 
 

@@ -44,7 +44,7 @@ def read(tree: Tree, skips: Skips) -> Dataset[Objects]:
     splits = {name: members for name, members in splits.items() if any(s.path in annotated for s in members)}
     for sample in {s.path: s for members in splits.values() for s in members if s.path not in annotated}.values():
         skips.note(sample.path, "no XML file, so taken to show no object")
-    return Dataset(tree.source, splits)
+    return Dataset(tree.source, splits, "Pascal VOC")
 
 
 def in_splits(

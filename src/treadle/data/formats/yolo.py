@@ -46,6 +46,7 @@ def read(tree: Tree, skips: Skips) -> Dataset[Objects]:
             for split, image in placed
             if split in labelled
         ),
+        "YOLO",
     )
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 
 from treadle.data.context import DataContext
@@ -45,7 +46,7 @@ class Classify(LabelledJob[ClassifyRecipe, ClassifierSpec]):
             auxiliary=bool(recipe.aux_weight),
         )
         images = TrainingImages(recipe, spec, splits.train, context)
-        rows = range(len(images.samples))
+        rows = np.arange(len(images.samples))
         return Plan(
             recipe, spec, images.draw(rows), images.objective(recipe.aux_weight), len(rows), images.store.workers
         )

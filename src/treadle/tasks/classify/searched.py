@@ -1,12 +1,11 @@
 """Training a network that a search found."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from treadle.data.samples import Sample
+from treadle.data.listing import Samples
 from treadle.errors import UserError
 from treadle.messages import log
 from treadle.nn import backbones
@@ -46,7 +45,7 @@ class SearchedClassifier(Network):
         return (logits, self.auxiliary(middle)) if self.training and self.auxiliary else logits
 
 
-def resolve(recipe: ClassifyRecipe, train: Sequence[Sample[str]]) -> tuple[ClassifyRecipe, Architecture]:
+def resolve(recipe: ClassifyRecipe, train: Samples[str]) -> tuple[ClassifyRecipe, Architecture]:
     """The recipe with the search's own shape as its default, and the architecture at the recipe's shape."""
     found = architecture.read(recipe.network)
     if recipe.backbone != backbones.CELLS:

@@ -9,12 +9,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from treadle.nn.overlap import TINY, overlaps
 from treadle.tasks.detect.onestage import Level, Proposals
 
 WINDOW = 5
 CELLS_PER_OBJECT = 10
 SCORE_POWER, OVERLAP_POWER = 0.5, 6
-TINY = 1e-9
 
 
 class Assignment(NamedTuple):
@@ -22,19 +22,6 @@ class Assignment(NamedTuple):
 
     objects: Tensor
     quality: Tensor
-
-
-def overlaps(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
-    """The IoU and the generalised IoU of boxes, pair by pair. torchvision's pairwise forms read from the device."""
-    (low_a, high_a), (low_b, high_b) = first.split(2, -1), second.split(2, -1)
-    shared = _area((torch.minimum(high_a, high_b) - torch.maximum(low_a, low_b)).clamp(min=0))
-    union = (_area(high_a - low_a) + _area(high_b - low_b) - shared).clamp(min=TINY)
-    hull = _area(torch.maximum(high_a, high_b) - torch.minimum(low_a, low_b)).clamp(min=TINY)
-    return shared / union, shared / union - (hull - union) / hull
-
-
-def _area(sides: Tensor) -> Tensor:
-    return sides[..., 0] * sides[..., 1]
 
 
 @torch.no_grad()

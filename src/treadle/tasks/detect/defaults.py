@@ -9,7 +9,7 @@ import torch
 from treadle.data.boxes import Objects
 from treadle.data.geometry import Floats
 from treadle.data.images import Size
-from treadle.data.samples import Sample
+from treadle.data.listing import Samples
 from treadle.nn import backbones
 from treadle.tasks.detect.recipe import DetectRecipe
 
@@ -22,7 +22,7 @@ COMFORTABLE_OBJECT, SMALL_OBJECT = 18, 11
 CPU_PIXEL_BUDGET = 5e8
 
 
-def resolve_network(recipe: DetectRecipe, train: Sequence[Sample[Objects]], device: torch.device) -> DetectRecipe:
+def resolve_network(recipe: DetectRecipe, train: Samples[Objects], device: torch.device) -> DetectRecipe:
     config = backbones.describe(recipe.backbone)
     return recipe.resolve(
         size=config.input_size[:0:-1] if config.fixed_input_size else _size(train, device),
@@ -30,7 +30,7 @@ def resolve_network(recipe: DetectRecipe, train: Sequence[Sample[Objects]], devi
     )
 
 
-def strides(train: Sequence[Sample[Objects]], size: Size) -> tuple[int, ...]:
+def strides(train: Samples[Objects], size: Size) -> tuple[int, ...]:
     return (4, 8, 16, 32) if _small_side(train, np.array(size)) < SMALL_OBJECT else (8, 16, 32)
 
 
@@ -39,9 +39,9 @@ def affordable_samples(size: Size, strides: Sequence[int], device: torch.device)
     return CPU_PIXEL_BUDGET / cost if device.type == "cpu" else math.inf
 
 
-def _size(train: Sequence[Sample[Objects]], device: torch.device) -> Size:
+def _size(train: Samples[Objects], device: torch.device) -> Size:
     """A shape that most images fill, no larger than they are unless their objects are small."""
-    sizes = np.array([(sample.facts.width, sample.facts.height) for sample in train])
+    sizes = train.sizes
     shape = np.quantile(sizes / sizes.max(axis=1, keepdims=True), 0.75, axis=0)
     usual = shape * min(USUAL_SIDE[device.type] / math.sqrt(shape.prod()), np.median(sizes.max(axis=1)))
     wanted = usual * np.clip(COMFORTABLE_OBJECT / _small_side(train, usual), 1, MOST_GROWTH_FOR_SMALL_OBJECTS)
@@ -49,7 +49,7 @@ def _size(train: Sequence[Sample[Objects]], device: torch.device) -> Size:
     return width, height
 
 
-def _small_side(train: Sequence[Sample[Objects]], size: Floats) -> float:
+def _small_side(train: Samples[Objects], size: Floats) -> float:
     """The side, at this input size, that a quarter of the objects are below."""
     sides = [
         math.sqrt((box.x2 - box.x1) * (box.y2 - box.y1)) * min(size[0] / s.facts.width, size[1] / s.facts.height)

@@ -1,46 +1,84 @@
 """Scoring a detector against the annotations, in the original images' pixels."""
 
 from collections import Counter
-from collections.abc import Sequence
+from itertools import chain
 from typing import Any
+
+import numpy as np
+from PIL import Image
+from torch import Tensor
 
 from treadle.data.boxes import Objects
 from treadle.data.context import DataContext
-from treadle.data.samples import Sample
-from treadle.data.store import Store, consecutive_rows
-from treadle.engine.evaluation import Evaluation, Scores
+from treadle.data.listing import Samples
+from treadle.data.store import Rows, Store
+from treadle.engine.evaluation import Scores
 from treadle.errors import UserError, did_you_mean
 from treadle.messages import count, log
-from treadle.tasks.detect.metrics import COCO_MOST_PER_CLASS, box_scores
-from treadle.tasks.detect.predictor import Boxes, detect
+from treadle.report import figures
+from treadle.report.figures import Chart, Figure
+from treadle.tasks import pictures
+from treadle.tasks.detect.metrics import COCO_MOST_PER_CLASS, box_scores, coco_precisions, errors
+from treadle.tasks.detect.predictor import Boxes, detect, fitted
+from treadle.tasks.detect.recipe import USUAL_THRESHOLD
 from treadle.tasks.detect.spec import DetectorSpec
+from treadle.tasks.scoring import BatchScoring
+
+WORST_SHOWN, CLASS_CURVES_SHOWN = 6, 7
 
 
-class DetectEvaluation(Evaluation[list[Boxes]]):
+class DetectEvaluation(BatchScoring[list[Boxes]]):
     def __init__(
-        self,
-        spec: DetectorSpec,
-        store: Store,
-        samples: Sequence[Sample[Objects]],
-        batch_size: int,
-        context: DataContext,
+        self, spec: DetectorSpec, store: Store, samples: Samples[Objects], batch_size: int, context: DataContext
     ) -> None:
         _check(samples, spec)
-        self._classes, self._store, self._device = spec.classes, store, context.device
-        self._truths = [sample.target for sample in samples]
-        self._sizes = [(sample.facts.width, sample.facts.height) for sample in samples]
-        self._batches = consecutive_rows(len(samples), batch_size)
-        self.units = len(self._batches)
+        super().__init__(store, samples, batch_size, context.device)
+        self._spec, self._truths = spec, [sample.target for sample in samples]
 
-    def score(self, model: Any, unit: int) -> list[Boxes]:
-        rows = self._batches[unit]
-        return detect(model, self._store.read(rows, self._device), [self._sizes[row] for row in rows])
+    def score_batch(self, model: Any, pixels: Tensor, rows: Rows) -> list[Boxes]:
+        return detect(model, pixels, [(width, height) for width, height in self.samples[rows].sizes.tolist()])
 
     def merge(self, results: list[list[Boxes]]) -> Scores:
-        return box_scores(self._truths, [boxes for result in results for boxes in result], self._classes)
+        return box_scores(self._truths, list(chain(*results)), self._spec.classes)
+
+    def figures(self, results: list[list[Boxes]]) -> list[Figure]:
+        found, classes = list(chain(*results)), self._spec.classes
+        table = figures.per_class(self.merge(results).per_class)
+        precisions = coco_precisions(self._truths, found, classes)[0].T
+        scored = sorted(
+            (number for number, own in enumerate(precisions) if own[0] >= 0), key=lambda n: precisions[n].mean()
+        )
+        curves = {"all classes": precisions[scored].mean(axis=0)}
+        curves |= {classes[number]: precisions[number] for number in scored[:CLASS_CURVES_SHOWN]}
+        series = {name: figures.points(np.linspace(0, 1, len(own)), own) for name, own in curves.items()}
+        note = "At IoU 0.5, for the weakest classes."
+        chart = Chart(title="Precision against recall", note=note, x="recall", y="precision", series=series)
+        return [table, chart, self._worst([boxes.above(USUAL_THRESHOLD) for boxes in found])]
+
+    def _worst(self, found: list[Boxes]) -> Figure:
+        faults = [errors(truth, boxes, self._spec.classes) for truth, boxes in zip(self._truths, found, strict=True)]
+        worst = sorted(range(len(found)), key=lambda row: -sum(faults[row]))[:WORST_SHOWN]
+        tiles = (
+            (self._beside_truth(row, found[row]), ["{} missed, {} false".format(*faults[row]), self.samples[row].name])
+            for row in worst
+            if any(faults[row])
+        )
+        note = f"The truth is on the left, and the boxes that score {USUAL_THRESHOLD} or more on the right."
+        return figures.gallery("Worst images", note, tiles)
+
+    def _beside_truth(self, row: int, found: Boxes) -> Image.Image:
+        facts, truth = self.samples[row].facts, self._truths[row]
+        shown = fitted((facts.width, facts.height), self._spec.preprocessing.size)
+        image = pictures.legible(self.picture(row).crop((0, 0, *shown)))[0]
+        scale = image.height / facts.height
+        sides = (
+            (truth.corners(), [box.label for box in truth.boxes]),
+            (found.corners, [self._spec.classes[label] for label in found.labels]),
+        )
+        return pictures.in_a_row([pictures.with_boxes(image, corners * scale, labels) for corners, labels in sides])
 
 
-def _check(samples: Sequence[Sample[Objects]], spec: DetectorSpec) -> None:
+def _check(samples: Samples[Objects], spec: DetectorSpec) -> None:
     counts = [Counter(box.label for box in sample.target.boxes) for sample in samples]
     for sample, labels in zip(samples, counts, strict=True):
         for label in sorted(labels.keys() - set(spec.classes)):

@@ -1,24 +1,30 @@
 """The parts of `detect`, put together."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
-from treadle.data import boxes
+from treadle.data import boxes, digit_scenes
 from treadle.data.boxes import Objects
 from treadle.data.context import DataContext
+from treadle.data.formats import detection
+from treadle.data.listing import Samples
 from treadle.data.loaders import Stretched, size_for_most
 from treadle.data.samples import Dataset, Sample
 from treadle.data.splits import Splits
 from treadle.data.store import open_store
 from treadle.data.survey import surveyed
+from treadle.engine.feed import Batch
 from treadle.engine.randomness import Shuffled
 from treadle.errors import UserError
 from treadle.messages import log
+from treadle.tasks import pictures
 from treadle.tasks.defaults import resolve_dense_training
-from treadle.tasks.detect import defaults, layouts
+from treadle.tasks.detect import defaults
 from treadle.tasks.detect.batches import Batches, BoxTable
 from treadle.tasks.detect.borrowed import SingleShot, TwoStage
 from treadle.tasks.detect.drawing import Detection
@@ -29,8 +35,11 @@ from treadle.tasks.detect.objective import BorrowedLosses, OneStageLosses
 from treadle.tasks.detect.onestage import OneStage
 from treadle.tasks.detect.predictor import Letterboxed, detect, fitted
 from treadle.tasks.detect.recipe import OPTIONS, DetectPredictOptions, DetectRecipe
+from treadle.tasks.detect.selection import Found, same_detections, survivors_in_onnx
 from treadle.tasks.detect.spec import DetectorSpec
+from treadle.tasks.graphs import Graph, image_input
 from treadle.tasks.job import Job, Plan
+from treadle.tasks.pictures import Sketch
 from treadle.tasks.prediction import Input, fitted_batches
 from treadle.tasks.recipe import EvalOptions
 from treadle.tasks.spec import Preprocessing
@@ -44,14 +53,14 @@ class Detect(Job[DetectRecipe, DetectorSpec, Objects]):
     spec_type = DetectorSpec
 
     def write_digits(self, folder: Path) -> None:
-        layouts.write_digits(folder)
+        digit_scenes.write_yolo(folder)
 
     def read(
         self, source: Path, recipe: DetectRecipe, context: DataContext, split_names: Collection[str]
     ) -> Dataset[Objects]:
-        return layouts.read(source, split_names, context.skips)
+        return detection.read(source, split_names, context.skips)
 
-    def inspect(self, samples: Sequence[Sample[Objects]], context: DataContext) -> list[Sample[Objects]]:
+    def inspect(self, samples: Samples[Objects], context: DataContext) -> list[Sample[Objects]]:
         return [boxes.settled(sample, context.skips) for sample in surveyed(samples, context)]
 
     def plan(
@@ -63,7 +72,7 @@ class Detect(Job[DetectRecipe, DetectorSpec, Objects]):
         spec = DetectorSpec(
             backbone=recipe.backbone,
             network=recipe.network,
-            classes=boxes.classes_in(splits.train + splits.val),
+            classes=boxes.classes_in([*splits.train, *splits.val]),
             preprocessing=Preprocessing.of(recipe.backbone, recipe.size, splits.train),
             strides=defaults.strides(splits.train, recipe.size),
             max_detections=recipe.max_detections,
@@ -77,7 +86,7 @@ class Detect(Job[DetectRecipe, DetectorSpec, Objects]):
             recipe,
             store,
             Shuffled(len(train), recipe.batch_size, recipe.seed),
-            np.array([(sample.facts.width, sample.facts.height) for sample in train], np.float64),
+            train.sizes.astype(np.float64),
             objects=BoxTable(train, spec.classes, crowds=False),
             crowds=BoxTable(train, spec.classes, crowds=True),
         )
@@ -91,7 +100,7 @@ class Detect(Job[DetectRecipe, DetectorSpec, Objects]):
         return dict.fromkeys(MEANS, False)
 
     def evaluation(
-        self, spec: DetectorSpec, samples: Sequence[Sample[Objects]], options: EvalOptions, context: DataContext
+        self, spec: DetectorSpec, samples: Samples[Objects], options: EvalOptions, context: DataContext
     ) -> DetectEvaluation:
         store, kept = open_store(samples, _letterboxed(spec, context), context)
         return DetectEvaluation(spec, store, kept, options.eval_batch_size, context)
@@ -110,13 +119,29 @@ class Detect(Job[DetectRecipe, DetectorSpec, Objects]):
             for path, found in zip(paths, detect(network, pixels, sizes), strict=True):
                 if found.cut_short:
                     log.warning(f"{path or 'An image'} has more objects than the model's --max-detections.")
-                kept = found.scores >= options.threshold
-                labels = [spec.classes[label] for label in found.labels[kept]]
-                yield Detection(path, found.corners[kept].tolist(), labels, found.scores[kept].tolist())
+                kept = found.above(options.threshold)
+                labels = [spec.classes[label] for label in kept.labels]
+                yield Detection(path, kept.corners.tolist(), labels, kept.scores.tolist())
+
+    def census(self, spec: DetectorSpec, samples: Samples[Objects]) -> dict[str, int]:
+        counts = Counter(box.label for sample in samples for box in sample.target.boxes)
+        return {name: counts[name] for name in spec.classes}
+
+    def sketches(self, plan: Plan[DetectRecipe, DetectorSpec], batch: Batch) -> Iterator[Sketch]:
+        for image, corners, labels in zip(batch["images"], batch["boxes"], batch["labels"], strict=True):
+            picture, scale = pictures.legible(pictures.from_floats(image))
+            names = [plan.spec.classes[label] for label in labels[labels >= 0]]
+            yield pictures.with_boxes(picture, (corners[labels >= 0] * scale).tolist(), names), ""
+
+    def graphs(self, network: Any, spec: DetectorSpec) -> list[Graph]:
+        translations = {torch.ops.treadle.survivors.default: survivors_in_onnx}
+        return [
+            Graph(network.detect, image_input(spec), Found._fields, translations=translations, agrees=same_detections)
+        ]
 
 
-def _stored_size(train: Sequence[Sample[Objects]], recipe: DetectRecipe) -> tuple[int, int]:
-    sizes = [(sample.facts.width, sample.facts.height) for sample in train]
+def _stored_size(train: Samples[Objects], recipe: DetectRecipe) -> tuple[int, int]:
+    sizes = train.sizes.tolist()
     return size_for_most(
         np.minimum(sizes, [np.multiply(fitted(size, recipe.size), np.mean(recipe.scale)) for size in sizes])
     )

@@ -18,7 +18,7 @@ MEANS = {"map": "ap", "map50": "ap50", "voc_map": "voc_ap", "voc07_map": "voc07_
 
 def box_scores(truths: Sequence[Objects], found: Sequence[Boxes], classes: Sequence[str]) -> Scores:
     """Difficult objects and crowds need not be found. A class with no other object has no AP, and is left out."""
-    precisions = _coco_precisions(truths, found, classes)
+    precisions = coco_precisions(truths, found, classes)
     per_class = {}
     for number, name in enumerate(classes):
         hits, objects = _voc_hits(truths, found, number, name)
@@ -30,7 +30,14 @@ def box_scores(truths: Sequence[Objects], found: Sequence[Boxes], classes: Seque
     return Scores({**means, "samples": len(truths)}, per_class)
 
 
-def _coco_precisions(truths: Sequence[Objects], found: Sequence[Boxes], classes: Sequence[str]) -> Floats:
+def errors(truth: Objects, found: Boxes, classes: Sequence[str]) -> tuple[int, int]:
+    """How many of an image's objects were missed, and how many of its detections are false."""
+    names = {box.label for box in truth.boxes} | {classes[label] for label in found.labels}
+    outcomes = [_voc_hits([truth], [found], classes.index(name), name) for name in names]
+    return sum(objects - int(hits.sum()) for hits, objects in outcomes), sum(int((~hits).sum()) for hits, _ in outcomes)
+
+
+def coco_precisions(truths: Sequence[Objects], found: Sequence[Boxes], classes: Sequence[str]) -> Floats:
     """Precision by overlap threshold, recall and class."""
     numbers = {name: number for number, name in enumerate(classes)}
 
@@ -56,7 +63,7 @@ def _coco_precisions(truths: Sequence[Objects], found: Sequence[Boxes], classes:
         )
     ]
     evaluator = COCOeval_faster(
-        dataset(true_rows), dataset(found_rows), "bbox", ranges={}, print_function=lambda *_: None
+        dataset(true_rows), dataset(found_rows), "bbox", ranges={"any": [0, 1e10]}, print_function=lambda *_: None
     )
     evaluator.params.maxDets = [COCO_MOST_PER_CLASS]
     evaluator.evaluate()

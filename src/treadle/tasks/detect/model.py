@@ -1,25 +1,14 @@
 """What all detectors share: a feature pyramid, and the form of their results."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
 
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from treadle.nn import backbones, features
 from treadle.nn.network import Network
+from treadle.tasks.detect.selection import Found
 from treadle.tasks.detect.spec import DetectorSpec
-
-LEAST_SCORE = 0.001
-"""No detector reports a box below this, and evaluation takes all that they report."""
-
-
-class Found(NamedTuple):
-    """One image's detections, best first, in the input's pixels."""
-
-    boxes: Tensor
-    labels: Tensor
-    scores: Tensor
 
 
 class Detector(Network, ABC):
@@ -46,4 +35,4 @@ class Detector(Network, ABC):
         return maps
 
     @abstractmethod
-    def detect(self, images: Tensor) -> list[Found]: ...
+    def detect(self, images: Tensor) -> Found: ...

@@ -12,7 +12,8 @@ from treadle.data.images import Size
 from treadle.data.store import Store
 from treadle.engine.feed import Batch
 from treadle.engine.gradient import Forward, Objective
-from treadle.tasks.detect.assignment import assign, overlaps
+from treadle.nn.overlap import overlaps
+from treadle.tasks.detect.assignment import assign
 from treadle.tasks.detect.onestage import Proposals
 
 BOX_WEIGHT = 2.0

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torchvision.ops import batched_nms
 
 from treadle.engine.devices import widened
-from treadle.tasks.detect.model import LEAST_SCORE, Detector, Found
+from treadle.tasks.detect.model import Detector
+from treadle.tasks.detect.selection import Found, best_boxes
 from treadle.tasks.detect.spec import DetectorSpec
 
 # An untrained cell proposes a box this many strides wide, so each map starts out best at objects of its own size.
@@ -16,7 +16,6 @@ USUAL_BOX_IN_STRIDES = 4
 MOST_LOG_GROWTH = 5
 FIRST_SCORE = 0.01
 NMS_OVERLAP = 0.6
-CANDIDATES_PER_DETECTION = 10
 
 
 class Level(NamedTuple):
@@ -67,17 +66,9 @@ class OneStage(Detector):
             levels.append(level)
         return Proposals(torch.cat(logits, 1), torch.cat(boxes, 1), torch.cat(centres), levels)
 
-    def detect(self, images: Tensor) -> list[Found]:
+    def detect(self, images: Tensor) -> Found:
         proposals = self(images)
-        return list(map(self._best, proposals.logits.sigmoid(), proposals.boxes))
-
-    def _best(self, scores: Tensor, boxes: Tensor) -> Found:
-        most, classes = self.spec.max_detections, scores.shape[1]
-        scores, places = scores.flatten().topk(min(scores.numel(), CANDIDATES_PER_DETECTION * most))
-        scores, places = scores[scores >= LEAST_SCORE], places[scores >= LEAST_SCORE]
-        boxes, labels = boxes[places // classes], places % classes
-        kept = batched_nms(boxes, scores, labels, NMS_OVERLAP)[:most]
-        return Found(boxes[kept], labels[kept], scores[kept])
+        return best_boxes(proposals.logits.sigmoid(), proposals.boxes, self.spec.max_detections, NMS_OVERLAP)
 
 
 def _per_cell(outputs: Tensor) -> Tensor:

@@ -27,6 +27,10 @@ class Boxes:
     scores: Floats
     cut_short: bool = False
 
+    def above(self, threshold: float) -> "Boxes":
+        kept = self.scores >= threshold
+        return Boxes(self.corners[kept], self.labels[kept], self.scores[kept])
+
 
 def fitted(image: Size, size: Size) -> Size:
     """The size at which an image just fits within `size`."""
@@ -47,11 +51,11 @@ class Letterboxed(Stretched):
 def detect(model: Detector, pixels: Tensor, sizes: Sequence[Size]) -> list[Boxes]:
     """The detections in a batch of letterboxed images, whose originals have `sizes`."""
     results = []
-    for found, size in zip(model.detect(as_floats(pixels)), sizes, strict=True):
-        corners, labels, scores = (tensor.cpu().numpy() for tensor in found)
+    found = (tensor.cpu().numpy() for tensor in model.detect(as_floats(pixels)))
+    for corners, labels, scores, size in zip(*found, sizes, strict=True):
         cut_short = len(scores) == model.spec.max_detections and scores[-1] >= SCORE_THAT_SHOWS_A_FULL_LIST
         growth = np.divide(size, fitted(size, model.spec.preprocessing.size))
         corners = (corners * np.tile(growth, 2)).clip(0, size * 2)
-        kept = (corners[:, 2:] > corners[:, :2]).all(axis=1)
+        kept = (corners[:, 2:] > corners[:, :2]).all(axis=1) & (scores > 0)
         results.append(Boxes(corners[kept], labels[kept], scores[kept].astype(np.float64), bool(cut_short)))
     return results

@@ -8,6 +8,7 @@ from treadle.tasks.options import AUTO, Auto, Share, option
 from treadle.tasks.recipe import Augmentation, JobOptions, PredictOptions, Recipe, ScaleRange
 
 Architecture = Literal["onestage", "fasterrcnn", "ssd"]
+USUAL_THRESHOLD = 0.3
 
 
 class DetectRecipe(Augmentation, Recipe):
@@ -24,7 +25,7 @@ class DetectRecipe(Augmentation, Recipe):
 
 class DetectPredictOptions(PredictOptions):
     title = "Detection"
-    threshold: Share = option(0.3, "Leave out boxes with a lower score.")
+    threshold: Share = option(USUAL_THRESHOLD, "Leave out boxes with a lower score.")
 
 
 OPTIONS = JobOptions("objects and their boxes", DetectRecipe, predict=DetectPredictOptions)

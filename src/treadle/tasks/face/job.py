@@ -12,26 +12,28 @@ from treadle import files
 from treadle.data import digits
 from treadle.data.context import DataContext
 from treadle.data.formats.folders import files_in
-from treadle.data.samples import Dataset, Sample
+from treadle.data.listing import Annotation, Samples
+from treadle.data.samples import Dataset
 from treadle.data.splits import Splits
-from treadle.data.store import open_store
-from treadle.engine.feed import Feed
+from treadle.engine.feed import Batch, Feed
 from treadle.engine.gradient import GradientUpdate
 from treadle.engine.ramp import Ramp
-from treadle.engine.randomness import Shuffled, seeded
+from treadle.engine.randomness import seeded
 from treadle.errors import UserError
 from treadle.messages import count, log
 from treadle.nn import backbones
-from treadle.tasks import defaults, updates, whole
+from treadle.tasks import defaults, pictures, updates, whole
 from treadle.tasks.face import pairs
 from treadle.tasks.face.losses import LOSSES, Identify, Learner
 from treadle.tasks.face.model import Embedder, EmbedderSpec
 from treadle.tasks.face.pairs import Face
 from treadle.tasks.face.recipe import MOBILEFACENET, OPTIONS, FaceEvalOptions, FaceRecipe
-from treadle.tasks.face.verification import Embedding, Verification, embed
+from treadle.tasks.face.verification import Embedding, Verification, embed, unit_embeddings
+from treadle.tasks.graphs import Graph, image_input
 from treadle.tasks.job import Job, Parts, Plan
 from treadle.tasks.labelled import layouts
-from treadle.tasks.prediction import Input, fitted_batches
+from treadle.tasks.pictures import Sketch
+from treadle.tasks.prediction import Input
 from treadle.tasks.recipe import PredictOptions
 from treadle.tasks.spec import Preprocessing
 
@@ -41,7 +43,7 @@ EMBEDDINGS = "embeddings.npy"
 
 @dataclass(frozen=True, kw_only=True)
 class FacePlan(Plan[FaceRecipe, EmbedderSpec]):
-    identities: int
+    identities: list[str]
 
 
 class Faces(Job[FaceRecipe, EmbedderSpec, Face]):
@@ -64,13 +66,13 @@ class Faces(Job[FaceRecipe, EmbedderSpec, Face]):
         listing = next(lists, None)
         # A held-out split takes whole identities, so that verification is of people whom training never saw.
         splits = {
-            split: [Sample(s.name, s.path, Face(s.target, listing), s.label, group=s.target) for s in samples]
+            split: Samples.of(samples).annotated(lambda a: Annotation(Face(a.label, listing), a.label, group=a.label))
             for split, samples in dataset.splits.items()
         }
-        return Dataset(source, splits)
+        return Dataset(source, splits, dataset.layout)
 
     def plan(self, recipe: FaceRecipe, splits: Splits[Face], context: DataContext) -> FacePlan:
-        identities = sorted({sample.target.identity for sample in splits.train})
+        identities = layouts.labels_of(splits.train)
         if len(identities) < 2:
             raise UserError(f"The training data has only the identity {identities[0]}. Add images of others.")
         config = backbones.describe(recipe.backbone)
@@ -94,12 +96,11 @@ class Faces(Job[FaceRecipe, EmbedderSpec, Face]):
             mirrors=recipe.flip in ("horizontal", "both"),
         )
         store, train = whole.training_store(recipe, spec, splits.train, context)
-        numbers = {identity: number for number, identity in enumerate(identities)}
-        labels = np.array([numbers[sample.target.identity] for sample in train])
-        draw = whole.Batches(recipe, store, Shuffled(len(train), recipe.batch_size, recipe.seed), {"labels": labels})
+        labels = layouts.class_numbers(train, identities)
+        draw = whole.Batches(recipe, store, len(train), labels=labels)
         log.info(f"Training on {len(identities):,} identities.")
         return FacePlan(
-            recipe, spec, draw, Identify(store, recipe.size), len(train), store.workers, identities=len(identities)
+            recipe, spec, draw, Identify(store, recipe.size), len(train), store.workers, identities=identities
         )
 
     def network(self, spec: EmbedderSpec, pretrained: bool) -> Embedder:
@@ -107,7 +108,7 @@ class Faces(Job[FaceRecipe, EmbedderSpec, Face]):
 
     def parts(self, recipe: FaceRecipe, plan: Any, network: Any, device: torch.device) -> Parts:
         with seeded(recipe.seed):
-            loss = LOSSES[recipe.loss](recipe, plan.identities).to(device)
+            loss = LOSSES[recipe.loss](recipe, len(plan.identities)).to(device)
         learner = Learner(network, loss)
         descent = updates.descent(recipe, learner.parameters(), [*network.head_parameters(), *loss.parameters()])
         feed = Feed(plan.draw, recipe.batch_size, device, plan.workers)
@@ -118,9 +119,9 @@ class Faces(Job[FaceRecipe, EmbedderSpec, Face]):
         return {"verification_accuracy": False, "tar_at_far": False}
 
     def evaluation(
-        self, spec: EmbedderSpec, samples: Sequence[Sample[Face]], options: FaceEvalOptions, context: DataContext
+        self, spec: EmbedderSpec, samples: Samples[Face], options: FaceEvalOptions, context: DataContext
     ) -> Verification:
-        store, kept = open_store(samples, whole.loader(spec, context), context)
+        store, kept = whole.scoring_store(spec, samples, context)
         listing = options.pairs or kept[0].target.pairs
         chosen = pairs.listed(listing, kept, context.skips) if listing else None
         if chosen is None and options.pairs:
@@ -136,13 +137,23 @@ class Faces(Job[FaceRecipe, EmbedderSpec, Face]):
         self, network: Any, spec: EmbedderSpec, inputs: Sequence[Input], options: PredictOptions, context: DataContext
     ) -> Iterator[Embedding]:
         kept = []
-        for paths, pixels, _ in fitted_batches(inputs, whole.loader(spec, context), options.eval_batch_size, context):
+        for paths, pixels in whole.input_batches(spec, inputs, options, context):
             embeddings = embed(network, pixels, spec.mirrors)
             kept += [embeddings] if options.out else []
             yield from map(Embedding, paths, embeddings)
         if options.out and kept:
             with files.replacing(options.out / EMBEDDINGS) as file:
                 np.save(file, np.concatenate(kept))
+
+    def sketches(self, plan: Any, batch: Batch) -> Iterator[Sketch]:
+        return zip(
+            map(pictures.from_floats, batch["images"]), (plan.identities[i] for i in batch["labels"]), strict=True
+        )
+
+    def graphs(self, network: Any, spec: EmbedderSpec) -> list[Graph]:
+        return [
+            Graph(lambda images: unit_embeddings(network, images, spec.mirrors), image_input(spec), ("embeddings",))
+        ]
 
 
 JOB = Faces()

@@ -1,17 +1,14 @@
 """The losses that shape an embedding. Each holds weights per identity, which only training needs."""
 
 import math
-from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from treadle.data.images import Size
-from treadle.data.store import Store
 from treadle.engine.devices import widened
 from treadle.engine.feed import Batch
-from treadle.engine.gradient import Forward, Objective
+from treadle.engine.gradient import Forward
 from treadle.tasks import whole
 from treadle.tasks.face.recipe import FaceRecipe
 
@@ -127,14 +124,7 @@ class Learner(nn.Module):
             return self.loss(embeddings, labels)
 
 
-@dataclass(frozen=True)
-class Identify(Objective):
-    store: Store
-    size: Size
-
-    def prepare(self, batch: Batch) -> Batch:
-        return whole.augmented(self.store, self.size, batch)
-
+class Identify(whole.Augmenting):
     def __call__(self, model: Forward, batch: Batch, counts: dict[str, Tensor]) -> dict[str, Tensor]:
         losses, guesses = model(batch["images"], batch["labels"])
         return {

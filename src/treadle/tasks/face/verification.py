@@ -1,6 +1,5 @@
 """Embedding images, and scoring the embeddings by LFW's protocol."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,14 +11,19 @@ from torch import Tensor, nn
 
 from treadle.data.colour import as_floats
 from treadle.data.geometry import Floats
-from treadle.data.samples import Sample
-from treadle.data.store import Rows, Store, consecutive_rows
-from treadle.engine.evaluation import Evaluation, Scores
+from treadle.data.listing import Samples
+from treadle.data.store import Rows, Store
+from treadle.engine.evaluation import Scores
+from treadle.report import figures
+from treadle.report.figures import Chart, Figure
 from treadle.tasks.face.model import EmbedderSpec
 from treadle.tasks.face.pairs import Face, Pairs
+from treadle.tasks.pictures import in_a_row
 from treadle.tasks.prediction import Prediction
+from treadle.tasks.scoring import BatchScoring
 
 FALSE_ACCEPT_RATE = 1e-3
+PAIRS_SHOWN = 8
 
 Embeddings = NDArray[np.float32]
 Flags = NDArray[np.bool_]
@@ -38,36 +42,61 @@ class Embedding(Prediction):
         return {"path": self.path and str(self.path), "embedding": self.embedding.tolist()}
 
 
+def unit_embeddings(model: nn.Module, images: Tensor, mirrors: bool) -> Tensor:
+    return F.normalize(model(images) + model(images.flip(3)) if mirrors else model(images))
+
+
 def embed(model: nn.Module, pixels: Tensor, mirrors: bool) -> Embeddings:
-    images = as_floats(pixels)
-    return F.normalize(model(images) + model(images.flip(3)) if mirrors else model(images)).float().cpu().numpy()
+    return unit_embeddings(model, as_floats(pixels), mirrors).float().cpu().numpy()
 
 
-class Verification(Evaluation[Embeddings]):
+class Verification(BatchScoring[Embeddings]):
     def __init__(
         self,
         spec: EmbedderSpec,
         store: Store,
-        samples: Sequence[Sample[Face]],
+        samples: Samples[Face],
         pairs: Pairs,
         batch_size: int,
         device: torch.device,
     ) -> None:
-        self._mirrors, self._store, self._device, self._folds = spec.mirrors, store, device, pairs.folds
-        identities = np.array([sample.target.identity for sample in samples])[pairs.rows]
-        self._same = identities[:, 0] == identities[:, 1]
         needed, places = np.unique(pairs.rows, return_inverse=True)
-        self._places = places.reshape(-1, 2)
-        self._batches = [needed[rows] for rows in consecutive_rows(len(needed), batch_size)]
-        self.units = len(self._batches)
+        super().__init__(store, samples, batch_size, device, needed)
+        self._mirrors, self._pairs, self._places = spec.mirrors, pairs, places.reshape(-1, 2)
+        self._same = np.equal(*samples.coded(lambda annotation: annotation.label)[1][pairs.rows].T)
 
-    def score(self, model: nn.Module, unit: int) -> Embeddings:
-        return embed(model, self._store.read(self._batches[unit], self._device), self._mirrors)
+    def score_batch(self, model: nn.Module, pixels: Tensor, rows: Rows) -> Embeddings:
+        return embed(model, pixels, self._mirrors)
 
     def merge(self, results: list[Embeddings]) -> Scores:
-        embeddings = np.concatenate(results).astype(np.float64)
-        similarities = embeddings[self._places].prod(axis=1).sum(axis=1)
-        return Scores({**verification_scores(similarities, self._same, self._folds), "samples": len(embeddings)})
+        scores = verification_scores(self._similarities(results), self._same, self._pairs.folds)
+        return Scores({**scores, "samples": sum(map(len, results))})
+
+    def figures(self, results: list[Embeddings]) -> list[Figure]:
+        similarities = self._similarities(results)
+        impostors, genuine = np.sort(similarities[~self._same])[::-1], np.sort(similarities[self._same])
+        accepted = np.unique(np.geomspace(1, len(impostors), 200).round().astype(int))
+        rates = accepted / len(impostors), 1 - np.searchsorted(genuine, impostors[accepted - 1]) / len(genuine)
+        roc = {"": figures.points(*rates)}
+        return [
+            Chart(title="ROC", x="false accept rate", y="true accept rate", series=roc, style="log-x"),
+            self._hardest("One identity, least alike.", similarities, np.where(self._same, similarities, np.inf)),
+            self._hardest("Two identities, most alike.", similarities, np.where(self._same, np.inf, -similarities)),
+        ]
+
+    def _similarities(self, results: list[Embeddings]) -> Floats:
+        return np.concatenate(results).astype(np.float64)[self._places].prod(axis=1).sum(axis=1)
+
+    def _hardest(self, note: str, similarities: Floats, ease: Floats) -> Figure:
+        hardest = [pair for pair in np.argsort(ease)[:PAIRS_SHOWN] if np.isfinite(ease[pair])]
+        tiles = (
+            (
+                in_a_row([self.picture(row) for row in rows]),
+                [f"similarity {similarity:.3f}", *(self.samples[row].name for row in rows)],
+            )
+            for rows, similarity in zip(self._pairs.rows[hardest].tolist(), similarities[hardest], strict=True)
+        )
+        return figures.gallery("Hardest pairs", note, tiles)
 
 
 def verification_scores(similarities: Floats, same: Flags, folds: Rows) -> dict[str, float]:

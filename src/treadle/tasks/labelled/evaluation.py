@@ -1,18 +1,27 @@
 """Predicting classes, and scoring those predictions."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from treadle.data.colour import as_floats
-from treadle.data.store import Rows, Store, consecutive_rows
-from treadle.engine.evaluation import Evaluation, Scores
+from treadle.data.geometry import Floats
+from treadle.data.listing import Samples
+from treadle.data.store import Rows, Store
+from treadle.engine.evaluation import Scores
+from treadle.report import figures
+from treadle.report.figures import Figure
+from treadle.tasks.labelled.layouts import class_numbers
 from treadle.tasks.prediction import Prediction
+from treadle.tasks.scoring import BatchScoring
+
+METRICS = {"top1": False, "top5": False, "macro_f1": False, "loss": True}
 
 
 @dataclass(frozen=True)
@@ -33,34 +42,55 @@ class Classification(Prediction):
         return "  ".join(f"{guess.label} {guess.score:.3f}" for guess in self.top or [Guess(self.label, self.score)])
 
 
-def log_probabilities(model: nn.Module, pixels: Tensor) -> NDArray[np.float64]:
+def log_probabilities(model: nn.Module, pixels: Tensor) -> Floats:
     return model(as_floats(pixels)).cpu().double().log_softmax(1).numpy()
 
 
-def ranked(scores: NDArray[np.float64], top: int) -> Rows:
+def classification(path: Path | None, scores: Floats, classes: Sequence[str], top_k: int | None) -> Classification:
+    """From one sample's log-probabilities."""
+    top = [Guess(classes[number], math.exp(scores[number])) for number in ranked(scores, top_k or 1)]
+    return Classification(path, top[0].label, top[0].score, top if top_k else None)
+
+
+def ranked(scores: Floats, top: int) -> Rows:
     """The numbers of the `top` likeliest classes of each row. Of equal scores the lower number wins."""
     return np.argsort(-scores, axis=-1, kind="stable")[..., :top].copy()
 
 
-class ClassifyEvaluation(Evaluation[tuple[Rows, NDArray[np.float64]]]):
+class Guesses(NamedTuple):
+    """For each sample its five likeliest classes, the probability of the first, and its loss."""
+
+    ranked: Rows
+    confidences: Floats
+    losses: Floats
+
+
+class ClassifyEvaluation(BatchScoring[Guesses]):
     def __init__(
-        self, store: Store, labels: Rows, classes: Sequence[str], batch_size: int, device: torch.device
+        self, store: Store, samples: Samples[Any], classes: Sequence[str], batch_size: int, device: torch.device
     ) -> None:
-        self._store, self._labels, self._classes, self._device = store, labels, classes, device
-        self._batches = consecutive_rows(len(labels), batch_size)
-        self.units = len(self._batches)
+        super().__init__(store, samples, batch_size, device)
+        self._labels, self._classes = class_numbers(samples, classes), classes
 
-    def score(self, model: nn.Module, unit: int) -> tuple[Rows, NDArray[np.float64]]:
-        rows = self._batches[unit]
-        scores = log_probabilities(model, self._store.read(rows, self._device))
-        return ranked(scores, 5), -scores[np.arange(len(rows)), self._labels[rows]]
+    def log_probabilities(self, model: nn.Module, pixels: Tensor) -> Floats:
+        return log_probabilities(model, pixels)
 
-    def merge(self, results: list[Any]) -> Scores:
-        guesses, losses = map(np.concatenate, zip(*results, strict=True))
+    def score_batch(self, model: nn.Module, pixels: Tensor, rows: Rows) -> Guesses:
+        scores = self.log_probabilities(model, pixels)
+        return Guesses(ranked(scores, 5), np.exp(scores.max(axis=1)), -scores[np.arange(len(rows)), self._labels[rows]])
+
+    def merge(self, results: list[Guesses]) -> Scores:
+        guesses, _, losses = map(np.concatenate, zip(*results, strict=True))
         return class_scores(guesses, losses, self._labels, self._classes)
 
+    def figures(self, results: list[Guesses]) -> list[Figure]:
+        guesses, confidences, _ = map(np.concatenate, zip(*results, strict=True))
+        rows = np.arange(len(guesses))
+        shown = self.class_figures(rows, self._labels, guesses[:, 0], confidences, self._classes)
+        return [figures.per_class(self.merge(results).per_class), *shown]
 
-def class_scores(guesses: Rows, losses: NDArray[np.float64], labels: Rows, classes: Sequence[str]) -> Scores:
+
+def class_scores(guesses: Rows, losses: Floats, labels: Rows, classes: Sequence[str]) -> Scores:
     """Metrics from each sample's ranked guesses. A class in neither labels nor guesses is left out of `macro_f1`."""
     hits = guesses == labels[:, None]
     support, guessed, right = (
@@ -68,9 +98,9 @@ def class_scores(guesses: Rows, losses: NDArray[np.float64], labels: Rows, class
     )
     per_class = {
         classes[number]: {
+            "f1": float(2 * right[number] / (support[number] + guessed[number])),
             "precision": float(right[number] / max(1, guessed[number])),
             "recall": float(right[number] / max(1, support[number])),
-            "f1": float(2 * right[number] / (support[number] + guessed[number])),
             "samples": int(support[number]),
         }
         for number in np.flatnonzero(support + guessed).tolist()
@@ -78,7 +108,7 @@ def class_scores(guesses: Rows, losses: NDArray[np.float64], labels: Rows, class
     metrics = {
         "top1": float(hits[:, 0].mean()),
         "top5": float(hits.any(axis=1).mean()),
-        "macro_f1": float(np.mean([figures["f1"] for figures in per_class.values()])),
+        "macro_f1": float(np.mean([row["f1"] for row in per_class.values()])),
         "loss": float(losses.mean()),
         "samples": len(labels),
     }

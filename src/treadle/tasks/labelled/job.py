@@ -9,25 +9,36 @@ import numpy as np
 
 from treadle.data import digits
 from treadle.data.context import DataContext
+from treadle.data.listing import Samples
 from treadle.data.loaders import Centred, Stretched, working_size
-from treadle.data.samples import Dataset, Sample
-from treadle.data.store import open_store
+from treadle.data.samples import Dataset
+from treadle.data.store import Rows, open_store
+from treadle.engine.feed import Batch
 from treadle.engine.randomness import Among, Balanced, Shuffled
 from treadle.nn.network import Network
-from treadle.tasks.job import Job, S
+from treadle.tasks import pictures
+from treadle.tasks.graphs import Graph, image_input
+from treadle.tasks.job import Job, Plan, S
 from treadle.tasks.labelled import layouts
 from treadle.tasks.labelled.batches import Batches
-from treadle.tasks.labelled.evaluation import Classification, ClassifyEvaluation, Guess, log_probabilities, ranked
+from treadle.tasks.labelled.evaluation import (
+    METRICS,
+    Classification,
+    ClassifyEvaluation,
+    classification,
+    log_probabilities,
+)
 from treadle.tasks.labelled.objective import CrossEntropy
 from treadle.tasks.labelled.recipe import LabelledPredictOptions, LabelledRecipe
+from treadle.tasks.pictures import Sketch
 from treadle.tasks.prediction import Input, fitted_batches
-from treadle.tasks.recipe import EvalOptions
+from treadle.tasks.recipe import Cropping, EvalOptions
 from treadle.tasks.spec import Spec
 
 L = TypeVar("L", bound=LabelledRecipe)
 
 
-def central_share(recipe: LabelledRecipe) -> float:
+def central_share(recipe: Cropping) -> float:
     """The side of the crop to predict from: between the whole picture and the average crop of training."""
     return round(((1 + recipe.crop) / 2) ** 0.25, 2)
 
@@ -35,21 +46,19 @@ def central_share(recipe: LabelledRecipe) -> float:
 class TrainingImages:
     """Samples in a store, and the ways to train on them. `samples` are those that decode."""
 
-    def __init__(
-        self, recipe: LabelledRecipe, spec: Spec, samples: Sequence[Sample[str]], context: DataContext
-    ) -> None:
+    def __init__(self, recipe: LabelledRecipe, spec: Spec, samples: Samples[str], context: DataContext) -> None:
         # The average crop then has a stored pixel for each pixel of the input.
         room = math.sqrt(2 / (1 + recipe.crop))
-        size = working_size([sample.facts for sample in samples], recipe.size, room)
+        size = working_size(samples.sizes, recipe.size, room)
         loader = Stretched(spec.preprocessing.decoder(context.max_pixels), size)
         self.store, self.samples = open_store(samples, loader, context)
         self._recipe, self._classes = recipe, len(spec.classes)
         self._labels = layouts.class_numbers(self.samples, spec.classes)
-        self._aspects = np.array([sample.facts.width / sample.facts.height for sample in self.samples])
+        self._aspects = np.divide(*self.samples.sizes.T)
 
-    def draw(self, rows: Sequence[int], stream: str = "") -> Batches:
+    def draw(self, members: Rows, stream: str = "") -> Batches:
         """Batches of these rows of `samples`. Each `stream` has its own order and augmentation."""
-        members, recipe = np.array(rows), self._recipe
+        recipe = self._recipe
         order = (
             Balanced(self._labels[members], recipe.batch_size, recipe.seed, stream)
             if recipe.balance
@@ -69,22 +78,27 @@ class LabelledJob(Job[L, S, str]):
         return layouts.read(source, recipe.label_column, split_names, context.skips)
 
     def metrics(self, spec: S) -> dict[str, bool]:
-        return {"top1": False, "top5": False, "macro_f1": False, "loss": True}
+        return METRICS
 
     def evaluation(
-        self, spec: S, samples: Sequence[Sample[str]], options: EvalOptions, context: DataContext
+        self, spec: S, samples: Samples[str], options: EvalOptions, context: DataContext
     ) -> ClassifyEvaluation:
         store, kept = open_store(samples, _centred(spec, context), context)
-        labels = layouts.class_numbers(kept, spec.classes)
-        return ClassifyEvaluation(store, labels, spec.classes, options.eval_batch_size, context.device)
+        return ClassifyEvaluation(store, kept, spec.classes, options.eval_batch_size, context.device)
 
     def predict(
         self, network: Network, spec: S, inputs: Sequence[Input], options: LabelledPredictOptions, context: DataContext
     ) -> Iterator[Classification]:
         for paths, pixels, _ in fitted_batches(inputs, _centred(spec, context), options.eval_batch_size, context):
             for path, scores in zip(paths, log_probabilities(network, pixels), strict=True):
-                top = [Guess(spec.classes[i], math.exp(scores[i])) for i in ranked(scores, options.top_k or 1)]
-                yield Classification(path, top[0].label, top[0].score, top if options.top_k else None)
+                yield classification(path, scores, spec.classes, options.top_k)
+
+    def sketches(self, plan: Plan[L, S], batch: Batch) -> Iterator[Sketch]:
+        for image, shares in zip(batch["images"], batch["targets"].cpu().numpy(), strict=True):
+            yield pictures.from_floats(image), " + ".join(plan.spec.classes[number] for number in shares.nonzero()[0])
+
+    def graphs(self, network: Network, spec: S) -> list[Graph]:
+        return [Graph(lambda images: network(images).softmax(1), image_input(spec), ("probabilities",))]
 
 
 def _centred(spec: Spec, context: DataContext) -> Centred:

@@ -10,11 +10,16 @@ from torch import Tensor, nn
 
 from treadle.data.colour import as_floats
 from treadle.data.geometry import Floats
-from treadle.data.store import Store, consecutive_rows
-from treadle.engine.evaluation import Evaluation, Scores
+from treadle.data.listing import Samples
+from treadle.data.store import Rows, Store
+from treadle.engine.evaluation import Scores
+from treadle.report import figures
+from treadle.report.figures import Chart, Figure
+from treadle.tasks.multitask.cells import Entry
 from treadle.tasks.multitask.heads import Head
-from treadle.tasks.multitask.targets import spans
+from treadle.tasks.multitask.targets import encoded, spans
 from treadle.tasks.prediction import Prediction
+from treadle.tasks.scoring import BatchScoring
 
 METRIC = {"class": "top1", "number": "mae", "tags": "map"}
 
@@ -41,31 +46,68 @@ def outputs_for(model: nn.Module, pixels: Tensor) -> Floats:
 def interpret(heads: Sequence[Head], row: Floats, threshold: float) -> tuple[dict[str, Any], dict[str, Any]]:
     targets: dict[str, Any] = {}
     scores: dict[str, Any] = {}
-    for head, span in zip(heads, spans(heads), strict=True):
-        own = torch.from_numpy(row[span])
+    for head, (own,) in zip(heads, in_own_terms(heads, torch.from_numpy(row[None])), strict=True):
         if head.kind == "number":
-            targets[head.name] = float(own) * head.std + head.mean
+            targets[head.name] = float(own)
         elif head.kind == "class":
-            targets[head.name], scores[head.name] = head.labels[int(own.argmax())], float(own.softmax(0).max())
+            targets[head.name], scores[head.name] = head.labels[int(own.argmax())], float(own.max())
         else:
-            scores[head.name] = dict(zip(head.labels, own.sigmoid().tolist(), strict=True))
+            scores[head.name] = dict(zip(head.labels, own.tolist(), strict=True))
             targets[head.name] = [label for label, score in scores[head.name].items() if score >= threshold]
     return targets, scores
 
 
-class MultitaskEvaluation(Evaluation[Floats]):
-    def __init__(
-        self, heads: Sequence[Head], store: Store, targets: Floats, batch_size: int, device: torch.device
-    ) -> None:
-        self._heads, self._store, self._targets, self._device = heads, store, targets, device
-        self._batches = consecutive_rows(len(targets), batch_size)
-        self.units = len(self._batches)
+def in_own_terms(heads: Sequence[Head], outputs: Tensor) -> tuple[Tensor, ...]:
+    """Each head's part of a batch of outputs: probabilities, or a number in its column's unit."""
+    parts = zip(heads, outputs.split([head.width for head in heads], 1), strict=True)
+    return tuple(
+        own[:, 0] * head.std + head.mean
+        if head.kind == "number"
+        else own.softmax(1)
+        if head.kind == "class"
+        else own.sigmoid()
+        for head, own in parts
+    )
 
-    def score(self, model: nn.Module, unit: int) -> Floats:
-        return outputs_for(model, self._store.read(self._batches[unit], self._device))
+
+class MultitaskEvaluation(BatchScoring[Floats]):
+    def __init__(
+        self, heads: Sequence[Head], store: Store, samples: Samples[Entry], batch_size: int, device: torch.device
+    ) -> None:
+        super().__init__(store, samples, batch_size, device)
+        self._heads, self._targets = heads, encoded(heads, [sample.target for sample in samples])
+
+    def score_batch(self, model: nn.Module, pixels: Tensor, rows: Rows) -> Floats:
+        return outputs_for(model, pixels)
 
     def merge(self, results: list[Floats]) -> Scores:
         return Scores(head_scores(self._heads, np.concatenate(results), self._targets))
+
+    def figures(self, results: list[Floats]) -> list[Figure]:
+        predicted = in_own_terms(self._heads, torch.from_numpy(np.concatenate(results)))
+        return [
+            figure
+            for head, span, own in zip(self._heads, spans(self._heads), predicted, strict=True)
+            for figure in self._figures_of(head, own.numpy(), self._targets[:, span])
+        ]
+
+    def _figures_of(self, head: Head, predicted: Floats, targets: Floats) -> list[Figure]:
+        rows = np.flatnonzero(~np.isnan(targets).all(axis=1))
+        predicted, targets = predicted[rows], targets[rows]
+        if not len(rows):
+            return []
+        if head.kind == "class":
+            labels, guesses = targets.argmax(axis=1), predicted.argmax(axis=1)
+            return self.class_figures(rows, labels, guesses, predicted.max(axis=1), head.labels, f": {head.name}")
+        if head.kind == "number":
+            series = {"": figures.points(targets[:, 0] * head.std + head.mean, predicted)}
+            return [Chart(title=head.name, x="true", y="predicted", series=series, style="agreement")]
+        scores = {
+            label: {"ap": average_precision(own[truth >= 0], truth[truth >= 0]), "samples": int((truth == 1).sum())}
+            for label, own, truth in zip(head.labels, predicted.T, targets.T, strict=True)
+            if (truth == 1).any()
+        }
+        return [figures.per_class(scores, f"Scores by tag: {head.name}")]
 
 
 def head_scores(heads: Sequence[Head], outputs: Floats, targets: Floats) -> dict[str, float]:

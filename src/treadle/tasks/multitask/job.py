@@ -3,21 +3,32 @@
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from treadle.data.context import DataContext
-from treadle.data.samples import Dataset, Sample
+from treadle.data.listing import Samples
+from treadle.data.samples import Dataset
 from treadle.data.splits import Splits
-from treadle.data.store import open_store
-from treadle.engine.randomness import Shuffled
+from treadle.engine.feed import Batch
 from treadle.nn.network import Network
 from treadle.nn.pooled import Pooled
-from treadle.tasks import defaults, whole
+from treadle.tasks import defaults, pictures, whole
+from treadle.tasks.graphs import Graph, image_input
 from treadle.tasks.job import Job, Plan
 from treadle.tasks.multitask import heads, layouts, targets
 from treadle.tasks.multitask.cells import Entry
-from treadle.tasks.multitask.evaluation import METRIC, MultitaskEvaluation, Targets, interpret, outputs_for
+from treadle.tasks.multitask.evaluation import (
+    METRIC,
+    MultitaskEvaluation,
+    Targets,
+    in_own_terms,
+    interpret,
+    outputs_for,
+)
 from treadle.tasks.multitask.objective import HeadLosses, MultitaskSpec
 from treadle.tasks.multitask.recipe import OPTIONS, MultitaskPredictOptions, MultitaskRecipe
-from treadle.tasks.prediction import Input, fitted_batches
+from treadle.tasks.pictures import Sketch
+from treadle.tasks.prediction import Input
 from treadle.tasks.recipe import EvalOptions
 from treadle.tasks.spec import Preprocessing
 
@@ -39,7 +50,7 @@ class Multitask(Job[MultitaskRecipe, MultitaskSpec, Entry]):
         self, recipe: MultitaskRecipe, splits: Splits[Entry], context: DataContext
     ) -> Plan[MultitaskRecipe, MultitaskSpec]:
         # A held-out share may have every row of a rare label, which is no reason to refuse the table.
-        known = splits.train + splits.val if splits.held_out else splits.train
+        known = [*splits.train, *splits.val] if splits.held_out else splits.train
         chosen = heads.choose([sample.target for sample in known], recipe.targets, recipe.group_by)
         recipe = defaults.resolve_pooled_training(recipe, splits.train, context.device)
         recipe = recipe.resolve(color=0.0 if any(head.kind == "number" for head in chosen) else 0.2)
@@ -53,9 +64,11 @@ class Multitask(Job[MultitaskRecipe, MultitaskSpec, Entry]):
             heads=chosen,
         )
         store, train = whole.training_store(recipe, spec, splits.train, context)
-        wanted = {"targets": targets.encoded(chosen, [sample.target for sample in train]).astype("float32")}
-        draw = whole.Batches(recipe, store, Shuffled(len(train), recipe.batch_size, recipe.seed), wanted)
-        return Plan(recipe, spec, draw, HeadLosses(store, spec, recipe.label_smoothing), len(train), store.workers)
+        wanted = targets.encoded(chosen, [sample.target for sample in train]).astype("float32")
+        draw = whole.Batches(recipe, store, len(train), targets=wanted)
+        return Plan(
+            recipe, spec, draw, HeadLosses(store, recipe.size, spec, recipe.label_smoothing), len(train), store.workers
+        )
 
     def network(self, spec: MultitaskSpec, pretrained: bool) -> Network:
         inputs = spec.preprocessing
@@ -65,11 +78,10 @@ class Multitask(Job[MultitaskRecipe, MultitaskSpec, Entry]):
         return {"score": False} | {f"{head.name}/{METRIC[head.kind]}": head.kind == "number" for head in spec.heads}
 
     def evaluation(
-        self, spec: MultitaskSpec, samples: Sequence[Sample[Entry]], options: EvalOptions, context: DataContext
+        self, spec: MultitaskSpec, samples: Samples[Entry], options: EvalOptions, context: DataContext
     ) -> MultitaskEvaluation:
-        store, kept = open_store(samples, whole.loader(spec, context), context)
-        wanted = targets.encoded(spec.heads, [sample.target for sample in kept])
-        return MultitaskEvaluation(spec.heads, store, wanted, options.eval_batch_size, context.device)
+        store, kept = whole.scoring_store(spec, samples, context)
+        return MultitaskEvaluation(spec.heads, store, kept, options.eval_batch_size, context.device)
 
     def predict(
         self,
@@ -79,9 +91,24 @@ class Multitask(Job[MultitaskRecipe, MultitaskSpec, Entry]):
         options: MultitaskPredictOptions,
         context: DataContext,
     ) -> Iterator[Targets]:
-        for paths, pixels, _ in fitted_batches(inputs, whole.loader(spec, context), options.eval_batch_size, context):
+        for paths, pixels in whole.input_batches(spec, inputs, options, context):
             for path, row in zip(paths, outputs_for(network, pixels), strict=True):
                 yield Targets(path, *interpret(spec.heads, row, options.threshold))
+
+    def census(self, spec: MultitaskSpec, samples: Samples[Entry]) -> dict[str, int]:
+        encoded = targets.encoded(spec.heads, [sample.target for sample in samples])
+        is_number = np.repeat([head.kind == "number" for head in spec.heads], [head.width for head in spec.heads])
+        counts = np.where(is_number, ~np.isnan(encoded), encoded == 1).sum(axis=0)
+        return dict(zip(spec.classes, counts.tolist(), strict=True))
+
+    def sketches(self, plan: Plan[MultitaskRecipe, MultitaskSpec], batch: Batch) -> Iterator[Sketch]:
+        rows = batch["targets"].masked_fill(~batch["known"], np.nan).cpu().numpy()
+        for image, row in zip(batch["images"], rows, strict=True):
+            yield pictures.from_floats(image), "\n".join(targets.as_text(plan.spec.heads, row))
+
+    def graphs(self, network: Network, spec: MultitaskSpec) -> list[Graph]:
+        names = tuple(f"targets/{head.name}" for head in spec.heads)
+        return [Graph(lambda images: in_own_terms(spec.heads, network(images)), image_input(spec), names)]
 
 
 JOB = Multitask()

@@ -34,7 +34,7 @@ def read(source: Path, group_by: str | None, split_names: Collection[str]) -> Da
             splits.setdefault(split, []).append(
                 Sample(name, row.image, entry, fingerprint(sorted(cells.items())), group=group)
             )
-    return Dataset(source, {split: sorted(samples, key=lambda s: s.name) for split, samples in splits.items()})
+    return Dataset(source, {split: sorted(samples, key=lambda s: s.name) for split, samples in splits.items()}, "table")
 
 
 def write_digits(root: Path) -> None:

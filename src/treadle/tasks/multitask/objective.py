@@ -6,10 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from treadle.data.store import Store
 from treadle.engine.devices import widened
 from treadle.engine.feed import Batch
-from treadle.engine.gradient import Forward, Objective
+from treadle.engine.gradient import Forward
 from treadle.tasks import whole
 from treadle.tasks.multitask.heads import Head
 from treadle.tasks.multitask.targets import spans
@@ -26,15 +25,14 @@ class MultitaskSpec(Spec):
 
 
 @dataclass(frozen=True)
-class HeadLosses(Objective):
+class HeadLosses(whole.Augmenting):
     """The weighted sum of each head's mean loss over the cells that are filled in."""
 
-    store: Store
     spec: MultitaskSpec
     label_smoothing: float
 
     def prepare(self, batch: Batch) -> Batch:
-        batch = whole.augmented(self.store, self.spec.preprocessing.size, batch)
+        batch = super().prepare(batch)
         return {**batch, "known": ~batch["targets"].isnan(), "targets": batch["targets"].nan_to_num()}
 
     def counts(self, batch: Batch) -> dict[str, Tensor]:
@@ -44,9 +42,8 @@ class HeadLosses(Objective):
         outputs, figures, total = widened(model(batch["images"])), {}, []
         for head, span in self._heads():
             losses = self._losses(head, outputs[:, span], batch["targets"][:, span].to(outputs))
-            figures[f"{head.name}/loss"] = mean = (losses * batch["known"][:, span]).sum() / counts[head.name].clamp(
-                min=1
-            )
+            mean = (losses * batch["known"][:, span]).sum() / counts[head.name].clamp(min=1)
+            figures[f"{head.name}/loss"] = mean
             total.append(head.weight * mean)
         return {"loss": torch.stack(total).sum(), **figures}
 
@@ -57,9 +54,8 @@ class HeadLosses(Objective):
         """One for each output; a row's cross-entropy stands for each of its classes."""
         match head.kind:
             case "class":
-                return F.cross_entropy(outputs, targets, reduction="none", label_smoothing=self.label_smoothing)[
-                    :, None
-                ]
+                losses = F.cross_entropy(outputs, targets, reduction="none", label_smoothing=self.label_smoothing)
+                return losses[:, None]
             case "number":
                 return F.smooth_l1_loss(outputs, targets, reduction="none", beta=HUBER_WIDTH)
             case "tags":

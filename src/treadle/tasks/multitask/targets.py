@@ -1,6 +1,6 @@
 """From cells to what each head should output."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -21,6 +21,14 @@ def spans(heads: Sequence[Head]) -> list[slice]:
     """Each head's columns, in the targets and in the network's output alike."""
     ends = np.cumsum([head.width for head in heads]).tolist()
     return [slice(end - head.width, end) for head, end in zip(heads, ends, strict=True)]
+
+
+def as_text(heads: Sequence[Head], row: Floats) -> Iterator[str]:
+    """Each filled cell of a row that `encoded` gave."""
+    for head, span in zip(heads, spans(heads), strict=True):
+        if not np.isnan(own := row[span]).all():
+            labels = "|".join(label for label, value in zip(head.labels, own, strict=False) if value == 1)
+            yield f"{head.name} {labels if head.labels else format(round(own[0] * head.std + head.mean, 5), '.4g')}"
 
 
 def _encoded(head: Head, entries: Sequence[Entry]) -> Floats:

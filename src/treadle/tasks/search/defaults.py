@@ -1,11 +1,10 @@
 """What `auto` means for a search: the published settings on a GPU, and a few minutes' worth on a CPU."""
 
 import math
-from collections.abc import Sequence
 
 import torch
 
-from treadle.data.samples import Sample
+from treadle.data.listing import Samples
 from treadle.tasks.labelled.defaults import small_side
 from treadle.tasks.search.recipe import SearchRecipe
 
@@ -15,7 +14,7 @@ MOST_ARCH_LR = 1e-2
 CPU_STEPS = {("darts", True): 70, ("darts", False): 500, ("nas-bench-201", True): 400, ("nas-bench-201", False): 1000}
 
 
-def resolve(recipe: SearchRecipe, train: Sequence[Sample[str]], device: torch.device) -> SearchRecipe:
+def resolve(recipe: SearchRecipe, train: Samples[str], device: torch.device) -> SearchRecipe:
     on_cpu, is_darts_space = device.type == "cpu", recipe.space == "darts"
     side = small_side(train)
     recipe = recipe.resolve(
@@ -31,7 +30,7 @@ def resolve(recipe: SearchRecipe, train: Sequence[Sample[str]], device: torch.de
     affordable = CPU_STEPS[recipe.space, recipe.method == "darts"] / (2.5 if recipe.second_order else 1)
     affordable *= 16 / math.sqrt(math.prod(recipe.size))
     epochs = math.ceil(affordable / recipe.epoch_steps) if on_cpu else PUBLISHED_EPOCHS
-    recipe = recipe.resolve(epochs=None if recipe.steps else epochs)
+    recipe = recipe.resolve(epochs=epochs)
     # Adam moves a logit by about its rate each step, so a short search needs a higher one to get as far.
     arch_lr = min(MOST_ARCH_LR, PUBLISHED_ARCH_LR * max(1, PUBLISHED_STEPS / recipe.length))
     # A supernet's tensors are too small for a CPU's bf16 to repay its conversions.

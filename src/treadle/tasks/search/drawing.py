@@ -1,14 +1,33 @@
-"""An architecture's cells as SVG: states in a row, and each edge an arc that carries its operation's name."""
+"""A search's pictures: its cells, and how its choice moved."""
 
+from collections import Counter
 from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
 
 from treadle.nn.cells.spaces import NONE, Cell, Cells, Space
+from treadle.report.figures import Chart, points
 
 SPACING, MARGIN, CELL_HEIGHT, RISE_PER_STATE = 170, 70, 330, 25
 COLOURS = {"conv": "#1f6fb2", "pool": "#2e8b57", "skip": "#b2561f"}
 
 
+def charts(space: Space, choices: list[dict[str, Any]]) -> list[Chart]:
+    """From the lines of `choices.jsonl`."""
+    epochs, edges = [choice["epoch"] for choice in choices], len(space.kinds) * len(space.edges())
+    chosen = [Counter(edge[0] for kind in space.kinds for node in choice[kind] for edge in node) for choice in choices]
+    likings = np.array([choice["preferences"][:edges] for choice in choices]).mean(axis=1)
+    kept = {name: points(epochs, [counts[name] for counts in chosen]) for name in space.choosable}
+    liked = {name: points(epochs, own) for name, own in zip(space.choosable, likings.T, strict=True)}
+    return [
+        Chart(title="Edges with each operation", x="epoch", series=kept),
+        Chart(title="Mean preference for each operation", x="epoch", series=liked),
+    ]
+
+
 def svg(space: Space, cells: Cells) -> str:
+    """States stand in a row, and each edge is an arc that carries its operation's name."""
     width, height = 2 * MARGIN + SPACING * (space.inputs + space.nodes - 1), CELL_HEIGHT * len(cells)
     groups = (
         f'<g transform="translate({MARGIN} {(index + 0.5) * CELL_HEIGHT})">{"".join(_shapes(space, kind, cell))}</g>'

@@ -1,19 +1,23 @@
 """The parts of `search`, put together."""
 
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from treadle.data import splits as splitting
 from treadle.data.context import DataContext
+from treadle.data.listing import Samples
 from treadle.data.splits import Splits
 from treadle.errors import UserError
 from treadle.extensions.validation import LATEST
 from treadle.messages import log
 from treadle.nn.cells import architecture
 from treadle.tasks.defaults import flip_for
+from treadle.tasks.graphs import Graph
 from treadle.tasks.job import Parts
 from treadle.tasks.labelled import layouts
 from treadle.tasks.labelled.job import LabelledJob, TrainingImages, central_share
@@ -29,14 +33,13 @@ class Search(LabelledJob[SearchRecipe, SupernetSpec]):
     options = OPTIONS
     spec_type = SupernetSpec
 
-    def divide(self, splits: Splits[str], recipe: SearchRecipe) -> Splits[str]:
+    def divide(self, splits: Splits[str], recipe: SearchRecipe, context: DataContext) -> Splits[str]:
         """The validation split goes unseen, so that the retrained network's score on it is honest."""
         choosing = splitting.hold_out(splits.train, recipe.choice_fraction, recipe.seed, stream="choose")
-        if not choosing:
+        if not choosing.any():
             raise UserError("The training split is too small to divide. Give each class several images.")
         log.info(f"The search divides the training split, and leaves {len(splits.val):,} validation samples unseen.")
-        training = splitting.without(splits.train, {sample.facts.digest for sample in choosing})
-        return replace(splits, train=training, val=choosing, held_out=True)
+        return replace(splits, train=splits.train[~choosing], val=splits.train[choosing], held_out=True)
 
     def plan(self, recipe: SearchRecipe, splits: Splits[str], context: DataContext) -> SearchPlan:
         classes = layouts.classes_of(splits.train)
@@ -51,10 +54,9 @@ class Search(LabelledJob[SearchRecipe, SupernetSpec]):
             channels=recipe.channels,
             mixed=recipe.method == "darts",
         )
-        images = TrainingImages(recipe, spec, splits.train + splits.val, context)
-        choosing = {sample.facts.digest for sample in splits.val}
-        chooses = [sample.facts.digest in choosing for sample in images.samples]
-        rows = [[row for row, side in enumerate(chooses) if side == wanted] for wanted in (False, True)]
+        images = TrainingImages(recipe, spec, Samples.of(chain(splits.train, splits.val)), context)
+        chooses = np.isin(images.samples.digests, splits.val.digests)
+        rows = np.flatnonzero(~chooses), np.flatnonzero(chooses)
         return SearchPlan(
             recipe,
             spec,
@@ -79,6 +81,10 @@ class Search(LabelledJob[SearchRecipe, SupernetSpec]):
             ["--seed", str(recipe.seed), "--val-fraction", str(recipe.val_fraction)] if recipe.val_fraction else []
         )
         return ["train", "classify", str(data), "--network", str(recipe.out / architecture.FILE), *same_split]
+
+    def graphs(self, network: Any, spec: SupernetSpec) -> list[Graph]:
+        network.path = network.decisions.cells(network.choice.tolist())  # A graph cannot read it from a tensor.
+        return super().graphs(network, spec)
 
 
 JOB = Search()

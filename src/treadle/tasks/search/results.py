@@ -16,6 +16,8 @@ from treadle.nn.cells import architecture
 from treadle.nn.cells.architecture import Architecture
 from treadle.nn.cells.costs import Costs
 from treadle.nn.cells.spaces import NORMAL
+from treadle.report import figures
+from treadle.report.figures import Drawing
 from treadle.tasks.search import drawing
 from treadle.tasks.search.decisions import Path, Preferences
 from treadle.tasks.search.recipe import SearchRecipe
@@ -57,6 +59,14 @@ class Choose(Extension):
         likings = [liking.round(4).tolist() for liking in preferences]
         self._choices.append(json.dumps({"step": loop.step, "epoch": loop.epoch, **cells, "preferences": likings}))
         self._write_history(self._recipe.out)
+
+    def before_save(self, loop: Loop) -> None:
+        if self._choices and team.is_first():
+            space = self._supernet.decisions.space
+            cells = Drawing(title="The cells", svg=drawing.svg(space, self._chosen().to_cells()))
+            figures.save(
+                self._recipe.out, "search", [cells, *drawing.charts(space, list(map(json.loads, self._choices)))]
+            )
 
     def after_training(self, loop: Loop) -> None:
         chosen, run = self._chosen(), self._recipe.out

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from treadle.data import masks
 from treadle.data.masks import COLOUR, IGNORED, Legend, Mask
@@ -103,6 +104,13 @@ def never_predicted(legend: Legend) -> list[int]:
     return [number for number, values in enumerate(legend.values) if values[0] < COLOUR and values[0] in legend.ignored]
 
 
+def pixels_per_class(samples: Sequence[Sample[Mask]], numbers: dict[int, int]) -> NDArray[np.int64]:
+    pixels = np.zeros(IGNORED + 1, np.int64)
+    for sample in samples:
+        np.add.at(pixels, [numbers[value] for value in sample.target.values], sample.target.pixels)
+    return pixels
+
+
 def class_weights(
     asked: Sequence[str | float], samples: Sequence[Sample[Mask]], numbers: dict[int, int], classes: int
 ) -> list[float]:
@@ -114,8 +122,6 @@ def class_weights(
                 f"--class-weights has {len(asked)} numbers, and the dataset {classes} classes. Give one each."
             )
         return list(map(float, asked))
-    pixels = np.zeros(IGNORED + 1)
-    for sample in samples:
-        np.add.at(pixels, [numbers[value] for value in sample.target.values], sample.target.pixels)
+    pixels = pixels_per_class(samples, numbers)
     # ENet's rule, which stays bounded for a class that is nearly absent.
     return [1 / math.log(1.1 + share) for share in pixels[:classes] / max(1, pixels[:classes].sum())]

@@ -1,15 +1,14 @@
 """What `auto` means for segmentation."""
 
 import math
-import statistics
-from collections.abc import Sequence
 
 import torch
 
+from treadle.data.listing import Samples
 from treadle.data.masks import Mask
-from treadle.data.samples import Sample
 from treadle.errors import UserError
 from treadle.nn import backbones
+from treadle.tasks.defaults import shorter_side
 from treadle.tasks.segment.model import STRIDE
 from treadle.tasks.segment.recipe import SegmentRecipe
 
@@ -26,8 +25,8 @@ OUTPUT_STRIDES = {
 CPU_PIXEL_BUDGET = 2.4e8
 
 
-def resolve_network(recipe: SegmentRecipe, train: Sequence[Sample[Mask]], device: torch.device) -> SegmentRecipe:
-    shorter = round(statistics.median(min(s.facts.width, s.facts.height) for s in train))
+def resolve_network(recipe: SegmentRecipe, train: Samples[Mask], device: torch.device) -> SegmentRecipe:
+    shorter = round(shorter_side(train))
     largest = LARGEST_BASE_SIZE[device.type]
     # A crop that the user chose says how much of the image they mean the network to see.
     recipe = recipe.resolve(

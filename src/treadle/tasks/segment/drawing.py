@@ -11,7 +11,8 @@ from PIL import Image
 from treadle.data import images, masks
 from treadle.data.masks import COLOUR, Legend
 from treadle.data.store import Pixels
-from treadle.tasks.prediction import Prediction, class_colour
+from treadle.tasks.pictures import class_colour, with_mask
+from treadle.tasks.prediction import Prediction
 
 Colours = list[tuple[int, int, int]]
 
@@ -33,17 +34,17 @@ class Segmentation(Prediction):
     def save(self, stem: Path, image: Callable[[], Image.Image]) -> dict[str, str]:
         mask, overlay = Path(f"{stem}.png"), Path(f"{stem}.overlay.jpg")
         masks.save(mask, self.mask, self.colours)
-        images.save(overlay, Image.blend(image(), Image.fromarray(np.array(self.colours, np.uint8)[self.mask]), 0.5))
+        images.save(overlay, with_mask(image(), self.mask, self.colours))
         return {"mask": str(mask), "picture": str(overlay)}
 
 
 def segmentation(path: Path | None, mask: Pixels, legend: Legend) -> Segmentation:
     pixels = Image.fromarray(mask).histogram()
     order = sorted(np.flatnonzero(pixels).tolist(), key=lambda number: -pixels[number])
-    return Segmentation(path, mask, {legend.names[n]: pixels[n] / mask.size for n in order}, _colours(legend))
+    return Segmentation(path, mask, {legend.names[n]: pixels[n] / mask.size for n in order}, colours(legend))
 
 
-def _colours(legend: Legend) -> Colours:
+def colours(legend: Legend) -> Colours:
     """The dataset's own colours where it has them."""
     if all(values[-1] >= COLOUR for values in legend.values):
         return [masks.channels(values[-1]) for values in legend.values]

@@ -1,7 +1,9 @@
 """Scoring masks, each at its own size."""
 
+import io
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import torch
@@ -11,61 +13,95 @@ from torch import Tensor, nn
 
 from treadle.data import images, masks
 from treadle.data.context import DataContext
-from treadle.data.images import DamagedImageError
+from treadle.data.listing import Samples
 from treadle.data.masks import IGNORED, Mask
 from treadle.data.samples import Sample
-from treadle.data.store import Pixels
-from treadle.engine.evaluation import Evaluation, Scores
+from treadle.data.store import Pixels, unchanged
+from treadle.engine.evaluation import Scores
 from treadle.errors import UserError
+from treadle.report import figures
+from treadle.report.figures import Figure
+from treadle.tasks import pictures
+from treadle.tasks.scoring import Scoring
+from treadle.tasks.segment.drawing import colours
 from treadle.tasks.segment.predictor import Predictor, likeliest
 
 IMAGES_PER_UNIT = 8
+WORST_SHOWN = 6
+THUMBNAIL_SIZE = (200, 200)
 
 
 @dataclass(frozen=True)
 class Totals:
-    """`pixels` has a column per class: those that are right, those that are truly it, and those called it."""
+    """One image's result. `pixels` has a column per class: those that are right, truly it, and called it.
+
+    `thumbnail` is its predicted mask, reduced and as a PNG.
+    """
 
     pixels: NDArray[np.int64]
     loss: float
+    thumbnail: bytes
 
 
-class SegmentEvaluation(Evaluation[Totals]):
+class SegmentEvaluation(Scoring[list[Totals]]):
     def __init__(
-        self, predictor: Predictor, samples: Sequence[Sample[Mask]], numbers: dict[int, int], context: DataContext
+        self, predictor: Predictor, samples: Samples[Mask], numbers: dict[int, int], context: DataContext
     ) -> None:
         self._predictor, self._samples, self._numbers, self._context = predictor, samples, numbers, context
         self._classes = predictor.spec.classes
         self._decoder = predictor.spec.preprocessing.decoder(context.max_pixels)
         self.units = -(-len(samples) // IMAGES_PER_UNIT)
 
-    def score(self, model: nn.Module, unit: int) -> Totals:
-        pixels, loss = np.zeros((3, len(self._classes)), np.int64), 0.0
+    def score(self, model: nn.Module, unit: int) -> list[Totals]:
         samples = self._samples[unit * IMAGES_PER_UNIT : (unit + 1) * IMAGES_PER_UNIT]
-        for image, truth in self._context.in_threads(self._load, samples, "Evaluating", large=True):
-            for region, probabilities in self._predictor.strips(model, image):
-                labels = torch.from_numpy(truth[region]).to(probabilities.device).long()
-                counted = labels != IGNORED
-                own = probabilities.gather(0, (labels * counted)[None])[0][counted]
-                loss -= own.clamp(min=1e-30).log().cpu().numpy().sum(dtype=np.float64)
-                pixels += pixel_counts(likeliest(probabilities)[counted], labels[counted], len(self._classes))
-        return Totals(pixels, float(loss))
+        loaded = self._context.in_threads(self._load, samples, "Evaluating", large=True)
+        return [self._totals(model, image, truth) for image, truth in loaded]
 
-    def merge(self, results: list[Totals]) -> Scores:
-        pixels = np.sum([result.pixels for result in results], axis=0)
+    def _totals(self, model: nn.Module, image: Image.Image, truth: Pixels) -> Totals:
+        pixels, loss, mask = np.zeros((3, len(self._classes)), np.int64), 0.0, np.empty_like(truth)
+        for region, probabilities in self._predictor.strips(model, image):
+            labels, guesses = torch.from_numpy(truth[region]).to(probabilities.device).long(), likeliest(probabilities)
+            counted = labels != IGNORED
+            own = probabilities.gather(0, (labels * counted)[None])[0][counted]
+            loss -= own.clamp(min=1e-30).log().cpu().numpy().sum(dtype=np.float64)
+            pixels += pixel_counts(guesses[counted], labels[counted], len(self._classes))
+            mask[region] = guesses.cpu().numpy()
+        _reduced(mask).save(thumbnail := io.BytesIO(), "PNG", compress_level=1)
+        return Totals(pixels, float(loss), thumbnail.getvalue())
+
+    def merge(self, results: list[list[Totals]]) -> Scores:
+        pixels = np.sum([totals.pixels for totals in chain(*results)], axis=0)
         if not pixels.any():
             raise UserError("Every pixel of the validation masks is ignored. Check --ignore.")
         scores = mask_scores(pixels, self._classes)
-        loss = sum(result.loss for result in results) / int(pixels[1].sum())
+        loss = sum(totals.loss for totals in chain(*results)) / int(pixels[1].sum())
         return Scores({**scores.metrics, "loss": loss, "samples": len(self._samples)}, scores.per_class)
+
+    def figures(self, results: list[list[Totals]]) -> list[Figure]:
+        totals = list(chain(*results))
+        wrong = [(own.pixels[1].sum() - own.pixels[0].sum()) / max(1, own.pixels[1].sum()) for own in totals]
+        tiles = (
+            (self._beside_truth(row, totals[row]), [f"{wrong[row]:.1%} of pixels wrong", self._samples[row].name])
+            for row in np.argsort(wrong)[::-1][:WORST_SHOWN].tolist()
+        )
+        worst = figures.gallery("Worst images", "The truth is on the left, and the prediction on the right.", tiles)
+        return [figures.per_class(self.merge(results).per_class), worst]
+
+    def _beside_truth(self, row: int, totals: Totals) -> Image.Image:
+        image, truth = self._load(self._samples[row])
+        image, palette = pictures.legible(image)[0], colours(self._predictor.spec.legend)
+        both = _reduced(truth), Image.open(io.BytesIO(totals.thumbnail))
+        return pictures.in_a_row([pictures.with_mask(image, np.asarray(mask), palette) for mask in both])
 
     def _load(self, sample: Sample[Mask]) -> tuple[Image.Image, Pixels]:
         path = sample.target.path
-        try:
+        with unchanged(sample.path):
             values = masks.read(path, images.read(path), sample.facts, self._decoder)
             return self._decoder(sample.path), masks.translate(values, self._numbers)
-        except DamagedImageError as error:
-            raise UserError(f"{sample.path} or its mask changed during the run: {error}. Restore it.") from None
+
+
+def _reduced(mask: Pixels) -> Image.Image:
+    return Image.fromarray(mask).resize(THUMBNAIL_SIZE, Image.Resampling.NEAREST)
 
 
 def pixel_counts(guesses: Tensor, labels: Tensor, classes: int) -> NDArray[np.int64]:
@@ -80,5 +116,5 @@ def mask_scores(pixels: NDArray[np.int64], classes: Sequence[str]) -> Scores:
         for name, (right, true, called) in zip(classes, pixels.T.tolist(), strict=True)
         if true + called
     }
-    miou = float(np.mean([figures["iou"] for figures in per_class.values()]))
+    miou = float(np.mean([row["iou"] for row in per_class.values()]))
     return Scores({"miou": miou, "pixel_accuracy": float(pixels[0].sum() / pixels[1].sum())}, per_class)

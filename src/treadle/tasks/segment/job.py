@@ -1,29 +1,36 @@
 """The parts of `segment`, put together."""
 
 from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from treadle.data.context import DataContext
+from treadle.data.listing import Samples
 from treadle.data.loaders import Stretched
-from treadle.data.masks import Mask
+from treadle.data.masks import IGNORED, Mask
 from treadle.data.samples import Dataset, Sample
 from treadle.data.splits import Splits
 from treadle.data.store import decodable, open_store
+from treadle.engine.feed import Batch
 from treadle.engine.randomness import Shuffled
+from treadle.nn import backbones
 from treadle.nn.network import Network
+from treadle.tasks import pictures
 from treadle.tasks.defaults import resolve_dense_training
+from treadle.tasks.graphs import Graph, image_input
 from treadle.tasks.job import Job, Plan
+from treadle.tasks.pictures import Sketch
 from treadle.tasks.prediction import Input, decoded
 from treadle.tasks.segment import classes, defaults, layouts, pieces
 from treadle.tasks.segment.batches import Batches
-from treadle.tasks.segment.drawing import Segmentation, segmentation
+from treadle.tasks.segment.drawing import Segmentation, colours, segmentation
 from treadle.tasks.segment.evaluation import SegmentEvaluation
-from treadle.tasks.segment.model import Segmenter, SegmenterSpec
+from treadle.tasks.segment.model import STRIDE, Segmenter, SegmenterSpec
 from treadle.tasks.segment.objective import PixelLosses
-from treadle.tasks.segment.predictor import Predictor
+from treadle.tasks.segment.predictor import Predictor, probabilities
 from treadle.tasks.segment.recipe import OPTIONS, Inference, SegmentRecipe
 from treadle.tasks.spec import Preprocessing
 
@@ -41,13 +48,13 @@ class Segment(Job[SegmentRecipe, SegmenterSpec, Mask]):
     ) -> Dataset[Mask]:
         return layouts.read(source, context, split_names)
 
-    def inspect(self, samples: Sequence[Sample[Mask]], context: DataContext) -> list[Sample[Mask]]:
+    def inspect(self, samples: Samples[Mask], context: DataContext) -> list[Sample[Mask]]:
         return layouts.inspect(samples, context)
 
     def plan(
         self, recipe: SegmentRecipe, splits: Splits[Mask], context: DataContext
     ) -> Plan[SegmentRecipe, SegmenterSpec]:
-        legend = classes.legend_of(splits.train + splits.val, recipe.ignore)
+        legend = classes.legend_of([*splits.train, *splits.val], recipe.ignore)
         numbers = classes.numbering(legend, splits.train)
         recipe = defaults.resolve_network(recipe, splits.train, context.device)
         spec = SegmenterSpec(
@@ -61,7 +68,7 @@ class Segment(Job[SegmentRecipe, SegmenterSpec, Mask]):
             mask_values=legend.values,
             ignored_values=legend.ignored,
         )
-        cut = list(pieces.cut(splits.train, spec.base_size, recipe.size))
+        cut = Samples.of(pieces.cut(splits.train, spec.base_size, recipe.size))
         stored_size = pieces.stored_size([sample.target for sample in cut], room=np.mean(recipe.scale).item())
         loader = pieces.PieceLoader(spec.preprocessing.decoder(context.max_pixels), stored_size, tuple(numbers.items()))
         store, cut = open_store(cut, loader, context)
@@ -88,7 +95,7 @@ class Segment(Job[SegmentRecipe, SegmenterSpec, Mask]):
         return {"miou": False, "pixel_accuracy": False, "loss": True}
 
     def evaluation(
-        self, spec: SegmenterSpec, samples: Sequence[Sample[Mask]], options: Inference, context: DataContext
+        self, spec: SegmenterSpec, samples: Samples[Mask], options: Inference, context: DataContext
     ) -> SegmentEvaluation:
         samples = decodable(samples, Stretched(spec.preprocessing.decoder(context.max_pixels), (1, 1)), context)
         predictor = Predictor(spec, options, context.device)
@@ -102,6 +109,21 @@ class Segment(Job[SegmentRecipe, SegmenterSpec, Mask]):
             inputs, spec.preprocessing.decoder(context.max_pixels), lambda image: image, context
         ):
             yield segmentation(path, predictor.mask(network, image), spec.legend)
+
+    def census(self, spec: SegmenterSpec, samples: Samples[Mask]) -> dict[str, int]:
+        pixels = classes.pixels_per_class(samples, classes.numbering(spec.legend, samples))
+        return dict(zip(spec.classes, pixels.tolist(), strict=False))
+
+    def sketches(self, plan: Plan[SegmentRecipe, SegmenterSpec], batch: Batch) -> Iterator[Sketch]:
+        masks = batch["labels"].masked_fill(~batch["counted"], IGNORED)[:, 0].byte().cpu().numpy()
+        for image, mask in zip(map(pictures.from_floats, batch["images"]), masks, strict=True):
+            yield pictures.in_a_row([image, pictures.with_mask(image, mask, colours(plan.spec.legend))]), ""
+
+    def graphs(self, network: Network, spec: SegmenterSpec) -> list[Graph]:
+        # ONNX has no pooling to a fixed number of bins, which PSPNet needs for inputs of varying size.
+        fixed = spec.network == "pspnet" or backbones.describe(spec.backbone).fixed_input_size
+        compute = partial(probabilities, network, spec)
+        return [Graph(compute, image_input(spec), ("probabilities",), side_step=0 if fixed else STRIDE)]
 
 
 JOB = Segment()

@@ -1,6 +1,6 @@
 """Recognising a segmentation dataset, and surveying its masks."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from treadle.data.context import DataContext
 from treadle.data.formats import coco, coco_masks, mask_folders
 from treadle.data.formats.tree import Tree
 from treadle.data.images import Decoder
+from treadle.data.listing import Samples
 from treadle.data.masks import Mask
 from treadle.data.samples import Dataset, Sample
 from treadle.data.survey import digest, measured, surveyed
@@ -32,7 +33,7 @@ def read(source: Path, context: DataContext, split_names: Collection[str]) -> Da
     )
 
 
-def inspect(samples: Sequence[Sample[Mask]], context: DataContext) -> list[Sample[Mask]]:
+def inspect(samples: Samples[Mask], context: DataContext) -> list[Sample[Mask]]:
     """The samples whose image and mask open, each with the values that its mask holds."""
     samples, decoder = surveyed(samples, context), Decoder(context.max_pixels)
 
@@ -50,7 +51,7 @@ def inspect(samples: Sequence[Sample[Mask]], context: DataContext) -> list[Sampl
             raise UserError(
                 f"{path} has {len(values):,} colours, so it is no mask. Save masks as PNG, without smoothing."
             )
-        return [digest(content), values.tolist(), pixels.tolist()]
+        return [f"{digest([content]):016x}", values.tolist(), pixels.tolist()]
 
     found = measured(samples, measure, context, lambda sample: (sample.target.path, sample.path))
     return [

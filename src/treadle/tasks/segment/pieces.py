@@ -1,20 +1,19 @@
 """Images with their masks, cut into pieces small enough to cache and crop from."""
 
-import json
 import math
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise, product
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from treadle.data import images, masks
 from treadle.data.images import Decoder, Size
+from treadle.data.listing import Samples
 from treadle.data.loaders import size_for_most
 from treadle.data.masks import Mask
 from treadle.data.samples import Facts, Sample
@@ -70,19 +69,12 @@ class PieceLoader(Loader):
     def shape(self) -> tuple[int, ...]:
         return self.size[1], self.size[0], 4
 
-    def address(self, sample: Sample[Any]) -> bytes:
-        facts, piece = sample.facts, sample.target
-        return json.dumps(
-            [str(sample.path), str(piece.mask), piece.box, facts.width, facts.height, facts.orientation]
-        ).encode()
+    def identity(self, samples: Samples[Piece]) -> Iterable[object]:
+        return ((sample.label, sample.target.box) for sample in samples)
 
-    def identity(self, sample: Sample[Any]) -> str:
-        return f"{sample.facts.digest} {sample.label} {sample.target.box}"
-
-    def load(self, address: bytes) -> Pixels:
-        photo, mask, box, width, height, orientation = json.loads(address)
-        source = Path(photo), Path(mask), Facts("", width, height, orientation=orientation)
-        if box == [0, 0, width, height]:
+    def load(self, sample: Sample[Piece]) -> Pixels:
+        source, box = (sample.path, sample.target.mask, sample.facts), sample.target.box
+        if box == (0, 0, sample.facts.width, sample.facts.height):
             image, numbers = self._decode(*source, at_least=self.size)
         else:
             with _SCENES_LOCK:  # Threads take neighbouring pieces, and one decoding serves them all.

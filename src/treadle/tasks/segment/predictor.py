@@ -36,8 +36,8 @@ class Predictor:
 
     def mask(self, model: nn.Module, image: Image.Image) -> Pixels:
         numbers = np.empty((image.height, image.width), np.uint8)
-        for region, probabilities in self.strips(model, image):
-            numbers[region] = likeliest(probabilities).cpu().numpy()
+        for region, estimate in self.strips(model, image):
+            numbers[region] = likeliest(estimate).cpu().numpy()
         return numbers
 
     def strips(self, model: nn.Module, image: Image.Image) -> Iterator[tuple[Region, Tensor]]:
@@ -56,8 +56,8 @@ class Predictor:
                     for part, whole in ((strip, seen_rows), (columns, seen_columns))
                 )
                 grid = torch.stack(torch.meshgrid(x, y, indexing="xy"), -1)[None]
-                probabilities = torch.cat([geometry.warp(estimate, grid) for estimate in estimates]).mean(0)
-                yield (slice(strip.start, strip.stop), slice(columns.start, columns.stop)), probabilities
+                mean = torch.cat([geometry.warp(estimate, grid) for estimate in estimates]).mean(0)
+                yield (slice(strip.start, strip.stop), slice(columns.start, columns.stop)), mean
 
     @property
     def _fixed_size(self) -> Size | None:
@@ -70,15 +70,21 @@ class Predictor:
         if self.options.flip:
             inputs = torch.cat([inputs, inputs.flip(3)])
         padded = self._fixed_size or [math.ceil(side / STRIDE) * STRIDE for side in (width, height)]
-        logits = model(F.pad(inputs, (0, padded[0] - width, 0, padded[1] - height), value=GREY))
-        logits = F.interpolate(logits.float(), padded[::-1], mode="bilinear")[:, :, :height, :width].contiguous()
-        logits[:, never_predicted(self.spec.legend)] = -math.inf
-        plain, *mirrored = logits.softmax(1).split(1)
+        inputs = F.pad(inputs, (0, padded[0] - width, 0, padded[1] - height), value=GREY)
+        plain, *mirrored = probabilities(model, self.spec, inputs)[:, :, :height, :width].split(1)
         return (plain + mirrored[0].flip(3)) / 2 if mirrored else plain
 
 
-def likeliest(probabilities: Tensor) -> Tensor:
-    return probabilities.max(0).indices
+def probabilities(model: nn.Module, spec: SegmenterSpec, images: Tensor) -> Tensor:
+    logits = F.interpolate(model(images).float(), images.shape[2:], mode="bilinear").contiguous()
+    if never := never_predicted(spec.legend):
+        barred = [-math.inf if number in never else 0 for number in range(len(spec.classes))]
+        logits = logits + logits.new_tensor(barred)[:, None, None]
+    return logits.softmax(1)
+
+
+def likeliest(estimate: Tensor) -> Tensor:
+    return estimate.max(0).indices
 
 
 def _spans(length: int, longest: float) -> list[tuple[range, range]]:

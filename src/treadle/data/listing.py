@@ -1,0 +1,163 @@
+"""Samples kept in arrays, so that millions of them fit in memory and forked workers can share them."""
+
+import os
+from abc import ABC, abstractmethod
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple, Self, overload
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from treadle.data.samples import UNSURVEYED, Facts, Sample, Skips, Target
+
+FACTS = np.dtype(list(zip(Facts._fields, ("u8", "u4", "u4", "u1", "u1"), strict=True)))
+Numbers = NDArray[np.int32]
+
+
+class Annotation(NamedTuple):
+    """The fields of a `Sample` that many samples can have in common."""
+
+    target: Any
+    label: str = ""
+    stratum: str = ""
+    group: str = ""
+
+
+class Files(ABC):
+    """The name and path of each of a row of files."""
+
+    @abstractmethod
+    def name(self, place: int) -> str: ...
+
+    @abstractmethod
+    def path(self, place: int) -> Path: ...
+
+    @abstractmethod
+    def stamps(self, places: Numbers) -> Iterable[str]:
+        """Texts that change whenever one of these files does."""
+
+
+def stamp(path: str | Path) -> str:
+    try:
+        status = os.stat(path)  # noqa: PTH116 - making a Path takes longer than the call.
+    except OSError:
+        return f"{path} is missing"
+    return f"{path} {status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+class Packed:
+    """A list of byte strings in two buffers."""
+
+    def __init__(self, items: Iterable[bytes] = ()) -> None:
+        self._content, self._edges = bytearray(), array("q", [0])
+        for item in items:
+            self.append(item)
+
+    def append(self, item: bytes) -> None:
+        self._content += item
+        self._edges.append(len(self._content))
+
+    def __getitem__(self, index: int) -> bytes:
+        return bytes(self._content[self._edges[index] : self._edges[index + 1]])
+
+
+@dataclass(frozen=True)
+class _OnDisk(Files):
+    names: Packed
+    paths: Packed
+
+    def name(self, place: int) -> str:
+        return os.fsdecode(self.names[place])
+
+    def path(self, place: int) -> Path:
+        return Path(os.fsdecode(self.paths[place]))
+
+    def stamps(self, places: Numbers) -> Iterable[str]:
+        return (stamp(os.fsdecode(self.paths[place])) for place in places)
+
+
+@dataclass(frozen=True, eq=False)
+class Samples(Sequence[Sample[Target]]):
+    """A sequence that makes each `Sample` when it is asked for.
+
+    Sample i is the file `places[i]` with the annotation `kinds[i]` and the record `facts[i]`.
+    """
+
+    files: Files
+    annotations: Sequence[Annotation]
+    places: Numbers
+    kinds: Numbers
+    facts: NDArray[np.void]
+
+    @classmethod
+    def of(cls, samples: Iterable[Sample[Target]]) -> "Samples[Target]":
+        if isinstance(samples, Samples):
+            return samples
+        files, annotations, kinds = _OnDisk(Packed(), Packed()), list[Annotation](), array("i")
+        known: dict[Annotation, int] = {}
+
+        def kept(sample: Sample[Target]) -> Facts:
+            files.names.append(os.fsencode(sample.name))
+            files.paths.append(os.fsencode(sample.path))
+            annotation = Annotation(sample.target, sample.label, sample.stratum, sample.group)
+            kind = known.setdefault(annotation, len(annotations)) if isinstance(sample.target, str) else None
+            kinds.append(len(annotations) if kind is None else kind)
+            if kinds[-1] == len(annotations):
+                annotations.append(annotation)
+            return sample.facts
+
+        facts = np.fromiter(map(kept, samples), FACTS)
+        return cls(files, annotations, np.arange(len(facts), dtype=np.int32), np.array(kinds, np.int32), facts)
+
+    @classmethod
+    def unsurveyed(cls, files: Files, annotations: Sequence[Annotation], kinds: Numbers) -> Self:
+        facts = np.broadcast_to(np.array(UNSURVEYED, FACTS), len(kinds))
+        return cls(files, annotations, np.arange(len(kinds), dtype=np.int32), kinds, facts)
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    @overload
+    def __getitem__(self, index: int) -> Sample[Target]: ...
+
+    @overload
+    def __getitem__(self, index: slice | np.ndarray) -> Self: ...
+
+    def __getitem__(self, index: int | slice | np.ndarray) -> Sample[Target] | Self:
+        if isinstance(index, slice | np.ndarray):
+            return replace(self, places=self.places[index], kinds=self.kinds[index], facts=self.facts[index])
+        place, facts = self.places[index], Facts(*self.facts[index].item())
+        target, label, stratum, group = self.annotations[self.kinds[index]]
+        return Sample(self.files.name(place), self.files.path(place), target, label, stratum, group, facts)
+
+    def where(self, keep: ArrayLike) -> Self:
+        return self if np.all(keep) else self[np.asarray(keep, bool)]
+
+    def without_skipped(self, skips: Skips) -> Self:
+        return self.where([self.files.path(p) not in skips.reasons for p in self.places]) if skips.reasons else self
+
+    def names(self) -> Iterator[str]:
+        return map(self.files.name, self.places)
+
+    @property
+    def digests(self) -> NDArray[np.uint64]:
+        return self.facts["digest"]
+
+    @property
+    def sizes(self) -> NDArray[np.int64]:
+        """A row of width and height for each sample."""
+        return np.stack([self.facts["width"], self.facts["height"]], axis=1, dtype=np.int64)
+
+    def coded(self, key: Callable[[Annotation], str]) -> tuple[list[str], Numbers]:
+        """The distinct values of `key` in order, and the position of each sample's value among them."""
+        keys = {kind: key(self.annotations[kind]) for kind in np.flatnonzero(np.bincount(self.kinds)).tolist()}
+        positions = {value: position for position, value in enumerate(sorted(set(keys.values())))}
+        table = np.zeros(len(self.annotations), np.int32)
+        table[list(keys)] = [positions[value] for value in keys.values()]
+        return list(positions), table[self.kinds]
+
+    def annotated(self, change: Callable[[Annotation], Annotation]) -> "Samples[Any]":
+        return replace(self, annotations=[change(annotation) for annotation in self.annotations])

@@ -1,0 +1,68 @@
+"""Assembling the page."""
+
+import base64
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from treadle import files
+from treadle.report import charts, figures
+from treadle.report.figures import Chart
+from treadle.report.runs import Summary
+
+UNCHARTED = ("step", "epoch", "val/samples", "val/pairs")
+MOST_CURVES = 24
+MOST_SKIPS_LISTED = 500
+
+
+def write(folders: Sequence[Path], out: Path) -> None:
+    """One run's report, or a comparison of several."""
+    read = [Summary.read(folder) for folder in dict.fromkeys(folders)]
+    names = [run.folder.resolve().name for run in read]
+    runs = dict(zip(names if len(set(names)) == len(names) else [str(run.folder) for run in read], read, strict=True))
+    alone = len(runs) == 1
+    options = _side_by_side([run.recipe for run in read])
+    environment = jinja2.Environment(loader=jinja2.PackageLoader("treadle.report", ""), autoescape=True)
+    environment.filters |= {"shown": _shown, "picture": _picture, "svg": charts.svg, "colour": charts.colour}
+    page = environment.get_template("page.html").render(
+        names=list(runs),
+        metrics=_side_by_side([run.metrics for run in read]),
+        facts=_side_by_side([run.facts() for run in read]),
+        curves=list(_curves(runs))[:MOST_CURVES],
+        figures=figures.load(read[0].folder) if alone else [],
+        skipped=read[0].skipped[:MOST_SKIPS_LISTED] if alone else [],
+        options={k: row for k, row in options.items() if alone or (k != "out" and row.count(row[0]) < len(row))},
+    )
+    files.write(out, figures.printable(page))
+
+
+def _side_by_side(tables: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    return {name: [table.get(name) for table in tables] for own in tables for name in own}
+
+
+def _curves(runs: dict[str, Summary]) -> Iterator[Chart]:
+    """One run's training and validation figures share a chart, and so do several runs' figures of one name."""
+    logged = dict.fromkeys(name for run in runs.values() for record in run.history for name in record)
+    grouped: dict[str, dict[str, Any]] = {}
+    for name in sorted((name for name in logged if name not in UNCHARTED), key=lambda name: "/" not in name):
+        side, _, rest = name.partition("/")
+        for run_name, run in runs.items():
+            title, label = (name, run_name) if len(runs) > 1 else (rest, side) if rest else (name, "")
+            grouped.setdefault(title, {})[label] = figures.points(*run.series(name))
+    return (Chart(title=title, x="step", series=series) for title, series in grouped.items())
+
+
+def _shown(value: object) -> str:
+    match value:
+        case float():
+            return f"{value:.4g}"
+        case list():
+            return " ".join(map(_shown, value))
+    return "" if value is None else str(value)
+
+
+def _picture(svg: str) -> str:
+    """As an image, an SVG can run no script and load nothing."""
+    return f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"

@@ -1,0 +1,78 @@
+"""From a detector's many scored boxes to its final ones, in static shapes that ONNX can follow."""
+
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torchvision.ops import nms
+
+from treadle.tasks.graphs import Outputs
+
+LEAST_SCORE = 0.001
+"""No detector reports a box below this, and evaluation takes all that they report."""
+
+CANDIDATES_PER_DETECTION = 10
+
+
+class Found(NamedTuple):
+    """Each image's detections, best first, in the input's pixels. Rows that only pad the list score 0."""
+
+    boxes: Tensor
+    labels: Tensor
+    scores: Tensor
+
+
+def best_boxes(scores: Tensor, boxes: Tensor, most: int, overlap: float) -> Found:
+    """From scores of shape (batch, places, classes), and a box for each place or for each score."""
+    classes = scores.shape[2]
+    scores, picks = scores.flatten(1).topk(min(scores.shape[1] * classes, CANDIDATES_PER_DETECTION * most))
+    boxes = rows_of(boxes, picks // classes) if boxes.ndim == 3 else rows_of(boxes.flatten(1, 2), picks)
+    return suppressed(Found(boxes, picks % classes, scores * (scores >= LEAST_SCORE)), most, overlap)
+
+
+def suppressed(found: Found, most: int, overlap: float) -> Found:
+    """The `most` best boxes that no better one of their label overlaps."""
+    # Labels are moved apart, so that one pass serves all of them.
+    extent = found.boxes.amax((1, 2), keepdim=True) - found.boxes.amin((1, 2), keepdim=True) + 1
+    kept = survivors(found.boxes + found.labels[..., None] * extent, found.scores, overlap)
+    scores, picks = (found.scores * kept).topk(min(most, found.scores.shape[1]))
+    return Found(rows_of(found.boxes, picks), found.labels.gather(1, picks), scores)
+
+
+def rows_of(boxes: Tensor, picks: Tensor) -> Tensor:
+    return boxes.gather(1, picks[..., None].expand(-1, -1, 4))
+
+
+@torch.library.custom_op("treadle::survivors", mutates_args=())
+def survivors(boxes: Tensor, scores: Tensor, overlap: float) -> Tensor:
+    """1 for each box that scores above 0 and passes non-maximum suppression in its image, and else 0."""
+    kept = torch.zeros_like(scores)
+    for image, own in enumerate(scores):
+        scored = own.nonzero()[:, 0]
+        kept[image, scored[nms(boxes[image, scored], own[scored], overlap)]] = 1
+    return kept
+
+
+survivors.register_fake(lambda boxes, scores, overlap: torch.empty_like(scores))
+
+
+def survivors_in_onnx(boxes: Any, scores: Any, overlap: float) -> Any:
+    op = import_module("onnxscript").opset18  # An extra, needed only to export.
+    limits = op.Constant(value_ints=[2**31]), op.Constant(value_floats=[overlap]), op.Constant(value_floats=[0.0])
+    selected = op.NonMaxSuppression(boxes, op.Unsqueeze(scores, op.Constant(value_ints=[1])), *limits)
+    places = op.Gather(selected, op.Constant(value_ints=[0, 2]), axis=1)
+    ones = op.Expand(op.Constant(value_float=1.0), op.Shape(places, end=1))
+    return op.ScatterND(op.Expand(op.Constant(value_float=0.0), op.Shape(scores)), places, ones)
+
+
+def same_detections(ours: Outputs, theirs: Outputs) -> bool:
+    """Rounding may reorder boxes that score alike, and so change a few of those that suppression keeps."""
+    first, second = (
+        np.concatenate([boxes / 100, labels[..., None], scores[..., None]], axis=2)
+        for boxes, labels, scores in (ours, theirs)
+    )
+    gaps = np.abs(first[:, :, None] - second[:, None]).max(axis=3)
+    matched = np.concatenate([gaps.min(axis=2)[ours[2] > 0], gaps.min(axis=1)[theirs[2] > 0]]) < 2e-3
+    return bool(matched.sum() >= 0.9 * len(matched))

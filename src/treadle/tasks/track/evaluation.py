@@ -1,0 +1,86 @@
+"""OTB's one-pass evaluation: each sequence is followed from its first box to its end."""
+
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from treadle.data.clips import FrameFolder
+from treadle.data.formats.sequences import Track
+from treadle.data.geometry import Floats
+from treadle.data.images import Decoder
+from treadle.data.listing import Samples
+from treadle.data.store import unchanged
+from treadle.engine.evaluation import Scores
+from treadle.report import figures
+from treadle.report.figures import Chart, Figure
+from treadle.tasks import pictures
+from treadle.tasks.scoring import Scoring
+from treadle.tasks.track.crops import centred
+from treadle.tasks.track.tracker import follow, with_box
+
+THRESHOLDS = np.arange(21) / 20
+NEAR_IN_PIXELS = 20
+SEQUENCES_SHOWN, FRAMES_SHOWN = 5, 4
+
+
+class OnePass(Scoring[Floats]):
+    """A unit's result has a box for each of its sequence's true ones, and NaN before the target first appears."""
+
+    def __init__(self, samples: Samples[Track], decoder: Decoder) -> None:
+        self._samples, self._decoder, self.units = samples, decoder, len(samples)
+
+    def score(self, model: Any, unit: int) -> Floats:
+        sample = self._samples[unit]
+        track, start = sample.target, sample.target.present[0]
+        frames = FrameFolder(sample.path).frames(
+            range(track.first + start, track.first + len(track.boxes)), self._decoder
+        )
+        with unchanged(sample.path):
+            return np.array([*track.boxes[:start], *follow(model, frames, track.boxes[start])])
+
+    def merge(self, results: list[Floats]) -> Scores:
+        each = {s.name: sequence_scores(boxes, s.target.boxes) for s, boxes in zip(self._samples, results, strict=True)}
+        means = {name: float(np.mean([own[name] for own in each.values()])) for name in ("success", "precision")}
+        return Scores({**means, "samples": len(results)}, each)
+
+    def figures(self, results: list[Floats]) -> list[Figure]:
+        curves = np.array([success_curve(b, s.target.boxes) for s, b in zip(self._samples, results, strict=True)])
+        worst = np.argsort(curves.mean(axis=1))[:SEQUENCES_SHOWN].tolist()
+        shown = {"all sequences": curves.mean(axis=0)} | {
+            figures.printable(self._samples[i].name): curves[i] for i in worst
+        }
+        series = {name: figures.points(THRESHOLDS, curve) for name, curve in shown.items()}
+        tiles = (tile for unit in worst for tile in self._frames(unit, results[unit]))
+        return [
+            figures.per_class(self.merge(results).per_class, "Scores by sequence"),
+            Chart(title="Success plot", x="overlap threshold", y="share of frames above it", series=series),
+            figures.gallery("The hardest sequences", "The truth is green, and the tracker red.", tiles),
+        ]
+
+    def _frames(self, unit: int, boxes: Floats) -> list[tuple[Image.Image, list[str]]]:
+        sample = self._samples[unit]
+        track, tiles = sample.target, []
+        rows = np.unique(track.present[np.linspace(0, len(track.present) - 1, FRAMES_SHOWN + 1)[1:].astype(int)])
+        with unchanged(sample.path):
+            frames = FrameFolder(sample.path).frames((track.first + rows).tolist(), self._decoder)
+            for row, (frame, scale) in zip(rows, map(pictures.legible, frames), strict=True):
+                frame = with_box(frame, track.boxes[row] * scale, pictures.TRUTH)
+                caption = [f"{sample.name}, frame {track.first + row + 1}"]
+                tiles.append((with_box(frame, boxes[row] * scale, pictures.PREDICTION), caption))
+        return tiles
+
+
+def success_curve(boxes: Floats, truth: Floats) -> Floats:
+    """The share of the frames with a target whose overlap is above each threshold."""
+    boxes, truth = (own[~np.isnan(truth[:, 0])] for own in (boxes, truth))
+    ends = np.minimum(boxes[:, :2] + boxes[:, 2:], truth[:, :2] + truth[:, 2:])
+    shared = (ends - np.maximum(boxes[:, :2], truth[:, :2])).clip(min=0).prod(axis=1)
+    iou = (shared / (boxes[:, 2:].prod(axis=1) + truth[:, 2:].prod(axis=1) - shared)).clip(max=1)
+    return (iou[:, None] > THRESHOLDS).mean(axis=0)
+
+
+def sequence_scores(boxes: Floats, truth: Floats) -> dict[str, float]:
+    errors = np.hypot(*(centred(boxes) - centred(truth))[~np.isnan(truth[:, 0]), :2].T)
+    success = float(success_curve(boxes, truth).mean())
+    return {"success": success, "precision": float((errors <= NEAR_IN_PIXELS).mean()), "frames": len(errors)}

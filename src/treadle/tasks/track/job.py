@@ -1,0 +1,164 @@
+"""The parts of `track`, put together."""
+
+import math
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from treadle.data import digit_clips
+from treadle.data.clips import FrameFolder, clips_under
+from treadle.data.context import DataContext
+from treadle.data.formats.sequences import Track
+from treadle.data.images import DamagedImageError
+from treadle.data.listing import Samples
+from treadle.data.loaders import Stretched
+from treadle.data.samples import Dataset, Sample
+from treadle.data.splits import Splits
+from treadle.data.store import Pixels, decodable, open_store
+from treadle.engine.evaluation import inferring
+from treadle.engine.feed import Batch
+from treadle.engine.randomness import Shuffled
+from treadle.errors import UserError
+from treadle.messages import log
+from treadle.tasks import pictures
+from treadle.tasks.graphs import Graph
+from treadle.tasks.job import Job, Plan
+from treadle.tasks.pictures import Sketch
+from treadle.tasks.prediction import Input, clips_of
+from treadle.tasks.recipe import EvalOptions
+from treadle.tasks.spec import Preprocessing
+from treadle.tasks.track import defaults, layouts
+from treadle.tasks.track.crops import Surroundings, sightings
+from treadle.tasks.track.evaluation import OnePass
+from treadle.tasks.track.model import SiamRPN, TrackerSpec, anchors_of
+from treadle.tasks.track.objective import ProposalLosses
+from treadle.tasks.track.pairs import Pairs, Sightings
+from treadle.tasks.track.recipe import OPTIONS, TrackPredictOptions, TrackRecipe
+from treadle.tasks.track.tracker import Trajectory, follow, scored_boxes, with_box
+
+# A stored crop's side over the search crop's. Targets are mostly smaller than the template, so little is lost.
+STORED_SCALE = 1.25
+
+
+@dataclass(frozen=True)
+class _EveryFrame(Stretched):
+    """Decodes a whole sequence, to learn before a run whether a frame is damaged."""
+
+    def load(self, sample: Sample[Any]) -> Pixels:
+        clip = FrameFolder(sample.path)
+        return [*map(self.fit, clip.frames(range(len(clip)), self.decoder, self.size))][-1]
+
+
+class Tracking(Job[TrackRecipe, TrackerSpec, Track]):
+    name = "track"
+    options = OPTIONS
+    spec_type = TrackerSpec
+
+    def write_digits(self, folder: Path) -> None:
+        digit_clips.write_sequences(folder)
+
+    def read(
+        self, source: Path, recipe: TrackRecipe, context: DataContext, split_names: Collection[str]
+    ) -> Dataset[Track]:
+        return layouts.read(source, split_names, context)
+
+    def inspect(self, samples: Samples[Track], context: DataContext) -> Iterator[Sample[Track]]:
+        return layouts.inspect(samples, context)
+
+    def divide(self, splits: Splits[Track], recipe: TrackRecipe, context: DataContext) -> Splits[Track]:
+        if splits.val and splits.val[0].target.still:
+            log.warning("Still pictures cannot be tracked, so the model will not be evaluated. Give --val-data.")
+            train = chain(splits.train, splits.val if splits.held_out else ())
+            splits = replace(splits, train=Samples.of(train), val=splits.val[:0], held_out=False)
+        if recipe.stills:
+            splits = replace(
+                splits, train=Samples.of(chain(splits.train, layouts.training_stills(recipe.stills, context)))
+            )
+        return splits
+
+    def plan(self, recipe: TrackRecipe, splits: Splits[Track], context: DataContext) -> Plan[TrackRecipe, TrackerSpec]:
+        side = defaults.search_size(recipe)
+        inputs = Preprocessing.of(recipe.backbone, (side, side), splits.train)
+        loader = Surroundings(inputs.decoder(context.max_pixels), math.ceil(side * STORED_SCALE))
+        store, kept = open_store(Samples.of(sightings(splits.train)), loader, context)
+        seen = Sightings(kept)
+        recipe = defaults.resolve(recipe, len(kept), len(np.unique(seen.objects)), context.device)
+        frozen = recipe.tune_backbone == "none"
+        spec = TrackerSpec(
+            backbone=recipe.backbone, network=recipe.network, classes=(), preprocessing=inputs, frozen=frozen
+        )
+        draw = Pairs(recipe, spec, store, Shuffled(len(kept), recipe.batch_size, recipe.seed), seen)
+        objective = ProposalLosses(store, spec, anchors_of(spec).to(context.device), recipe.box_weight)
+        return Plan(recipe, spec, draw, objective, len(kept), store.workers)
+
+    def network(self, spec: TrackerSpec, pretrained: bool) -> SiamRPN:
+        return SiamRPN(spec, pretrained)
+
+    def metrics(self, spec: TrackerSpec) -> dict[str, bool]:
+        return {"success": False, "precision": False}
+
+    def evaluation(
+        self, spec: TrackerSpec, samples: Samples[Track], options: EvalOptions, context: DataContext
+    ) -> OnePass:
+        if samples[0].target.still:
+            raise UserError(f"Still pictures such as {samples[0].path} cannot be tracked. Give sequences.")
+        decoder = spec.preprocessing.decoder(context.max_pixels)
+        return OnePass(decodable(samples, _EveryFrame(decoder, (1, 1)), context), decoder)
+
+    def inputs_in(self, folder: Path) -> Iterable[Path]:
+        return clips_under(folder)
+
+    def predict(
+        self,
+        network: Any,
+        spec: TrackerSpec,
+        inputs: Sequence[Input],
+        options: TrackPredictOptions,
+        context: DataContext,
+    ) -> Iterator[Trajectory]:
+        if options.box is None:
+            raise UserError("A tracker needs the object's place in the first frame. Give it as --box X,Y,W,H.")
+        decoder = spec.preprocessing.decoder(context.max_pixels)
+        for path, clip in clips_of(inputs):
+            try:
+                len(clip)  # Finds a video that has no frames, or is cut short.
+                boxes = [box.tolist() for box in follow(network, clip.every_frame(decoder), np.array(options.box))]
+            except DamagedImageError as error:
+                context.skips.add(path or Path(), str(error))
+            else:
+                yield Trajectory(path, boxes, clip, decoder)
+
+    def census(self, spec: TrackerSpec, samples: Samples[Track]) -> dict[str, int]:
+        return {}
+
+    def sketches(self, plan: Plan[TrackRecipe, TrackerSpec], batch: Batch) -> Iterator[Sketch]:
+        for template, search, box, positive in zip(
+            *(batch[name] for name in ("templates", "searches", "boxes", "positive")), strict=True
+        ):
+            x, y, width, height = box.tolist()
+            corner = (plan.spec.search_size - width) / 2 + x, (plan.spec.search_size - height) / 2 + y
+            picture = pictures.from_floats(search)
+            picture = with_box(picture, (*corner, width, height), pictures.TRUTH) if positive.any() else picture
+            yield (
+                pictures.in_a_row([pictures.from_floats(template), picture]),
+                "" if positive.any() else "a negative pair",
+            )
+
+    def graphs(self, network: Any, spec: TrackerSpec) -> list[Graph]:
+        template, search = ((3, side, side) for side in (spec.template_size, spec.search_size))
+        with inferring(network):
+            kernels = network.kernels(torch.zeros(1, *template)).shape[1:]
+        inputs = {"kernels": tuple(kernels), "shapes": (2,), "searches": search}
+        return [
+            Graph(network.kernels, {"templates": template}, ("kernels",), part="template"),
+            Graph(partial(scored_boxes, network), inputs, ("scores", "boxes"), part="search"),
+        ]
+
+
+JOB = Tracking()

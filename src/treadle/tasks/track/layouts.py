@@ -1,0 +1,60 @@
+"""Recognising what a tracker can learn from: sequences, or the objects of a detection dataset."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from treadle.data import boxes
+from treadle.data.boxes import Objects
+from treadle.data.clips import FrameFolder, files_of
+from treadle.data.context import DataContext
+from treadle.data.formats import detection, sequences
+from treadle.data.formats.sequences import Track
+from treadle.data.images import Decoder
+from treadle.data.samples import Dataset, Facts, Sample
+from treadle.data.splits import TRAINING_NAMES, find
+from treadle.data.survey import measured, surveyed
+from treadle.errors import UserError
+
+
+def read(source: Path, split_names: Collection[str], context: DataContext) -> Dataset[Track]:
+    if dataset := sequences.read(source, split_names, context.skips):
+        return dataset
+    if (photos := detection.recognised(source, split_names, context.skips)) is None:
+        raise UserError(
+            f"Found no sequences in {source}. Give folders of frames that each have a groundtruth_rect.txt or a "
+            "groundtruth.txt, or a detection dataset."
+        )
+    splits = {split: stills for split, samples in photos.splits.items() if (stills := list(_stills(samples, context)))}
+    return Dataset(source, splits, photos.layout)
+
+
+def training_stills(source: Path, context: DataContext) -> Iterator[Sample[Track]]:
+    if not source.exists():
+        raise UserError(f"There is no dataset at --stills {source}. Give a Pascal VOC, COCO or YOLO dataset.")
+    photos = detection.read(source, (), context.skips)
+    if (split := find(photos, TRAINING_NAMES)) is None:
+        raise UserError(f"--stills {source} has no training split. Give the folder or file of one split.")
+    return _stills(photos.splits[split], context)
+
+
+def _stills(samples: Sequence[Sample[Objects]], context: DataContext) -> Iterator[Sample[Track]]:
+    for sample in (boxes.settled(sample, context.skips) for sample in surveyed(samples, context)):
+        if len(corners := sample.target.corners()[[not box.crowd for box in sample.target.boxes]]):
+            track = Track(np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]]), still=True)
+            yield Sample(sample.name, sample.path, track, sample.label, facts=sample.facts)
+
+
+def inspect(samples: Sequence[Sample[Track]], context: DataContext) -> Iterator[Sample[Track]]:
+    """Stills were surveyed when they were read, because their boxes depend on their sizes."""
+    yield from (sample for sample in samples if sample.target.still)
+    moving, decoder = [sample for sample in samples if not sample.target.still], Decoder(context.max_pixels)
+
+    def measure(sample: Sample[Track]) -> list[object]:
+        return list(FrameFolder(sample.path).facts(decoder))
+
+    for sample, found in zip(moving, measured(moving, measure, context, lambda s: files_of(s.path)), strict=True):
+        if found:
+            yield replace(sample, facts=Facts(*found))

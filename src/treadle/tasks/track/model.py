@@ -1,0 +1,139 @@
+"""SiamRPN: one backbone for the template and the search crop, and a region proposal head on how alike they are."""
+
+from collections.abc import Iterator
+from typing import Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from treadle.engine.devices import widened
+from treadle.nn import backbones, features
+from treadle.nn.network import Network
+from treadle.tasks.spec import Spec
+
+STRIDE = 8
+RATIOS = (1 / 3, 1 / 2, 1, 2, 3)
+LEVELS = (4, 8, 16)
+WIDTH = 96
+
+
+class TrackerSpec(Spec):
+    """The search crop's side is 32 times `reach` less 1. The head looks `reach` cells either way from its centre."""
+
+    frozen: bool
+
+    @property
+    def search_size(self) -> int:
+        return self.preprocessing.size[0]
+
+    @property
+    def template_size(self) -> int:
+        return self.search_size // 2
+
+    @property
+    def reach(self) -> int:
+        return (self.search_size + 1) // 32
+
+    @property
+    def anchor_count(self) -> int:
+        return len(RATIOS) * (2 * self.reach + 1) ** 2
+
+
+class SiamRPN(Network):
+    """Crops are RGB between 0 and 1. A box is a centre, from that of the search crop, and a size, in its pixels.
+
+    The head sees only how alike each cell of the template is to the cell that it would cover, never the features
+    themselves. So it cannot learn what its training objects look like, and follows other kinds as well.
+    """
+
+    anchors: Tensor
+    offsets: Tensor
+    covered: Tensor
+
+    def __init__(self, spec: TrackerSpec, pretrained: bool) -> None:
+        super().__init__()
+        inputs, reach = spec.preprocessing, spec.reach
+        self.spec, self._radius = spec, 5 * reach // 8
+        self.normalise = backbones.Normalise(inputs.mean, inputs.std)
+        self.backbone = features.create(spec.backbone, inputs.size, pretrained, out_indices=(-4, -3, -2))
+        self.backbone.requires_grad_(not spec.frozen)
+        self._channels = features.channels(self.backbone)
+        # Centred features make cosines that tell more apart than those of features that are all positive.
+        self.norms = nn.ModuleList(nn.BatchNorm2d(channels) for channels in self._channels)
+        cells = (2 * self._radius + 1) ** 2
+        self.tower = nn.Sequential(
+            features.convolution(len(LEVELS) * (cells + 1) + 2, WIDTH, kernel=1),
+            *(features.convolution(WIDTH, WIDTH) for _ in range(3)),
+        )
+        self.head = nn.Conv2d(WIDTH, 5 * len(RATIOS), 1)
+        nn.init.zeros_(self.head.weight)
+
+        places, offsets = _grid(reach), _grid(self._radius)
+        x, y = (2 * reach + offsets[:, None] + places).unbind(2)
+        buffers = {"anchors": anchors_of(spec), "offsets": STRIDE * offsets.float(), "covered": y * (4 * reach - 1) + x}
+        for name, buffer in buffers.items():
+            self.register_buffer(name, buffer, persistent=False)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        self.backbone.train(mode and not self.spec.frozen)
+        return self
+
+    def forward(self, templates: Tensor, shapes: Tensor, searches: Tensor) -> tuple[Tensor, Tensor]:
+        return self.propose(self.kernels(templates), shapes, searches)
+
+    def kernels(self, templates: Tensor) -> Tensor:
+        """The features of each template's central cells, of shape (batch, cells, channels)."""
+        middle = slice(self.spec.reach - self._radius, self.spec.reach + self._radius + 1)
+        return (
+            torch.cat([maps[:, :, middle, middle] for maps in self._features(templates)], 1).flatten(2).transpose(1, 2)
+        )
+
+    def propose(self, kernels: Tensor, shapes: Tensor, searches: Tensor) -> tuple[Tensor, Tensor]:
+        """Each anchor's logit, and the shift of its box. `shapes` is each target's size in its template."""
+        side = 2 * self.spec.reach + 1
+        on_target = ((shapes[:, None] / 2 - self.offsets.abs()) / STRIDE + 0.5).clamp(0, 1)
+        weights = on_target[..., :1] * on_target[..., 1:]
+        evidence = [(shapes / (STRIDE * self.spec.reach)).log()[..., None].expand(-1, -1, side * side)]
+        for kernel, maps in zip(kernels.split(self._channels, 2), self._features(searches), strict=True):
+            cosines = ((kernel * weights) @ maps.flatten(2)).gather(2, self.covered.expand(kernel.shape[0], -1, -1))
+            evidence += [cosines, 4 * cosines.sum(1, keepdim=True) / weights.sum(1, keepdim=True)]
+        stacked = torch.cat(evidence, 1).unflatten(2, (side, side)).contiguous(memory_format=torch.channels_last)
+        outputs = widened(self.head(self.tower(stacked))).reshape(-1, 5, self.spec.anchor_count).transpose(1, 2)
+        # Sizes start from the template's, so a head that has learnt nothing keeps the target's shape.
+        growth = outputs[..., 3:] + (shapes[:, None] / self.anchors[:, 2:]).log()
+        return outputs[..., 0], torch.cat([outputs[..., 1:3], growth], 2)
+
+    def boxes(self, shifts: Tensor) -> Tensor:
+        centres, sides = self.anchors.split(2, 1)
+        return torch.cat([centres + shifts[..., :2] * sides, shifts[..., 2:].exp() * sides], -1)
+
+    def _features(self, crops: Tensor) -> Iterator[Tensor]:
+        """Each level's features at stride 8, of unit length. Cell n is centred on pixel 8n."""
+        side = crops.shape[2] // STRIDE
+        levels = features.extract(self.backbone, self.normalise(crops))
+        for stride, norm, maps in zip(LEVELS, self.norms, levels, strict=True):
+            if stride < STRIDE:
+                maps = F.avg_pool2d(maps, 3, 2, 1)
+            elif stride > STRIDE:
+                maps = F.interpolate(maps, (side, side), mode="bilinear", align_corners=True)
+            yield F.normalize(norm(maps[:, :, :side, :side]))
+
+
+def anchors_of(spec: TrackerSpec) -> Tensor:
+    """A box for each ratio and each cell in turn, as large as a usual target: 64 pixels in a crop of 255."""
+    sides = STRIDE * spec.reach * torch.tensor(RATIOS)[:, None] ** torch.tensor([-0.5, 0.5])
+    return torch.cat(torch.broadcast_tensors(STRIDE * _grid(spec.reach).float(), sides[:, None]), 2).flatten(0, 1)
+
+
+def shifts_to(boxes: Tensor, anchors: Tensor) -> Tensor:
+    """What takes each anchor to each sample's box."""
+    centres, sides = anchors.split(2, 1)
+    return torch.cat([(boxes[:, None, :2] - centres) / sides, (boxes[:, None, 2:] / sides).log()], -1)
+
+
+def _grid(reach: int) -> Tensor:
+    """The x and y of each cell of a square around 0, row by row."""
+    steps = torch.arange(-reach, reach + 1)
+    return torch.cartesian_prod(steps, steps).flip(1)

@@ -1,0 +1,88 @@
+"""Drawing a step's templates and search crops, on the host."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from treadle.data import geometry
+from treadle.data.colour import random_colours
+from treadle.data.geometry import Floats
+from treadle.data.listing import Samples
+from treadle.data.store import Rows, Store
+from treadle.engine.feed import Batch, sliced
+from treadle.engine.randomness import Shuffled, generator
+from treadle.tasks.track.crops import STORED_SIDES, Sighting, template_side
+from treadle.tasks.track.model import TrackerSpec
+from treadle.tasks.track.recipe import TrackRecipe
+
+MOST_FRAMES_APART = 100
+# For the template and the search crop: the most shift as a share of its side, and the most change of scale.
+SHIFTS, SCALES = np.array([[0.02], [0.2]]), np.array([[1.05], [1.25]])
+MOST_STRETCH = 1.15
+# A patch's template as a share of the object's own, and the most that its width and height differ.
+PATCH_SCALES, PATCH_ELONGATION = (0.6, 1.2), 3.5
+
+
+class Sightings:
+    """In arrays, and in units of each stored crop, which runs from -1 to 1 with its object in the middle."""
+
+    def __init__(self, samples: Samples[Sighting]) -> None:
+        self.objects, frames, boxes = map(np.array, zip(*(sample.target for sample in samples), strict=True))
+        half = STORED_SIDES * template_side(boxes[:, 2:])[:, None] / 2
+        self.sizes = boxes[:, 2:] / half
+        self.image_corners = np.stack([-boxes[:, :2] / half, (samples.sizes - boxes[:, :2]) / half])
+        times = self.objects * (frames.max() + 2 * MOST_FRAMES_APART) + frames
+        self.first_near = np.searchsorted(times, times - MOST_FRAMES_APART)
+        self.end_of_near = np.searchsorted(times, times + MOST_FRAMES_APART, side="right")
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """The second dimension of `pixels`, `maps` and `colours` has the template and then the search crop.
+
+    `boxes` are in the search crop's pixels from its centre, and `shapes` are the target's size in the template.
+    """
+
+    recipe: TrackRecipe
+    spec: TrackerSpec
+    store: Store
+    order: Shuffled
+    sightings: Sightings
+
+    def __call__(self, step: int, part: slice) -> Batch:
+        recipe, seen, own = self.recipe, self.sightings, self.order(step)
+        rng, pairs = generator(recipe.seed, "augmentation", step), len(own)
+        is_patch = rng.random(pairs) < recipe.patch_pairs
+        stranger = rng.integers(len(seen.objects), size=pairs)
+        is_negative = (rng.random(pairs) < recipe.negative_pairs) & (seen.objects[stranger] != seen.objects[own])
+        near = np.where(is_patch, own, rng.integers(seen.first_near[own], seen.end_of_near[own]))
+        rows = np.stack([own, np.where(is_negative, stranger, near)], axis=1)
+
+        centres, sizes = self._patches(rng, own)
+        centres = (centres * is_patch[:, None])[:, None]
+        sizes = np.where(is_patch[:, None, None], sizes[:, None], seen.sizes[rows])
+        pixels = np.array([[self.spec.template_size], [self.spec.search_size]])
+        halves = template_side(sizes)[..., None] / 2 * pixels / pixels[0] * SCALES ** rng.uniform(-1, 1, (pairs, 2, 1))
+        halves = halves * MOST_STRETCH ** (rng.uniform(-0.5, 0.5, (pairs, 1, 1)) * [[0, 0], [1, -1]])
+        shifts = rng.uniform(-2, 2, halves.shape) * SHIFTS
+        # One flip for both crops, as a target keeps its handedness between frames.
+        flips = geometry.randomly_flipped(rng, np.ones((pairs, 1, 3)), recipe.flip)[:, :, :2]
+        maps = geometry.windows((centres + shifts * halves).reshape(-1, 2), (halves * flips).reshape(-1, 2))
+        boxes = np.concatenate([-shifts * flips, sizes / halves], axis=2) * pixels / 2
+        drawn = {
+            "maps": maps.reshape(pairs, 2, 2, 3),
+            "colours": random_colours(rng, 2 * pairs, recipe.color).reshape(pairs, 2, 3, 4),
+            "shapes": boxes[:, 0, 2:],
+            "boxes": boxes[:, 1],
+            "present": ~is_negative,
+            "lots": rng.random((pairs, self.spec.anchor_count)),
+        }
+        return {"pixels": self.store.fetch(rows[part]), **sliced(drawn, part)}
+
+    def _patches(self, rng: np.random.Generator, rows: Rows) -> tuple[Floats, Floats]:
+        """Random boxes near each object and in its image, which stand in for the many objects that few videos lack."""
+        shapes = PATCH_ELONGATION ** (rng.uniform(-0.5, 0.5, (len(rows), 1)) * [1, -1])
+        sides = 2 / STORED_SIDES * geometry.random_scales(rng, len(rows), PATCH_SCALES)
+        return rng.uniform(*self.sightings.image_corners[:, rows].clip(-0.5, 0.5)), shapes * sides / template_side(
+            shapes
+        )[:, None]

@@ -1,0 +1,1 @@
+"""Telling which class a clip shows."""

@@ -1,0 +1,140 @@
+"""The parts of `video`, put together."""
+
+import math
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from pathlib import Path
+
+import torch
+
+from treadle.data import digit_clips
+from treadle.data.clips import Clip, clip_at, clips_under
+from treadle.data.context import DataContext
+from treadle.data.images import DamagedImageError
+from treadle.data.listing import Samples
+from treadle.data.loaders import working_size
+from treadle.data.samples import Dataset, Sample
+from treadle.data.splits import Splits
+from treadle.data.store import Pixels, open_store
+from treadle.engine.feed import Batch
+from treadle.engine.randomness import Shuffled
+from treadle.errors import UserError
+from treadle.nn.network import Network
+from treadle.tasks.graphs import Graph
+from treadle.tasks.job import Job, Plan
+from treadle.tasks.labelled.evaluation import METRICS, Classification, classification
+from treadle.tasks.labelled.job import central_share
+from treadle.tasks.labelled.layouts import class_numbers, classes_of
+from treadle.tasks.pictures import Sketch, filmstrip
+from treadle.tasks.prediction import Input, clips_of
+from treadle.tasks.spec import Preprocessing
+from treadle.tasks.video import defaults, encoders, layouts
+from treadle.tasks.video.evaluation import VideoEvaluation, Viewer, fusion_for, log_probabilities
+from treadle.tasks.video.frames import Frames, open_reel
+from treadle.tasks.video.layouts import Footage, Partners
+from treadle.tasks.video.model import VideoClassifier, fused
+from treadle.tasks.video.objective import Batches, ClipLosses
+from treadle.tasks.video.recipe import ON_A_BACKBONE, OPTIONS, VideoEvalOptions, VideoPredictOptions, VideoRecipe
+from treadle.tasks.video.spec import VideoSpec
+
+
+class Video(Job[VideoRecipe, VideoSpec, Footage]):
+    name = "video"
+    options = OPTIONS
+    spec_type = VideoSpec
+
+    def write_digits(self, folder: Path) -> None:
+        digit_clips.write_clips(folder)
+
+    def default_backbone(self, recipe: VideoRecipe) -> str:
+        return super().default_backbone(recipe) if recipe.network in ON_A_BACKBONE else recipe.network
+
+    def read(
+        self, source: Path, recipe: VideoRecipe, context: DataContext, split_names: Collection[str]
+    ) -> Dataset[Footage]:
+        return layouts.read(source, recipe.second_stream, split_names, context.skips)
+
+    def inspect(self, samples: Samples[Footage], context: DataContext) -> Iterator[Sample[Footage]]:
+        return layouts.inspect(samples, context)
+
+    def plan(self, recipe: VideoRecipe, splits: Splits[Footage], context: DataContext) -> Plan[VideoRecipe, VideoSpec]:
+        classes = classes_of(splits.train)
+        recipe = defaults.resolve(recipe, splits.train, classes, context.device)
+        inputs = Preprocessing.of(recipe.backbone, recipe.size, splits.train, central_share(recipe))
+        if recipe.network not in (*ON_A_BACKBONE, "c3d"):
+            kinetics = encoders.kinetics_preprocessing(recipe.network)
+            inputs = inputs.model_copy(update={"mean": tuple(kinetics.mean), "std": tuple(kinetics.std)})
+        shared = {name: getattr(recipe, name) for name in VideoSpec.model_fields.keys() & VideoRecipe.model_fields}
+        spec = VideoSpec(**shared, classes=classes, preprocessing=inputs, streams=splits.train[0].target.streams)
+        for sample in splits.train:
+            layouts.require_streams(sample.target.streams, spec.streams, sample.path)
+        size = working_size(splits.train.sizes, recipe.size, math.sqrt(2 / (1 + recipe.crop)))
+        reel = open_reel(splits.train, Frames(inputs.decoder(context.max_pixels), size, tuple(spec.channels)), context)
+        order = Shuffled(len(reel.samples), recipe.batch_size, recipe.seed)
+        draw = Batches(recipe, spec, reel, order, class_numbers(reel.samples, classes))
+        objective = ClipLosses(reel.store, spec, recipe.label_smoothing)
+        return Plan(recipe, spec, draw, objective, len(reel.samples), reel.store.workers)
+
+    def network(self, spec: VideoSpec, pretrained: bool) -> Network:
+        return VideoClassifier(spec, pretrained)
+
+    def metrics(self, spec: VideoSpec) -> dict[str, bool]:
+        return METRICS
+
+    def evaluation(
+        self, spec: VideoSpec, samples: Samples[Footage], options: VideoEvalOptions, context: DataContext
+    ) -> VideoEvaluation:
+        fusion = fusion_for(spec, options)
+        for sample in samples:
+            layouts.require_streams(sample.target.streams, spec.streams, sample.path)
+        store, kept = open_store(samples, Viewer(spec, context.max_pixels, options.clips, options.crops), context)
+        videos_at_once = math.ceil(options.eval_batch_size / (spec.segments * spec.frames))
+        return VideoEvaluation(spec, fusion, store, kept, videos_at_once, context.device)
+
+    def inputs_in(self, folder: Path) -> Iterable[Path]:
+        return clips_under(folder)
+
+    def predict(
+        self,
+        network: Network,
+        spec: VideoSpec,
+        inputs: Sequence[Input],
+        options: VideoPredictOptions,
+        context: DataContext,
+    ) -> Iterator[Classification]:
+        viewer, fusion = Viewer(spec, context.max_pixels, options.clips, options.crops), fusion_for(spec, options)
+        clips, partners = list(clips_of(inputs)), Partners(options.second_stream) if options.second_stream else None
+
+        def second_stream(path: Path | None) -> list[Clip]:
+            if partners and len(partners.all) == len(clips) == 1:
+                return [clip_at(partners.all[0], prefers_flow=True)]
+            if partners and path:
+                return [clip_at(partners.of(path), prefers_flow=True)]
+            if len(spec.streams) > 1:
+                raise UserError("This model takes two streams. Give each input's other clip with --second-stream.")
+            return []
+
+        def load(source: tuple[Path | None, Clip]) -> Pixels | DamagedImageError:
+            path, streams = source[0], [source[1], *second_stream(source[0])]
+            try:
+                layouts.require_streams(["flow" if clip.is_flow else "rgb" for clip in streams], spec.streams, path)
+                return viewer.views(streams)
+            except DamagedImageError as error:
+                return error
+
+        for (path, _), views in zip(clips, context.in_threads(load, clips, "Predicting", large=True), strict=True):
+            if isinstance(views, DamagedImageError):
+                context.skips.add(path or Path(), str(views))
+            else:
+                (scores,) = log_probabilities(network, torch.from_numpy(views)[None].to(context.device), fusion)
+                yield classification(path, scores, spec.classes, options.top_k)
+
+    def sketches(self, plan: Plan[VideoRecipe, VideoSpec], batch: Batch) -> Iterator[Sketch]:
+        for clip, label in zip(batch["clips"], batch["labels"], strict=True):
+            yield filmstrip(clip.flatten(0, 1), plan.spec.channels, most=4), plan.spec.classes[label]
+
+    def graphs(self, network: Network, spec: VideoSpec) -> list[Graph]:
+        shape = spec.segments, spec.frames, sum(spec.channels), *spec.preprocessing.size[::-1]
+        return [Graph(lambda clips: fused(network(clips), spec.fusion), {"clips": shape}, ("probabilities",))]
+
+
+JOB = Video()

@@ -1,0 +1,111 @@
+"""Recognising a video dataset, pairing its streams, and surveying its clips."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from treadle.data.clips import VIDEO_SUFFIXES, StoredClip, clip_at, clips_under, files_of
+from treadle.data.context import DataContext
+from treadle.data.formats import class_folders, clip_lists
+from treadle.data.images import DamagedImageError, Decoder
+from treadle.data.samples import Dataset, Facts, Sample, Skips, folded
+from treadle.data.survey import digest, measured
+from treadle.errors import UserError
+from treadle.tasks.video.spec import Stream
+
+
+@dataclass(frozen=True, slots=True)
+class Footage:
+    """The path of a clip's `second` stream, if any. A survey fills in its `length` and each stream's kind."""
+
+    second: Path | None = None
+    length: int = 0
+    streams: tuple[Stream, ...] = ()
+
+
+def streams_of(sample: Sample[Footage]) -> list[StoredClip]:
+    second = sample.target.second
+    return [clip_at(sample.path), *([clip_at(second, prefers_flow=True)] if second else [])]
+
+
+def read(source: Path, second: Path | None, split_names: Collection[str], skips: Skips) -> Dataset[Footage]:
+    lists = clip_lists.find(source, split_names)
+    dataset = clip_lists.read(source, lists, skips) if lists else None
+    dataset = dataset or (class_folders.read(source, clips_under, split_names) if source.is_dir() else None)
+    if dataset is None:
+        raise UserError(
+            f"Found no labelled clips in {source}. Give a folder per class that holds video files or folders of "
+            "frames, or lists of `folder frame_count label`."
+        )
+    partners = Partners(second) if second else None
+    splits = {
+        split: [
+            Sample(s.name, s.path, Footage(partners.of(s.path) if partners else None), s.label, s.stratum)
+            for s in samples
+        ]
+        for split, samples in dataset.splits.items()
+    }
+    return Dataset(source, splits, dataset.layout)
+
+
+class Partners:
+    """Finds a clip's second stream: the clip in `tree` whose path ends most like its own."""
+
+    def __init__(self, tree: Path) -> None:
+        if not tree.exists():
+            raise UserError(f"There is nothing at --second-stream {tree}. Say where the second stream is.")
+        self._tree, self._by_name = tree, defaultdict(list)
+        self.all = list(clips_under(tree)) if tree.is_dir() else [tree]
+        for path in self.all:
+            self._by_name[_backwards(path)[0]].append(path)
+
+    def of(self, clip: Path) -> Path:
+        own = _backwards(clip)
+
+        def likeness(path: Path) -> list[bool]:
+            return [ours == theirs for ours, theirs in zip(own, _backwards(path), strict=False)]
+
+        ranked = sorted(self._by_name[own[0]], key=likeness, reverse=True)
+        if not ranked or (len(ranked) > 1 and likeness(ranked[0]) == likeness(ranked[1])):
+            raise UserError(
+                f"--second-stream {self._tree} has {'several clips' if ranked else 'no clip'} for {clip}. "
+                "Give both trees the same folders and names."
+            )
+        return ranked[0]
+
+
+def _backwards(path: Path) -> list[str]:
+    path = path.absolute()
+    return [
+        folded(part) for part in (path.with_suffix("") if path.suffix.lower() in VIDEO_SUFFIXES else path).parts[::-1]
+    ]
+
+
+def inspect(samples: Sequence[Sample[Footage]], context: DataContext) -> Iterator[Sample[Footage]]:
+    decoder = Decoder(context.max_pixels)
+
+    def measure(sample: Sample[Footage]) -> list[object]:
+        first, *others = streams = streams_of(sample)
+        facts = first.facts(decoder)
+        try:
+            both = digest(own.digest.to_bytes(8) for own in [facts, *(other.facts(decoder) for other in others)])
+        except DamagedImageError as error:
+            raise DamagedImageError(f"in its second stream, {error}") from None
+        return [facts._replace(digest=both), len(first), ["flow" if clip.is_flow else "rgb" for clip in streams]]
+
+    def sources(sample: Sample[Footage]) -> list[Path]:
+        return files_of(sample.path) + (files_of(second, prefers_flow=True) if (second := sample.target.second) else [])
+
+    for sample, found in zip(samples, measured(samples, measure, context, sources), strict=True):
+        if found:
+            footage = replace(sample.target, length=found[1], streams=tuple(found[2]))
+            yield replace(sample, target=footage, facts=Facts(*found[0]))
+
+
+def require_streams(found: Sequence[Stream], wanted: Sequence[Stream], clip: Path | None) -> None:
+    if list(found) != list(wanted):
+        raise UserError(
+            f"{clip or 'A clip'} has the streams {' and '.join(found)}, and the model {' and '.join(wanted)}. "
+            "Check it and --second-stream."
+        )

@@ -1,0 +1,70 @@
+"""The options of `video`."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, PositiveInt, model_validator
+
+from treadle.tasks.labelled.recipe import LabelledPredictOptions
+from treadle.tasks.options import AUTO, Auto, BelowOne, Options, option
+from treadle.tasks.recipe import CroppingRecipe, EvalOptions, JobOptions, Location
+
+Architecture = Literal[
+    "tsn", "i3d", "c3d", "r3d_18", "mc3_18", "r2plus1d_18", "s3d", "mvit_v1_b", "mvit_v2_s", "swin3d_t", "swin3d_s",
+    "swin3d_b",
+]  # fmt: skip
+LateFusion = Literal["mean", "max", "first", "second"]
+Fusion = Literal["joint", LateFusion]
+ON_A_BACKBONE = (None, "tsn", "i3d")
+
+
+class VideoRecipe(CroppingRecipe):
+    title = "Video"
+    usual_batch_size = 32
+    locations = (*CroppingRecipe.locations, "second_stream")
+
+    network: Auto[Architecture] = option(
+        AUTO, "Auto is i3d on a ResNet, and tsn on other backbones or with --segments. The rest need no backbone."
+    )
+    segments: Auto[PositiveInt] = option(AUTO, "Parts of a clip that are each sampled. Auto is 8 for tsn, and else 1.")
+    frames: Auto[PositiveInt] = option(
+        AUTO, "Frames from each segment, which tsn stacks as channels. Auto is 1 for tsn, 32 for i3d on a GPU, else 16."
+    )
+    frame_stride: Auto[PositiveInt] = option(
+        AUTO, "The step between them. Auto is 1 for tsn, and else spans up to 64 frames where the clips have them."
+    )
+    second_stream: Location | None = option(None, "A parallel tree of clips, or of flow_x and flow_y frames.")
+    fusion: Auto[Fusion] = option(AUTO, "One joint network for both streams, or two and how to use them. Auto is mean.")
+    label_smoothing: BelowOne = option(0.1, "The share of each target that is spread over all classes.")
+    dropout: BelowOne = option(0.0, "Dropout before the linear layer.")
+
+    @property
+    def fine_tunes(self) -> bool:
+        return self.weights is not None or (self.pretrained and self.network != "c3d")
+
+    @model_validator(mode="after")
+    def _suits_the_network(self) -> Self:
+        if self.network not in ON_A_BACKBONE and self.backbone not in (None, self.network):
+            raise ValueError(f"--network {self.network} takes the place of --backbone. Leave one out.")
+        if self.fusion and not self.second_stream:
+            raise ValueError("--fusion needs a --second-stream.")
+        return self
+
+
+class Views(Options):
+    title = "Video"
+
+    clips: PositiveInt = option(1, "Average over this many samplings of each video.")
+    crops: Annotated[int, Field(ge=1, le=10)] = option(1, "Average over this many crops along the longer side.")
+    fusion: Auto[LateFusion] = option(AUTO, "How to use a model's two networks. Auto is as it was trained.")
+    second_stream: Location | None = option(None, "The second stream's tree, or for predict its one clip.")
+
+
+class VideoEvalOptions(Views, EvalOptions):
+    pass
+
+
+class VideoPredictOptions(Views, LabelledPredictOptions):
+    pass
+
+
+OPTIONS = JobOptions("which class a clip shows", VideoRecipe, VideoEvalOptions, VideoPredictOptions)

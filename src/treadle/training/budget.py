@@ -1,0 +1,89 @@
+"""`--minutes`: finding the number of steps that fits a time budget."""
+
+import copy
+import math
+import time
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+
+from treadle.engine import team
+from treadle.engine.evaluation import Evaluation, inferring
+from treadle.errors import UserError
+from treadle.messages import count, log
+from treadle.nn.network import Network
+from treadle.tasks import defaults
+from treadle.tasks.job import Plan
+from treadle.tasks.recipe import Recipe
+from treadle.training.datasets import AnyJob
+
+# The first steps choose kernels and allocate memory, and the very first of all may capture a graph.
+UNTIMED_STEPS, FEWEST_TIMED_STEPS = 2, 3
+SHARE_TO_MEASURE, MOST_SECONDS_TO_MEASURE = 0.04, 20
+SECONDS_TO_START_AND_FINISH = 6
+MOST_SHARE_FOR_EVALUATION = 0.15
+ENDLESS = 10**9
+
+
+def fitted(
+    job: AnyJob,
+    plan: Plan[Any, Any],
+    network: Network,
+    evaluation: Evaluation[Any] | None,
+    device: torch.device,
+    asked: Recipe,
+    deadline: float,
+) -> Recipe:
+    """The plan's recipe with `steps` in place of `minutes`. The timed steps train a copy, and leave no trace."""
+    recipe: Recipe = plan.recipe.model_copy(update={"minutes": None, "epochs": None, "steps": ENDLESS})
+    trial = defaults.resolve_training(recipe.model_copy(update={"compile": "off"}), plan.samples, network, device)
+    measuring = min(MOST_SECONDS_TO_MEASURE, SHARE_TO_MEASURE * (deadline - time.monotonic()))
+    step = _seconds_per_step(job, trial, plan, copy.deepcopy(network), device, measuring)
+    scoring = _seconds_per_evaluation(network, evaluation) if evaluation else 0
+
+    def length() -> dict[str, int]:
+        left = deadline - time.monotonic() - SECONDS_TO_START_AND_FINISH
+        epoch = step * trial.epoch_steps
+        affordable = max(1, math.ceil(scoring / (MOST_SHARE_FOR_EVALUATION * epoch)))
+        every = (1 if asked.patience else affordable) if asked.eval_every is None else asked.eval_every
+        # The last step is followed by an evaluation too, which is half of one more on average.
+        steps = int((left - scoring / 2) / (step + scoring / (max(1, every) * trial.epoch_steps)))
+        if steps < 1:
+            raise UserError(f"--minutes {asked.minutes:g} leaves no time for a step after reading the data. Raise it.")
+        return {"steps": steps, "eval_every": every}
+
+    chosen = team.first_decides(length)
+    log.info(f"A step takes {step:.3g} s, so --minutes {asked.minutes:g} allows {count(chosen['steps'], 'step')}.")
+    return recipe.model_copy(update=chosen)
+
+
+def _seconds_per_step(
+    job: AnyJob, recipe: Recipe, plan: Plan[Any, Any], network: Network, device: torch.device, seconds: float
+) -> float:
+    updates, _ = job.parts(recipe, plan, network, device)
+    with ExitStack() as stack:
+        for update in updates:
+            stack.callback(update.close)
+            update.start(range(ENDLESS))
+
+        def timed(steps: range) -> float:
+            began = time.perf_counter()
+            for step in steps:
+                for update in updates:
+                    update(step)
+            if device.type != "cpu":
+                torch.accelerator.synchronize()
+            return (time.perf_counter() - began) / len(steps)
+
+        timed(range(UNTIMED_STEPS))
+        guess = timed(range(UNTIMED_STEPS, UNTIMED_STEPS + 1))
+        steps = team.first_decides(lambda: max(FEWEST_TIMED_STEPS, round(seconds / guess)))
+        return timed(range(UNTIMED_STEPS + 1, UNTIMED_STEPS + 1 + steps))
+
+
+def _seconds_per_evaluation(network: Network, evaluation: Evaluation[Any]) -> float:
+    began = time.perf_counter()
+    with inferring(network):
+        evaluation.score(network, 0)
+    return (time.perf_counter() - began) * math.ceil(evaluation.units / team.size())

@@ -1,0 +1,96 @@
+"""`treadle check`: what training would see, found with training's own readers."""
+
+import math
+from dataclasses import dataclass
+from itertools import chain, count, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image, ImageDraw, ImageOps
+
+from treadle.data import images
+from treadle.engine.devices import choose_device
+from treadle.engine.randomness import seeded
+from treadle.report.figures import printable
+from treadle.tasks import defaults, pictures
+from treadle.tasks.job import Plan
+from treadle.tasks.pictures import Sketch
+from treadle.tasks.recipe import Recipe
+from treadle.training.datasets import AnyJob
+from treadle.training.setup import prepare, with_folder
+
+SHEET = "samples.jpg"
+SHEET_WIDTH, SKETCHES, LINE, MARGIN = 1400, 24, 16, 8
+MOST_CAPTION_LINES = 6
+
+
+@dataclass(frozen=True)
+class Findings:
+    """`classes` counts each split's samples, objects or pixels by class, and `skew` is training's most over its fewest.
+
+    `sizes` has the least, median and most width and height. `leaks` are training files that validation has too.
+    """
+
+    layout: str
+    splits: dict[str, int]
+    held_out: bool
+    classes: dict[str, dict[str, int]]
+    skew: float
+    sizes: dict[str, list[int]]
+    input_size: list[int]
+    unreadable: dict[str, str]
+    faults: dict[str, list[str]]
+    leaks: list[str]
+    sheet: str
+
+
+def check(job: AnyJob, data: Path, asked: Recipe) -> Findings:
+    """Raises the `UserError` that would keep training from starting. It downloads no weights."""
+    device, asked = choose_device(asked.device), with_folder(job, data, asked)
+    prepared = prepare(job, data, asked, device)
+    plan, splits, skips = prepared.plan, prepared.splits, prepared.skips
+    with seeded(0):
+        defaults.resolve_training(plan.recipe, plan.samples, job.network(plan.spec, pretrained=False), device)
+    images.save(asked.out / SHEET, _sheet(_sketches(job, plan, device)), quality=90)
+
+    sides = {"train": splits.train.without_skipped(skips), "val": splits.val.without_skipped(skips)}
+    classes = {side: job.census(plan.spec, samples) for side, samples in sides.items() if samples}
+    present = [number for number in classes["train"].values() if number] or [1]
+    sizes = np.quantile(np.concatenate([samples.sizes for samples in sides.values()]), [0, 0.5, 1], axis=0)
+    return Findings(
+        layout=splits.layout,
+        splits={side: len(samples) for side, samples in sides.items()},
+        held_out=splits.held_out,
+        classes=classes,
+        skew=max(present) / min(present),
+        sizes=dict(zip(("least", "median", "most"), sizes.round().astype(int).tolist(), strict=True)),
+        input_size=list(plan.spec.preprocessing.size),
+        unreadable={str(path): reason for path, reason in skips.reasons.items()},
+        faults={fault: list(map(str, paths)) for fault, paths in skips.notes.items()},
+        leaks=list(splits.leaks),
+        sheet=str(asked.out / SHEET),
+    )
+
+
+def _sketches(job: AnyJob, plan: Plan[Any, Any], device: torch.device) -> list[Sketch]:
+    drawn = (plan.draw(step, slice(SKETCHES)) for step in count())
+    batches = (plan.objective.prepare({name: tensor.to(device) for name, tensor in own.items()}) for own in drawn)
+    return list(islice(chain.from_iterable(job.sketches(plan, batch) for batch in batches), SKETCHES))
+
+
+def _sheet(sketches: list[Sketch]) -> Image.Image:
+    width, height = pictures.legible(sketches[0][0])[0].size
+    columns = max(2, SHEET_WIDTH // width)
+    cell = ImageOps.contain(Image.new("L", (width, height)), (SHEET_WIDTH // 2, height)).size
+    lines = min(MOST_CAPTION_LINES, max(len(caption.splitlines()) for _, caption in sketches))
+    across, down = cell[0] + MARGIN, cell[1] + MARGIN + LINE * lines
+    sheet = Image.new("RGB", (columns * across + MARGIN, math.ceil(len(sketches) / columns) * down + MARGIN), "white")
+    for number, (picture, caption) in enumerate(sketches):
+        # On a tile of its own, so that a long caption does not run into the next.
+        tile = Image.new("RGB", (cell[0], down - MARGIN), "white")
+        tile.paste(picture.resize(cell, Image.Resampling.BILINEAR))
+        ImageDraw.Draw(tile).multiline_text((0, cell[1] + 2), printable(caption), "black", pictures.font(LINE - 4))
+        sheet.paste(tile, (MARGIN + number % columns * across, MARGIN + number // columns * down))
+    return sheet

@@ -1,0 +1,83 @@
+"""The report, as Chromium shows it."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from playwright.sync_api import sync_playwright
+
+from tests.support import COLOURS, CrashAt, train, write_photos
+from treadle.cli.main import main
+from treadle.report import charts, figures
+
+HOSTILE = "<img src=x onerror=alert(1)> $a_{ & 猫"
+OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+
+pytestmark = [
+    pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium"),
+    pytest.mark.xdist_group("page"),
+]
+
+
+@pytest.fixture(autouse=True)
+def with_charts(drawn_charts, monkeypatch):
+    monkeypatch.setattr(charts, "svg", drawn_charts)
+
+
+@pytest.fixture
+def opened():
+    """Opens a file, and checks that it stands alone, shows all its pictures, and fits the window."""
+
+    def open_page(path):
+        page, requests = browser.new_page(viewport={"width": 1100, "height": 800}, offline=True), []
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(Path(path).resolve().as_uri())
+        assert [url for url in requests if not url.startswith("data:")] == [page.url]
+        assert page.evaluate("document.images.length > 0 && [...document.images].every(image => image.naturalWidth)")
+        assert page.evaluate("document.documentElement.scrollWidth") <= 1100
+        return page
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
+        yield open_page
+
+
+def test_a_run_ends_with_its_report_in_which_names_stay_text(opened):
+    write_photos(Path("data"), 5, classes={HOSTILE: COLOURS["red"], "alike": COLOURS["red"]})
+    Path("data/alike/<b>cut.png").write_bytes(b"cut")
+    page = opened(train("data").folder / "report.html")
+    text = page.inner_text("body")
+    assert all(words in text for words in ("macro_f1", "samples a second", "<b>cut.png", "test_resnet"))
+    assert page.locator(".matrix th", has_text=HOSTILE).count() == 2
+    assert HOSTILE in page.inner_text(".tiles")
+    assert page.locator("b, script, img[src=x]").count() == 0
+
+
+def test_unfinished_runs_are_reported_and_compared_by_what_differs(photos, opened, capsys):
+    with pytest.raises(ZeroDivisionError):
+        train(photos, epochs=4, save_every=3, out="killed", extensions=[CrashAt(7)])
+    train(photos, epochs=4, save_every=3, lr=0.005, out="done")
+    assert main(["report", "killed"]) == main(["report", "killed", "done"]) == 0
+    alone, together = map(opened, capsys.readouterr().out.split())
+    assert all(words in alone.inner_text("body") for words in ("6 of 12", "Confusion"))
+    assert together.locator(".row").last.locator("tr th:first-child").all_inner_texts() == ["", "lr"]
+    assert together.locator(".legend").first.inner_text().split() == ["killed", "done"]
+    assert main(["report", "photos"]) == 2
+
+
+def test_a_thousand_classes_stay_readable(photos, opened):
+    run, rng = train(photos, steps=1), np.random.default_rng(0)
+    classes = [f"a class with a rather long name, number {number}" for number in range(1000)]
+    labels = np.r_[rng.integers(1000, size=5000), [700] * 9]
+    guesses = np.r_[np.where(rng.random(5000) < 0.3, rng.integers(1000, size=5000), labels[:5000]), [20] * 9]
+    table = figures.per_class({name: {"f1": rng.random(), "samples": 5} for name in classes})
+    figures.save(run.folder, "validation", [table, figures.confusion(labels, guesses, classes, "Confusion")])
+    assert main(["report", "run"]) == 0
+    page = opened("run/report.html")
+    assert page.locator("table.matrix tr").count() == 25
+    assert (
+        "9" in page.locator("table.matrix tr", has=page.locator("td"), has_text="number 700").last.inner_text().split()
+    )
+    assert page.locator("meter").count() == 1000
+    assert page.evaluate("document.documentElement.scrollHeight") < 4000

@@ -1,0 +1,97 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import treadle
+from tests.support import TINY, train
+from tests.tasks.detect import datasets
+from treadle import UserError
+from treadle.cli.main import main
+from treadle.data import videos
+from treadle.data.clips import clip_at
+from treadle.data.formats import sequences
+from treadle.data.images import Decoder
+from treadle.data.samples import Skips
+
+BOXES = [[10 + 3 * step, 30 - step, 12, 20] for step in range(6)]
+
+
+def write_sequence(folder, line="{},{},{},{}\n", frames="img", truth="groundtruth_rect.txt", ground="black"):
+    (folder / frames).mkdir(parents=True, exist_ok=True)
+    for number, (x, y, width, height) in enumerate(BOXES, 1):
+        frame = Image.new("RGB", (81, 61), ground)
+        frame.paste("white", (x, y, x + width, y + height))
+        frame.save(folder / frames / f"{number:04}.png")
+    (folder / truth).write_text("".join(line.format(*box) for box in BOXES))
+    return folder / truth
+
+
+def tracks():
+    return {s.name: s.target.boxes for s in sequences.read(Path("data"), (), Skips()).splits[""]}
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["{}\t{}\t{}\t{}\r\n", "{} {}  {} {}\n\n", "{}, {}, {}, {},\n", "{},0;{},0;{},0;{},0\n", "{}.0,{}.0,{},{}\n"],
+)
+def test_separators_and_a_header_change_nothing(line):
+    path = write_sequence(Path("data/a"), line)
+    path.write_text("\ufeffx,y,w,h\n" + path.read_text())
+    assert tracks()["a"].tolist() == BOXES
+
+
+def test_absent_frames_and_several_targets():
+    write_sequence(Path("data/got"), frames="", truth="groundtruth.txt")
+    Path("data/got/absence.label").write_text("0\n0\n1\n0\n0\n1\n")
+    write_sequence(Path("data/otb"), truth="groundtruth_rect.1.txt")
+    Path("data/otb/groundtruth_rect.2.txt").write_text("0,0,0,0\n1,2,3,4\nNaN,NaN,NaN,NaN\n1,2,4,2,4,6,1,6\n")
+    absent = {name: np.isnan(boxes[:, 0]).nonzero()[0].tolist() for name, boxes in tracks().items()}
+    assert absent == {"got": [2, 5], "otb.1": [], "otb.2": [0, 2]}
+    assert tracks()["otb.2"][[1, 3]].tolist() == [[1, 2, 3, 4]] * 2
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"), [("1,2,3,4\n1,2,3\n", "line 2"), ("1,2,3,4\n" * 7, "7 boxes for 6 frames")]
+)
+def test_a_bad_list_of_boxes_is_named(text, problem):
+    write_sequence(Path("data/a")).write_text(text)
+    with pytest.raises(UserError, match=f"groundtruth_rect.txt.*{problem}"):
+        tracks()
+
+
+def test_predicting_on_frames_and_on_a_video(capsys, said):
+    write_sequence(Path("data/train/a"))
+    truth = write_sequence(Path("data/val/b"), ground="navy")
+    write_sequence(Path("data/val/cut"), ground="red").with_name("img").joinpath("0003.png").write_bytes(b"cut")
+    run = train("data", "track", size=96, steps=2)
+    assert (run.metrics["samples"], "its frame 0003.png is damaged" in said.text) == (1, True)
+
+    frames = list(clip_at(Path("data/val/b/img")).every_frame(Decoder(10**6)))
+    videos.write(Path("b.avi"), frames, lossless=True)
+    capsys.readouterr()
+    box = truth.read_text().split()[0]
+    assert main(["predict", "run", "data/val/b", "b.avi", "--box", box, "--json", "--out", "out"]) == 0
+    lines = list(map(json.loads, capsys.readouterr().out.splitlines()))
+    assert [(line["boxes"][0], len(line["boxes"]), len(clip_at(Path(line["video"])))) for line in lines] == [
+        (BOXES[0], 6, 6)
+    ] * 2
+    model = treadle.load(run)
+    assert model.predict(frames, box=BOXES[0])[0].boxes == lines[0]["boxes"]
+    for options, problem in (({}, "--box X,Y,W,H"), ({"box": "90,0,5,5"}, "outside its frame")):
+        with pytest.raises(UserError, match=problem):
+            model.predict("b.avi", **options)
+
+
+def test_a_detection_dataset_supplies_pairs(said):
+    datasets.voc(Path("photos"), datasets.scenes())
+    write_sequence(Path("data/a"))
+    assert train("photos", "track", size=96, steps=1).metrics == {}
+    assert "Still pictures cannot be tracked" in said.text
+    assert "success" in train("photos", "track", size=96, steps=1, val_data="data", out="scored").metrics
+    alone, mixed = (
+        treadle.check("track", data, **TINY, **more) for data, more in (("photos", {}), ("data", {"stills": "photos"}))
+    )
+    assert mixed.splits["train"] == alone.splits["train"] + 1
