@@ -2,11 +2,11 @@ PYTHON ?= python3
 BIN = .venv/bin
 INSTALLED = .venv/.installed
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint docs bench
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable ".[dev,wandb,mlflow]"
+	$(BIN)/pip install --quiet --editable ".[dev,bench,onnx,wandb,mlflow]"
 	touch $@
 
 demo: $(INSTALLED)
@@ -22,6 +22,19 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: $(INSTALLED)
+	$(BIN)/python docs/options.py
+
+HAS_GPU = $(BIN)/python -c "import sys, torch; sys.exit(not torch.cuda.is_available())"
+
 bench: $(INSTALLED)
-	$(BIN)/python benchmarks/throughput.py
-	$(BIN)/python benchmarks/memory.py
+	$(BIN)/python benchmarks/ceilings.py
+	if $(HAS_GPU); then \
+		$(BIN)/python benchmarks/peers.py --size 32 --against lightning timm && \
+		$(BIN)/python benchmarks/peers.py --size 224 --against lightning timm; \
+	else \
+		$(BIN)/python benchmarks/peers.py --size 32 && \
+		$(BIN)/python benchmarks/peers.py --size 96 --images 800; \
+	fi
+	$(BIN)/python benchmarks/peers.py --size 32 --epochs 12 --against tensors
+	for name in overhead scale memory inference command recordio_index; do $(BIN)/python benchmarks/$$name.py || exit; done

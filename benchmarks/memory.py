@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 import torch
-from synthetic import write_jpegs
+from synthetic import class_folders
 
 import treadle
 
@@ -32,7 +32,7 @@ def main():
     logging.getLogger("treadle").setLevel(logging.WARNING)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        data = write_jpegs(folder / "data", 5000)
+        data = class_folders(folder / "data", 5000)
         for kind, limit in (("cached", "1GB"), ("streamed", 0)):
             print(kind)
             watch = Watch().when(treadle.every(steps=options["steps"] // 5))

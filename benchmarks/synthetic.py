@@ -1,14 +1,67 @@
-"""Folders of made-up photos, for measurements in which content does not matter."""
+"""Made-up datasets of realistic sizes, for measurements in which content does not matter."""
 
 import numpy as np
 from PIL import Image
 
+from treadle.data import videos
 
-def write_jpegs(root, images, size=(160, 120), classes=10):
+CLASSES = 10
+
+
+def photos(count, size):
+    """Each photo's number, class and picture. The class shows as a faint tint, so that there is something to learn."""
     rng = np.random.default_rng(0)
-    for index in range(images):
-        folder = root / f"class-{index % classes}"
-        folder.mkdir(parents=True, exist_ok=True)
-        blotches = Image.fromarray(rng.integers(256, size=(12, 16, 3), dtype=np.uint8))
-        blotches.resize(size, Image.Resampling.BICUBIC).save(folder / f"{index}.jpg")
+    tints = rng.integers(64, size=(CLASSES, 3))
+    for index in range(count):
+        blotches = rng.integers(192, size=(12, 16, 3)) + tints[index % CLASSES]
+        yield index, index % CLASSES, Image.fromarray(blotches.astype(np.uint8)).resize(size, Image.Resampling.BICUBIC)
+
+
+def made(path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def class_folders(root, count=1000, size=(160, 120), val_share=0):
+    for index, label, photo in photos(count, size):
+        split = "val" if index < val_share * count else "train"
+        photo.save(made(root / split / f"class-{label}" / f"{index}.jpg"))
+    return root
+
+
+def table(root):
+    rows = (
+        f"{path.relative_to(root)},{path.parent.name},{n / 7}"
+        for n, path in enumerate(class_folders(root).rglob("*.jpg"))
+    )
+    (root / "table.csv").write_text("\n".join(["image,kind,size", *rows]))
+    return root
+
+
+def masks(root):
+    for index, _, photo in photos(100, (240, 180)):
+        photo.save(made(root / "images" / f"{index}.jpg"))
+        photo.getchannel(0).point(lambda level: level // 26).save(made(root / "masks" / f"{index}.png"))
+    return root
+
+
+def boxes(root):
+    rng = np.random.default_rng(0)
+    for index, _, photo in photos(100, (320, 240)):
+        photo.save(made(root / f"{index}.jpg"))
+        rows = np.c_[rng.integers(CLASSES, size=12), rng.uniform(0.2, 0.8, (12, 2)), rng.uniform(0.05, 0.3, (12, 2))]
+        np.savetxt(root / f"{index}.txt", rows, "%g")
+    return root
+
+
+def clips(root):
+    for index, label, photo in photos(30, (160, 120)):
+        videos.write(root / f"class-{label}" / f"{index}.mp4", (photo.rotate(angle) for angle in range(64)))
+    return root
+
+
+def sequences(root):
+    for index, _, photo in photos(100, (320, 240)):
+        photo.save(made(root / f"{index // 20}" / "img" / f"{index:04}.jpg"))
+        (root / f"{index // 20}" / "groundtruth_rect.txt").write_text("140,90,40,60\n" * 20)
     return root

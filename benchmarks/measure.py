@@ -1,0 +1,40 @@
+"""Taking turns, and saying how much the turns differed."""
+
+import logging
+import statistics
+import time
+
+import torch
+
+logging.getLogger("treadle").setLevel(logging.ERROR)
+
+
+def now():
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def seconds(work):
+    began = now()
+    work()
+    return now() - began
+
+
+def interleaved(contenders, repeats):
+    """Each contender's results. They take turns, so a machine whose speed drifts treats them alike."""
+    results = {name: [] for name in contenders}
+    for _ in range(repeats):
+        for name, run in contenders.items():
+            results[name].append(run())
+    return results
+
+
+def spread(values, form=".1f"):
+    """The median, then the least and the most."""
+    values = list(values)
+    return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
+
+
+def ratios(tops, bottoms):
+    return [top / bottom for top, bottom in zip(tops, bottoms, strict=True)]
