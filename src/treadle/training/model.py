@@ -121,7 +121,7 @@ class Model:
         keep_freed_memory()
         context = datasets.context_for(options, device)
         recipe = self._job.options.train.parse(self._card.recipe)
-        moved = {name: place for name in recipe.locations if (place := vars(options).get(name))}
+        moved = {name: path for name in recipe.locations if (path := vars(options).get(name))}
         recipe = recipe.model_copy(update=moved)
         samples = datasets.for_scoring(self._job, data, recipe, self._card.held_out, options.split, context)
         options = options.resolve(eval_batch_size=eval_batch_size(self._spec.preprocessing.size, device))
