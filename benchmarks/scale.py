@@ -24,18 +24,11 @@ class Watch(treadle.Extension):
 
 def one_epoch(data):
     options = {"backbone": "test_resnet", "pretrained": False, "batch_size": 256, "epochs": 1, "eval_every": 0}
+    train, watch = treadle.train, Watch()  # Naming it imports torch, which is not what is measured.
     with tempfile.TemporaryDirectory() as out:
-        train, began = treadle.train, now()
-        train(
-            "classify",
-            data,
-            **options,
-            out=out,
-            cache_dir=Path(out, "cache"),
-            val_fraction=0,
-            extensions=[w := Watch()],
-        )
-    return w.started - began, w.ended - w.started, w.megabytes
+        began = now()
+        train("classify", data, **options, out=out, cache_dir=Path(out, "cache"), val_fraction=0, extensions=[watch])
+    return watch.started - began, watch.ended - watch.started, watch.megabytes
 
 
 def in_a_new_process(data):

@@ -13,8 +13,7 @@ class Autoencoder(jobs.Pooled):
     """A backbone pools the picture into one vector, and a linear layer paints it again."""
 
     def __init__(self, spec, pretrained):
-        inputs = spec.preprocessing
-        super().__init__(spec.backbone, inputs.size, inputs.mean, inputs.std, 3 * math.prod(inputs.size), pretrained)
+        super().__init__(spec, 3 * math.prod(spec.preprocessing.size), pretrained)
 
     def forward(self, images):
         return super().forward(images).float().sigmoid().reshape(images.shape)

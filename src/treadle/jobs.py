@@ -6,11 +6,11 @@ from treadle.data.samples import Dataset, Sample
 from treadle.engine.evaluation import Scores
 from treadle.engine.gradient import Objective
 from treadle.nn.network import Network
-from treadle.nn.pooled import Pooled
 from treadle.tasks import whole
 from treadle.tasks.graphs import Graph
 from treadle.tasks.job import Job, Plan
 from treadle.tasks.options import option
+from treadle.tasks.pooled import Pooled
 from treadle.tasks.prediction import Prediction
 from treadle.tasks.recipe import CroppingRecipe, JobOptions, Recipe
 from treadle.tasks.scoring import BatchScoring, Scoring

@@ -68,9 +68,8 @@ def _train(options: dict[str, str]) -> None:
     data = _data(options.pop("data", ""))
     model = Path(os.environ.get("SM_MODEL_DIR", "/opt/ml/model"))
     checkpoints = model.parent / "checkpoints"
-    settings = with_config(job.name, options) | {
-        "out": options.get("out") or (checkpoints if checkpoints.is_dir() else model)
-    }
+    out = options.get("out") or (checkpoints if checkpoints.is_dir() else model)
+    settings = with_config(job.name, options) | {"out": out}
     settings.setdefault("processes", max(1, int(os.environ.get("SM_NUM_GPUS", 0))))
     if validation := _channel(VALIDATION_CHANNELS):
         settings["val_data"] = validation / options.get("val_data", "")

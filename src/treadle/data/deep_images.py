@@ -15,6 +15,12 @@ from treadle.errors import UserError
 MODES = ("I", "F", "I;16", "I;16L", "I;16B", "I;16N")
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 PNG_BIT_DEPTH_AT = 24
+COLOUR_BANDS: dict[int, int] = {
+    tifffile.PHOTOMETRIC.MINISWHITE: 1,
+    tifffile.PHOTOMETRIC.MINISBLACK: 1,
+    tifffile.PHOTOMETRIC.PALETTE: 1,
+    tifffile.PHOTOMETRIC.SEPARATED: 4,
+}
 
 # It logs what it then raises, and we report that.
 logging.getLogger("tifffile").setLevel(logging.CRITICAL)
@@ -26,9 +32,7 @@ def refuse_extra_bands(content: bytes, path: Path) -> None:
         return
     with tifffile.TiffFile(io.BytesIO(content)) as tiff:
         page, series = tiff.pages.first, tiff.series[0]
-        colours = {tifffile.PHOTOMETRIC.SEPARATED: 4, 0: 1, 1: 1, tifffile.PHOTOMETRIC.PALETTE: 1}.get(
-            page.photometric, 3
-        )
+        colours = COLOUR_BANDS.get(page.photometric, 3)
         has_alpha = any(kind != tifffile.EXTRASAMPLE.UNSPECIFIED for kind in page.extrasamples)
         bands = series.size // (page.imagewidth * page.imagelength)
     if bands > colours + has_alpha:

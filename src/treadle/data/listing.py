@@ -103,9 +103,9 @@ class Samples(Sequence[Sample[Target]]):
             files.names.append(os.fsencode(sample.name))
             files.paths.append(os.fsencode(sample.path))
             annotation = Annotation(sample.target, sample.label, sample.stratum, sample.group)
-            kind = known.setdefault(annotation, len(annotations)) if isinstance(sample.target, str) else None
-            kinds.append(len(annotations) if kind is None else kind)
-            if kinds[-1] == len(annotations):
+            new = len(annotations)
+            kinds.append(known.setdefault(annotation, new) if isinstance(sample.target, str) else new)
+            if kinds[-1] == new:
                 annotations.append(annotation)
             return sample.facts
 

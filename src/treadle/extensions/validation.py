@@ -49,12 +49,8 @@ class KeepBest(Extension):
         lower_is_better: bool,
         publish: Callable[[Weights, dict[str, float]], None],
     ) -> None:
-        self._model, self._metric, self._sign, self._publish = (
-            model,
-            metric,
-            -1 if lower_is_better else 1,
-            publish,
-        )
+        self._model, self._metric, self._publish = model, metric, publish
+        self._sign = -1 if lower_is_better else 1
         self._weights: Weights = {}
         self.metrics: dict[str, float] = {}
         self.step = 0

@@ -1,5 +1,6 @@
 """The options that every job has. A job's recipe adds its own, and may change defaults."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -159,6 +160,16 @@ class Recipe(Operation, NumericOptions, SplitOptions, OptimiserOptions, LengthOp
 
 class Cropping(Augmentation):
     crop: Crop = option(0.6, "The least share of its area that a random crop keeps; 1 for no cropping.")
+
+    @property
+    def room(self) -> float:
+        """A stored picture's side over the input's, at which the average crop has a pixel for each of the input."""
+        return math.sqrt(2 / (1 + self.crop))
+
+    @property
+    def central_share(self) -> float:
+        """The side of the crop to predict from: between the whole picture and the average crop of training."""
+        return round(self.room**-0.5, 2)
 
 
 class CroppingRecipe(Cropping, Recipe):

@@ -55,18 +55,13 @@ class BatchScoring(Scoring[Result]):
     ) -> list[Figure]:
         """The confusion matrix of these rows, and their most confident mistakes."""
         wrong = np.flatnonzero(labels != guesses)
-        tiles = (
-            (
-                self.picture(rows[i]),
-                [
-                    f"is {classes[labels[i]]}",
-                    f"said {classes[guesses[i]]} {confidences[i]:.2f}",
-                    self.samples[rows[i]].name,
-                ],
-            )
-            for i in wrong[np.argsort(-confidences[wrong], kind="stable")[:MOST_MISTAKES_SHOWN]].tolist()
-        )
+        surest = wrong[np.argsort(-confidences[wrong], kind="stable")[:MOST_MISTAKES_SHOWN]]
+
+        def tile(place: int) -> tuple[Image.Image, list[str]]:
+            said = f"said {classes[guesses[place]]} {confidences[place]:.2f}"
+            return self.picture(rows[place]), [f"is {classes[labels[place]]}", said, self.samples[rows[place]].name]
+
         return [
             confusion(labels, guesses, classes, f"Confusion{of}"),
-            gallery(f"Most confident mistakes{of}", "These are often wrong labels.", tiles),
+            gallery(f"Most confident mistakes{of}", "These are often wrong labels.", map(tile, surest)),
         ]

@@ -1,6 +1,5 @@
 """Training on whole pictures, for jobs in which a crop could cut off what matters."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,7 +43,7 @@ def _stretched(spec: Spec, context: DataContext) -> Stretched:
 def training_store(
     recipe: CroppingRecipe, spec: Spec, samples: Samples[Target], context: DataContext
 ) -> tuple[Store, Samples[Target]]:
-    wanted = np.multiply(recipe.size, math.sqrt(2 / (1 + recipe.crop)))
+    wanted = np.multiply(recipe.size, recipe.room)
     size = size_for_most(np.minimum(samples.sizes, wanted))
     return open_store(samples, Stretched(spec.preprocessing.decoder(context.max_pixels), size), context)
 

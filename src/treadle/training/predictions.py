@@ -24,7 +24,7 @@ class Inputs:
 
     def __init__(self, given: Iterable[Any], inputs_in: Callable[[Path], Iterable[Path]]) -> None:
         self.all: list[Input] = []
-        self._named: list[Path] = []
+        self._named: set[Path] = set()
         self._within_folder: dict[Path, Path] = {}
         self._inputs_in = inputs_in
         self._add(given)
@@ -50,7 +50,7 @@ class Inputs:
             self._within_folder |= {file: file.relative_to(path) for file in found if file != path}
         elif path.exists():
             self.all.append(path)
-            self._named.append(path)
+            self._named.add(path)
         else:
             raise UserError(f"There is no file or folder at {path}.")
 
@@ -58,11 +58,8 @@ class Inputs:
         return self._within_folder.get(path, Path(path.absolute().name))
 
     def account_for(self, skips: Skips) -> None:
-        lost = (
-            list(skips.reasons)
-            if len(skips.reasons) == len(self.all)
-            else [p for p in self._named if p in skips.reasons]
-        )
+        none_is_left = len(skips.reasons) == len(self.all)
+        lost = [path for path in skips.reasons if none_is_left or path in self._named]
         if lost:
             raise UserError(f"No prediction for {lost[0]}: {skips.reasons[lost[0]]}. Replace the file.")
         if skips:

@@ -104,9 +104,8 @@ def _tracking(setup: Setup) -> list[Extension]:
     recipe = setup.recipe
     if not recipe.tracker or not team.is_first():
         return []
-    settings = {"task": setup.job.name, **setup.card.recipe} | {
-        f"{k}_samples": n for k, n in setup.identity.sizes.items()
-    }
+    sizes = {f"{side}_samples": size for side, size in setup.identity.sizes.items()}
+    settings = {"task": setup.job.name, **setup.card.recipe, **sizes}
     return [Track(recipe.tracker, recipe.out, setup.identity.id, settings, partial(read_metrics, recipe.out))]
 
 

@@ -80,9 +80,7 @@ def _readings(line: str) -> Iterator[tuple[str, list[str]]]:
     """The ways to part a line into a name and the cells after it, the longest name first: it may hold spaces."""
     separator = r"\s*[,;\t]\s*" if re.search(r"[,;\t]", line) and not re.search(r"\w \d+ \d+$", line) else r"\s+"
     for cut in reversed(list(re.finditer(separator, line))):
-        name, cells = (
-            line[: cut.start()].strip('"'),
-            [c.strip('"') for c in re.split(separator, line[cut.end() :]) if c],
-        )
+        name = line[: cut.start()].strip('"')
+        cells = [cell.strip('"') for cell in re.split(separator, line[cut.end() :]) if cell]
         if name and cells and len(name.rpartition("/")[2].encode()) < 256:
             yield name, cells

@@ -10,14 +10,14 @@ from treadle.data.splits import Splits
 from treadle.engine.ramp import Ramp
 from treadle.nn import backbones
 from treadle.nn.network import Network
-from treadle.nn.pooled import Pooled
 from treadle.tasks import defaults
 from treadle.tasks.classify import searched
 from treadle.tasks.classify.recipe import LINEAR, OPTIONS, ClassifyRecipe
 from treadle.tasks.classify.spec import ClassifierSpec
 from treadle.tasks.job import Parts, Plan
 from treadle.tasks.labelled import layouts
-from treadle.tasks.labelled.job import LabelledJob, TrainingImages, central_share
+from treadle.tasks.labelled.job import LabelledJob, TrainingImages
+from treadle.tasks.pooled import Pooled
 from treadle.tasks.spec import Preprocessing
 
 
@@ -40,7 +40,7 @@ class Classify(LabelledJob[ClassifyRecipe, ClassifierSpec]):
             backbone=recipe.backbone,
             network=backbones.CELLS if found else LINEAR,
             classes=classes,
-            preprocessing=Preprocessing.of(recipe.backbone, recipe.size, splits.train, central_share(recipe)),
+            preprocessing=Preprocessing.of(recipe.backbone, recipe.size, splits.train, recipe.central_share),
             dropout=recipe.dropout,
             architecture=found,
             auxiliary=bool(recipe.aux_weight),
@@ -54,8 +54,7 @@ class Classify(LabelledJob[ClassifyRecipe, ClassifierSpec]):
     def network(self, spec: ClassifierSpec, pretrained: bool) -> Network:
         if spec.architecture:
             return searched.SearchedClassifier(spec, spec.architecture)
-        inputs = spec.preprocessing
-        return Pooled(spec.backbone, inputs.size, inputs.mean, inputs.std, len(spec.classes), pretrained, spec.dropout)
+        return Pooled(spec, len(spec.classes), pretrained, spec.dropout)
 
     def parts(self, recipe: ClassifyRecipe, plan: Plan[Any, Any], network: Any, device: torch.device) -> Parts:
         updates, extensions = super().parts(recipe, plan, network, device)

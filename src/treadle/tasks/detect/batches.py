@@ -82,9 +82,8 @@ class Batches:
         middles, halves = (regions[:, :2] + regions[:, 2:]) / 2, (regions[:, 2:] - regions[:, :2]) / 2
         steps = size / (sizes * scales)
         shown = geometry.random_windows(rng, steps * halves)[:, :, 2]
-        linear = geometry.randomly_flipped(rng, geometry.windows(np.zeros_like(steps), steps), self.recipe.flip)[
-            :, :, :2
-        ]
+        centred = geometry.windows(np.zeros_like(steps), steps)
+        linear = geometry.randomly_flipped(rng, centred, self.recipe.flip)[:, :, :2]
         return np.concatenate([linear, shown[:, :, None] - linear @ middles[:, :, None]], axis=2)
 
     def _follow(self, table: BoxTable, rows: Rows, maps: Floats, regions: Floats, least: float) -> tuple[Floats, Rows]:

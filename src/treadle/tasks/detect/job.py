@@ -113,9 +113,8 @@ class Detect(Job[DetectRecipe, DetectorSpec, Objects]):
         options: DetectPredictOptions,
         context: DataContext,
     ) -> Iterator[Detection]:
-        for paths, pixels, sizes in fitted_batches(
-            inputs, _letterboxed(spec, context), options.eval_batch_size, context
-        ):
+        loader = _letterboxed(spec, context)
+        for paths, pixels, sizes in fitted_batches(inputs, loader, options.eval_batch_size, context):
             for path, found in zip(paths, detect(network, pixels, sizes), strict=True):
                 if found.cut_short:
                     log.warning(f"{path or 'An image'} has more objects than the model's --max-detections.")

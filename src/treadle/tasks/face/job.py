@@ -79,9 +79,8 @@ class Faces(Job[FaceRecipe, EmbedderSpec, Face]):
         side = (
             config.input_size[-1] if config.fixed_input_size else min(SIDE, defaults.useful_side(recipe, splits.train))
         )
-        recipe = defaults.resolve_pooled_training(
-            recipe.resolve(size=(side, side)), splits.train, context.device
-        ).resolve(
+        recipe = defaults.resolve_pooled_training(recipe.resolve(size=(side, side)), splits.train, context.device)
+        recipe = recipe.resolve(
             flip=defaults.flip_for(identities),
             embedding_size=128 if recipe.backbone == MOBILEFACENET else 512,
             margin=0.35 if recipe.loss == "cosface" else 0.5,
@@ -126,9 +125,8 @@ class Faces(Job[FaceRecipe, EmbedderSpec, Face]):
         chosen = pairs.listed(listing, kept, context.skips) if listing else None
         if chosen is None and options.pairs:
             raise UserError(f"--pairs {options.pairs} names images that this split lacks. Choose the right --split.")
-        source = (
-            f"from {listing}" if chosen else f"drawn at random{f', as {listing} names other images' if listing else ''}"
-        )
+        why_drawn = f", as {listing} names other images" if listing else ""
+        source = f"from {listing}" if chosen else f"drawn at random{why_drawn}"
         chosen = chosen or pairs.drawn(kept)
         log.info(f"Verifying {count(len(chosen.rows), 'pair')} {source}.")
         return Verification(spec, store, kept, chosen, options.eval_batch_size, context.device)
@@ -146,9 +144,8 @@ class Faces(Job[FaceRecipe, EmbedderSpec, Face]):
                 np.save(file, np.concatenate(kept))
 
     def sketches(self, plan: Any, batch: Batch) -> Iterator[Sketch]:
-        return zip(
-            map(pictures.from_floats, batch["images"]), (plan.identities[i] for i in batch["labels"]), strict=True
-        )
+        for image, label in zip(batch["images"], batch["labels"], strict=True):
+            yield pictures.from_floats(image), plan.identities[label]
 
     def graphs(self, network: Any, spec: EmbedderSpec) -> list[Graph]:
         return [

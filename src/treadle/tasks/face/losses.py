@@ -46,9 +46,8 @@ class Center(IdentityLoss):
 
     def forward(self, embeddings: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         losses, guesses = super().forward(embeddings, labels)
-        return losses + self.recipe.penalty / 2 * (embeddings - F.embedding(labels, self.centres)).square().sum(
-            1
-        ), guesses
+        squared_distances = (embeddings - F.embedding(labels, self.centres)).square().sum(1)
+        return losses + self.recipe.penalty / 2 * squared_distances, guesses
 
 
 class Ring(IdentityLoss):

@@ -1,6 +1,5 @@
 """Reading, feeding, scoring and predicting, for any network that maps a picture to class logits."""
 
-import math
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -32,24 +31,17 @@ from treadle.tasks.labelled.objective import CrossEntropy
 from treadle.tasks.labelled.recipe import LabelledPredictOptions, LabelledRecipe
 from treadle.tasks.pictures import Sketch
 from treadle.tasks.prediction import Input, fitted_batches
-from treadle.tasks.recipe import Cropping, EvalOptions
+from treadle.tasks.recipe import EvalOptions
 from treadle.tasks.spec import Spec
 
 L = TypeVar("L", bound=LabelledRecipe)
-
-
-def central_share(recipe: Cropping) -> float:
-    """The side of the crop to predict from: between the whole picture and the average crop of training."""
-    return round(((1 + recipe.crop) / 2) ** 0.25, 2)
 
 
 class TrainingImages:
     """Samples in a store, and the ways to train on them. `samples` are those that decode."""
 
     def __init__(self, recipe: LabelledRecipe, spec: Spec, samples: Samples[str], context: DataContext) -> None:
-        # The average crop then has a stored pixel for each pixel of the input.
-        room = math.sqrt(2 / (1 + recipe.crop))
-        size = working_size(samples.sizes, recipe.size, room)
+        size = working_size(samples.sizes, recipe.size, recipe.room)
         loader = Stretched(spec.preprocessing.decoder(context.max_pixels), size)
         self.store, self.samples = open_store(samples, loader, context)
         self._recipe, self._classes = recipe, len(spec.classes)

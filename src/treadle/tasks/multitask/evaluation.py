@@ -60,14 +60,17 @@ def interpret(heads: Sequence[Head], row: Floats, threshold: float) -> tuple[dic
 def in_own_terms(heads: Sequence[Head], outputs: Tensor) -> tuple[Tensor, ...]:
     """Each head's part of a batch of outputs: probabilities, or a number in its column's unit."""
     parts = zip(heads, outputs.split([head.width for head in heads], 1), strict=True)
-    return tuple(
-        own[:, 0] * head.std + head.mean
-        if head.kind == "number"
-        else own.softmax(1)
-        if head.kind == "class"
-        else own.sigmoid()
-        for head, own in parts
-    )
+    return tuple(_in_own_terms(head, own) for head, own in parts)
+
+
+def _in_own_terms(head: Head, outputs: Tensor) -> Tensor:
+    match head.kind:
+        case "class":
+            return outputs.softmax(1)
+        case "number":
+            return outputs[:, 0] * head.std + head.mean
+        case "tags":
+            return outputs.sigmoid()
 
 
 class MultitaskEvaluation(BatchScoring[Floats]):

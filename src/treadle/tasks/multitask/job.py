@@ -11,7 +11,6 @@ from treadle.data.samples import Dataset
 from treadle.data.splits import Splits
 from treadle.engine.feed import Batch
 from treadle.nn.network import Network
-from treadle.nn.pooled import Pooled
 from treadle.tasks import defaults, pictures, whole
 from treadle.tasks.graphs import Graph, image_input
 from treadle.tasks.job import Job, Plan
@@ -28,6 +27,7 @@ from treadle.tasks.multitask.evaluation import (
 from treadle.tasks.multitask.objective import HeadLosses, MultitaskSpec
 from treadle.tasks.multitask.recipe import OPTIONS, MultitaskPredictOptions, MultitaskRecipe
 from treadle.tasks.pictures import Sketch
+from treadle.tasks.pooled import Pooled
 from treadle.tasks.prediction import Input
 from treadle.tasks.recipe import EvalOptions
 from treadle.tasks.spec import Preprocessing
@@ -71,8 +71,7 @@ class Multitask(Job[MultitaskRecipe, MultitaskSpec, Entry]):
         )
 
     def network(self, spec: MultitaskSpec, pretrained: bool) -> Network:
-        inputs = spec.preprocessing
-        return Pooled(spec.backbone, inputs.size, inputs.mean, inputs.std, len(spec.classes), pretrained)
+        return Pooled(spec, len(spec.classes), pretrained)
 
     def metrics(self, spec: MultitaskSpec) -> dict[str, bool]:
         return {"score": False} | {f"{head.name}/{METRIC[head.kind]}": head.kind == "number" for head in spec.heads}

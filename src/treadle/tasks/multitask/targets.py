@@ -36,9 +36,8 @@ def _encoded(head: Head, entries: Sequence[Entry]) -> Floats:
         return (np.array(cells.numbers(entries, head.name))[:, None] - head.mean) / head.std
     if head.kind == "tags" and not head.separator:
         return np.array([[_flag(entry, column) for column in head.labels] for entry in entries])
-    numbers = {folded(label): n for n, label in enumerate(head.labels)} | {
-        label: n for n, label in enumerate(head.labels)
-    }
+    exact = {label: number for number, label in enumerate(head.labels)}
+    numbers = {folded(label): number for label, number in exact.items()} | exact
     rows = np.full((len(entries), head.width), np.nan)
     for row, entry in zip(rows, entries, strict=True):
         if cell := entry[head.name]:

@@ -48,15 +48,10 @@ class Decisions:
     def favourite(self, preferences: Preferences, max_skips: int | None) -> Path:
         """The best liked path. Past `max_skips`, the least liked skip connections give way to their runners-up."""
         path = [int(liking.argmax()) for liking in preferences]
-        kept = {(node, e.source) for node, edges in enumerate(self.cells(path)[NORMAL].nodes) for e in edges}
-        skip = self.space.choosable.index(SKIP)
-        skips = [
-            i
-            for i, (kind, *edge) in enumerate(self._edges)
-            if kind == NORMAL and tuple(edge) in kept and path[i] == skip
-        ]
-        for index in sorted(skips, key=lambda i: -preferences[i][skip])[
-            len(skips) if max_skips is None else max_skips :
-        ]:
+        nodes, skip = self.cells(path)[NORMAL].nodes, self.space.choosable.index(SKIP)
+        kept = {(NORMAL, node, edge.source) for node, edges in enumerate(nodes) for edge in edges}
+        skips = [index for index, edge in enumerate(self._edges) if edge in kept and path[index] == skip]
+        skips.sort(key=lambda index: -preferences[index][skip])
+        for index in [] if max_skips is None else skips[max_skips:]:
             path[index] = next(int(o) for o in np.argsort(-preferences[index], kind="stable") if o != skip)
         return tuple(path)

@@ -20,7 +20,7 @@ from treadle.tasks.defaults import flip_for
 from treadle.tasks.graphs import Graph
 from treadle.tasks.job import Parts
 from treadle.tasks.labelled import layouts
-from treadle.tasks.labelled.job import LabelledJob, TrainingImages, central_share
+from treadle.tasks.labelled.job import LabelledJob, TrainingImages
 from treadle.tasks.search import defaults, methods
 from treadle.tasks.search.methods import SearchPlan
 from treadle.tasks.search.recipe import OPTIONS, SearchRecipe
@@ -48,7 +48,7 @@ class Search(LabelledJob[SearchRecipe, SupernetSpec]):
             backbone=recipe.backbone,
             network=recipe.network,
             classes=classes,
-            preprocessing=Preprocessing.of(recipe.backbone, recipe.size, splits.train, central_share(recipe)),
+            preprocessing=Preprocessing.of(recipe.backbone, recipe.size, splits.train, recipe.central_share),
             space=recipe.space,
             cells=recipe.cells,
             channels=recipe.channels,

@@ -48,18 +48,12 @@ def _darts(recipe: SearchRecipe, plan: SearchPlan, supernet: Supernet, costs: Co
     weights = updates.descent(recipe, supernet.weights())
     adam = torch.optim.Adam([logits], recipe.arch_lr, ARCH_BETAS, weight_decay=recipe.arch_weight_decay, fused=True)
     descent = Descent(adam, Schedule("constant"), scale_loss=recipe.precision == "fp16")
-    architecture = (
-        SecondOrder(
-            supernet,
-            plan.objective,
-            replace(feed, draw=BothStreams(plan.draw, plan.choosing)),
-            descent,
-            choosing,
-            weights,
-        )
-        if recipe.second_order
-        else GradientUpdate(supernet, plan.objective, replace(feed, draw=plan.choosing), descent, choosing)
-    )
+    architecture: GradientUpdate
+    if recipe.second_order:
+        both = replace(feed, draw=BothStreams(plan.draw, plan.choosing))
+        architecture = SecondOrder(supernet, plan.objective, both, descent, choosing, weights)
+    else:
+        architecture = GradientUpdate(supernet, plan.objective, replace(feed, draw=plan.choosing), descent, choosing)
 
     def preferences() -> Preferences:
         return supernet.decisions.from_mixtures(logits.detach().cpu().double().softmax(-1).numpy())

@@ -56,13 +56,8 @@ class Sampling(Update):
     def __init__(
         self, training: GradientUpdate, supernet: Supernet, strategy: Strategy, score: Scorer, seed: int
     ) -> None:
-        self._training, self._supernet, self._strategy, self._score, self._seed = (
-            training,
-            supernet,
-            strategy,
-            score,
-            seed,
-        )
+        self._training, self._supernet = training, supernet
+        self._strategy, self._score, self._seed = strategy, score, seed
         self.batch_size = training.batch_size
         self._rounds_done = self._length = 0
         self._resting = False

@@ -105,9 +105,8 @@ class Segment(Job[SegmentRecipe, SegmenterSpec, Mask]):
         self, network: Network, spec: SegmenterSpec, inputs: Sequence[Input], options: Inference, context: DataContext
     ) -> Iterator[Segmentation]:
         predictor = Predictor(spec, options, context.device)
-        for path, image in decoded(
-            inputs, spec.preprocessing.decoder(context.max_pixels), lambda image: image, context
-        ):
+        decoder = spec.preprocessing.decoder(context.max_pixels)
+        for path, image in decoded(inputs, decoder, lambda image: image, context):
             yield segmentation(path, predictor.mask(network, image), spec.legend)
 
     def census(self, spec: SegmenterSpec, samples: Samples[Mask]) -> dict[str, int]:

@@ -49,15 +49,15 @@ class Predictor:
             estimates = [self._estimate(model, seen, base * scale) for scale in self.options.scales]
             step = max(1, VALUES_PER_STRIP // (len(columns) * len(self.spec.classes)))
             for strip in (rows[top : top + step] for top in range(0, len(rows), step)):
-                y, x = (
-                    (2 * torch.arange(part.start - whole.start, part.stop - whole.start, device=self.device) + 1)
-                    / len(whole)
-                    - 1
-                    for part, whole in ((strip, seen_rows), (columns, seen_columns))
-                )
+                y, x = self._places(strip, seen_rows), self._places(columns, seen_columns)
                 grid = torch.stack(torch.meshgrid(x, y, indexing="xy"), -1)[None]
                 mean = torch.cat([geometry.warp(estimate, grid) for estimate in estimates]).mean(0)
                 yield (slice(strip.start, strip.stop), slice(columns.start, columns.stop)), mean
+
+    def _places(self, part: range, whole: range) -> Tensor:
+        """The centres of the part's pixels, where the whole runs from -1 to 1."""
+        pixels = torch.arange(part.start - whole.start, part.stop - whole.start, device=self.device)
+        return (2 * pixels + 1) / len(whole) - 1
 
     @property
     def _fixed_size(self) -> Size | None:

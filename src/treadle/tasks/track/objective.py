@@ -29,9 +29,8 @@ class ProposalLosses(Objective):
 
     def prepare(self, batch: Batch) -> Batch:
         pixels, crops = self.store.receive(batch["pixels"]), {}
-        for view, (name, side) in enumerate(
-            {"templates": self.spec.template_size, "searches": self.spec.search_size}.items()
-        ):
+        sides = {"templates": self.spec.template_size, "searches": self.spec.search_size}
+        for view, (name, side) in enumerate(sides.items()):
             grid = geometry.sampling_grid(batch["maps"][:, view], (side, side))
             warped = geometry.warp(as_floats(pixels[:, view]), grid).masked_fill(geometry.outside(grid), GREY)
             crops[name] = recolour(warped, batch["colours"][:, view])

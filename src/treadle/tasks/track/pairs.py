@@ -83,6 +83,5 @@ class Pairs:
         """Random boxes near each object and in its image, which stand in for the many objects that few videos lack."""
         shapes = PATCH_ELONGATION ** (rng.uniform(-0.5, 0.5, (len(rows), 1)) * [1, -1])
         sides = 2 / STORED_SIDES * geometry.random_scales(rng, len(rows), PATCH_SCALES)
-        return rng.uniform(*self.sightings.image_corners[:, rows].clip(-0.5, 0.5)), shapes * sides / template_side(
-            shapes
-        )[:, None]
+        centres = rng.uniform(*self.sightings.image_corners[:, rows].clip(-0.5, 0.5))
+        return centres, shapes * sides / template_side(shapes)[:, None]

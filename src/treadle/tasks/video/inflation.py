@@ -27,10 +27,8 @@ def take_channels(network: nn.Module, channels: int) -> None:
     """Have the network's first convolution take so many channels."""
     first = next(module for module in network.modules() if isinstance(module, nn.Conv2d | nn.Conv3d))
     kernel = first.weight.detach()
-    first.weight, first.in_channels = (
-        nn.Parameter(fitted_kernel(kernel, (len(kernel), channels, *kernel.shape[2:]))),
-        channels,
-    )
+    first.weight = nn.Parameter(fitted_kernel(kernel, (len(kernel), channels, *kernel.shape[2:])))
+    first.in_channels = channels
 
 
 def inflate(resnet: nn.Module, name: str) -> None:

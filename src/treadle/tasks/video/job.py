@@ -22,7 +22,6 @@ from treadle.nn.network import Network
 from treadle.tasks.graphs import Graph
 from treadle.tasks.job import Job, Plan
 from treadle.tasks.labelled.evaluation import METRICS, Classification, classification
-from treadle.tasks.labelled.job import central_share
 from treadle.tasks.labelled.layouts import class_numbers, classes_of
 from treadle.tasks.pictures import Sketch, filmstrip
 from treadle.tasks.prediction import Input, clips_of
@@ -59,7 +58,7 @@ class Video(Job[VideoRecipe, VideoSpec, Footage]):
     def plan(self, recipe: VideoRecipe, splits: Splits[Footage], context: DataContext) -> Plan[VideoRecipe, VideoSpec]:
         classes = classes_of(splits.train)
         recipe = defaults.resolve(recipe, splits.train, classes, context.device)
-        inputs = Preprocessing.of(recipe.backbone, recipe.size, splits.train, central_share(recipe))
+        inputs = Preprocessing.of(recipe.backbone, recipe.size, splits.train, recipe.central_share)
         if recipe.network not in (*ON_A_BACKBONE, "c3d"):
             kinetics = encoders.kinetics_preprocessing(recipe.network)
             inputs = inputs.model_copy(update={"mean": tuple(kinetics.mean), "std": tuple(kinetics.std)})
@@ -67,7 +66,7 @@ class Video(Job[VideoRecipe, VideoSpec, Footage]):
         spec = VideoSpec(**shared, classes=classes, preprocessing=inputs, streams=splits.train[0].target.streams)
         for sample in splits.train:
             layouts.require_streams(sample.target.streams, spec.streams, sample.path)
-        size = working_size(splits.train.sizes, recipe.size, math.sqrt(2 / (1 + recipe.crop)))
+        size = working_size(splits.train.sizes, recipe.size, recipe.room)
         reel = open_reel(splits.train, Frames(inputs.decoder(context.max_pixels), size, tuple(spec.channels)), context)
         order = Shuffled(len(reel.samples), recipe.batch_size, recipe.seed)
         draw = Batches(recipe, spec, reel, order, class_numbers(reel.samples, classes))

@@ -9,7 +9,7 @@ from treadle.engine.evaluation import inferring
 from treadle.errors import UserError
 from treadle.nn import backbones
 from treadle.nn.network import Network
-from treadle.nn.pooled import blank_head
+from treadle.tasks.pooled import blank_head
 from treadle.tasks.video import encoders
 from treadle.tasks.video.inflation import fitted_kernel
 from treadle.tasks.video.recipe import Fusion

@@ -4,6 +4,7 @@ from torch import Tensor, nn
 
 from treadle.nn import backbones
 from treadle.nn.network import Network
+from treadle.tasks.spec import Spec
 
 
 class Pooled(Network):
@@ -11,21 +12,13 @@ class Pooled(Network):
 
     class_weights = ("head.",)
 
-    def __init__(
-        self,
-        backbone: str,
-        size: tuple[int, int],
-        mean: tuple[float, ...],
-        std: tuple[float, ...],
-        outputs: int,
-        pretrained: bool,
-        dropout: float = 0,
-    ) -> None:
+    def __init__(self, spec: Spec, outputs: int, pretrained: bool, dropout: float = 0) -> None:
         super().__init__()
-        self.normalise = backbones.Normalise(mean, std)
-        self.backbone = backbones.create(backbone, size, pretrained, num_classes=0)
+        inputs = spec.preprocessing
+        self.normalise = backbones.Normalise(inputs.mean, inputs.std)
+        self.backbone = backbones.create(spec.backbone, inputs.size, pretrained, num_classes=0)
         self.dropout = nn.Dropout(dropout)
-        self.head = blank_head(backbones.probe(self.backbone, size).shape[1], outputs)
+        self.head = blank_head(backbones.probe(self.backbone, inputs.size).shape[1], outputs)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.head(self.dropout(self.backbone(self.normalise(images))))
