@@ -44,7 +44,7 @@ def test_a_video_gives_the_frames_asked_for(suffix):
 
 
 def test_a_variable_rate_is_sampled_by_time():
-    clip = encode("a.mp4", greys([0, 50, 100, 150, 200]), times=[0, 1, 2, 25, 40])
+    clip = encode("a.mp4", greys([0, 50, 100, 150, 200]), times=[0, 4, 8, 25, 40])
     assert levels_of(clip.frames(range(5), DECODER)) == [0, 100, 100, 150, 200]
     assert levels_of(clip.every_frame(DECODER)) == [0, 50, 100, 150, 200]
 

@@ -31,7 +31,7 @@ def test_spellings(name, spellings, value):
         ({"lr": "nan"}, "--lr nan"),
         ({"optimizer": "lion"}, "--optimizer lion: it should be 'sgd'"),
         ({"size": "1x2x3"}, "WIDTHxHEIGHT"),
-        ({"epochs": 1, "steps": 1}, "not both"),
+        ({"epochs": 1, "steps": 1}, "only one of"),
         ({"val_fraction": 0.1, "val_split": "val"}, "excludes"),
     ],
 )

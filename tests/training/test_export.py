@@ -10,6 +10,7 @@ import treadle
 from tests.support import train
 from tests.tasks.detect import datasets
 from treadle import UserError
+from treadle.tasks.detect.selection import LEAST_SCORE
 from treadle.tasks.graphs import Graph
 from treadle.training.export import write_onnx
 
@@ -20,6 +21,7 @@ def torchvisions_own(network, images):
     if network.spec.network == "ssd":
         return heads.postprocess_detections(heads.head(maps), heads.anchor_generator(images, maps), images.image_sizes)
     heads.rpn._post_nms_top_n["testing"] = network.spec.max_detections
+    heads.roi_heads.score_thresh = LEAST_SCORE
     named = dict(zip(map(str, network.spec.strides), maps, strict=True))
     return heads.roi_heads(named, heads.rpn(images, named)[0], images.image_sizes)[0]
 

@@ -8,7 +8,7 @@ import torch
 
 from tests.support import checkpoints, same, train, weights
 from treadle import UserError
-from treadle.nn.pooled import Pooled
+from treadle.tasks.pooled import Pooled
 
 
 @contextmanager

@@ -43,4 +43,5 @@ def test_metrics_equal_scikit_learns_at_any_batch_size(seed, samples, batch):
     )
     expected = np.transpose(metrics.precision_recall_fscore_support(labels, guesses, zero_division=0))
     assert list(scores.per_class) == [classes[i] for i in np.union1d(labels, guesses)]
-    np.testing.assert_allclose([list(figures.values()) for figures in scores.per_class.values()], expected)
+    ours = [[row[name] for name in ("precision", "recall", "f1", "samples")] for row in scores.per_class.values()]
+    np.testing.assert_allclose(ours, expected)

@@ -132,7 +132,7 @@ def test_fusing_two_half_informed_streams_beats_either():
     with pytest.raises(UserError, match="--fusion needs a model of two networks"):
         treadle.load(joint).evaluate("rgb", fusion="first")
     shutil.rmtree("moved/val/ab")
-    with pytest.raises(UserError, match=r"has several clips for rgb/val/ab/0"):
+    with pytest.raises(UserError, match=r"has no clip for rgb/val/ab/0"):
         treadle.load(joint).evaluate("rgb")
 
 

@@ -36,7 +36,7 @@ def read(tree: Tree, skips: Skips) -> Dataset[Objects]:
     placed = list(_configured(tree, config_path, config, skips)) or list(_unconfigured(tree, labels, skips))
     folders, used = {text.parent for text in labels.values()}, set(labels.values())
     for text in tree.with_suffix(".txt"):
-        if text.parent in folders and text not in used and re.match(r"\d+ +[\d.]+ ", read_text(text)):
+        if text.parent in folders and text not in used and re.match(r"\d+ +[\d.,]+ ", read_text(text)):
             skips.add(text, "its image is missing")
     labelled = {split for split, image in placed if image in labels}
     return Dataset(

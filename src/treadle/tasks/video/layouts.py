@@ -1,6 +1,5 @@
 """Recognising a video dataset, pairing its streams, and surveying its clips."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -50,36 +49,29 @@ def read(source: Path, second: Path | None, split_names: Collection[str], skips:
 
 
 class Partners:
-    """Finds a clip's second stream: the clip in `tree` whose path ends most like its own."""
+    """Finds a clip's second stream: the clip whose path within `tree` is the longest ending of its own."""
 
     def __init__(self, tree: Path) -> None:
         if not tree.exists():
             raise UserError(f"There is nothing at --second-stream {tree}. Say where the second stream is.")
-        self._tree, self._by_name = tree, defaultdict(list)
+        self._tree = tree
         self.all = list(clips_under(tree)) if tree.is_dir() else [tree]
-        for path in self.all:
-            self._by_name[_backwards(path)[0]].append(path)
+        self._by_ending = {_parts(path)[-max(1, len(path.relative_to(tree).parts)) :]: path for path in self.all}
 
     def of(self, clip: Path) -> Path:
-        own = _backwards(clip)
-
-        def likeness(path: Path) -> list[bool]:
-            return [ours == theirs for ours, theirs in zip(own, _backwards(path), strict=False)]
-
-        ranked = sorted(self._by_name[own[0]], key=likeness, reverse=True)
-        if not ranked or (len(ranked) > 1 and likeness(ranked[0]) == likeness(ranked[1])):
-            raise UserError(
-                f"--second-stream {self._tree} has {'several clips' if ranked else 'no clip'} for {clip}. "
-                "Give both trees the same folders and names."
-            )
-        return ranked[0]
+        parts = _parts(clip)
+        for start in range(len(parts)):
+            if partner := self._by_ending.get(parts[start:]):
+                return partner
+        raise UserError(
+            f"--second-stream {self._tree} has no clip for {clip}. Give both trees the same folders and names."
+        )
 
 
-def _backwards(path: Path) -> list[str]:
-    path = path.absolute()
-    return [
-        folded(part) for part in (path.with_suffix("") if path.suffix.lower() in VIDEO_SUFFIXES else path).parts[::-1]
-    ]
+def _parts(clip: Path) -> tuple[str, ...]:
+    """Alike for a video file and for a folder of its frames."""
+    clip = clip.absolute()
+    return tuple(map(folded, (clip.with_suffix("") if clip.suffix.lower() in VIDEO_SUFFIXES else clip).parts))
 
 
 def inspect(samples: Sequence[Sample[Footage]], context: DataContext) -> Iterator[Sample[Footage]]:
