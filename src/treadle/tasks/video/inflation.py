@@ -55,13 +55,16 @@ class MeanOverClip(nn.Module):
 
 
 def _convolution(flat: Any, frames: int, stride: int) -> nn.Conv3d:
-    geometry: Any = (
-        (frames, *flat.kernel_size),
-        (stride, *flat.stride),
-        (frames // 2, *flat.padding),
-        (1, *flat.dilation),
+    deep = nn.Conv3d(
+        flat.in_channels,
+        flat.out_channels,
+        kernel_size=(frames, *flat.kernel_size),
+        stride=(stride, *flat.stride),
+        padding=(frames // 2, *flat.padding),
+        dilation=(1, *flat.dilation),
+        groups=flat.groups,
+        bias=False,
     )
-    deep = nn.Conv3d(flat.in_channels, flat.out_channels, *geometry, groups=flat.groups, bias=False)
     deep.weight, deep.bias = nn.Parameter(fitted_kernel(flat.weight.detach(), deep.weight.shape)), flat.bias
     return deep
 

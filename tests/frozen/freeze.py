@@ -1,0 +1,63 @@
+"""Adds samples of today's formats: `python -m tests.frozen.freeze NAME`. Those of a release are never rewritten."""
+
+import json
+import os
+import shutil
+import sys
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from safetensors import safe_open
+from safetensors.numpy import load_file
+
+import treadle
+from tests.frozen.models import predicted
+from tests.support import InterruptAt, history, write_photos
+
+SMALL = {"backbone": "test_resnet", "pretrained": False}
+CELLS = {"cells": 3, "channels": 2, "size": 8, "batch_size": 4, "device": "cpu", "precision": "fp32"}
+NETWORKS = {
+    "classify": ["linear"],
+    "multitask": ["linear"],
+    "face": ["embedding", "mobilefacenet"],
+    "video": ["tsn", "i3d"],
+    "segment": ["unet", "fpn", "pspnet", "deeplabv3", "deeplabv3plus"],
+    "detect": ["onestage", "fasterrcnn", "ssd"],
+    "track": ["siamrpn"],
+    "search": ["supernet"],
+}
+TRAINING = {"mobilefacenet": {"pretrained": False}, "supernet": CELLS | {"space": "nas-bench-201"}}
+PREDICTING = {"track": {"box": "20,20,16,24"}, "detect": {"threshold": 0}}
+
+
+def outline(task, network, scratch):
+    options = TRAINING.get(network, SMALL) | {"network": network, "steps": 1, "batch_size": 2, "eval_every": 0}
+    path = treadle.train(task, "digits", **options, val_fraction=0, out=scratch / network / task).model
+    with safe_open(path, "np") as file:
+        entry = {"name": f"{task}-{network}", "metadata": file.metadata(), "options": PREDICTING.get(task, {})}
+    entry["frames"] = 2 if task in ("video", "track") else 1
+    entry["tensors"] = {name: (values.dtype.name, values.shape) for name, values in load_file(path).items()}
+    return entry | {"predicted": predicted(entry, scratch / "outlined.safetensors")}
+
+
+def interrupted_run(scratch):
+    """A searched network is the smallest that there is, and its run has a file of every kind."""
+    write_photos(Path("photos"), 4)
+    found = treadle.search("photos", **CELLS, space="nas-bench-201", steps=2, out=scratch / "search")
+    shutil.copy(found.folder / "architecture.json", ".")
+    options = CELLS | {"network": "architecture.json", "aux_weight": 0, "optimizer": "sgd", "ema": 0.5, "patience": 9}
+    with suppress(treadle.Interrupted):
+        treadle.train("classify", "photos", **options, steps=6, out="run", extensions=[InterruptAt(4)])
+    shutil.rmtree("run/tensorboard")
+    Path("run/.lock").unlink(missing_ok=True)
+    return history(treadle.train("classify", "photos", **options, steps=6, out=scratch / "whole"))[-1]
+
+
+if __name__ == "__main__":
+    (folder := Path(__file__).resolve().with_name(sys.argv[1])).mkdir()
+    os.chdir(folder)
+    with TemporaryDirectory() as name:
+        Path("last-record.json").write_text(json.dumps(interrupted_run(Path(name))) + "\n")
+        entries = (outline(task, network, Path(name)) for task, networks in NETWORKS.items() for network in networks)
+        Path("models.jsonl").write_text("".join(json.dumps(entry, separators=(",", ":")) + "\n" for entry in entries))
