@@ -58,15 +58,19 @@ def _convolution(flat: Any, frames: int, stride: int) -> nn.Conv3d:
     deep = nn.Conv3d(
         flat.in_channels,
         flat.out_channels,
-        kernel_size=(frames, *flat.kernel_size),
-        stride=(stride, *flat.stride),
-        padding=(frames // 2, *flat.padding),
-        dilation=(1, *flat.dilation),
+        kernel_size=_with_time(frames, flat.kernel_size),
+        stride=_with_time(stride, flat.stride),
+        padding=_with_time(frames // 2, flat.padding),
+        dilation=_with_time(1, flat.dilation),
         groups=flat.groups,
         bias=False,
     )
     deep.weight, deep.bias = nn.Parameter(fitted_kernel(flat.weight.detach(), deep.weight.shape)), flat.bias
     return deep
+
+
+def _with_time(time: int, space: tuple[int, int]) -> tuple[int, int, int]:
+    return time, *space
 
 
 def _pool(flat: Any) -> nn.Module:
