@@ -1,5 +1,7 @@
 """Parsing a command line, and turning its outcome into an exit status."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -21,6 +23,7 @@ DATA = "a folder or file whose layout is recognised, or digits for the built-in 
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    atexit.register(gc.freeze)  # Or Python spends over a second of its exit looking for cycles among torch's objects.
     return exit_status(lambda: _run(arguments))
 
 
