@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import TypeVar
 
 import torch
@@ -19,6 +20,8 @@ R = TypeVar("R")
 SECONDS_BETWEEN_NOTES = 5
 QUEUED_PER_THREAD = 16
 LARGE_RESULTS_AT_ONCE = 2
+# On quicker work, such as reading headers or thumbnails, threads lose more to handing over the GIL than they gain.
+SECONDS_THAT_REPAY_A_THREAD = 5e-4
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,16 @@ class DataContext:
         noted = time.monotonic()
         with ThreadPoolExecutor(threads) as pool:
             for start in range(0, len(items), window):
-                yield from pool.map(work, items[start : start + window])
+                part = items[start : start + window]
+                yield from pool.map(work, part) if large else _in_pool_if_slow(pool, work, part)
                 if time.monotonic() - noted > SECONDS_BETWEEN_NOTES:
                     log.info(f"{doing}: {min(start + window, len(items)):,} of {len(items):,}")
                     noted = time.monotonic()
+
+
+def _in_pool_if_slow(pool: ThreadPoolExecutor, work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+    """The first item's time stands for the others'."""
+    began = time.perf_counter()
+    first = work(items[0])
+    slow = time.perf_counter() - began > SECONDS_THAT_REPAY_A_THREAD
+    return chain([first], pool.map(work, items[1:]) if slow else map(work, items[1:]))
