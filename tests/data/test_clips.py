@@ -1,3 +1,4 @@
+import multiprocessing
 from fractions import Fraction
 from pathlib import Path
 
@@ -107,3 +108,17 @@ def test_flow_beside_frames_is_a_stream_of_its_own(pattern):
         (False, (10, 10)),
         (True, (20, 30)),
     ]
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+def test_a_forked_worker_decodes_after_its_parent_has():
+    videos.write(Path("clip.mp4"), greys([0, 100], size=(128, 128)))
+
+    def decode():
+        assert levels_of(clip_at(Path("clip.mp4")).every_frame(DECODER)) == [0, 100]
+
+    decode()
+    worker = multiprocessing.get_context("fork").Process(target=decode, daemon=True)
+    worker.start()
+    worker.join(timeout=60)
+    assert worker.exitcode == 0

@@ -64,7 +64,9 @@ def decoded(path: Path, max_pixels: int) -> Iterator[av.VideoFrame]:
 
 def upright(frame: av.VideoFrame) -> Image.Image:
     """Turned as a phone's rotation tag says."""
-    return Image.fromarray(np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90)))
+    # PyAV would keep a pool of threads, for which a forked worker waits for ever.
+    pixels = frame.to_ndarray(format="rgb24", threads=1)
+    return Image.fromarray(np.rot90(pixels, round(frame.rotation / 90)))
 
 
 def write(path: Path, frames: Iterable[Image.Image], rate: float = USUAL_RATE, lossless: bool = False) -> None:
