@@ -47,7 +47,7 @@ def test_costs_equal_torchs_count_at_an_odd_size(space, seed):
 @pytest.mark.parametrize("space", SPACES.values(), ids=SPACES)
 def test_a_path_equals_its_one_hot_mixture_and_runs_only_its_own_operations(space):
     supernet = CellStack(space, every_operation(space, space.operations), Shape(4, 4), affine=False).eval()
-    path, images = random_cells(space, 1), torch.randn(2, 3, 8, 8)
+    path, images = random_cells(space, 2), torch.randn(2, 3, 8, 8)
     mixtures = {
         kind: torch.tensor(
             [[(name, source) in cell.nodes[node] for name in space.operations] for node, source in space.edges()]
