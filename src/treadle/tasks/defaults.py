@@ -90,12 +90,14 @@ def resolve_training(recipe: R, samples: int, network: nn.Module, device: torch.
     recipe = recipe.resolve(epoch_steps=math.ceil(samples / recipe.batch_size))
     work = sum(p.numel() for p in network.parameters()) * math.prod(recipe.size) * recipe.length * recipe.batch_size
     compiles = device.type == "cuda" and not recipe.deterministic and work > WORK_THAT_REPAYS_COMPILING
+    # oneDNN's bf16 convolution goes wrong where it strides over a map of one pixel.
+    shrinks_to_a_pixel = device.type == "cpu" and min(recipe.size) <= STRIDE // 2
     recipe = recipe.resolve(
         lr=_rate(recipe, network),
         weight_decay={"adamw": 0.05, "adam": 0.0}.get(recipe.optimizer, 5e-4),
         warmup=round(_warmup_steps(recipe) / recipe.epoch_steps, 6),
         eval_every=1,
-        precision=fastest_precision(device),
+        precision="fp32" if shrinks_to_a_pixel else fastest_precision(device),
         compile="on" if compiles else "off",
     )
     if recipe.final_lr > recipe.lr:

@@ -142,3 +142,19 @@ def test_a_timm_file_starts_both_inflated_networks():
     started = weights(train(as_videos(), "video", second_stream="videos", weights="flat.safetensors", lr=0, steps=1))
     for network in ("backbone", "second_backbone"):
         assert started[f"{network}.layer1.0.conv1.weight"].sum(2).allclose(flat["layer1.0.conv1.weight"])
+
+
+@pytest.mark.parametrize(
+    ("options", "precision"),
+    [
+        ({"segments": 2, "size": 17}, "bf16"),
+        ({"segments": 2, "size": 16}, "fp32"),
+        ({"frames": 9, "size": 32}, "bf16"),
+        ({"frames": 8, "size": 32}, "fp32"),
+    ],
+)
+def test_a_cpu_avoids_bf16_where_its_convolutions_go_wrong(monkeypatch, options, precision):
+    monkeypatch.setattr("treadle.tasks.defaults.fastest_precision", lambda device: "bf16")
+    small = {"backbone": "test_resnet", "pretrained": False, "steps": 1, "batch_size": 2, "device": "cpu"}
+    run = treadle.train("video", as_folders(), **small, **options)
+    assert f"precision: {precision}" in (run.folder / "recipe.yaml").read_text()

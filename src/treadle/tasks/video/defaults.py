@@ -20,6 +20,8 @@ USUAL_STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 400, {"cpu": 3, "mps": 10, "cuda": 20}
 # Input pixels over a whole run: about six minutes of i3d on ResNet-18 on two cores.
 CPU_PIXEL_BUDGET = 5e8
 EVALUATIONS = 12
+# With fewer, i3d's stem leaves a clip shorter than its blocks' kernels.
+FEWEST_FRAMES_IN_CPU_BF16 = 9
 
 
 def resolve(
@@ -39,6 +41,7 @@ def resolve(
         batch_size=16 if device.type == "cuda" and len(train) >= 1000 else 8,
         flip=flip_for(classes),
         fusion="mean" if recipe.second_stream else None,
+        precision="fp32" if device.type == "cpu" and _shortens_clips_below_kernels(recipe) else None,
     )
     pixels = math.prod(recipe.size) * recipe.segments * recipe.frames * recipe.batch_size
     networks = 1 if recipe.fusion in (None, "joint") else 2
@@ -47,6 +50,11 @@ def resolve(
     epochs = min(MOST_EPOCHS, max(FEWEST_EPOCHS[device.type], round(steps / epoch_steps)))
     recipe = recipe.resolve(epochs=epochs, epoch_steps=epoch_steps)
     return recipe.resolve(eval_every=1 if recipe.patience else math.ceil(recipe.length / epoch_steps / EVALUATIONS))
+
+
+def _shortens_clips_below_kernels(recipe: VideoRecipe) -> bool:
+    """There oneDNN's bf16 convolution makes its weight gradient from uninitialised memory."""
+    return recipe.frames < FEWEST_FRAMES_IN_CPU_BF16 if recipe.network == "i3d" else recipe.network != "tsn"
 
 
 def _side(recipe: VideoRecipe, train: Samples[Footage], device: torch.device) -> int:
