@@ -31,7 +31,7 @@ def colour(series: int) -> str:
 def svg(chart: Chart) -> str:
     with rc_context(STYLE):  # type: ignore[arg-type]
         figure = Figure(figsize=(4.4, 2.8))
-        axes = figure.add_axes((0.16, 0.16, 0.8, 0.8), xlabel=chart.x, ylabel=chart.y)
+        axes = figure.add_axes((0.16, 0.16, 0.8, 0.77), xlabel=chart.x, ylabel=chart.y)
         for number, (xs, ys) in enumerate(chart.series.values()):
             if chart.style == "agreement":
                 axes.plot(xs, ys, ".", color=colour(number), alpha=0.5, markersize=4)

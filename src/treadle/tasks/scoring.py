@@ -58,7 +58,7 @@ class BatchScoring(Scoring[Result]):
         surest = wrong[np.argsort(-confidences[wrong], kind="stable")[:MOST_MISTAKES_SHOWN]]
 
         def tile(place: int) -> tuple[Image.Image, list[str]]:
-            said = f"said {classes[guesses[place]]} {confidences[place]:.2f}"
+            said = f"said {classes[guesses[place]]} ({confidences[place]:.2f})"
             return self.picture(rows[place]), [f"is {classes[labels[place]]}", said, self.samples[rows[place]].name]
 
         return [
