@@ -35,8 +35,8 @@ CASES = {
 
 def bare_step(update):
     """Forward, loss, backward and a fused optimiser, on a copy of what `update` trains."""
-    model, parameters = copy.deepcopy((update.model, update.descent.parameters))
-    device, batch = update.feed.device, update.objective.prepare(update.feed.at(0))
+    model, parameters = copy.deepcopy((update.model, update.optimizer_step.parameters))
+    device, batch = update.loader.device, update.objective.prepare(update.loader.at(0))
     counts = update.objective.counts(batch)
     optimizer = torch.optim.AdamW(parameters, lr=1e-4, fused=True, capturable=device.type == "cuda")
 
@@ -69,7 +69,7 @@ class TakeTurns(treadle.Extension):
         self.start_up = now() - self.began
         updates = [update for update in loop.updates if isinstance(update, GradientUpdate)]
         eager, self.samples = list(map(bare_step, updates)), self.steps * updates[0].batch_size
-        on_gpu = updates[0].feed.device.type == "cuda"
+        on_gpu = updates[0].loader.device.type == "cuda"
         self.rivals = {"ceiling": list(map(captured, eager)), "eager": eager} if on_gpu else {"ceiling": eager}
         self.resumed = now()
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import psutil
 
-from treadle.data import recordio
 from treadle.data.samples import Skips
-from treadle.tasks.labelled import layouts
+from treadle.data.sources import recordio
+from treadle.jobkit.classification import layouts
 
 RECORDS, IDENTITIES = 5_000_000, 85_000
 

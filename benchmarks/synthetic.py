@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from treadle.data import videos
+from treadle.data.sources import videos
 
 CLASSES = 10
 

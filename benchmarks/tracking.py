@@ -10,10 +10,10 @@ from measure import seconds, spread
 from numpy.lib.stride_tricks import sliding_window_view
 
 import treadle
-from treadle.data.clips import FrameFolder
 from treadle.data.formats import sequences
-from treadle.data.images import Decoder
 from treadle.data.samples import UNSPLIT, Skips
+from treadle.data.sources.clips import FrameFolder
+from treadle.data.sources.images import Decoder
 from treadle.tasks.track.evaluation import sequence_scores
 
 REACH_IN_PIXELS, MAX_PIXELS = 16, 10**8

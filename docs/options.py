@@ -4,8 +4,9 @@ from pathlib import Path
 
 from treadle import tasks
 from treadle.cli.flags import choices, shown_default
-from treadle.tasks.options import flag
-from treadle.tasks.recipe import CompareOptions, EvalOptions, ExportOptions, PredictOptions, Recipe
+from treadle.config.inference import CompareOptions, EvalOptions, ExportOptions, PredictOptions
+from treadle.config.options import flag
+from treadle.config.recipe import Recipe
 
 INTRODUCTION = """# Options
 

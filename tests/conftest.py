@@ -54,7 +54,7 @@ def photos(tmp_path):
 def context(tmp_path):
     import torch
 
-    from treadle.data.cache import Cache
     from treadle.data.context import DataContext
+    from treadle.data.sources.cache import Cache
 
     return DataContext(Cache(tmp_path / "cache", 10**9), torch.device("cpu"), max_pixels=10**7)

@@ -15,8 +15,8 @@ from tests import support
 from tests.support import COLOURS, TINY, TREADLE, checkpoints, flags, history, same, train, weights, write_photos
 from tests.test_contract import CASES
 from treadle import UserError, tasks
-from treadle.engine import team
-from treadle.engine.launch import on_team
+from treadle.engine import distributed
+from treadle.engine.launch import run_distributed
 from treadle.tasks.classify.job import Classify
 
 MIXED = {"batch_size": 7, "mixup": 0.4, "cutmix": 1, "cutout": 6, "steps": 10, "precision": "fp32"}
@@ -30,7 +30,7 @@ class InDoubles(Classify):
 
 def experiments(data, _device):
     """Several runs for the price of starting one team."""
-    size, job = team.size(), InDoubles()
+    size, job = distributed.world_size(), InDoubles()
     synchronised = train(data / "photos", job, **MIXED, size=48, sync_batchnorm=True, out=f"synchronised-{size}")
     accumulated = train(
         data / "photos", job, **MIXED, backbone="test_convnext", accumulate=4 - size, out=f"parts-{size}"
@@ -44,7 +44,7 @@ def test_results_do_not_depend_on_the_number_of_processes(photos, tmp_path):
     write_photos(tmp_path / "101", 34, seed=2).joinpath("red/0.png").unlink()
     write_photos(tmp_path / "2", 2, seed=3, classes={"red": COLOURS["red"]})
     train(photos, out="model")
-    alone, *teams = (on_team(partial(experiments, tmp_path), "cpu", processes) for processes in (1, 2, 3))
+    alone, *teams = (run_distributed(partial(experiments, tmp_path), "cpu", processes) for processes in (1, 2, 3))
     assert [scores["samples"] for scores in alone[3]] == [101, 2]
     assert alone[0]["head.weight"].dtype == torch.float64
     for together in teams:
@@ -57,14 +57,14 @@ def first_losses(_device):
     brief = {"steps": 3, "log_every": 1, "batch_size": 7, "eval_every": 0, "ema": 0, "optimizer": "sgd", "lr": 0.003}
     exact = {"precision": "fp32", "sync_batchnorm": True, "device": "cpu"}
     runs = [
-        treadle.train(task, "digits", **CASES[task].network | brief | exact, out=f"{task}-{team.size()}")
+        treadle.train(task, "digits", **CASES[task].network | brief | exact, out=f"{task}-{distributed.world_size()}")
         for task in tasks.NAMES
     ]
     return [record["train/loss"] for run in runs for record in history(run)]
 
 
 def test_every_job_trains_on_two_processes_as_on_one():
-    alone, together = (on_team(first_losses, "cpu", processes) for processes in (1, 2))
+    alone, together = (run_distributed(first_losses, "cpu", processes) for processes in (1, 2))
     assert together == pytest.approx(alone, rel=2e-3)
 
 
@@ -120,7 +120,7 @@ def test_a_killed_worker_ends_the_run_with_one_message(photos):
 
 class SecondFails(treadle.Extension):
     def after_step(self, loop):
-        if loop.step == 5 and team.rank() == 1:
+        if loop.step == 5 and distributed.rank() == 1:
             raise ZeroDivisionError("planted")
 
 

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from treadle import tasks
+from treadle.config.recipe import Recipe
+from treadle.config.recipe_file import with_config
 from treadle.engine.parts import Extension
-from treadle.tasks.recipe import Recipe
-from treadle.tasks.recipe_file import with_config
+from treadle.inference.model import Model
+from treadle.jobkit.job import AnyJob
 from treadle.training import check as checking
 from treadle.training import train as training
-from treadle.training.datasets import AnyJob
-from treadle.training.model import Model
 
 
 def train(

@@ -48,9 +48,9 @@ def write(path: Path, content: bytes | memoryview | str) -> None:
         file.write(content.encode(errors="surrogateescape") if isinstance(content, str) else content)
 
 
-def to_json(figures: Mapping[str, Any], indent: int | None = None) -> str:
+def to_json(metrics: Mapping[str, Any], indent: int | None = None) -> str:
     """Strict JSON, which has no spelling for a number that is not finite: those become null."""
-    finite = {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in figures.items()}
+    finite = {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in metrics.items()}
     return json.dumps(finite, indent=indent)
 
 

@@ -2,8 +2,8 @@
 
 import logging
 import sys
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 log = logging.getLogger("treadle")
 
@@ -33,3 +33,16 @@ def some(names: Sequence[object], most: int = 5) -> str:
     """The first few names, and how many follow."""
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(map(str, names[:most])) + rest
+
+
+@contextmanager
+def silenced(*names: str) -> Iterator[None]:
+    """Keep other libraries' loggers from telling of what Treadle reports itself, and put their levels back after."""
+    levels = {logger: logger.level for logger in map(logging.getLogger, names)}
+    for logger in levels:
+        logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        for logger, level in levels.items():
+            logger.setLevel(level)

@@ -9,14 +9,14 @@ from pathlib import Path
 
 from treadle import files, tasks
 from treadle.cli.main import exit_status
-from treadle.data import digits
-from treadle.engine import team
+from treadle.config.recipe_file import with_config
+from treadle.data.toy import digits
+from treadle.engine import distributed
 from treadle.engine.launch import Machines
 from treadle.engine.loop import Loop
 from treadle.engine.parts import Extension
 from treadle.errors import UserError
 from treadle.run_folder import BEST, LAST, METRICS, RECIPE
-from treadle.tasks.recipe_file import with_config
 from treadle.training.train import train
 
 ALIASES = {"learning_rate": "lr", "wd": "weight_decay"}
@@ -28,8 +28,10 @@ USUAL_PORT = "29500"
 class MetricLines(Extension):
     """Prints each logged step as `name=value;` pairs, for a training job's metric definitions to match."""
 
+    state_key = "MetricLines"
+
     def after_step(self, loop: Loop) -> None:
-        if loop.record and team.is_first():
+        if loop.record and distributed.is_main():
             print(" ".join(f"{name}={value:.8g};" for name, value in loop.record.items()), flush=True)
 
 
@@ -77,7 +79,7 @@ def _train(options: dict[str, str]) -> None:
     try:
         train(job, data, recipe, [MetricLines()], machines)
     finally:
-        if machines.index == 0 and team.is_first() and recipe.out != model:
+        if machines.index == 0 and distributed.is_main() and recipe.out != model:
             for name in (BEST, LAST, RECIPE, METRICS):
                 if (recipe.out / name).exists():
                     files.write(model / name, (recipe.out / name).read_bytes())

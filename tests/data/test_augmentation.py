@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torchvision.transforms.v2 import functional as reference
 
-from treadle.data import colour, geometry
+from treadle.data.augment import colour, geometry
 
 SEEDS = st.integers(0, 1000)
 SIZES = st.tuples(st.integers(2, 40), st.integers(2, 40))

@@ -8,9 +8,9 @@ import pytest
 from PIL import Image
 
 from treadle import UserError
-from treadle.data import videos
-from treadle.data.clips import clip_at, clips_under
-from treadle.data.images import DamagedImageError, Decoder
+from treadle.data.sources import videos
+from treadle.data.sources.clips import clip_at, clips_under
+from treadle.data.sources.images import DamagedImageError, Decoder
 
 DECODER = Decoder(10**6)
 

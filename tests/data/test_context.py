@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from treadle.data import context
-from treadle.data.cache import Cache
+from treadle.data.sources.cache import Cache
 
 
 @pytest.mark.parametrize(("threshold", "uses_pool"), [(-1, True), (math.inf, False)])

@@ -9,7 +9,7 @@ import tifffile
 from PIL import ExifTags, Image
 
 from treadle import UserError
-from treadle.data.images import DamagedImageError, Decoder, is_image
+from treadle.data.sources.images import DamagedImageError, Decoder, is_image
 
 # Flat blocks survive JPEG, and no flip or turn of them looks like another.
 BLOCKS = np.array([[[250, 10, 10], [10, 250, 10], [128, 128, 128]], [[10, 10, 250], [0, 0, 0], [255, 255, 255]]])

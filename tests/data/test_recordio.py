@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from tests.support import COLOURS, photo, same, train, weights
 from treadle import UserError
-from treadle.data import recordio
 from treadle.data.formats import records
+from treadle.data.sources import recordio
 
 MAGIC = struct.pack("<I", 0xCED7230A)
 

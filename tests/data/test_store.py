@@ -8,20 +8,20 @@ import torch
 from PIL import Image
 
 from treadle import UserError
-from treadle.data.cache import Cache
-from treadle.data.images import Decoder
-from treadle.data.loaders import Centred, Stretched, working_size
 from treadle.data.samples import Sample
-from treadle.data.store import Mapped, Resident, Streamed, open_store
-from treadle.data.survey import surveyed
+from treadle.data.scan import scanned
+from treadle.data.sources.cache import Cache
+from treadle.data.sources.images import Decoder
+from treadle.data.sources.preprocessors import Centred, Stretched, working_size
+from treadle.data.sources.store import Mapped, Resident, Streamed, open_store
 
 LOADER = Stretched(Decoder(10**6), (20, 10))
 ROWS = np.array([[3, 0], [3, 5]])
 
 
-def opened(folder, context, loader=LOADER):
+def opened(folder, context, preprocessor=LOADER):
     samples = [Sample(path.name, path, None) for path in sorted(folder.glob("*/*.png"))]
-    return open_store(surveyed(samples, context), loader, context)
+    return open_store(scanned(samples, context), preprocessor, context)
 
 
 def limited(context, limit):

@@ -4,7 +4,7 @@ import pytest
 
 from treadle import UserError
 from treadle.data.samples import Skips
-from treadle.tasks.labelled import layouts
+from treadle.jobkit.classification import layouts
 
 CLEAN = "path,label\nimages/a.png,cat\nimages/é b.png,café\n"
 EXPECTED = [("images/a.png", "cat"), ("images/é b.png", "café")]

@@ -12,7 +12,7 @@ from torch.optim.swa_utils import AveragedModel
 
 from tests.support import CrashAt, history, same
 from treadle import Extension, History, Loop, Schedule, Supervised, UserError
-from treadle.engine.averaging import Averaging
+from treadle.engine.ema import EMA
 from treadle.engine.optimizers import fused_optimizer, parameter_groups
 
 GENERATOR = torch.Generator().manual_seed(0)
@@ -182,7 +182,7 @@ def test_averaging_equals_torchs():
         def after_step(self, loop):
             self.averaged.update_parameters(model)
 
-    averaging = Averaging(model, 0.5)
+    averaging = EMA(model, 0.5)
     Loop([update_for(model, lr=0.1), averaging], steps=15, extensions=[Reference()]).run()
     for name, tensor in averaging.model.state_dict().items():
         if tensor.is_floating_point():

@@ -8,12 +8,12 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from tests.support import ROOT
 from treadle import UserError
+from treadle.config.recipe_file import with_config
 from treadle.nn.cells import architecture
 from treadle.nn.cells.architecture import Architecture
 from treadle.nn.cells.costs import Costs
 from treadle.nn.cells.spaces import DARTS, SPACES
 from treadle.nn.cells.stack import CellStack, Shape, every_operation
-from treadle.tasks.recipe_file import with_config
 from treadle.tasks.search.decisions import Decisions
 
 PUBLISHED = with_config("classify", {"config": ROOT / "examples/recipes/darts-cifar10-retrain.yaml"})["network"]

@@ -8,7 +8,7 @@ import torch
 
 from tests.support import checkpoints, same, train, weights
 from treadle import UserError
-from treadle.tasks.pooled import Pooled
+from treadle.jobkit.pooled import Pooled
 
 
 @contextmanager

@@ -13,8 +13,8 @@ COMPARISON = "comparison.html"
 MOST_CLASSES_LISTED = 40
 
 
-def train(task: str, data: str, **options: Any) -> None:
-    treadle.train(task, data, **options)
+def train(job: str, data: str, **options: Any) -> None:
+    treadle.train(job, data, **options)
 
 
 def evaluate(model: str, data: str, json: bool = False, **options: Any) -> None:
@@ -56,8 +56,8 @@ def report(runs: list[str], out: str | None = None) -> None:
     print(path)
 
 
-def check(task: str, data: str, json: bool = False, **options: Any) -> None:
-    found = treadle.check(task, data, **options)
+def check(job: str, data: str, json: bool = False, **options: Any) -> None:
+    found = treadle.check(job, data, **options)
     if json:
         print(to_json(vars(found)))
         return
@@ -95,8 +95,8 @@ def _print_table(rows: dict[str, dict[str, float]]) -> None:
     if rows:
         columns = (Column(name, justify="right") for name in next(iter(rows.values())))
         table = Table(Column(overflow="fold"), *columns, box=None)
-        for name, figures in rows.items():
-            table.add_row(Text(name), *map(_number, figures.values()))
+        for name, metrics in rows.items():
+            table.add_row(Text(name), *map(_number, metrics.values()))
         Console().print(table, "")
 
 

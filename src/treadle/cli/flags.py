@@ -7,8 +7,8 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 from pydantic import ByteSize
 from pydantic.fields import FieldInfo
 
+from treadle.config.options import Options, flag, is_auto
 from treadle.errors import UserError
-from treadle.tasks.options import Options, flag, is_auto
 
 
 class Parser(argparse.ArgumentParser):

@@ -10,12 +10,13 @@ from importlib.metadata import version
 from typing import Any
 
 from treadle import tasks
+from treadle.allocator import keep_freed_memory
 from treadle.cli import commands
 from treadle.cli.flags import Parser
+from treadle.config.inference import CompareOptions, ExportOptions
+from treadle.config.options import Options
 from treadle.errors import Interrupted, UserError, did_you_mean
 from treadle.run_folder import REPORT
-from treadle.tasks.options import Options
-from treadle.tasks.recipe import CompareOptions, ExportOptions
 
 USER_ERROR = 2
 MODEL = "a .safetensors file, or a run folder for its best model"
@@ -28,6 +29,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def exit_status(command: Callable[[], object]) -> int:
+    keep_freed_memory()
     try:
         command()
     except UserError as error:
@@ -62,9 +64,9 @@ def _parser() -> Parser:
         added.set_defaults(**defaults, parser=added)
         return added
 
-    def on_data(task: str, parent: Any, command: Callable[..., None]) -> Parser:
-        options = tasks.options_of(task)
-        added = add(task, options.summary, "DATA", parent, command=command, task=task)
+    def on_data(job: str, parent: Any, command: Callable[..., None]) -> Parser:
+        options = tasks.options_of(job)
+        added = add(job, options.summary, "DATA", parent, command=command, job=job)
         added.add_argument("data", metavar="DATA", help=DATA)
         added.add_argument("--config", metavar="FILE", help="a YAML file of options, which flags override")
         added.add_options(options.train)
@@ -80,10 +82,10 @@ def _parser() -> Parser:
         subcommands.add_parser(name, help=summary).add_subparsers(required=True, metavar="TASK")
         for name, summary in (("check", "inspect a dataset without training"), ("train", "train a model, or continue"))
     )
-    for task in tasks.NAMES:
-        on_data(task, trainings if task in tasks.TRAINABLE else subcommands, commands.train)
-        on_data(task, checks, commands.check).add_json()
-    jobs = [tasks.options_of(task) for task in tasks.NAMES]
+    for job in tasks.NAMES:
+        on_data(job, trainings if job in tasks.TRAINABLE else subcommands, commands.train)
+        on_data(job, checks, commands.check).add_json()
+    jobs = [tasks.options_of(name) for name in tasks.NAMES]
     score = on_model("eval", "score a model on a dataset", "DATA", commands.evaluate, *(job.eval for job in jobs))
     score.add_argument("data", metavar="DATA", help=DATA)
     predict = on_model("predict", "run a model on files", "INPUT...", commands.predict, *(job.predict for job in jobs))

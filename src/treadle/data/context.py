@@ -9,8 +9,8 @@ from typing import TypeVar
 
 import torch
 
-from treadle.data.cache import Cache
 from treadle.data.samples import Skips
+from treadle.data.sources.cache import Cache
 from treadle.engine.devices import usable_cores
 from treadle.messages import log
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from treadle.data.samples import UNSURVEYED, Facts, Sample, Skips, Target
+from treadle.data.samples import UNSCANNED, Facts, Sample, Skips, Target
 
 FACTS = np.dtype(list(zip(Facts._fields, ("u8", "u4", "u4", "u1", "u1"), strict=True)))
 Numbers = NDArray[np.int32]
@@ -113,8 +113,8 @@ class Samples(Sequence[Sample[Target]]):
         return cls(files, annotations, np.arange(len(facts), dtype=np.int32), np.array(kinds, np.int32), facts)
 
     @classmethod
-    def unsurveyed(cls, files: Files, annotations: Sequence[Annotation], kinds: Numbers) -> Self:
-        facts = np.broadcast_to(np.array(UNSURVEYED, FACTS), len(kinds))
+    def unscanned(cls, files: Files, annotations: Sequence[Annotation], kinds: Numbers) -> Self:
+        facts = np.broadcast_to(np.array(UNSCANNED, FACTS), len(kinds))
         return cls(files, annotations, np.arange(len(kinds), dtype=np.int32), kinds, facts)
 
     def __len__(self) -> int:

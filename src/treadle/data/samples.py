@@ -15,7 +15,7 @@ SKIPS_NAMED_AT_ONCE = 10
 
 
 class Facts(NamedTuple):
-    """What a survey learns of a file. The size is the upright one, and `bits` is 0 for ordinary 8-bit pixels."""
+    """What a scan learns of a file. The size is the upright one, and `bits` is 0 for ordinary 8-bit pixels."""
 
     digest: int = 0
     width: int = 0
@@ -24,7 +24,7 @@ class Facts(NamedTuple):
     orientation: int = 1
 
 
-UNSURVEYED = Facts()
+UNSCANNED = Facts()
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +42,7 @@ class Sample(Generic[Target]):
     label: str = ""
     stratum: str = ""
     group: str = ""
-    facts: Facts = UNSURVEYED
+    facts: Facts = UNSCANNED
 
 
 @dataclass(frozen=True)

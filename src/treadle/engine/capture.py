@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import torch
 
-from treadle.engine import team
+from treadle.engine import distributed
+from treadle.engine.batch_loader import Batch
 from treadle.engine.devices import is_out_of_memory
-from treadle.engine.feed import Batch
 from treadle.messages import log
 
 Step = Callable[[Batch], None]
@@ -32,7 +32,7 @@ def capture(step: Step, example: Batch, stream: torch.cuda.Stream) -> Step:
     except RuntimeError as error:
         failure = "too little memory" if is_out_of_memory(error) else str(error).partition("\n")[0]
         generator.graphsafe_set_state(generator_state)  # It would stay in capture mode.
-    if failures := [reason for reason in team.gather(failure) if reason]:
+    if failures := [reason for reason in distributed.all_gather(failure) if reason]:
         log.warning(f"The step cannot be captured as a CUDA graph ({failures[0]}), so it runs eagerly.")
         return step
 

@@ -1,8 +1,6 @@
 """Choosing a device, and the arithmetic that is fastest on it."""
 
-import ctypes
 import os
-import platform
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -75,23 +73,11 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def usable_cores() -> int:
-    """The cores that this process may use, shared fairly with the others of its team on this machine."""
+    """The cores that this process may use, shared fairly with the run's others on this machine."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return max(1, cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
 
 
-def keep_freed_memory() -> None:
-    """Have glibc reuse large blocks, for the rest of this process.
-
-    By default it hands each step's activations back to the kernel, and pays a page fault for every page again.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, most_mappings = -1, -4  # From malloc.h.
-        libc = ctypes.CDLL(None)
-        libc.mallopt(most_mappings, 0)
-        libc.mallopt(trim_threshold, 2**31 - 1)
-
-
-def widened(tensor: torch.Tensor) -> torch.Tensor:
+def at_least_fp32(tensor: torch.Tensor) -> torch.Tensor:
     """The tensor in fp32 at least, as losses and statistics need."""
     return tensor.to(torch.promote_types(tensor.dtype, torch.float32))

@@ -9,14 +9,14 @@ from typing import Generic, TypeVar
 import torch
 from torch import nn
 
-from treadle.engine import team
+from treadle.engine import distributed
 
 Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
 class Scores:
-    """`metrics` is what `metrics.json` holds; `per_class` maps a class's name to its own figures."""
+    """`metrics` is what `metrics.json` holds; `per_class` maps a class's name to its own metrics."""
 
     metrics: dict[str, float]
     per_class: dict[str, dict[str, float]] = field(default_factory=dict)
@@ -43,14 +43,14 @@ def evaluate(model: nn.Module, evaluation: Evaluation[Result]) -> Scores:
 def unit_results(model: nn.Module, evaluation: Evaluation[Result]) -> list[Result]:
     """Score each unit once, on whichever process it falls to. All get every result."""
     # BatchNorm's statistics differ between processes, and the first one's are those that get saved.
-    team.copy_from_first(model.buffers())
-    with inferring(model):
-        own = [evaluation.score(model, unit) for unit in range(evaluation.units)[team.share(evaluation.units)]]
-    return [result for results in team.gather(own) for result in results]
+    distributed.broadcast(model.buffers())
+    with eval_mode(model):
+        own = [evaluation.score(model, unit) for unit in range(evaluation.units)[distributed.shard(evaluation.units)]]
+    return [result for results in distributed.all_gather(own) for result in results]
 
 
 @contextmanager
-def inferring(model: nn.Module) -> Iterator[None]:
+def eval_mode(model: nn.Module) -> Iterator[None]:
     """Evaluation mode without gradients; afterwards each module is back in the mode that it had."""
     modes = {module: module.training for module in model.modules()}
     model.eval()

@@ -12,16 +12,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from treadle.engine import team
+from treadle.engine import distributed
+from treadle.engine.accumulator import MetricAccumulator
+from treadle.engine.batch_loader import Batch, BatchLoader
 from treadle.engine.buffers import BufferGuard
 from treadle.engine.capture import Step, capture
-from treadle.engine.descent import Descent
 from treadle.engine.devices import Precision, autocast
-from treadle.engine.feed import Batch, Feed
+from treadle.engine.optimizer_step import OptimizerStep
 from treadle.engine.parts import Update
 from treadle.engine.randomness import reseed
 from treadle.engine.syncnorm import SynchronisedBatchNorm
-from treadle.engine.tally import Tally
 from treadle.errors import UserError
 from treadle.messages import log
 
@@ -53,12 +53,12 @@ class Objective(ABC):
 
     @abstractmethod
     def __call__(self, model: Forward, batch: Batch, counts: dict[str, Tensor]) -> dict[str, Tensor]:
-        """This part's share of `loss`, and of any other figures to log."""
+        """This part's share of `loss`, and of any other metrics to log."""
 
 
 @dataclass(frozen=True)
 class Execution:
-    """How a step is computed. `name` prefixes its figures."""
+    """How a step is computed. `name` prefixes its metrics."""
 
     seed: int = 0
     precision: Precision = "fp32"
@@ -72,35 +72,42 @@ class Execution:
 class GradientUpdate(Update):
     """Descends on an objective, one batch a step. A step that is not finite changes nothing and is counted."""
 
+    state_key = "GradientUpdate"
+
     def __init__(
-        self, model: nn.Module, objective: Objective, feed: Feed, descent: Descent, execution: Execution
+        self,
+        model: nn.Module,
+        objective: Objective,
+        loader: BatchLoader,
+        optimizer_step: OptimizerStep,
+        execution: Execution,
     ) -> None:
-        if feed.batch_size < team.size() * execution.accumulate:
+        if loader.batch_size < distributed.world_size() * execution.accumulate:
             raise UserError(
-                f"--batch-size {feed.batch_size} cannot be split over --processes {team.size()} and "
+                f"--batch-size {loader.batch_size} cannot be split over --processes {distributed.world_size()} and "
                 f"--accumulate {execution.accumulate}. Raise it, or lower those."
             )
-        self.model, self.batch_size = model, feed.batch_size
-        self.objective, self.feed, self.descent, self.execution = objective, feed, descent, execution
-        self._tally = Tally(feed.device)
+        self.model, self.batch_size = model, loader.batch_size
+        self.objective, self.loader, self.optimizer_step, self.execution = objective, loader, optimizer_step, execution
+        self._metrics = MetricAccumulator(loader.device)
         self._buffers = BufferGuard(model)
         self._forward: Forward = model
         self._parallel: DistributedDataParallel | None = None
         self._step: Step = self._compute
-        self._batches = feed.over(range(0))
+        self._batches = loader.over(range(0))
         self._length = 0
 
     @property
     def skipped_steps(self) -> int:
-        return int(self._tally.skipped)
+        return int(self._metrics.skipped)
 
     def start(self, steps: range) -> None:
         self._length = steps.stop
         self.model.train()
-        wanted = self.execution.capture and self.objective.capturable and self.descent.stays_on_device
-        if wanted and self.feed.device.type == "cuda":
+        wanted = self.execution.capture and self.objective.capturable and self.optimizer_step.stays_on_device
+        if wanted and self.loader.device.type == "cuda":
             # Capture needs everything that it touches to have been set up on a side stream.
-            stream, example = torch.cuda.Stream(), self.feed.at(steps.start)
+            stream, example = torch.cuda.Stream(), self.loader.at(steps.start)
             stream.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(stream):
                 self._wrap(steps.start)
@@ -110,62 +117,62 @@ class GradientUpdate(Update):
             self.model.zero_grad()
         else:
             self._wrap(steps.start)
-        self._batches = self.feed.over(steps)
+        self._batches = self.loader.over(steps)
 
     def __call__(self, step: int) -> None:
         batch = next(self._batches)
         if not self.model.training:
             self.model.train()
-        self.descent.set_rate(step, self._length)
-        reseed(self.feed.device, self.execution.seed, f"{self.execution.name}/dropout/{team.rank()}", step)
+        self.optimizer_step.set_rate(step, self._length)
+        reseed(self.loader.device, self.execution.seed, f"{self.execution.name}/dropout/{distributed.rank()}", step)
         self._step(batch)
 
     def _compute(self, batch: Batch) -> None:
         buffers = self._buffers.snapshot()
-        figures = self.differentiate(batch, self.descent.parameters)
-        taken = self.descent.apply(figures["loss"])
+        metrics = self.differentiate(batch, self.optimizer_step.parameters)
+        taken = self.optimizer_step.apply(metrics["loss"])
         self._buffers.restore_unless(taken, buffers)
-        self._tally.add(figures, taken)
+        self._metrics.add(metrics, taken)
 
     def differentiate(self, batch: Batch, parameters: list[Tensor]) -> dict[str, Tensor]:
-        """Give `parameters` the gradients of the global batch's scaled loss, and return its figures."""
+        """Give `parameters` the gradients of the global batch's scaled loss, and return its metrics."""
         pieces = {name: tensor.tensor_split(self.execution.accumulate) for name, tensor in batch.items()}
         parts = [
             self.objective.prepare(dict(zip(pieces, part, strict=True))) for part in zip(*pieces.values(), strict=True)
         ]
-        counts = team.add_up(_added([self.objective.counts(part) for part in parts]))
+        counts = distributed.all_reduce(_added([self.objective.counts(part) for part in parts]))
         shares = [self._backward(part, counts, parameters, last=part is parts[-1]) for part in parts]
         if self._parallel is None:
-            team.add_up_gradients(parameters)
-        return team.add_up(_added(shares))
+            distributed.all_reduce_gradients(parameters)
+        return distributed.all_reduce(_added(shares))
 
     def _backward(
         self, part: Batch, counts: dict[str, Tensor], parameters: list[Tensor], last: bool
     ) -> dict[str, Tensor]:
-        synchronised = self.execution.sync_batchnorm and team.size() > 1
+        synchronised = self.execution.sync_batchnorm and distributed.world_size() > 1
         with nullcontext() if last or self._parallel is None else self._parallel.no_sync():
             with (
-                autocast(self.feed.device, self.execution.precision),
+                autocast(self.loader.device, self.execution.precision),
                 SynchronisedBatchNorm() if synchronised else nullcontext(),
             ):
-                figures = self.objective(self._forward, part, counts)
+                metrics = self.objective(self._forward, part, counts)
             # DistributedDataParallel averages over processes, and shares must be added.
-            scale = self.descent.loss_scale * (1 if self._parallel is None else team.size())
-            (figures["loss"] * scale).backward(inputs=parameters)
-        return {name: value.detach().float() for name, value in figures.items()}
+            scale = self.optimizer_step.loss_scale * (1 if self._parallel is None else distributed.world_size())
+            (metrics["loss"] * scale).backward(inputs=parameters)
+        return {name: value.detach().float() for name, value in metrics.items()}
 
     def _wrap(self, first_step: int) -> None:
-        team.copy_from_first(parameter.detach() for parameter in self.model.parameters())
-        if team.size() > 1 and self._reaches_every_parameter(self.feed.at(first_step)):
+        distributed.broadcast(parameter.detach() for parameter in self.model.parameters())
+        if distributed.world_size() > 1 and self._reaches_every_parameter(self.loader.at(first_step)):
             # The argument's new name is not in torch 2.11.
             with warnings.catch_warnings(action="ignore", category=FutureWarning):
                 self._forward = self._parallel = DistributedDataParallel(self.model, broadcast_buffers=False)
             # Buckets are regrouped after the first pass. Mid-run, that would reorder a resumed run's sums.
-            self._rehearse(self.feed.at(first_step), passes=1)
+            self._rehearse(self.loader.at(first_step), passes=1)
         if self.execution.compile:
             eager, self._forward = self._forward, torch.compile(self._forward, dynamic=False)
             try:
-                self._rehearse(self.feed.at(first_step), passes=1)
+                self._rehearse(self.loader.at(first_step), passes=1)
             except torch._dynamo.exc.TorchDynamoException as error:
                 log.warning(f"torch.compile failed ({str(error).splitlines()[0]}), so the model runs as it is.")
                 self._forward = eager
@@ -173,7 +180,7 @@ class GradientUpdate(Update):
     def _reaches_every_parameter(self, batch: Batch) -> bool:
         """DistributedDataParallel waits for all gradients. Where some never come, the rest are summed by hand."""
         buffers = self._buffers.snapshot()
-        self.differentiate(batch, self.descent.parameters)
+        self.differentiate(batch, self.optimizer_step.parameters)
         reached = all(p.grad is not None for p in self.model.parameters() if p.requires_grad)
         self._buffers.restore(buffers)
         self.model.zero_grad()
@@ -181,9 +188,9 @@ class GradientUpdate(Update):
 
     def _rehearse(self, batch: Batch, passes: int) -> None:
         """Run whole steps that leave no trace: a NaN loss scale makes each of them a skipped one."""
-        bookkeeping = [*self.descent.scaler_tensors(), *self._tally.counters()]
+        bookkeeping = [*self.optimizer_step.scaler_tensors(), *self._metrics.counters()]
         saved, buffers = [tensor.clone() for tensor in bookkeeping], self._buffers.snapshot()
-        self.descent.loss_scale.fill_(math.nan)
+        self.optimizer_step.loss_scale.fill_(math.nan)
         try:
             for _ in range(passes):
                 self._compute(batch)
@@ -193,16 +200,18 @@ class GradientUpdate(Update):
             self.model.zero_grad()
 
     def figures(self) -> dict[str, float]:
-        means = self._tally.take_means()
-        figures = {"lr": self.descent.rate} | {f"{self.execution.name}/{name}": mean for name, mean in means.items()}
-        streak = int(self._tally.skipped_in_a_row)
+        means = self._metrics.take_means()
+        metrics = {"lr": self.optimizer_step.rate} | {
+            f"{self.execution.name}/{name}": mean for name, mean in means.items()
+        }
+        streak = int(self._metrics.skipped_in_a_row)
         scaled = self.execution.precision == "fp16"
         if streak >= (MOST_SKIPS_IN_A_ROW if scaled else min(MOST_SKIPS_IN_A_ROW, self._length // 2 + 1)):
             raise UserError(
                 f"Training diverged: the loss or its gradient was non-finite {streak} steps in a row. Start again "
                 "in a new --out with a lower --lr, a longer --warmup, --clip 1 or --precision fp32."
             )
-        return figures | ({"skipped_steps": self.skipped_steps} if self.skipped_steps else {})
+        return metrics | ({"skipped_steps": self.skipped_steps} if self.skipped_steps else {})
 
     def close(self) -> None:
         self._batches.close()
@@ -211,14 +220,14 @@ class GradientUpdate(Update):
     def state_dict(self) -> dict[str, Any]:
         return {
             "model": self.model.state_dict(),
-            "descent": self.descent.state_dict(),
-            "tally": self._tally.state_dict(),
+            "descent": self.optimizer_step.state_dict(),
+            "tally": self._metrics.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.model.load_state_dict(state["model"])
-        self.descent.load_state_dict(state["descent"])
-        self._tally.load_state_dict(state["tally"])
+        self.optimizer_step.load_state_dict(state["descent"])
+        self._metrics.load_state_dict(state["tally"])
 
 
 def _added(parts: list[dict[str, Tensor]]) -> dict[str, Tensor]:

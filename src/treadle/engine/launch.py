@@ -1,4 +1,4 @@
-"""Starting and joining a team of processes, and ending it with one message."""
+"""Starting and joining a process group, and ending it with one message."""
 
 import atexit
 import logging
@@ -18,11 +18,12 @@ import torch
 import torch.distributed as dist
 import torch.multiprocessing
 
-from treadle.engine import team
+from treadle.allocator import keep_freed_memory
+from treadle.engine import distributed
 from treadle.engine.devices import choose_device, usable_cores
 from treadle.engine.signals import exit_with, on_stop_signal
 from treadle.errors import Interrupted, UserError
-from treadle.messages import log
+from treadle.messages import log, silenced
 
 T = TypeVar("T")
 
@@ -42,10 +43,12 @@ class Machines:
     separate_disks: bool = False
 
 
-def on_team(work: Callable[[torch.device], T], device: str, processes: int, machines: Machines | None = None) -> T:
-    """Call `work` on every process of a team, and return what this machine's first one gives.
+def run_distributed(
+    work: Callable[[torch.device], T], device: str, processes: int, machines: Machines | None = None
+) -> T:
+    """Call `work` on every process, and return what this machine's first one gives.
 
-    Under `torchrun` the team exists already. Otherwise it is this process, or `processes` new ones.
+    Under `torchrun` the processes exist already. Otherwise there is this one, or `processes` new ones.
     """
     machines = machines or Machines()
     if int(os.environ.get("WORLD_SIZE", 1)) > 1:
@@ -56,7 +59,7 @@ def on_team(work: Callable[[torch.device], T], device: str, processes: int, mach
 
 
 def join(device: torch.device, url: str = "env://") -> dist.Store | None:
-    """Join the team that the environment describes, unless there is none or this process is in it."""
+    """Join the process group that the environment describes, unless there is none or this process is in it."""
     size = int(os.environ.get("WORLD_SIZE", 1))
     if size == 1 or dist.is_initialized():
         return None
@@ -72,7 +75,7 @@ def join(device: torch.device, url: str = "env://") -> dist.Store | None:
     backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
     dist.init_process_group(backend, store=store, rank=rank, world_size=size)
     atexit.register(dist.destroy_process_group)
-    if not team.is_first():
+    if not distributed.is_main():
         log.setLevel(logging.ERROR)
     return store
 
@@ -101,7 +104,6 @@ def _launch(work: Callable[[torch.device], T], device: str, processes: int, mach
         mailbox = Path(name)
         url = f"tcp://{machines.address}" if machines.count > 1 else (mailbox / "rendezvous").as_uri()
         worker = _Worker(work, device, processes, machines, url, mailbox, os.getpid())
-        logging.getLogger("torch.multiprocessing.spawn").setLevel(logging.ERROR)
         context = torch.multiprocessing.start_processes(worker, nprocs=processes, join=False)
         received: list[int] = []
 
@@ -111,7 +113,7 @@ def _launch(work: Callable[[torch.device], T], device: str, processes: int, mach
                 process.terminate()
 
         try:
-            with on_stop_signal(forward):
+            with on_stop_signal(forward), silenced("torch.multiprocessing.spawn"):
                 while not context.join(grace_period=1):
                     pass
         except torch.multiprocessing.ProcessExitedException:
@@ -152,6 +154,7 @@ class _Worker:
 
     def __call__(self, local_rank: int) -> None:
         exit_with(self.parent)
+        keep_freed_memory()
         os.environ.update(
             RANK=str(self.machines.index * self.processes + local_rank),
             WORLD_SIZE=str(self.machines.count * self.processes),
@@ -179,4 +182,4 @@ def _portable(error: Exception) -> Exception:
         return error
     if isinstance(error, RuntimeError) and "peer" in str(error):
         return ConnectionError()
-    return RuntimeError(f"Process {team.rank()} failed:\n{traceback.format_exc()}")
+    return RuntimeError(f"Process {distributed.rank()} failed:\n{traceback.format_exc()}")

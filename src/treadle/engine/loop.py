@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from treadle import files
-from treadle.engine import team
+from treadle.engine import distributed
 from treadle.engine.checkpoints import Checkpoints, State
 from treadle.engine.parts import Extension, Part, Update
 from treadle.engine.signals import on_stop_signal
@@ -47,7 +47,7 @@ class Loop:
         self.step = 0
         """The steps taken so far."""
         self.record: dict[str, float] = {}
-        """The figures logged at this step, or nothing. An extension may add some for those after it."""
+        """The metrics logged at this step, or nothing. An extension may add some for those after it."""
         self.stopped_early = False
         self._checkpoints = None if self.out is None else Checkpoints(self.out)
         self._save_every, self._save_seconds, self._log_every = save_every, save_seconds, log_every
@@ -71,7 +71,7 @@ class Loop:
     def run(self) -> None:
         """Train to the end, from the newest checkpoint if there is one. Raises `Interrupted` after a signal."""
         with ExitStack() as stack:
-            if self.out and team.is_first():
+            if self.out and distributed.is_main():
                 stack.enter_context(files.exclusive(self.out))
             self._resume()
             if self.finished:
@@ -99,13 +99,13 @@ class Loop:
             update(self.step)
         self.step += 1
         logged = self.step % self._log_every == 0 or self._ends_epoch()
-        figures = {k: v for update in self.updates for k, v in update.figures().items()} if logged else {}
+        metrics = {k: v for update in self.updates for k, v in update.figures().items()} if logged else {}
         self._timed_steps += 1
         self._timed_seconds += time.perf_counter() - began
         self.record = {}
         if logged:
             speed = self._timed_steps * max(update.batch_size for update in self.updates) / self._timed_seconds
-            self.record = {"step": self.step, "epoch": self.epoch, "samples_per_second": speed, **figures}
+            self.record = {"step": self.step, "epoch": self.epoch, "samples_per_second": speed, **metrics}
             self._timed_steps, self._timed_seconds = 0, 0.0
 
     def _ends_epoch(self) -> bool:
@@ -125,7 +125,9 @@ class Loop:
         if self.finished:
             return
         # Clocks and signals differ between processes, and all must act at one step.
-        signal, overdue = team.largest(self._signal, time.monotonic() - self._saved_at >= self._save_seconds)
+        signal, overdue = distributed.all_reduce_max(
+            self._signal, time.monotonic() - self._saved_at >= self._save_seconds
+        )
         if signal or overdue or self.step % self._save_every == 0:
             self._save()
         if signal:
@@ -137,7 +139,7 @@ class Loop:
         if checkpoints := self._checkpoints:
             for extension in self.extensions:
                 extension.before_save(self)
-            team.first_decides(lambda: checkpoints.save(self.step, self._state()))
+            distributed.run_on_main(lambda: checkpoints.save(self.step, self._state()))
         self._saved_at = time.monotonic()
 
     def _state(self) -> State:
@@ -145,7 +147,7 @@ class Loop:
         return {"step": self.step, "steps": self.steps, "stopped_early": self.stopped_early, "parts": parts}
 
     def _resume(self) -> None:
-        if not self._checkpoints or not (state := team.first_decides(self._checkpoints.load)):
+        if not self._checkpoints or not (state := distributed.run_on_main(self._checkpoints.load)):
             return
         if self.steps < state["steps"]:
             raise UserError(
@@ -163,11 +165,11 @@ class Loop:
             log.info(f"Resuming from step {self.step}")
 
     def _parts(self) -> dict[str, Part]:
-        """Named by class and occurrence, so that adding an extension leaves the others' state in place."""
+        """Named by key and occurrence, so that adding an extension leaves the others' state in place."""
         seen: Counter[str] = Counter()
         named: dict[str, Part] = {}
         for part in [*self.updates, *self.extensions]:
-            kind = type(part).__name__
+            kind = vars(type(part)).get("state_key", type(part).__name__)  # A subclass does not inherit it.
             named[f"{kind}/{seen[kind]}"] = part
             seen[kind] += 1
         return named

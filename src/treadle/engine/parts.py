@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 if TYPE_CHECKING:
     from treadle.engine.loop import Loop
@@ -13,6 +13,9 @@ Trigger = Callable[["Loop"], bool]
 
 
 class Part:
+    state_key: ClassVar[str]
+    """What its state is stored under, so that the class can be renamed. A class that sets none uses its own name."""
+
     def state_dict(self) -> dict[str, Any]:
         """What a resumed run needs back: tensors, numbers, strings, and lists and dicts of them."""
         return {}
@@ -46,7 +49,7 @@ class Update(Part, ABC):
         """Take step number `step`, counted from 0."""
 
     def figures(self) -> dict[str, float]:
-        """What to log about the steps since the previous call. This is the place to read from the device."""
+        """What to log about the steps since the previous call: its metrics. Read from the device here."""
         return {}
 
 

@@ -11,13 +11,14 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import default_collate
 
-from treadle.engine.descent import Descent
+from treadle.engine.batch_loader import Batch, BatchLoader
 from treadle.engine.devices import Precision, choose_device, fastest_precision
-from treadle.engine.feed import Batch, Feed
 from treadle.engine.gradient import Execution, Forward, GradientUpdate, Objective
 from treadle.engine.launch import join
+from treadle.engine.optimizer_step import OptimizerStep
 from treadle.engine.optimizers import fused_optimizer, parameter_groups
-from treadle.engine.randomness import Shuffled, generator
+from treadle.engine.randomness import generator
+from treadle.engine.samplers import RandomSampler
 from treadle.engine.schedules import Schedule
 from treadle.errors import UserError
 
@@ -33,6 +34,8 @@ class Supervised(GradientUpdate):
     `optimizer` makes one from the parameters; the default is AdamW at `lr`. Its rate follows `schedule`, by default
     a cosine. `capture` replays the step as a CUDA graph, which needs a model without data-dependent control flow.
     """
+
+    state_key = "Supervised"
 
     def __init__(
         self,
@@ -62,12 +65,12 @@ class Supervised(GradientUpdate):
             if optimizer
             else fused_optimizer("adamw", parameter_groups(model.parameters(), lr, weight_decay=0.01))
         )
-        draw = _Pairs(dataset, Shuffled(len(dataset), batch_size, seed), seed)
+        draw = _Pairs(dataset, RandomSampler(len(dataset), batch_size, seed), seed)
         super().__init__(
             model,
             _MeanLoss(loss),
-            Feed(draw, batch_size, place, workers),
-            Descent(stepper, schedule, clip, scale_loss=precision == "fp16"),
+            BatchLoader(draw, batch_size, place, workers),
+            OptimizerStep(stepper, schedule, clip, scale_loss=precision == "fp16"),
             Execution(seed, precision, accumulate, capture=capture),
         )
         self.epoch_steps = math.ceil(len(dataset) / batch_size)
@@ -96,7 +99,7 @@ class Supervised(GradientUpdate):
 @dataclass(frozen=True)
 class _Pairs:
     dataset: Any
-    order: Shuffled
+    order: RandomSampler
     seed: int
 
     def __call__(self, step: int, part: slice) -> Batch:

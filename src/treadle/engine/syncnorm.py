@@ -1,4 +1,4 @@
-"""BatchNorm over the whole team's batch, on any device."""
+"""BatchNorm over the batches of all processes, on any device."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from treadle.engine import team
-from treadle.engine.devices import widened
+from treadle.engine import distributed
+from treadle.engine.devices import at_least_fp32
 
 
 class SynchronisedBatchNorm(TorchFunctionMode):
@@ -34,8 +34,8 @@ class _Gather(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, own: Tensor) -> Tensor:
-        stacked = own.new_zeros(team.size(), *own.shape)
-        stacked[team.rank()] = own
+        stacked = own.new_zeros(distributed.world_size(), *own.shape)
+        stacked[distributed.rank()] = own
         dist.all_reduce(stacked)
         return stacked
 
@@ -43,7 +43,7 @@ class _Gather(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> Tensor:
         total = gradient.clone(memory_format=torch.contiguous_format)
         dist.all_reduce(total)
-        return total[team.rank()]
+        return total[distributed.rank()]
 
 
 def _batch_norm(
@@ -58,7 +58,7 @@ def _batch_norm(
 ) -> Tensor:
     if not training:
         return F.batch_norm(input, running_mean, running_var, weight, bias, False, momentum, eps)
-    values = widened(input)
+    values = at_least_fp32(input)
     own_variance, own_mean = torch.var_mean(values, [0, *range(2, input.ndim)], correction=0)
     own_count = torch.full_like(own_mean, input.numel() // input.shape[1])
     counts, means, variances = _Gather.apply(torch.stack([own_count, own_mean, own_variance])).unbind(1)

@@ -1,4 +1,4 @@
-"""The run's logged figures, as `history.jsonl` and for TensorBoard."""
+"""The run's logged metrics, as `history.jsonl` and for TensorBoard."""
 
 import io
 import os
@@ -9,7 +9,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from treadle import files
-from treadle.engine import team
+from treadle.engine import distributed
 from treadle.engine.loop import Loop
 from treadle.engine.parts import Extension
 from treadle.errors import UserError
@@ -22,10 +22,12 @@ class History(Extension):
     At each start both are rebuilt from the records up to the checkpoint, so no step appears twice.
     """
 
+    state_key = "History"
+
     def before_training(self, loop: Loop) -> None:
         if loop.out is None:
             raise UserError("History writes to the run folder. Give the Loop an out.")
-        if not team.is_first():
+        if not distributed.is_main():
             return
         self._lines = loop.out / HISTORY
         self._events = loop.out / "tensorboard" / f"events.out.tfevents.{time.time_ns()}"
@@ -38,13 +40,13 @@ class History(Extension):
                 events.write(_event(record))
 
     def after_step(self, loop: Loop) -> None:
-        if loop.record and team.is_first():
+        if loop.record and distributed.is_main():
             for path, content in ((self._lines, _line(loop.record)), (self._events, _event(loop.record))):
                 with files.writing(path), path.open("ab") as file:
                     file.write(content)
 
     def before_save(self, loop: Loop) -> None:
-        if team.is_first():
+        if distributed.is_main():
             with files.writing(self._lines), self._lines.open("ab") as file:
                 os.fsync(file.fileno())
 

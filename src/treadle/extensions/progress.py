@@ -17,10 +17,12 @@ from treadle.messages import log
 class Progress(Extension):
     """A bar on a terminal, with a line for each evaluation. Elsewhere, a plain line for each logged step."""
 
+    state_key = "Progress"
+
     _bar: rich.progress.Progress | None = None
 
     def before_training(self, loop: Loop) -> None:
-        self._began, self._first_step, self._figures = time.monotonic(), loop.step, ""
+        self._began, self._first_step, self._metrics = time.monotonic(), loop.step, ""
         if sys.stderr.isatty() and log.isEnabledFor(logging.INFO):
             self._bar = rich.progress.Progress(
                 rich.progress.BarColumn(bar_width=16),
@@ -35,18 +37,18 @@ class Progress(Extension):
 
     def after_step(self, loop: Loop) -> None:
         if loop.record:
-            self._figures = _training_figures(loop.record)
+            self._metrics = _training_metrics(loop.record)
         elif not self._bar:
             return
         pace = (time.monotonic() - self._began) / (loop.step - self._first_step)
         left = timedelta(seconds=0 if loop.finished else round(pace * (loop.steps - loop.step)))
         epoch = f"epoch {loop.epoch}/{-(-loop.steps // loop.epoch_steps)}"
         position = f"{epoch}  step {loop.step}/{loop.steps}"
-        scores = _figures(loop.record, "val/", "val/")
+        scores = _metrics(loop.record, "val/", "val/")
         if self._bar:
-            self._bar.update(self._task, completed=loop.step, description=f"{epoch}  {self._figures}  {left} left")
+            self._bar.update(self._task, completed=loop.step, description=f"{epoch}  {self._metrics}  {left} left")
         else:
-            log.info(f"{position}  {self._figures}  {left} left")
+            log.info(f"{position}  {self._metrics}  {left} left")
         if scores:
             log.info(f"{position}  {scores}")
 
@@ -56,9 +58,9 @@ class Progress(Extension):
             self._bar = None
 
 
-def _training_figures(record: dict[str, float]) -> str:
+def _training_metrics(record: dict[str, float]) -> str:
     parts = [
-        _figures(record, "train/"),
+        _metrics(record, "train/"),
         f"lr {record['lr']:.2e}" if "lr" in record else "",
         f"{record['samples_per_second']:.0f} samples/s",
         f"skipped steps {record['skipped_steps']}" if "skipped_steps" in record else "",
@@ -66,7 +68,7 @@ def _training_figures(record: dict[str, float]) -> str:
     return "  ".join(filter(None, parts))
 
 
-def _figures(record: dict[str, float], prefix: str, shown_prefix: str = "") -> str:
+def _metrics(record: dict[str, float], prefix: str, shown_prefix: str = "") -> str:
     return "  ".join(
         f"{shown_prefix}{name.removeprefix(prefix)} {value:.4f}"
         for name, value in record.items()

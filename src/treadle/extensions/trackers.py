@@ -25,7 +25,7 @@ class Service(Protocol):
 
     def __init__(self, run: Path, run_id: str, settings: dict[str, Any]) -> None: ...
 
-    def send(self, step: int, figures: Record) -> None: ...
+    def send(self, step: int, metrics: Record) -> None: ...
 
     def finish(self, best: Record, complete: bool) -> None: ...
 
@@ -45,8 +45,8 @@ class WeightsAndBiases:
         )
         self._run.config.update(settings, allow_val_change=True)
 
-    def send(self, step: int, figures: Record) -> None:
-        self._run.log(figures, step=step, commit=True)
+    def send(self, step: int, metrics: Record) -> None:
+        self._run.log(metrics, step=step, commit=True)
 
     def finish(self, best: Record, complete: bool) -> None:
         self._run.summary.update(best)
@@ -82,12 +82,12 @@ class MLflow:
         )
         self._step = 0
 
-    def send(self, step: int, figures: Record) -> None:
+    def send(self, step: int, metrics: Record) -> None:
         from mlflow.entities import Metric
 
         self._step, now = step, time.time_ns() // 10**6
-        metrics = [Metric(re.sub(r"[^\w\-. /]", "_", name), value, now, step) for name, value in figures.items()]
-        self._client.log_batch(self._id, metrics=metrics)
+        entries = [Metric(re.sub(r"[^\w\-. /]", "_", name), value, now, step) for name, value in metrics.items()]
+        self._client.log_batch(self._id, metrics=entries)
 
     def finish(self, best: Record, complete: bool) -> None:
         self.send(self._step, best)
@@ -103,6 +103,8 @@ class Track(Extension):
     After a failure it warns and falls silent; the next start sends what was missed. The last step sent is noted
     outside the checkpoint, because a kill does not take back what was sent.
     """
+
+    state_key = "Track"
 
     def __init__(
         self, service: str, run: Path, run_id: str, settings: dict[str, Any], best: Callable[[], Record]

@@ -20,6 +20,8 @@ Weights = dict[str, Tensor]
 class Validate(Extension):
     """Adds the model's metrics to the step's record, as `val/...`. `results` has those of its latest units."""
 
+    state_key = "Validate"
+
     def __init__(self, model: nn.Module, evaluation: Evaluation[Any]) -> None:
         self._model, self._evaluation = model, evaluation
         self.results: list[Any] = []
@@ -41,6 +43,8 @@ class KeepBest(Extension):
     The weights are part of its state: a killed run may have published a model from after its last checkpoint,
     and a resumed one puts the right model back.
     """
+
+    state_key = "KeepBest"
 
     def __init__(
         self,
@@ -79,6 +83,8 @@ class KeepBest(Extension):
 
 class StopEarly(Extension):
     """Ends the run after `patience` evaluations without a new best. Extending the run restores its patience."""
+
+    state_key = "StopEarly"
 
     def __init__(self, best: KeepBest, patience: int) -> None:
         self._best, self._patience = best, patience

@@ -1,6 +1,5 @@
 """timm's networks as feature extractors."""
 
-import logging
 from typing import Any
 
 import timm
@@ -8,8 +7,9 @@ import torch
 from timm.models import PretrainedCfg
 from torch import Tensor, nn
 
-from treadle.engine.evaluation import inferring
+from treadle.engine.evaluation import eval_mode
 from treadle.errors import UserError, did_you_mean
+from treadle.messages import silenced
 
 CELLS = "cells"
 """What stands for the backbone of a network that is made of searched cells."""
@@ -18,9 +18,6 @@ OWN = (
     "swin3d_s", "swin3d_b",
 )  # fmt: skip
 """The backbones that jobs build themselves."""
-
-# Its notes on tokens and retries are not ours to show; a failed download is reported below.
-logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
 
 
 def describe(name: str) -> PretrainedCfg:
@@ -48,7 +45,8 @@ def create(name: str, size: tuple[int, int], pretrained: bool, **arguments: Any)
             f"timm has no pretrained weights for --backbone {name}. Add --no-pretrained, or choose another."
         )
     try:
-        return timm.create_model(name, pretrained=pretrained, **arguments)
+        with silenced("huggingface_hub"):  # A failed download is reported below.
+            return timm.create_model(name, pretrained=pretrained, **arguments)
     except Exception as error:
         reason = str(error).strip().partition("\n")[0] or type(error).__name__
         if not pretrained:
@@ -65,7 +63,7 @@ def create(name: str, size: tuple[int, int], pretrained: bool, **arguments: Any)
 def probe(backbone: nn.Module, size: tuple[int, int]) -> Any:
     """The backbone's output for one blank image, from which a head learns its shapes."""
     try:
-        with inferring(backbone):
+        with eval_mode(backbone):
             return backbone(torch.zeros(1, 3, *size[::-1]))
     except (AssertionError, RuntimeError) as error:
         raise UserError(

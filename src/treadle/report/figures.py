@@ -30,7 +30,7 @@ class _Figure(BaseModel):
 
 
 class Table(_Figure):
-    """Each row's name and figures. The first column is drawn as a bar from 0 to 1."""
+    """Each row's name and metrics. The first column is drawn as a bar from 0 to 1."""
 
     kind: Literal["table"] = "table"
     rows: dict[str, dict[str, int | float]]

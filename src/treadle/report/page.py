@@ -43,7 +43,7 @@ def _side_by_side(tables: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
 
 
 def _curves(runs: dict[str, Summary]) -> Iterator[Chart]:
-    """One run's training and validation figures share a chart, and so do several runs' figures of one name."""
+    """One run's training and validation metrics share a chart, and so do several runs' metrics of one name."""
     logged = dict.fromkeys(name for run in runs.values() for record in run.history for name in record)
     grouped: dict[str, dict[str, Any]] = {}
     for name in sorted((name for name in logged if name not in UNCHARTED), key=lambda name: "/" not in name):

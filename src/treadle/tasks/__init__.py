@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from treadle.errors import UserError, did_you_mean
 
 if TYPE_CHECKING:
-    from treadle.tasks.job import Job
-    from treadle.tasks.recipe import JobOptions
+    from treadle.config.recipe import JobOptions
+    from treadle.jobkit.job import Job
 
 TRAINABLE = ("classify", "multitask", "face", "video", "segment", "detect", "track")
 SEARCH = "search"

@@ -1,1 +1,1 @@
-"""A job on the engine: run folders, stored models, and the training, scoring and predicting of them."""
+"""Assembling a run: its setup, identity, budget and folder."""

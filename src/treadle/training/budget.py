@@ -8,15 +8,14 @@ from typing import Any
 
 import torch
 
-from treadle.engine import team
-from treadle.engine.evaluation import Evaluation, inferring
+from treadle.config.recipe import Recipe
+from treadle.engine import distributed
+from treadle.engine.evaluation import Evaluation, eval_mode
 from treadle.errors import UserError
+from treadle.jobkit import defaults
+from treadle.jobkit.job import AnyJob, Plan
 from treadle.messages import count, log
 from treadle.nn.network import Network
-from treadle.tasks import defaults
-from treadle.tasks.job import Plan
-from treadle.tasks.recipe import Recipe
-from treadle.training.datasets import AnyJob
 
 # The first steps choose kernels and allocate memory, and the very first of all may capture a graph.
 UNTIMED_STEPS, FEWEST_TIMED_STEPS = 2, 3
@@ -53,7 +52,7 @@ def fitted(
             raise UserError(f"--minutes {asked.minutes:g} leaves no time for a step after reading the data. Raise it.")
         return {"steps": steps, "eval_every": every}
 
-    chosen = team.first_decides(length)
+    chosen = distributed.run_on_main(length)
     log.info(f"A step takes {step:.3g} s, so --minutes {asked.minutes:g} allows {count(chosen['steps'], 'step')}.")
     return recipe.model_copy(update=chosen)
 
@@ -78,12 +77,12 @@ def _seconds_per_step(
 
         timed(range(UNTIMED_STEPS))
         guess = timed(range(UNTIMED_STEPS, UNTIMED_STEPS + 1))
-        steps = team.first_decides(lambda: max(FEWEST_TIMED_STEPS, round(seconds / guess)))
+        steps = distributed.run_on_main(lambda: max(FEWEST_TIMED_STEPS, round(seconds / guess)))
         return timed(range(UNTIMED_STEPS + 1, UNTIMED_STEPS + 1 + steps))
 
 
 def _seconds_per_evaluation(network: Network, evaluation: Evaluation[Any]) -> float:
     began = time.perf_counter()
-    with inferring(network):
+    with eval_mode(network):
         evaluation.score(network, 0)
-    return (time.perf_counter() - began) * math.ceil(evaluation.units / team.size())
+    return (time.perf_counter() - began) * math.ceil(evaluation.units / distributed.world_size())

@@ -10,15 +10,15 @@ import numpy as np
 import torch
 from PIL import Image, ImageDraw, ImageOps
 
-from treadle.data import images
+from treadle.config.recipe import Recipe
+from treadle.data.sources import images
 from treadle.engine.devices import choose_device
 from treadle.engine.randomness import seeded
+from treadle.jobkit import defaults
+from treadle.jobkit.job import AnyJob, Plan
+from treadle.report import pictures
 from treadle.report.figures import printable
-from treadle.tasks import defaults, pictures
-from treadle.tasks.job import Plan
-from treadle.tasks.pictures import Sketch
-from treadle.tasks.recipe import Recipe
-from treadle.training.datasets import AnyJob
+from treadle.report.pictures import Sketch
 from treadle.training.setup import prepare, with_folder
 
 SHEET = "samples.jpg"

@@ -15,42 +15,42 @@ from torch import Tensor, nn
 from treadle import files
 from treadle.data.samples import Skips
 from treadle.data.splits import Splits
-from treadle.engine import team
+from treadle.engine import distributed
 from treadle.engine.loop import Loop
 from treadle.engine.parts import Extension
 from treadle.errors import UserError
 from treadle.extensions.validation import KeepBest, Validate, validation_metrics
+from treadle.inference import model_file
+from treadle.inference.model_file import ModelMetadata
+from treadle.jobkit.scoring import Scoring
 from treadle.report import figures
 from treadle.run_folder import BEST, LAST, METRICS, SKIPPED, SPLIT
-from treadle.tasks.scoring import Scoring
-from treadle.training import model_file
-from treadle.training.model_file import Card
 
 SECONDS_FOR_A_FILE_TO_APPEAR = 10
 
 
 @contextmanager
 def claimed(run: Path, shared: bool) -> Iterator[None]:
-    """Hold the folder for this team.
+    """Hold the folder for this run.
 
     Only the first process uses it, but a scheduler may put that one on another machine next time, where an
     unshared folder would start the run again from nothing.
     """
     with ExitStack() as stack:
-        team.first_decides(lambda: stack.enter_context(files.exclusive(run)))
-        if shared and team.size() > 1:
+        distributed.run_on_main(lambda: stack.enter_context(files.exclusive(run)))
+        if shared and distributed.world_size() > 1:
             _require_shared(run)
         yield
 
 
 def _require_shared(run: Path) -> None:
-    name = team.first_decides(lambda: f".shared-{uuid.uuid4().hex}")
-    team.first_decides(lambda: files.write(run / name, ""))
+    name = distributed.run_on_main(lambda: f".shared-{uuid.uuid4().hex}")
+    distributed.run_on_main(lambda: files.write(run / name, ""))
     deadline = time.monotonic() + SECONDS_FOR_A_FILE_TO_APPEAR  # Network file systems lag.
     while not (seen := (run / name).exists()) and time.monotonic() < deadline:
         time.sleep(0.1)
-    blind = [rank for rank, sees in enumerate(team.gather(seen)) if not sees]
-    team.first_decides((run / name).unlink)
+    blind = [rank for rank, sees in enumerate(distributed.all_gather(seen)) if not sees]
+    distributed.run_on_main((run / name).unlink)
     if blind:
         raise UserError(
             f"Process {blind[0]} does not see the first process's --out {run}. "
@@ -81,22 +81,24 @@ def _write_table(path: Path, header: Sequence[str], rows: Iterable[tuple[str, st
 class SaveModels(Extension):
     """Writes `last.safetensors` with each checkpoint. Without evaluation, that is the best model too."""
 
-    def __init__(self, run: Path, model: nn.Module, card: Card, evaluates: bool) -> None:
-        self._run, self._model, self._card, self._evaluates = run, model, card, evaluates
+    state_key = "SaveModels"
+
+    def __init__(self, run: Path, model: nn.Module, metadata: ModelMetadata, evaluates: bool) -> None:
+        self._run, self._model, self._metadata, self._evaluates = run, model, metadata, evaluates
         self._latest: dict[str, float] = {}
 
     def after_epoch(self, loop: Loop) -> None:
         self._latest = validation_metrics(loop) or self._latest
 
     def before_save(self, loop: Loop) -> None:
-        if team.is_first():
-            model_file.save(self._run / LAST, self._model.state_dict(), replace(self._card, metrics=self._latest))
+        if distributed.is_main():
+            model_file.save(self._run / LAST, self._model.state_dict(), replace(self._metadata, metrics=self._latest))
             if not self._evaluates:
                 self.save_best(self._model.state_dict(), {})
 
     def save_best(self, weights: Mapping[str, Tensor], metrics: dict[str, float]) -> None:
-        if team.is_first():
-            model_file.save(self._run / BEST, weights, replace(self._card, metrics=metrics))
+        if distributed.is_main():
+            model_file.save(self._run / BEST, weights, replace(self._metadata, metrics=metrics))
             files.write(self._run / METRICS, files.to_json(metrics, indent=2) + "\n")
 
     def state_dict(self) -> dict[str, Any]:
@@ -109,6 +111,8 @@ class SaveModels(Extension):
 class SaveFigures(Extension):
     """Writes the best model's figures with the next checkpoint, so that a quick run of new bests draws once."""
 
+    state_key = "SaveFigures"
+
     def __init__(self, run: Path, scoring: Scoring[Any], validate: Validate, best: KeepBest) -> None:
         self._run, self._scoring, self._validate, self._best = run, scoring, validate, best
         self._undrawn: list[Any] = []
@@ -118,6 +122,6 @@ class SaveFigures(Extension):
             self._undrawn = self._validate.results
 
     def before_save(self, loop: Loop) -> None:
-        if self._undrawn and team.is_first():
+        if self._undrawn and distributed.is_main():
             figures.save(self._run, "validation", self._scoring.figures(self._undrawn))
         self._undrawn = []

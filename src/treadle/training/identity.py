@@ -9,15 +9,16 @@ from pathlib import Path
 from typing import Any, Self
 
 from treadle import files
-from treadle.data.cache import fingerprint
+from treadle.config.operation import Operation
+from treadle.config.options import flag
+from treadle.config.recipe import Recipe
+from treadle.data.sources.cache import fingerprint
 from treadle.data.splits import Splits
 from treadle.engine.checkpoints import Checkpoints
 from treadle.errors import UserError, require_known_format
+from treadle.jobkit.job import R
 from treadle.messages import some
 from treadle.run_folder import BEST, IDENTITY, LAST, MANIFEST
-from treadle.tasks.job import R
-from treadle.tasks.options import flag
-from treadle.tasks.recipe import Operation, Recipe
 
 FORMAT_VERSION = 1
 LENGTH = ("epochs", "steps")

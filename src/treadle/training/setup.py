@@ -8,23 +8,24 @@ from typing import Any
 import numpy as np
 import torch
 
+from treadle.config import recipe_file
+from treadle.config.operation import DataOperation
+from treadle.config.recipe import Recipe
 from treadle.data.samples import Skips
 from treadle.data.splits import Splits
-from treadle.engine import team
+from treadle.engine import distributed
 from treadle.engine.checkpoints import Checkpoints
 from treadle.engine.randomness import seeded
 from treadle.errors import UserError, did_you_mean
+from treadle.inference.model_file import ModelMetadata
+from treadle.jobkit import datasets, defaults
+from treadle.jobkit.job import AnyJob, Plan, R
+from treadle.jobkit.scoring import Scoring
 from treadle.nn import backbones
 from treadle.nn.network import Network, place
 from treadle.run_folder import RECIPE
-from treadle.tasks import defaults, recipe_file
-from treadle.tasks.job import Plan, R
-from treadle.tasks.recipe import DataOperation, Recipe
-from treadle.tasks.scoring import Scoring
-from treadle.training import budget, datasets, folder, identity, weights
-from treadle.training.datasets import AnyJob
+from treadle.training import budget, folder, identity, weights
 from treadle.training.identity import Identity
-from treadle.training.model_file import Card
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class Setup:
     plan: Plan[Any, Any]
     network: Network
     evaluation: Scoring[Any] | None
-    card: Card
+    metadata: ModelMetadata
     skips: Skips
     device: torch.device
 
@@ -67,7 +68,7 @@ def prepare(job: AnyJob, data: Path, asked: Recipe, device: torch.device, stored
     splits, recipe = datasets.for_training(job, data, recipe, context)
     splits = job.divide(splits, recipe, context)
     fingerprint = identity.dataset_fingerprint(splits)
-    if len(set(team.gather(fingerprint))) > 1:
+    if len(set(distributed.all_gather(fingerprint))) > 1:
         raise UserError(f"The machines have different files at {data}. Give each the same dataset.")
     if stored and stored.dataset != fingerprint:
         raise identity.changed_dataset(recipe.out, splits)
@@ -84,14 +85,14 @@ def prepare(job: AnyJob, data: Path, asked: Recipe, device: torch.device, stored
 def set_up(job: AnyJob, data: Path, asked: Recipe, device: torch.device) -> Setup:
     """Prepare a new or resumed run, and describe it in its folder. A refused one changes nothing there."""
     run, began = asked.out, time.monotonic()
-    stored = team.first_decides(lambda: Identity.read(run))
+    stored = distributed.run_on_main(lambda: Identity.read(run))
     prepared = prepare(job, data, asked, device, stored)
     plan, splits = prepared.plan, prepared.splits
     if stored and job.spec_type.model_validate(stored.spec) != plan.spec:
         raise UserError(
             f"The run in {run} has another network than --network now gives. Undo that, or choose another --out."
         )
-    network = _network(job, plan, resumes=team.first_decides(lambda: bool(Checkpoints(run).newest_first())))
+    network = _network(job, plan, resumes=distributed.run_on_main(lambda: bool(Checkpoints(run).newest_first())))
     place(network, device)
     recipe = plan.recipe
     if recipe.minutes:
@@ -100,15 +101,17 @@ def set_up(job: AnyJob, data: Path, asked: Recipe, device: torch.device) -> Setu
         )
     recipe = defaults.resolve_training(recipe, plan.samples, network, device)
     # Machines may differ in what is fastest on them, and the first one's choice holds for all.
-    recipe = recipe.model_copy(update=team.first_decides(lambda: {"precision": recipe.precision}))
+    recipe = recipe.model_copy(update=distributed.run_on_main(lambda: {"precision": recipe.precision}))
 
     defining, spec = identity.defining(recipe), plan.spec.model_dump(mode="json")
     automatic = [name for name, value in identity.defining(asked).items() if value is None]
     new = Identity(job.name, defining, automatic, prepared.fingerprint, spec, prepared.sizes(), asked.minutes)
     current = replace(stored, recipe=defining) if stored else new
-    card = Card(job.name, spec, defining, np.unique(splits.val.digests).tolist() if splits.held_out else [])
-    setup = Setup(job, recipe, current, plan, network, prepared.evaluation, card, prepared.skips, device)
-    team.first_decides(lambda: _describe(setup, splits))
+    metadata = ModelMetadata(
+        job.name, spec, defining, np.unique(splits.val.digests).tolist() if splits.held_out else []
+    )
+    setup = Setup(job, recipe, current, plan, network, prepared.evaluation, metadata, prepared.skips, device)
+    distributed.run_on_main(lambda: _describe(setup, splits))
     return setup
 
 

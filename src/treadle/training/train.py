@@ -9,23 +9,23 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from treadle.engine import team
-from treadle.engine.averaging import Averaging
-from treadle.engine.devices import keep_freed_memory, kernels
-from treadle.engine.launch import Machines, on_team
+from treadle.config.recipe import Recipe
+from treadle.engine import distributed
+from treadle.engine.devices import kernels
+from treadle.engine.ema import EMA
+from treadle.engine.failures import TRAINING_REMEDY, as_user_errors
+from treadle.engine.launch import Machines, run_distributed
 from treadle.engine.loop import Loop
 from treadle.engine.parts import Extension, every
 from treadle.extensions.history import History
 from treadle.extensions.progress import Progress
 from treadle.extensions.trackers import Track
 from treadle.extensions.validation import KeepBest, StopEarly, Validate
+from treadle.jobkit.job import AnyJob
 from treadle.messages import count, log
 from treadle.report import page
 from treadle.run_folder import BEST, REPORT, SKIPPED, read_metrics
-from treadle.tasks.recipe import Recipe
 from treadle.training import folder
-from treadle.training.datasets import AnyJob
-from treadle.training.failures import TRAINING_REMEDY, explained
 from treadle.training.setup import Setup, set_up, with_folder
 
 
@@ -50,21 +50,20 @@ def train(
 ) -> Run:
     recipe = with_folder(job, data, recipe)
     work = partial(_train, job, data, recipe, extensions, shared=not (machines and machines.separate_disks))
-    return on_team(work, recipe.device, recipe.processes, machines)
+    return run_distributed(work, recipe.device, recipe.processes, machines)
 
 
 def _train(
     job: AnyJob, data: Path, asked: Recipe, extra: Sequence[Extension], device: torch.device, shared: bool
 ) -> Run:
-    keep_freed_memory()
-    with explained(TRAINING_REMEDY), kernels(asked.deterministic), folder.claimed(asked.out, shared):
+    with as_user_errors(TRAINING_REMEDY), kernels(asked.deterministic), folder.claimed(asked.out, shared):
         setup = set_up(job, data, asked, device)
         recipe = setup.recipe
         updates, own_extensions = job.parts(recipe, setup.plan, setup.network, device)
-        averaging = [Averaging(setup.network, recipe.ema)] if recipe.ema else []
-        extensions, best = _extensions(setup, averaging[0].model if averaging else setup.network)
+        ema = [EMA(setup.network, recipe.ema)] if recipe.ema else []
+        extensions, best = _extensions(setup, ema[0].model if ema else setup.network)
         loop = Loop(
-            [*updates, *averaging],
+            [*updates, *ema],
             steps=recipe.length,
             epoch_steps=recipe.epoch_steps,
             extensions=[*own_extensions, *extensions, *_tracking(setup), *extra],
@@ -75,15 +74,15 @@ def _train(
         )
         log.info(_opening(setup))
         loop.run()
-        team.first_decides(lambda: page.write([recipe.out], recipe.out / REPORT))
-        run = Run(recipe.out, loop.step, team.first_decides(lambda: read_metrics(recipe.out)))
+        distributed.run_on_main(lambda: page.write([recipe.out], recipe.out / REPORT))
+        run = Run(recipe.out, loop.step, distributed.run_on_main(lambda: read_metrics(recipe.out)))
     log.info(_closing(setup, run, data, best.step if best else 0, max(update.skipped_steps for update in updates)))
     return run
 
 
 def _extensions(setup: Setup, model: nn.Module) -> tuple[list[Extension], KeepBest | None]:
     recipe = setup.recipe
-    saving = folder.SaveModels(recipe.out, model, setup.card, evaluates=setup.evaluation is not None)
+    saving = folder.SaveModels(recipe.out, model, setup.metadata, evaluates=setup.evaluation is not None)
     reporting = [saving, History(), Progress()]
     if setup.evaluation is None:
         if recipe.patience:
@@ -102,16 +101,16 @@ def _extensions(setup: Setup, model: nn.Module) -> tuple[list[Extension], KeepBe
 
 def _tracking(setup: Setup) -> list[Extension]:
     recipe = setup.recipe
-    if not recipe.tracker or not team.is_first():
+    if not recipe.tracker or not distributed.is_main():
         return []
     sizes = {f"{side}_samples": size for side, size in setup.identity.sizes.items()}
-    settings = {"task": setup.job.name, **setup.card.recipe, **sizes}
+    settings = {"task": setup.job.name, **setup.metadata.recipe, **sizes}
     return [Track(recipe.tracker, recipe.out, setup.identity.id, settings, partial(read_metrics, recipe.out))]
 
 
 def _opening(setup: Setup) -> str:
     recipe = setup.recipe
-    processes = f" with {team.size()} processes" if team.size() > 1 else ""
+    processes = f" with {distributed.world_size()} processes" if distributed.world_size() > 1 else ""
     return (
         f"{setup.job.name}: {recipe.backbone} at {recipe.size[0]}x{recipe.size[1]}, batch {recipe.batch_size}, "
         f"{count(recipe.length, 'step')}, {recipe.precision} on {setup.device}{processes}."

@@ -7,28 +7,28 @@ import torch
 from torch import Tensor
 
 from treadle.errors import UserError
+from treadle.inference import model_file
+from treadle.inference.model_file import ModelMetadata
 from treadle.messages import count, log, some
 from treadle.nn.network import Network
-from treadle.training import model_file
-from treadle.training.model_file import Card
 
 PICKLE_SUFFIXES = (".pt", ".pth", ".bin", ".tar", ".ckpt")
 
 
 def backbone_of(source: Path) -> str | None:
     """The backbone that a Treadle model names."""
-    card = _card(model_file.locate(source))
-    return card.spec["backbone"] if card else None
+    metadata = _metadata(model_file.locate(source))
+    return metadata.spec["backbone"] if metadata else None
 
 
 def load_into(network: Network, classes: tuple[str, ...], source: Path) -> None:
     """Copy each weight whose name and shape match, and say which were left."""
     path = model_file.locate(source)
-    card = _card(path)
+    metadata = _metadata(path)
     offered = _pickled(path) if path.suffix in PICKLE_SUFFIXES else model_file.read_weights(path)
-    if not card:
+    if not metadata:
         offered = {f"backbone.{name.removeprefix('module.')}": tensor for name, tensor in offered.items()}
-    other_classes = network.class_weights if card and tuple(card.spec["classes"]) != classes else ()
+    other_classes = network.class_weights if metadata and tuple(metadata.spec["classes"]) != classes else ()
     wanted = network.state_dict()
     spellings = {_loosely(name): name for name in wanted}
     offered = network.adapted({spellings.get(_loosely(name), name): tensor for name, tensor in offered.items()})
@@ -53,8 +53,8 @@ def _loosely(name: str) -> str:
     return name.replace("_", ".")
 
 
-def _card(path: Path) -> Card | None:
-    return None if path.suffix in PICKLE_SUFFIXES else Card.read(path)
+def _metadata(path: Path) -> ModelMetadata | None:
+    return None if path.suffix in PICKLE_SUFFIXES else ModelMetadata.read(path)
 
 
 def _pickled(path: Path) -> dict[str, Tensor]:

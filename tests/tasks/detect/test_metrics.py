@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from treadle.data.boxes import Box, Objects
+from treadle.data.structures.boxes import Box, Objects
 from treadle.tasks.detect.metrics import box_scores
 from treadle.tasks.detect.predictor import Boxes
 

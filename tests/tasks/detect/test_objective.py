@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torchvision.ops import box_iou, generalized_box_iou
 
-from treadle.data.boxes import Box, Objects
 from treadle.data.samples import Facts, Sample
-from treadle.data.store import Store
-from treadle.engine.randomness import Shuffled
+from treadle.data.sources.store import Store
+from treadle.data.structures.boxes import Box, Objects
+from treadle.engine.samplers import RandomSampler
 from treadle.tasks.detect.assignment import assign, overlaps
 from treadle.tasks.detect.batches import Batches, BoxTable
 from treadle.tasks.detect.objective import Mosaics, OneStageLosses
@@ -36,7 +36,7 @@ def drawn(step, part=slice(6), **options):
     recipe = DetectRecipe.parse({"size": "96x128", "scale": "0.6,1.6", "flip": "both", "color": 0, **options})
     samples = [Sample("", Path(), Objects(tuple(boxes)), facts=Facts(0, 64, 48)) for boxes in BOXES]
     tables = (BoxTable(samples, "ab", crowds) for crowds in (False, True))
-    batch = Batches(recipe, Painted(), Shuffled(3, 6, 0), np.tile([64.0, 96], (3, 1)), *tables)(step, part)
+    batch = Batches(recipe, Painted(), RandomSampler(3, 6, 0), np.tile([64.0, 96], (3, 1)), *tables)(step, part)
     return Mosaics.prepare(OneStageLosses(Painted(), recipe.size), batch)
 
 

@@ -11,7 +11,7 @@ from sklearn import metrics
 
 import treadle
 from tests.support import train
-from treadle.data.store import Store
+from treadle.data.sources.store import Store
 from treadle.tasks.multitask.evaluation import head_scores
 from treadle.tasks.multitask.heads import Head
 from treadle.tasks.multitask.objective import HeadLosses, MultitaskSpec

@@ -6,9 +6,9 @@ from torch import nn
 from torch.func import functional_call
 
 from treadle import Schedule
-from treadle.engine.descent import Descent
-from treadle.engine.feed import Feed
+from treadle.engine.batch_loader import BatchLoader
 from treadle.engine.gradient import Execution, Objective
+from treadle.engine.optimizer_step import OptimizerStep
 from treadle.engine.optimizers import fused_optimizer, parameter_groups
 from treadle.nn.cells.spaces import DARTS
 from treadle.tasks.search.darts import SecondOrder
@@ -34,12 +34,17 @@ def test_the_second_order_gradient_equals_autograd_through_the_unrolled_step(spa
         {"images": torch.rand(4, 3, 8, 8).double(), "labels": torch.randint(3, (4,))} for _ in range(2)
     )
     optimizer = fused_optimizer("sgd", parameter_groups(model.weights(), RATE, DECAY), MOMENTUM)
-    inner, outer = Descent(optimizer, Schedule()), Descent(torch.optim.Adam([model.logits], fused=True), Schedule())
+    inner, outer = (
+        OptimizerStep(optimizer, Schedule()),
+        OptimizerStep(torch.optim.Adam([model.logits], fused=True), Schedule()),
+    )
     for state in optimizer.state.values():
         state["momentum_buffer"].normal_(std=0.05)
     before = {name: tensor.clone() for name, tensor in model.state_dict().items()}
 
-    update = SecondOrder(model, Entropy(), Feed(None, 4, torch.device("cpu")), outer, Execution(), inner, radius=1e-7)
+    update = SecondOrder(
+        model, Entropy(), BatchLoader(None, 4, torch.device("cpu")), outer, Execution(), inner, radius=1e-7
+    )
     both = {f"{side}/{k}": v for side, batch in (("weights", training), ("choice", choosing)) for k, v in batch.items()}
     update.differentiate(both, [model.logits])
     assert all(torch.equal(tensor, before[name]) for name, tensor in model.state_dict().items())

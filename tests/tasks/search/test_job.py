@@ -15,8 +15,8 @@ from tests.nn.test_cells import PUBLISHED
 from tests.support import ROOT, CrashAt, flags, history, same, untimed, weights
 from treadle import UserError
 from treadle.cli.main import main
-from treadle.engine import team
-from treadle.engine.launch import on_team
+from treadle.engine import distributed
+from treadle.engine.launch import run_distributed
 from treadle.nn.cells import architecture, operations
 from treadle.tasks.search.job import Search
 
@@ -98,14 +98,14 @@ class InDoubles(Search):
 def searches(data, _device):
     options = {"job": InDoubles(), "batch_size": 5, "steps": 9, "sync_batchnorm": True}
     runs = [
-        search(data, method, **options, out=f"{method}-{team.size()}")
+        search(data, method, **options, out=f"{method}-{distributed.world_size()}")
         for method in ("darts", "second-order", "spos", "sng")
     ]
     return [dict(treadle.load(run, job=InDoubles()).network.named_parameters()) for run in runs], list(map(found, runs))
 
 
 def test_two_processes_search_as_one_does(photos):
-    alone, together = (on_team(partial(searches, photos), "cpu", processes) for processes in (1, 2))
+    alone, together = (run_distributed(partial(searches, photos), "cpu", processes) for processes in (1, 2))
     torch.testing.assert_close(together[0], alone[0], atol=1e-8, rtol=0)
     assert together[1] == alone[1]
 

@@ -8,8 +8,8 @@ from pycocotools import mask as coco_mask
 
 from tests.support import photo
 from treadle import UserError
-from treadle.data import masks
-from treadle.data.images import Decoder
+from treadle.data.sources.images import Decoder
+from treadle.data.structures import masks
 from treadle.tasks.segment import classes, layouts
 
 IDS = np.array([[0, 0, 1, 1], [0, 2, 2, 1], [0, 2, 2, 255]], np.uint8).repeat(8, 0).repeat(8, 1)

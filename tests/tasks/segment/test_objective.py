@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from segmentation_models_pytorch.losses import DiceLoss
 
-from treadle.data.store import Store
-from treadle.engine.randomness import Shuffled
+from treadle.data.sources.store import Store
+from treadle.engine.samplers import RandomSampler
 from treadle.tasks.segment.batches import Batches
 from treadle.tasks.segment.objective import PixelLosses
 from treadle.tasks.segment.recipe import SegmentRecipe
@@ -30,7 +30,7 @@ class Blocks(Store):
 @given(step=st.integers(0, 1000), size=st.sampled_from(["32x32", "64x32"]))
 def test_masks_stay_on_their_images_through_every_augmentation(step, size):
     recipe = SegmentRecipe.parse({"size": size, "scale": "0.5,2", "flip": "both", "turns": True, "color": 0})
-    drawn = Batches(recipe, Blocks(), Shuffled(5, 4, 0), np.tile([60.0, 30], (5, 1)))(step, slice(4))
+    drawn = Batches(recipe, Blocks(), RandomSampler(5, 4, 0), np.tile([60.0, 30], (5, 1)))(step, slice(4))
     batch = PixelLosses(Blocks(), recipe.size, frozenset(), WEIGHTS, 0).prepare(drawn)
     strongest, seen = batch["images"].max(1, keepdim=True)
     assert (seen == batch["labels"])[batch["counted"] & (strongest > 0.76)].all()

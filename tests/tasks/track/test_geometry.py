@@ -7,14 +7,14 @@ from PIL import Image
 from torchvision.ops import box_convert, box_iou
 
 from tests.tasks.track.test_job import write_sequence
-from treadle.tasks.spec import Preprocessing
+from treadle.jobkit import datasets
+from treadle.jobkit.spec import Preprocessing
 from treadle.tasks.track.crops import cropped
 from treadle.tasks.track.evaluation import sequence_scores
 from treadle.tasks.track.job import JOB
 from treadle.tasks.track.model import SiamRPN, TrackerSpec, anchors_of, shifts_to
 from treadle.tasks.track.objective import anchor_targets
 from treadle.tasks.track.tracker import moved
-from treadle.training import datasets
 
 INPUTS = Preprocessing(size=(255, 255), mean=(0.5,) * 3, std=(0.25,) * 3)
 SPEC = TrackerSpec(backbone="test_resnet", network="siamrpn", classes=(), preprocessing=INPUTS, frozen=True)

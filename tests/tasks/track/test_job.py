@@ -10,11 +10,11 @@ from tests.support import TINY, train
 from tests.tasks.detect import datasets
 from treadle import UserError
 from treadle.cli.main import main
-from treadle.data import videos
-from treadle.data.clips import clip_at
 from treadle.data.formats import sequences
-from treadle.data.images import Decoder
 from treadle.data.samples import Skips
+from treadle.data.sources import videos
+from treadle.data.sources.clips import clip_at
+from treadle.data.sources.images import Decoder
 
 BOXES = [[10 + 3 * step, 30 - step, 12, 20] for step in range(6)]
 

@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 import treadle
 from tests.support import COLOURS, TINY, photo, same, train, weights
 from treadle import UserError
-from treadle.data import videos
+from treadle.data.sources import videos
 
 TSN = {"segments": 2, "steps": 2}
 
@@ -154,7 +154,7 @@ def test_a_timm_file_starts_both_inflated_networks():
     ],
 )
 def test_a_cpu_avoids_bf16_where_its_convolutions_go_wrong(monkeypatch, options, precision):
-    monkeypatch.setattr("treadle.tasks.defaults.fastest_precision", lambda device: "bf16")
+    monkeypatch.setattr("treadle.jobkit.defaults.fastest_precision", lambda device: "bf16")
     small = {"backbone": "test_resnet", "pretrained": False, "steps": 1, "batch_size": 2, "device": "cpu"}
     run = treadle.train("video", as_folders(), **small, **options)
     assert f"precision: {precision}" in (run.folder / "recipe.yaml").read_text()

@@ -6,8 +6,8 @@ import torchvision
 from hypothesis import given
 from hypothesis import strategies as st
 
-from treadle.data.store import Mapped
-from treadle.tasks.spec import Preprocessing
+from treadle.data.sources.store import Mapped
+from treadle.jobkit.spec import Preprocessing
 from treadle.tasks.video import encoders
 from treadle.tasks.video.inflation import inflate, take_channels
 from treadle.tasks.video.model import VideoClassifier

@@ -4,12 +4,12 @@ import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from treadle.data.clips import clip_at
 from treadle.data.formats.folders import files_in, subfolders
 from treadle.data.formats.tables import read_text
 from treadle.data.formats.tree import words_of
-from treadle.data.images import DamagedImageError
 from treadle.data.samples import UNSPLIT, Dataset, Sample, Skips, portable
+from treadle.data.sources.clips import clip_at
+from treadle.data.sources.images import DamagedImageError
 from treadle.data.splits import SPLIT_NAMES
 from treadle.errors import UserError
 from treadle.messages import log, some

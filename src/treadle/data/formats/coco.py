@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from treadle.data.boxes import Box, Objects
 from treadle.data.formats.tree import Index, Tree, by_split, words_of
-from treadle.data.images import Size
 from treadle.data.samples import Dataset, Sample, Skips, Target, portable
+from treadle.data.sources.images import Size
+from treadle.data.structures.boxes import Box, Objects
 from treadle.errors import UserError
 
 OTHER_TASKS = ("captions_", "person_keypoints_", "image_info_", "stuff_", "panoptic_")

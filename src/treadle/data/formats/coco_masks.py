@@ -4,14 +4,14 @@ import numpy as np
 from faster_coco_eval.core import mask as run_lengths
 from PIL import Image
 
-from treadle.data import images
-from treadle.data.cache import fingerprint
 from treadle.data.context import DataContext
 from treadle.data.formats import coco
 from treadle.data.formats.tree import Tree
-from treadle.data.masks import IGNORED, Legend, Mask
 from treadle.data.samples import Dataset, Sample
-from treadle.data.store import Pixels
+from treadle.data.sources import images
+from treadle.data.sources.cache import fingerprint
+from treadle.data.sources.store import Pixels
+from treadle.data.structures.masks import IGNORED, Legend, Mask
 from treadle.errors import UserError
 
 BACKGROUND = "background"

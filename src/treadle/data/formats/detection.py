@@ -3,10 +3,10 @@
 from collections.abc import Collection
 from pathlib import Path
 
-from treadle.data.boxes import Objects
 from treadle.data.formats import coco, voc, yolo
 from treadle.data.formats.tree import Tree
 from treadle.data.samples import Dataset, Skips
+from treadle.data.structures.boxes import Objects
 from treadle.errors import UserError
 from treadle.messages import log, some
 

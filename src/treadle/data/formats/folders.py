@@ -4,8 +4,8 @@ import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from treadle.data.images import is_image
 from treadle.data.samples import portable
+from treadle.data.sources.images import is_image
 from treadle.errors import UserError
 
 DEBRIS = frozenset(["__macosx", "@eadir", "__pycache__", "$recycle.bin", "lost+found", "thumbs.db"])

@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from treadle.data import recordio
 from treadle.data.formats import records, tables
 from treadle.data.formats.folders import files_in, name_within
 from treadle.data.formats.tables import Row, Table
 from treadle.data.formats.tree import words_of
 from treadle.data.samples import UNSPLIT, Dataset, Sample, Skips
+from treadle.data.sources import recordio
 from treadle.data.splits import SPLIT_NAMES
 from treadle.errors import UserError, did_you_mean
 from treadle.messages import some

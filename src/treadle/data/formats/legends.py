@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from treadle.data.formats.tree import Tree, lines_of
-from treadle.data.masks import Legend, colour
+from treadle.data.structures.masks import Legend, colour
 from treadle.errors import UserError
 
 FILES = (

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from treadle.data.formats import legends, voc
 from treadle.data.formats.tree import Index, Tree, by_split, words_of
-from treadle.data.masks import Legend, Mask, colour
 from treadle.data.samples import Dataset, Sample, Skips
+from treadle.data.structures.masks import Legend, Mask, colour
 
 MASK_WORDS = frozenset(
     ["mask", "masks", "label", "labels", "annotation", "annotations", "annot", "ann", "gt", "groundtruth", "truth",

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from treadle.data import recordio
-from treadle.data.cache import fingerprint
 from treadle.data.listing import Annotation, Files, Numbers, Samples, stamp
 from treadle.data.samples import Skips
+from treadle.data.sources import recordio
+from treadle.data.sources.cache import fingerprint
 from treadle.errors import UserError
 from treadle.messages import count
 
@@ -70,7 +70,7 @@ def labelled(records: Records, column: str, skips: Skips) -> Samples[str]:
     labels = records.labels[:, records.columns.index(column)]
     values = np.unique(labels)
     kinds = np.searchsorted(values, labels).astype(np.int32)
-    samples = Samples[str].unsurveyed(records, [Annotation(*[as_text(value)] * 3) for value in values], kinds)
+    samples = Samples[str].unscanned(records, [Annotation(*[as_text(value)] * 3) for value in values], kinds)
     for sample in samples[np.isnan(labels)]:
         skips.add(sample.path, "no label")
     return samples.where(~np.isnan(labels))

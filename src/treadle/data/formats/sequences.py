@@ -8,14 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from treadle.data.cache import fingerprint
-from treadle.data.clips import FrameFolder
+from treadle.data.augment.geometry import Floats
 from treadle.data.formats.folders import files_in, files_under, name_within, subfolders
 from treadle.data.formats.tables import read_text
 from treadle.data.formats.tree import by_split
-from treadle.data.geometry import Floats
-from treadle.data.images import DamagedImageError
 from treadle.data.samples import UNSPLIT, Dataset, Sample, Skips
+from treadle.data.sources.cache import fingerprint
+from treadle.data.sources.clips import FrameFolder
+from treadle.data.sources.images import DamagedImageError
 from treadle.data.splits import SPLIT_NAMES
 from treadle.errors import UserError
 from treadle.messages import count

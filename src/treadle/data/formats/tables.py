@@ -10,10 +10,10 @@ from pathlib import Path, PureWindowsPath
 
 from bs4 import UnicodeDammit
 
-from treadle.data import images, recordio
 from treadle.data.formats import records
 from treadle.data.formats.folders import entries
 from treadle.data.samples import folded, portable
+from treadle.data.sources import images, recordio
 from treadle.errors import UserError
 from treadle.messages import count, log, some
 

@@ -7,10 +7,10 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
 
-from treadle.data import images
 from treadle.data.formats.folders import files_under, name_within, subfolders
 from treadle.data.formats.tables import read_text
 from treadle.data.samples import UNSPLIT, Sample, Target, folded, portable
+from treadle.data.sources import images
 from treadle.data.splits import SPLIT_NAMES
 
 IMAGE_FOLDERS = ("images", "jpegimages")

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from xml.etree import ElementTree
 
-from treadle.data.boxes import Box, Objects
 from treadle.data.formats.tree import Index, Tree, by_split, listed_splits
 from treadle.data.samples import Dataset, Sample, Skips, Target, folded, portable
+from treadle.data.structures.boxes import Box, Objects
 from treadle.errors import UserError
 
 CLASSES = (

@@ -7,10 +7,10 @@ from typing import Any
 
 import yaml
 
-from treadle.data.boxes import Box, Objects
 from treadle.data.formats.tables import read_text
 from treadle.data.formats.tree import Index, Tree, by_split, lines_of, listed_splits
 from treadle.data.samples import Dataset, Sample, Skips, portable
+from treadle.data.structures.boxes import Box, Objects
 from treadle.errors import UserError
 
 NAME_LISTS = ("obj.names", "classes.names", "classes.txt", "_darknet.labels")

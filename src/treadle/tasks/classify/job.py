@@ -7,21 +7,21 @@ import torch
 
 from treadle.data.context import DataContext
 from treadle.data.splits import Splits
-from treadle.engine.ramp import Ramp
+from treadle.engine.scheduled_value import ScheduledValue
+from treadle.jobkit import defaults
+from treadle.jobkit.classification import layouts
+from treadle.jobkit.classification.job import ClassificationJob, TrainingImages
+from treadle.jobkit.job import Parts, Plan
+from treadle.jobkit.pooled import Pooled
+from treadle.jobkit.spec import Preprocessing
 from treadle.nn import backbones
 from treadle.nn.network import Network
-from treadle.tasks import defaults
 from treadle.tasks.classify import searched
 from treadle.tasks.classify.recipe import LINEAR, OPTIONS, ClassifyRecipe
 from treadle.tasks.classify.spec import ClassifierSpec
-from treadle.tasks.job import Parts, Plan
-from treadle.tasks.labelled import layouts
-from treadle.tasks.labelled.job import LabelledJob, TrainingImages
-from treadle.tasks.pooled import Pooled
-from treadle.tasks.spec import Preprocessing
 
 
-class Classify(LabelledJob[ClassifyRecipe, ClassifierSpec]):
+class Classify(ClassificationJob[ClassifyRecipe, ClassifierSpec]):
     name = "classify"
     options = OPTIONS
     spec_type = ClassifierSpec
@@ -60,7 +60,7 @@ class Classify(LabelledJob[ClassifyRecipe, ClassifierSpec]):
         updates, extensions = super().parts(recipe, plan, network, device)
         if recipe.drop_path:
             network.drops_paths = True
-            updates.insert(0, Ramp(network.drop_path, lambda step, length: recipe.drop_path * step / length))
+            updates.insert(0, ScheduledValue(network.drop_path, lambda step, length: recipe.drop_path * step / length))
         return updates, extensions
 
 

@@ -4,9 +4,9 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt, model_validator
 
-from treadle.tasks.labelled.recipe import LabelledPredictOptions, LabelledRecipe
-from treadle.tasks.options import AUTO, Auto, BelowOne, Options, option
-from treadle.tasks.recipe import JobOptions
+from treadle.config.options import AUTO, Auto, BelowOne, Options, option
+from treadle.config.recipe import JobOptions
+from treadle.jobkit.classification.recipe import ClassificationPredictOptions, ClassificationRecipe
 
 LINEAR = "linear"
 
@@ -21,7 +21,7 @@ class CellOptions(Options):
     drop_path: Auto[BelowOne] = option(AUTO, "The rate of dropped edges, reached at the end of the run. Auto is 0.1.")
 
 
-class ClassifyRecipe(CellOptions, LabelledRecipe):
+class ClassifyRecipe(CellOptions, ClassificationRecipe):
     title = "Classification"
     network: Annotated[str, BeforeValidator(str)] = option(
         LINEAR, "A linear layer on the backbone; or, in place of both, an architecture.json or a DARTS genotype."
@@ -42,4 +42,4 @@ class ClassifyRecipe(CellOptions, LabelledRecipe):
         return self
 
 
-OPTIONS = JobOptions("which class a picture shows", ClassifyRecipe, predict=LabelledPredictOptions)
+OPTIONS = JobOptions("which class a picture shows", ClassifyRecipe, predict=ClassificationPredictOptions)

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from treadle.data.listing import Samples
 from treadle.errors import UserError
+from treadle.jobkit.classification.defaults import small_side
 from treadle.messages import log
 from treadle.nn import backbones
 from treadle.nn.cells import architecture
@@ -16,7 +17,6 @@ from treadle.nn.cells.stack import CellStack, Shape, auxiliary_head
 from treadle.nn.network import Network
 from treadle.tasks.classify.recipe import ClassifyRecipe
 from treadle.tasks.classify.spec import ClassifierSpec
-from treadle.tasks.labelled.defaults import small_side
 
 PUBLISHED_SHAPE = Shape(cells=20, channels=36)
 

@@ -1,7 +1,7 @@
 """What a stored classifier says about itself."""
 
+from treadle.jobkit.spec import Spec
 from treadle.nn.cells.architecture import Architecture
-from treadle.tasks.spec import Spec
 
 
 class ClassifierSpec(Spec):

@@ -5,14 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from treadle.data import geometry
-from treadle.data.boxes import Objects
-from treadle.data.colour import random_colours
-from treadle.data.geometry import Floats
+from treadle.data.augment import geometry
+from treadle.data.augment.colour import random_colours
+from treadle.data.augment.geometry import Floats
 from treadle.data.samples import Sample
-from treadle.data.store import Rows, Store
-from treadle.engine.feed import Batch, sliced
-from treadle.engine.randomness import Shuffled, generator
+from treadle.data.sources.store import Rows, Store
+from treadle.data.structures.boxes import Objects
+from treadle.engine.batch_loader import Batch, sliced
+from treadle.engine.randomness import generator
+from treadle.engine.samplers import RandomSampler
 from treadle.tasks.detect.recipe import DetectRecipe
 
 # An object that a crop leaves less of is not worth finding.
@@ -50,7 +51,7 @@ class Batches:
 
     recipe: DetectRecipe
     store: Store
-    order: Shuffled
+    order: RandomSampler
     sizes: Floats
     objects: BoxTable
     crowds: BoxTable

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from treadle.data.boxes import Objects
-from treadle.data.geometry import Floats
-from treadle.data.images import Size
+from treadle.data.augment.geometry import Floats
 from treadle.data.listing import Samples
+from treadle.data.sources.images import Size
+from treadle.data.structures.boxes import Objects
 from treadle.nn import backbones
 from treadle.tasks.detect.recipe import DetectRecipe
 

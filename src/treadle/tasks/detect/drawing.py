@@ -7,9 +7,9 @@ from pathlib import Path
 
 from PIL import Image
 
-from treadle.data import images
-from treadle.tasks.pictures import with_boxes
-from treadle.tasks.prediction import Prediction
+from treadle.data.sources import images
+from treadle.jobkit.prediction import Prediction
+from treadle.report.pictures import with_boxes
 
 
 @dataclass(frozen=True)

@@ -8,21 +8,20 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
-from treadle.data.boxes import Objects
 from treadle.data.context import DataContext
 from treadle.data.listing import Samples
-from treadle.data.store import Rows, Store
+from treadle.data.sources.store import Rows, Store
+from treadle.data.structures.boxes import Objects
 from treadle.engine.evaluation import Scores
 from treadle.errors import UserError, did_you_mean
+from treadle.jobkit.scoring import BatchScoring
 from treadle.messages import count, log
-from treadle.report import figures
+from treadle.report import figures, pictures
 from treadle.report.figures import Chart, Figure
-from treadle.tasks import pictures
 from treadle.tasks.detect.metrics import COCO_MOST_PER_CLASS, box_scores, coco_precisions, errors
 from treadle.tasks.detect.predictor import Boxes, detect, fitted
 from treadle.tasks.detect.recipe import USUAL_THRESHOLD
 from treadle.tasks.detect.spec import DetectorSpec
-from treadle.tasks.scoring import BatchScoring
 
 WORST_SHOWN, CLASS_CURVES_SHOWN = 6, 7
 

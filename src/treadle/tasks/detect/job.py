@@ -8,41 +8,42 @@ from typing import Any
 import numpy as np
 import torch
 
-from treadle.data import boxes, digit_scenes
-from treadle.data.boxes import Objects
+from treadle.config.inference import EvalOptions
 from treadle.data.context import DataContext
 from treadle.data.formats import detection
 from treadle.data.listing import Samples
-from treadle.data.loaders import Stretched, size_for_most
 from treadle.data.samples import Dataset, Sample
+from treadle.data.scan import scanned
+from treadle.data.sources.preprocessors import Stretched, size_for_most
+from treadle.data.sources.store import open_store
 from treadle.data.splits import Splits
-from treadle.data.store import open_store
-from treadle.data.survey import surveyed
-from treadle.engine.feed import Batch
-from treadle.engine.randomness import Shuffled
+from treadle.data.structures import boxes
+from treadle.data.structures.boxes import Objects
+from treadle.data.toy import digit_scenes
+from treadle.engine.batch_loader import Batch
+from treadle.engine.samplers import RandomSampler
 from treadle.errors import UserError
+from treadle.jobkit.defaults import resolve_dense_training
+from treadle.jobkit.graphs import Graph, image_input
+from treadle.jobkit.job import Job, Plan
+from treadle.jobkit.prediction import Input, fitted_batches
+from treadle.jobkit.spec import Preprocessing
 from treadle.messages import log
-from treadle.tasks import pictures
-from treadle.tasks.defaults import resolve_dense_training
+from treadle.report import pictures
+from treadle.report.pictures import Sketch
 from treadle.tasks.detect import defaults
 from treadle.tasks.detect.batches import Batches, BoxTable
-from treadle.tasks.detect.borrowed import SingleShot, TwoStage
 from treadle.tasks.detect.drawing import Detection
 from treadle.tasks.detect.evaluation import DetectEvaluation
 from treadle.tasks.detect.metrics import MEANS
 from treadle.tasks.detect.model import Detector
-from treadle.tasks.detect.objective import BorrowedLosses, OneStageLosses
+from treadle.tasks.detect.objective import OneStageLosses, TorchvisionLosses
 from treadle.tasks.detect.onestage import OneStage
 from treadle.tasks.detect.predictor import Letterboxed, detect, fitted
 from treadle.tasks.detect.recipe import OPTIONS, DetectPredictOptions, DetectRecipe
 from treadle.tasks.detect.selection import Found, same_detections, survivors_in_onnx
 from treadle.tasks.detect.spec import DetectorSpec
-from treadle.tasks.graphs import Graph, image_input
-from treadle.tasks.job import Job, Plan
-from treadle.tasks.pictures import Sketch
-from treadle.tasks.prediction import Input, fitted_batches
-from treadle.tasks.recipe import EvalOptions
-from treadle.tasks.spec import Preprocessing
+from treadle.tasks.detect.torchvision_heads import SingleShot, TwoStage
 
 NETWORKS: dict[str, type[Detector]] = {"onestage": OneStage, "fasterrcnn": TwoStage, "ssd": SingleShot}
 
@@ -61,7 +62,7 @@ class Detect(Job[DetectRecipe, DetectorSpec, Objects]):
         return detection.read(source, split_names, context.skips)
 
     def inspect(self, samples: Samples[Objects], context: DataContext) -> list[Sample[Objects]]:
-        return [boxes.settled(sample, context.skips) for sample in surveyed(samples, context)]
+        return [boxes.settled(sample, context.skips) for sample in scanned(samples, context)]
 
     def plan(
         self, recipe: DetectRecipe, splits: Splits[Objects], context: DataContext
@@ -77,20 +78,20 @@ class Detect(Job[DetectRecipe, DetectorSpec, Objects]):
             strides=defaults.strides(splits.train, recipe.size),
             max_detections=recipe.max_detections,
         )
-        loader = Stretched(spec.preprocessing.decoder(context.max_pixels), _stored_size(splits.train, recipe))
-        store, train = open_store(splits.train, loader, context)
+        preprocessor = Stretched(spec.preprocessing.decoder(context.max_pixels), _stored_size(splits.train, recipe))
+        store, train = open_store(splits.train, preprocessor, context)
 
         affordable = defaults.affordable_samples(recipe.size, spec.strides, context.device)
         recipe = resolve_dense_training(recipe, len(train), affordable, spec.classes, context.device)
         draw = Batches(
             recipe,
             store,
-            Shuffled(len(train), recipe.batch_size, recipe.seed),
+            RandomSampler(len(train), recipe.batch_size, recipe.seed),
             train.sizes.astype(np.float64),
             objects=BoxTable(train, spec.classes, crowds=False),
             crowds=BoxTable(train, spec.classes, crowds=True),
         )
-        losses = OneStageLosses if recipe.network == "onestage" else BorrowedLosses
+        losses = OneStageLosses if recipe.network == "onestage" else TorchvisionLosses
         return Plan(recipe, spec, draw, losses(store, recipe.size), len(train), store.workers)
 
     def network(self, spec: DetectorSpec, pretrained: bool) -> Detector:
@@ -113,8 +114,8 @@ class Detect(Job[DetectRecipe, DetectorSpec, Objects]):
         options: DetectPredictOptions,
         context: DataContext,
     ) -> Iterator[Detection]:
-        loader = _letterboxed(spec, context)
-        for paths, pixels, sizes in fitted_batches(inputs, loader, options.eval_batch_size, context):
+        preprocessor = _letterboxed(spec, context)
+        for paths, pixels, sizes in fitted_batches(inputs, preprocessor, options.eval_batch_size, context):
             for path, found in zip(paths, detect(network, pixels, sizes), strict=True):
                 if found.cut_short:
                     log.warning(f"{path or 'An image'} has more objects than the model's --max-detections.")

@@ -6,8 +6,8 @@ import numpy as np
 from faster_coco_eval import COCO, COCOeval_faster
 from numpy.typing import NDArray
 
-from treadle.data.boxes import Objects
-from treadle.data.geometry import Floats
+from treadle.data.augment.geometry import Floats
+from treadle.data.structures.boxes import Objects
 from treadle.engine.evaluation import Scores
 from treadle.tasks.detect.predictor import Boxes
 
@@ -26,7 +26,7 @@ def box_scores(truths: Sequence[Objects], found: Sequence[Boxes], classes: Seque
             area, eleven_points = _voc_precisions(hits, objects)
             ap, ap50 = float(precisions[:, :, number].mean()), float(precisions[0, :, number].mean())
             per_class[name] = {"ap": ap, "ap50": ap50, "voc_ap": area, "voc07_ap": eleven_points, "objects": objects}
-    means = {mean: float(np.mean([figures[each] for figures in per_class.values()])) for mean, each in MEANS.items()}
+    means = {mean: float(np.mean([metrics[each] for metrics in per_class.values()])) for mean, each in MEANS.items()}
     return Scores({**means, "samples": len(truths)}, per_class)
 
 

@@ -6,11 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from treadle.data import geometry
-from treadle.data.colour import GREY, as_floats, recolour
-from treadle.data.images import Size
-from treadle.data.store import Store
-from treadle.engine.feed import Batch
+from treadle.data.augment import geometry
+from treadle.data.augment.colour import GREY, as_floats, recolour
+from treadle.data.sources.images import Size
+from treadle.data.sources.store import Store
+from treadle.engine.batch_loader import Batch
 from treadle.engine.gradient import Forward, Objective
 from treadle.nn.overlap import overlaps
 from treadle.tasks.detect.assignment import assign
@@ -73,7 +73,7 @@ def _in_crowd(centres: Tensor, classes: Tensor, batch: Batch) -> Tensor:
     return inside.float() @ (batch["crowd_labels"][..., None] == classes).float() > 0
 
 
-class BorrowedLosses(Mosaics):
+class TorchvisionLosses(Mosaics):
     """torchvision's own losses, which are means over whatever each part of a batch samples."""
 
     capturable = False

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from treadle.engine.devices import widened
+from treadle.engine.devices import at_least_fp32
 from treadle.tasks.detect.model import Detector
 from treadle.tasks.detect.selection import Found, best_boxes
 from treadle.tasks.detect.spec import DetectorSpec
@@ -72,4 +72,4 @@ class OneStage(Detector):
 
 
 def _per_cell(outputs: Tensor) -> Tensor:
-    return widened(outputs).flatten(2).transpose(1, 2)
+    return at_least_fp32(outputs).flatten(2).transpose(1, 2)

@@ -7,11 +7,11 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
-from treadle.data.colour import GREY, as_floats
-from treadle.data.geometry import Floats
-from treadle.data.images import Size, original_size
-from treadle.data.loaders import Stretched
-from treadle.data.store import Pixels, Rows
+from treadle.data.augment.colour import GREY, as_floats
+from treadle.data.augment.geometry import Floats
+from treadle.data.sources.images import Size, original_size
+from treadle.data.sources.preprocessors import Stretched
+from treadle.data.sources.store import Pixels, Rows
 from treadle.tasks.detect.model import Detector
 
 # A full list whose worst box still scores this has probably left real objects out.

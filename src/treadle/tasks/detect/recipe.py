@@ -4,8 +4,9 @@ from typing import Literal
 
 from pydantic import NonNegativeFloat, PositiveInt
 
-from treadle.tasks.options import AUTO, Auto, Share, option
-from treadle.tasks.recipe import Augmentation, JobOptions, PredictOptions, Recipe, ScaleRange
+from treadle.config.inference import PredictOptions
+from treadle.config.options import AUTO, Auto, Share, option
+from treadle.config.recipe import Augmentation, JobOptions, Recipe, ScaleRange
 
 Architecture = Literal["onestage", "fasterrcnn", "ssd"]
 USUAL_THRESHOLD = 0.3

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torchvision.ops import nms
 
-from treadle.tasks.graphs import Outputs
+from treadle.jobkit.graphs import Outputs
 
 LEAST_SCORE = 0.001
 """No detector reports a box below this, and evaluation takes all that they report."""

@@ -1,7 +1,7 @@
 """What a stored detector says about itself."""
 
+from treadle.jobkit.spec import Spec
 from treadle.tasks.detect.recipe import Architecture
-from treadle.tasks.spec import Spec
 
 
 class DetectorSpec(Spec):

@@ -9,33 +9,34 @@ import numpy as np
 import torch
 
 from treadle import files
-from treadle.data import digits
+from treadle.config.inference import PredictOptions
 from treadle.data.context import DataContext
 from treadle.data.formats.folders import files_in
 from treadle.data.listing import Annotation, Samples
 from treadle.data.samples import Dataset
 from treadle.data.splits import Splits
-from treadle.engine.feed import Batch, Feed
+from treadle.data.toy import digits
+from treadle.engine.batch_loader import Batch, BatchLoader
 from treadle.engine.gradient import GradientUpdate
-from treadle.engine.ramp import Ramp
 from treadle.engine.randomness import seeded
+from treadle.engine.scheduled_value import ScheduledValue
 from treadle.errors import UserError
+from treadle.jobkit import defaults, updates, whole
+from treadle.jobkit.classification import layouts
+from treadle.jobkit.graphs import Graph, image_input
+from treadle.jobkit.job import Job, Parts, Plan
+from treadle.jobkit.prediction import Input
+from treadle.jobkit.spec import Preprocessing
 from treadle.messages import count, log
 from treadle.nn import backbones
-from treadle.tasks import defaults, pictures, updates, whole
+from treadle.report import pictures
+from treadle.report.pictures import Sketch
 from treadle.tasks.face import pairs
 from treadle.tasks.face.losses import LOSSES, Identify, Learner
 from treadle.tasks.face.model import Embedder, EmbedderSpec
 from treadle.tasks.face.pairs import Face
 from treadle.tasks.face.recipe import MOBILEFACENET, OPTIONS, FaceEvalOptions, FaceRecipe
 from treadle.tasks.face.verification import Embedding, Verification, embed, unit_embeddings
-from treadle.tasks.graphs import Graph, image_input
-from treadle.tasks.job import Job, Parts, Plan
-from treadle.tasks.labelled import layouts
-from treadle.tasks.pictures import Sketch
-from treadle.tasks.prediction import Input
-from treadle.tasks.recipe import PredictOptions
-from treadle.tasks.spec import Preprocessing
 
 SIDE = 112
 EMBEDDINGS = "embeddings.npy"
@@ -109,10 +110,12 @@ class Faces(Job[FaceRecipe, EmbedderSpec, Face]):
         with seeded(recipe.seed):
             loss = LOSSES[recipe.loss](recipe, len(plan.identities)).to(device)
         learner = Learner(network, loss)
-        descent = updates.descent(recipe, learner.parameters(), [*network.head_parameters(), *loss.parameters()])
-        feed = Feed(plan.draw, recipe.batch_size, device, plan.workers)
-        training = GradientUpdate(learner, plan.objective, feed, descent, updates.execution(recipe))
-        return [Ramp(loss.strength, loss.strength_at), training], []
+        optimizer_step = updates.optimizer_step(
+            recipe, learner.parameters(), [*network.head_parameters(), *loss.parameters()]
+        )
+        loader = BatchLoader(plan.draw, recipe.batch_size, device, plan.workers)
+        training = GradientUpdate(learner, plan.objective, loader, optimizer_step, updates.execution(recipe))
+        return [ScheduledValue(loss.strength, loss.strength_at), training], []
 
     def metrics(self, spec: EmbedderSpec) -> dict[str, bool]:
         return {"verification_accuracy": False, "tar_at_far": False}

@@ -6,10 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from treadle.engine.devices import widened
-from treadle.engine.feed import Batch
+from treadle.engine.batch_loader import Batch
+from treadle.engine.devices import at_least_fp32
 from treadle.engine.gradient import Forward
-from treadle.tasks import whole
+from treadle.jobkit import whole
 from treadle.tasks.face.recipe import FaceRecipe
 
 SPHERE_MARGIN = 4
@@ -117,7 +117,7 @@ class Learner(nn.Module):
         self.network, self.loss = network, loss
 
     def forward(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        embeddings = widened(self.network(images))
+        embeddings = at_least_fp32(self.network(images))
         # A scale of 64 would magnify half precision's error in a cosine into a whole logit.
         with torch.autocast(images.device.type, enabled=False):
             return self.loss(embeddings, labels)

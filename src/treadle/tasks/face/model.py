@@ -4,10 +4,10 @@ import math
 
 from torch import Tensor, nn
 
+from treadle.jobkit.spec import Spec
 from treadle.nn import backbones
 from treadle.nn.network import Network
 from treadle.tasks.face.recipe import MOBILEFACENET
-from treadle.tasks.spec import Spec
 
 # Expansion, channels, blocks and the first block's stride, from table 1 of the MobileFaceNets paper.
 STAGES = ((2, 64, 5, 2), (4, 128, 1, 2), (2, 128, 6, 1), (4, 128, 1, 2), (2, 128, 2, 1))

@@ -10,7 +10,7 @@ import numpy as np
 
 from treadle.data.formats.tables import read_text
 from treadle.data.samples import Sample, Skips, portable
-from treadle.data.store import Rows
+from treadle.data.sources.store import Rows
 from treadle.engine.randomness import generator
 from treadle.errors import UserError
 

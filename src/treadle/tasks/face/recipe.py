@@ -4,8 +4,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from treadle.tasks.options import AUTO, Auto, Share, option
-from treadle.tasks.recipe import Crop, CroppingRecipe, EvalOptions, JobOptions, Location
+from treadle.config.inference import EvalOptions
+from treadle.config.options import AUTO, Auto, Location, Share, option
+from treadle.config.recipe import Crop, CroppingRecipe, JobOptions
 
 MOBILEFACENET = "mobilefacenet"
 

@@ -9,18 +9,18 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from treadle.data.colour import as_floats
-from treadle.data.geometry import Floats
+from treadle.data.augment.colour import as_floats
+from treadle.data.augment.geometry import Floats
 from treadle.data.listing import Samples
-from treadle.data.store import Rows, Store
+from treadle.data.sources.store import Rows, Store
 from treadle.engine.evaluation import Scores
+from treadle.jobkit.prediction import Prediction
+from treadle.jobkit.scoring import BatchScoring
 from treadle.report import figures
 from treadle.report.figures import Chart, Figure
+from treadle.report.pictures import in_a_row
 from treadle.tasks.face.model import EmbedderSpec
 from treadle.tasks.face.pairs import Face, Pairs
-from treadle.tasks.pictures import in_a_row
-from treadle.tasks.prediction import Prediction
-from treadle.tasks.scoring import BatchScoring
 
 FALSE_ACCEPT_RATE = 1e-3
 PAIRS_SHOWN = 8

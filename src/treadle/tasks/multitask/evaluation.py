@@ -8,18 +8,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from treadle.data.colour import as_floats
-from treadle.data.geometry import Floats
+from treadle.data.augment.colour import as_floats
+from treadle.data.augment.geometry import Floats
 from treadle.data.listing import Samples
-from treadle.data.store import Rows, Store
+from treadle.data.sources.store import Rows, Store
 from treadle.engine.evaluation import Scores
+from treadle.jobkit.prediction import Prediction
+from treadle.jobkit.scoring import BatchScoring
 from treadle.report import figures
 from treadle.report.figures import Chart, Figure
 from treadle.tasks.multitask.cells import Entry
 from treadle.tasks.multitask.heads import Head
 from treadle.tasks.multitask.targets import encoded, spans
-from treadle.tasks.prediction import Prediction
-from treadle.tasks.scoring import BatchScoring
 
 METRIC = {"class": "top1", "number": "mae", "tags": "map"}
 

@@ -5,15 +5,21 @@ from pathlib import Path
 
 import numpy as np
 
+from treadle.config.inference import EvalOptions
 from treadle.data.context import DataContext
 from treadle.data.listing import Samples
 from treadle.data.samples import Dataset
 from treadle.data.splits import Splits
-from treadle.engine.feed import Batch
+from treadle.engine.batch_loader import Batch
+from treadle.jobkit import defaults, whole
+from treadle.jobkit.graphs import Graph, image_input
+from treadle.jobkit.job import Job, Plan
+from treadle.jobkit.pooled import Pooled
+from treadle.jobkit.prediction import Input
+from treadle.jobkit.spec import Preprocessing
 from treadle.nn.network import Network
-from treadle.tasks import defaults, pictures, whole
-from treadle.tasks.graphs import Graph, image_input
-from treadle.tasks.job import Job, Plan
+from treadle.report import pictures
+from treadle.report.pictures import Sketch
 from treadle.tasks.multitask import heads, layouts, targets
 from treadle.tasks.multitask.cells import Entry
 from treadle.tasks.multitask.evaluation import (
@@ -26,11 +32,6 @@ from treadle.tasks.multitask.evaluation import (
 )
 from treadle.tasks.multitask.objective import HeadLosses, MultitaskSpec
 from treadle.tasks.multitask.recipe import OPTIONS, MultitaskPredictOptions, MultitaskRecipe
-from treadle.tasks.pictures import Sketch
-from treadle.tasks.pooled import Pooled
-from treadle.tasks.prediction import Input
-from treadle.tasks.recipe import EvalOptions
-from treadle.tasks.spec import Preprocessing
 
 
 class Multitask(Job[MultitaskRecipe, MultitaskSpec, Entry]):

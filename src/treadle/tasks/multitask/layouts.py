@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from treadle.data import digits
-from treadle.data.cache import fingerprint
 from treadle.data.formats import label_tables
 from treadle.data.formats.folders import name_within
 from treadle.data.samples import Dataset, Sample
+from treadle.data.sources.cache import fingerprint
+from treadle.data.toy import digits
 from treadle.errors import UserError
 from treadle.tasks.multitask.cells import Entry
 from treadle.tasks.multitask.heads import spelt

@@ -6,13 +6,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from treadle.engine.devices import widened
-from treadle.engine.feed import Batch
+from treadle.engine.batch_loader import Batch
+from treadle.engine.devices import at_least_fp32
 from treadle.engine.gradient import Forward
-from treadle.tasks import whole
+from treadle.jobkit import whole
+from treadle.jobkit.spec import Spec
 from treadle.tasks.multitask.heads import Head
 from treadle.tasks.multitask.targets import spans
-from treadle.tasks.spec import Spec
 
 # Errors below this many deviations are squared, and larger ones, such as outliers, are not.
 HUBER_WIDTH = 0.1
@@ -39,13 +39,13 @@ class HeadLosses(whole.Augmenting):
         return {head.name: batch["known"][:, span].sum() for head, span in self._heads()}
 
     def __call__(self, model: Forward, batch: Batch, counts: dict[str, Tensor]) -> dict[str, Tensor]:
-        outputs, figures, total = widened(model(batch["images"])), {}, []
+        outputs, metrics, total = at_least_fp32(model(batch["images"])), {}, []
         for head, span in self._heads():
             losses = self._losses(head, outputs[:, span], batch["targets"][:, span].to(outputs))
             mean = (losses * batch["known"][:, span]).sum() / counts[head.name].clamp(min=1)
-            figures[f"{head.name}/loss"] = mean
+            metrics[f"{head.name}/loss"] = mean
             total.append(head.weight * mean)
-        return {"loss": torch.stack(total).sum(), **figures}
+        return {"loss": torch.stack(total).sum(), **metrics}
 
     def _heads(self) -> list[tuple[Head, slice]]:
         return list(zip(self.spec.heads, spans(self.spec.heads), strict=True))

@@ -4,8 +4,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator
 
-from treadle.tasks.options import AUTO, Auto, BelowOne, Share, option
-from treadle.tasks.recipe import Crop, CroppingRecipe, JobOptions, PredictOptions
+from treadle.config.inference import PredictOptions
+from treadle.config.options import AUTO, Auto, BelowOne, Share, option
+from treadle.config.recipe import Crop, CroppingRecipe, JobOptions
 
 
 def _entries(value: Any) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from treadle.data.geometry import Floats
+from treadle.data.augment.geometry import Floats
 from treadle.data.samples import folded
 from treadle.errors import UserError, did_you_mean
 from treadle.tasks.multitask import cells

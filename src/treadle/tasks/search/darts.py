@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from treadle.engine.descent import Descent
-from treadle.engine.feed import Batch, Draw, Feed
+from treadle.engine.batch_loader import Batch, BatchLoader, Draw
 from treadle.engine.gradient import Execution, GradientUpdate, Objective
+from treadle.engine.optimizer_step import OptimizerStep
 
 RADIUS = 0.01
 
@@ -34,17 +34,19 @@ class SecondOrder(GradientUpdate):
     central difference of the training loss estimates.
     """
 
+    state_key = "SecondOrder"
+
     def __init__(
         self,
         model: nn.Module,
         objective: Objective,
-        feed: Feed,
-        descent: Descent,
+        loader: BatchLoader,
+        optimizer_step: OptimizerStep,
         execution: Execution,
-        inner: Descent,
+        inner: OptimizerStep,
         radius: float = RADIUS,
     ) -> None:
-        super().__init__(model, objective, feed, descent, execution)
+        super().__init__(model, objective, loader, optimizer_step, execution)
         self._inner, self._radius = inner, radius
 
     def __call__(self, step: int) -> None:
@@ -62,7 +64,7 @@ class SecondOrder(GradientUpdate):
         with _without_tf32():
             differentiate(training, weights)
             self._inner.virtual_step(_taken(weights))
-            figures = differentiate(choosing, weights + parameters)
+            metrics = differentiate(choosing, weights + parameters)
             direction, gradients = _taken(weights), _taken(parameters)
             step = self._radius / torch.nn.utils.get_total_norm(direction)
             for sign in (1, -1):
@@ -76,7 +78,7 @@ class SecondOrder(GradientUpdate):
         self._buffers.restore(buffers)
         for parameter, gradient in zip(parameters, gradients, strict=True):
             parameter.grad = gradient
-        return figures
+        return metrics
 
 
 def _taken(parameters: list[Tensor]) -> list[Tensor]:

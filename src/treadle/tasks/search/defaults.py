@@ -5,7 +5,7 @@ import math
 import torch
 
 from treadle.data.listing import Samples
-from treadle.tasks.labelled.defaults import small_side
+from treadle.jobkit.classification.defaults import small_side
 from treadle.tasks.search.recipe import SearchRecipe
 
 PUBLISHED_ARCH_LR, PUBLISHED_STEPS, PUBLISHED_EPOCHS = 3e-4, 19_550, 50

@@ -14,21 +14,21 @@ from treadle.data.listing import Samples
 from treadle.data.splits import Splits
 from treadle.errors import UserError
 from treadle.extensions.validation import LATEST
+from treadle.jobkit.classification import layouts
+from treadle.jobkit.classification.job import ClassificationJob, TrainingImages
+from treadle.jobkit.defaults import flip_for
+from treadle.jobkit.graphs import Graph
+from treadle.jobkit.job import Parts
+from treadle.jobkit.spec import Preprocessing
 from treadle.messages import log
 from treadle.nn.cells import architecture
-from treadle.tasks.defaults import flip_for
-from treadle.tasks.graphs import Graph
-from treadle.tasks.job import Parts
-from treadle.tasks.labelled import layouts
-from treadle.tasks.labelled.job import LabelledJob, TrainingImages
 from treadle.tasks.search import defaults, methods
 from treadle.tasks.search.methods import SearchPlan
 from treadle.tasks.search.recipe import OPTIONS, SearchRecipe
 from treadle.tasks.search.supernet import Supernet, SupernetSpec
-from treadle.tasks.spec import Preprocessing
 
 
-class Search(LabelledJob[SearchRecipe, SupernetSpec]):
+class Search(ClassificationJob[SearchRecipe, SupernetSpec]):
     name = "search"
     options = OPTIONS
     spec_type = SupernetSpec

@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from treadle.engine.descent import Descent
-from treadle.engine.feed import Draw, Feed
+from treadle.engine.batch_loader import BatchLoader, Draw
 from treadle.engine.gradient import GradientUpdate
+from treadle.engine.optimizer_step import OptimizerStep
 from treadle.engine.schedules import Schedule
+from treadle.jobkit import updates
+from treadle.jobkit.job import Parts, Plan
 from treadle.nn.cells.costs import Costs
 from treadle.nn.cells.spaces import NORMAL
 from treadle.nn.cells.stack import Shape
-from treadle.tasks import updates
-from treadle.tasks.job import Parts, Plan
 from treadle.tasks.search.darts import BothStreams, SecondOrder
 from treadle.tasks.search.decisions import Decisions, Path, Preferences
 from treadle.tasks.search.recipe import SearchRecipe
@@ -44,21 +44,23 @@ def _darts(recipe: SearchRecipe, plan: SearchPlan, supernet: Supernet, costs: Co
     assert logits is not None
     execution = updates.execution(recipe)
     choosing = replace(execution, name="choice")
-    feed = Feed(plan.draw, recipe.batch_size, device, plan.workers)
-    weights = updates.descent(recipe, supernet.weights())
+    loader = BatchLoader(plan.draw, recipe.batch_size, device, plan.workers)
+    weights = updates.optimizer_step(recipe, supernet.weights())
     adam = torch.optim.Adam([logits], recipe.arch_lr, ARCH_BETAS, weight_decay=recipe.arch_weight_decay, fused=True)
-    descent = Descent(adam, Schedule("constant"), scale_loss=recipe.precision == "fp16")
+    optimizer_step = OptimizerStep(adam, Schedule("constant"), scale_loss=recipe.precision == "fp16")
     architecture: GradientUpdate
     if recipe.second_order:
-        both = replace(feed, draw=BothStreams(plan.draw, plan.choosing))
-        architecture = SecondOrder(supernet, plan.objective, both, descent, choosing, weights)
+        both = replace(loader, draw=BothStreams(plan.draw, plan.choosing))
+        architecture = SecondOrder(supernet, plan.objective, both, optimizer_step, choosing, weights)
     else:
-        architecture = GradientUpdate(supernet, plan.objective, replace(feed, draw=plan.choosing), descent, choosing)
+        architecture = GradientUpdate(
+            supernet, plan.objective, replace(loader, draw=plan.choosing), optimizer_step, choosing
+        )
 
     def preferences() -> Preferences:
         return supernet.decisions.from_mixtures(logits.detach().cpu().double().softmax(-1).numpy())
 
-    training = GradientUpdate(supernet, plan.objective, feed, weights, execution)
+    training = GradientUpdate(supernet, plan.objective, loader, weights, execution)
     return [architecture, training], [Choose(recipe, supernet, preferences, costs)]
 
 
@@ -76,8 +78,10 @@ def _sampled(recipe: SearchRecipe, plan: SearchPlan, supernet: Supernet, costs: 
     )
     # The path changes every step, so there is no one graph to capture or compile.
     execution = replace(updates.execution(recipe), capture=False, compile=False)
-    feed = Feed(plan.draw, recipe.batch_size, device, plan.workers)
-    training = GradientUpdate(supernet, plan.objective, feed, updates.descent(recipe, supernet.weights()), execution)
+    loader = BatchLoader(plan.draw, recipe.batch_size, device, plan.workers)
+    training = GradientUpdate(
+        supernet, plan.objective, loader, updates.optimizer_step(recipe, supernet.weights()), execution
+    )
     sampling = Sampling(training, supernet, strategy_for(recipe, supernet.decisions, costs), scorer, recipe.seed)
     return [sampling], [Choose(recipe, supernet, sampling.preferences, costs, scorer.calibrate)]
 

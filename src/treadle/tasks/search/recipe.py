@@ -13,9 +13,9 @@ from pydantic import (
     model_validator,
 )
 
-from treadle.tasks.labelled.recipe import LabelledPredictOptions, LabelledRecipe
-from treadle.tasks.options import AUTO, Auto, BelowOne, option
-from treadle.tasks.recipe import JobOptions
+from treadle.config.options import AUTO, Auto, BelowOne, option
+from treadle.config.recipe import JobOptions
+from treadle.jobkit.classification.recipe import ClassificationPredictOptions, ClassificationRecipe
 
 
 def _expanded(value: Any) -> Any:
@@ -26,7 +26,7 @@ def _expanded(value: Any) -> Any:
 Amount = Annotated[PositiveFloat, BeforeValidator(_expanded)]
 
 
-class SearchRecipe(LabelledRecipe):
+class SearchRecipe(ClassificationRecipe):
     title = "Search"
     backbone: Literal["cells"] = option("cells", "A search builds its own.")
     network: Literal["supernet"] = option("supernet", "A search builds its own.")
@@ -65,4 +65,4 @@ class SearchRecipe(LabelledRecipe):
         return self
 
 
-OPTIONS = JobOptions("find a network for a classification dataset", SearchRecipe, predict=LabelledPredictOptions)
+OPTIONS = JobOptions("find a network for a classification dataset", SearchRecipe, predict=ClassificationPredictOptions)

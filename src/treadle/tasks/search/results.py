@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from treadle import files
-from treadle.engine import team
+from treadle.engine import distributed
 from treadle.engine.loop import Loop
 from treadle.engine.parts import Extension
 from treadle.messages import log
@@ -29,6 +29,8 @@ DRAWING = "cells.svg"
 
 class Choose(Extension):
     """After each epoch, derives the architecture that the search would choose now, and has the supernet run it."""
+
+    state_key = "Choose"
 
     def __init__(
         self,
@@ -61,7 +63,7 @@ class Choose(Extension):
         self._write_history(self._recipe.out)
 
     def before_save(self, loop: Loop) -> None:
-        if self._choices and team.is_first():
+        if self._choices and distributed.is_main():
             space = self._supernet.decisions.space
             cells = Drawing(title="The cells", svg=drawing.svg(space, self._chosen().to_cells()))
             figures.save(
@@ -70,7 +72,7 @@ class Choose(Extension):
 
     def after_training(self, loop: Loop) -> None:
         chosen, run = self._chosen(), self._recipe.out
-        if team.is_first():
+        if distributed.is_main():
             files.write(run / architecture.FILE, chosen.to_json())
             files.write(run / DRAWING, drawing.svg(self._supernet.decisions.space, chosen.to_cells()))
         normal = chosen.to_cells()[NORMAL]
@@ -89,7 +91,7 @@ class Choose(Extension):
         return Architecture.of(decisions.space, cells, **shape, **self._costs(cells)._asdict(), search=search)
 
     def _write_history(self, run: Location) -> None:
-        if team.is_first():
+        if distributed.is_main():
             files.write(run / CHOICES, "".join(f"{line}\n" for line in self._choices))
 
     def state_dict(self) -> dict[str, Any]:

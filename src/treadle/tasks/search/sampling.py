@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from treadle.engine import team
-from treadle.engine.evaluation import inferring
+from treadle.engine import distributed
+from treadle.engine.evaluation import eval_mode
 from treadle.engine.gradient import GradientUpdate
 from treadle.engine.parts import Update
 from treadle.engine.randomness import generator
@@ -41,7 +41,7 @@ class OnSupernet:
 
     def __call__(self, path: Path) -> float:
         self.calibrate(path)
-        with inferring(self._supernet):
+        with eval_mode(self._supernet):
             losses = [F.cross_entropy(self._supernet(images), targets) for images, targets in self._choosing]
         return -float(torch.stack(losses).mean().nan_to_num(nan=1e9, posinf=1e9))
 
@@ -52,6 +52,8 @@ class Sampling(Update):
     The rounds of a strategy that is not interleaved are the run's last steps, in which the weights rest. So every
     phase is checkpointed like any other step.
     """
+
+    state_key = "Sampling"
 
     def __init__(
         self, training: GradientUpdate, supernet: Supernet, strategy: Strategy, score: Scorer, seed: int
@@ -91,16 +93,16 @@ class Sampling(Update):
             self._training(step)
         while self._rounds_done < len(self._due) and self._due[self._rounds_done] <= step:
             paths = self._strategy.propose(generator(self._seed, "round", self._rounds_done))
-            own = [self._score(path) for path in paths[team.share(len(paths))]]
-            scores = [score for part in team.gather(own) for score in part]
+            own = [self._score(path) for path in paths[distributed.shard(len(paths))]]
+            scores = [score for part in distributed.all_gather(own) for score in part]
             self._strategy.observe(paths, scores)
             self._scores += scores
             self._rounds_done += 1
 
     def figures(self) -> dict[str, float]:
         scores, self._scores = self._scores, []
-        figures = self._training.figures() | ({"lr": 0.0} if self._resting else {})
-        return figures | ({"choice/loss": -max(scores)} if scores else {})
+        metrics = self._training.figures() | ({"lr": 0.0} if self._resting else {})
+        return metrics | ({"choice/loss": -max(scores)} if scores else {})
 
     def close(self) -> None:
         self._training.close()

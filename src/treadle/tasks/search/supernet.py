@@ -6,12 +6,12 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from treadle.jobkit.spec import Spec
 from treadle.nn import backbones
 from treadle.nn.cells.spaces import SPACES, Cells
 from treadle.nn.cells.stack import CellStack, Shape, every_operation
 from treadle.nn.network import Network
 from treadle.tasks.search.decisions import Decisions
-from treadle.tasks.spec import Spec
 
 
 class SupernetSpec(Spec):

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from treadle.data import geometry
-from treadle.data.colour import random_colours
-from treadle.data.geometry import Floats
-from treadle.data.store import Store
-from treadle.engine.feed import Batch, sliced
-from treadle.engine.randomness import Shuffled, generator
+from treadle.data.augment import geometry
+from treadle.data.augment.colour import random_colours
+from treadle.data.augment.geometry import Floats
+from treadle.data.sources.store import Store
+from treadle.engine.batch_loader import Batch, sliced
+from treadle.engine.randomness import generator
+from treadle.engine.samplers import RandomSampler
 from treadle.tasks.segment.recipe import SegmentRecipe
 
 
@@ -19,7 +20,7 @@ class Batches:
 
     recipe: SegmentRecipe
     store: Store
-    order: Shuffled
+    order: RandomSampler
     sizes: Floats
 
     def __call__(self, step: int, part: slice) -> Batch:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from treadle.data import masks
-from treadle.data.masks import COLOUR, IGNORED, Legend, Mask
 from treadle.data.samples import Sample
+from treadle.data.structures import masks
+from treadle.data.structures.masks import COLOUR, IGNORED, Legend, Mask
 from treadle.errors import UserError, did_you_mean
 
 BLACK, WHITE = 0, 255

@@ -5,10 +5,10 @@ import math
 import torch
 
 from treadle.data.listing import Samples
-from treadle.data.masks import Mask
+from treadle.data.structures.masks import Mask
 from treadle.errors import UserError
+from treadle.jobkit.defaults import shorter_side
 from treadle.nn import backbones
-from treadle.tasks.defaults import shorter_side
 from treadle.tasks.segment.model import STRIDE
 from treadle.tasks.segment.recipe import SegmentRecipe
 

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from treadle.data import images, masks
-from treadle.data.masks import COLOUR, Legend
-from treadle.data.store import Pixels
-from treadle.tasks.pictures import class_colour, with_mask
-from treadle.tasks.prediction import Prediction
+from treadle.data.sources import images
+from treadle.data.sources.store import Pixels
+from treadle.data.structures import masks
+from treadle.data.structures.masks import COLOUR, Legend
+from treadle.jobkit.prediction import Prediction
+from treadle.report.pictures import class_colour, with_mask
 
 Colours = list[tuple[int, int, int]]
 

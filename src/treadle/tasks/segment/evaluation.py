@@ -11,18 +11,18 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor, nn
 
-from treadle.data import images, masks
 from treadle.data.context import DataContext
 from treadle.data.listing import Samples
-from treadle.data.masks import IGNORED, Mask
 from treadle.data.samples import Sample
-from treadle.data.store import Pixels, unchanged
+from treadle.data.sources import images
+from treadle.data.sources.store import Pixels, unchanged
+from treadle.data.structures import masks
+from treadle.data.structures.masks import IGNORED, Mask
 from treadle.engine.evaluation import Scores
 from treadle.errors import UserError
-from treadle.report import figures
+from treadle.jobkit.scoring import Scoring
+from treadle.report import figures, pictures
 from treadle.report.figures import Figure
-from treadle.tasks import pictures
-from treadle.tasks.scoring import Scoring
 from treadle.tasks.segment.drawing import colours
 from treadle.tasks.segment.predictor import Predictor, likeliest
 

@@ -9,21 +9,22 @@ import torch
 
 from treadle.data.context import DataContext
 from treadle.data.listing import Samples
-from treadle.data.loaders import Stretched
-from treadle.data.masks import IGNORED, Mask
 from treadle.data.samples import Dataset, Sample
+from treadle.data.sources.preprocessors import Stretched
+from treadle.data.sources.store import decodable, open_store
 from treadle.data.splits import Splits
-from treadle.data.store import decodable, open_store
-from treadle.engine.feed import Batch
-from treadle.engine.randomness import Shuffled
+from treadle.data.structures.masks import IGNORED, Mask
+from treadle.engine.batch_loader import Batch
+from treadle.engine.samplers import RandomSampler
+from treadle.jobkit.defaults import resolve_dense_training
+from treadle.jobkit.graphs import Graph, image_input
+from treadle.jobkit.job import Job, Plan
+from treadle.jobkit.prediction import Input, decoded
+from treadle.jobkit.spec import Preprocessing
 from treadle.nn import backbones
 from treadle.nn.network import Network
-from treadle.tasks import pictures
-from treadle.tasks.defaults import resolve_dense_training
-from treadle.tasks.graphs import Graph, image_input
-from treadle.tasks.job import Job, Plan
-from treadle.tasks.pictures import Sketch
-from treadle.tasks.prediction import Input, decoded
+from treadle.report import pictures
+from treadle.report.pictures import Sketch
 from treadle.tasks.segment import classes, defaults, layouts, pieces
 from treadle.tasks.segment.batches import Batches
 from treadle.tasks.segment.drawing import Segmentation, colours, segmentation
@@ -32,7 +33,6 @@ from treadle.tasks.segment.model import STRIDE, Segmenter, SegmenterSpec
 from treadle.tasks.segment.objective import PixelLosses
 from treadle.tasks.segment.predictor import Predictor, probabilities
 from treadle.tasks.segment.recipe import OPTIONS, Inference, SegmentRecipe
-from treadle.tasks.spec import Preprocessing
 
 
 class Segment(Job[SegmentRecipe, SegmenterSpec, Mask]):
@@ -70,14 +70,16 @@ class Segment(Job[SegmentRecipe, SegmenterSpec, Mask]):
         )
         cut = Samples.of(pieces.cut(splits.train, spec.base_size, recipe.size))
         stored_size = pieces.stored_size([sample.target for sample in cut], room=np.mean(recipe.scale).item())
-        loader = pieces.PieceLoader(spec.preprocessing.decoder(context.max_pixels), stored_size, tuple(numbers.items()))
-        store, cut = open_store(cut, loader, context)
+        preprocessor = pieces.PiecePreprocessor(
+            spec.preprocessing.decoder(context.max_pixels), stored_size, tuple(numbers.items())
+        )
+        store, cut = open_store(cut, preprocessor, context)
         pieces.forget_scenes()
 
         affordable = defaults.affordable_samples(recipe, context.device)
         recipe = resolve_dense_training(recipe, len(cut), affordable, legend.names, context.device)
         sizes = np.array([np.array(sample.target.size) * sample.target.scale for sample in cut])
-        draw = Batches(recipe, store, Shuffled(len(cut), recipe.batch_size, recipe.seed), sizes)
+        draw = Batches(recipe, store, RandomSampler(len(cut), recipe.batch_size, recipe.seed), sizes)
         weights = classes.class_weights(recipe.class_weights, splits.train, numbers, len(legend.names))
         objective = PixelLosses(
             store,

@@ -1,4 +1,4 @@
-"""Recognising a segmentation dataset, and surveying its masks."""
+"""Recognising a segmentation dataset, and scanning its masks."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -7,15 +7,17 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from treadle.data import digit_scenes, images, masks
 from treadle.data.context import DataContext
 from treadle.data.formats import coco, coco_masks, mask_folders
 from treadle.data.formats.tree import Tree
-from treadle.data.images import Decoder
 from treadle.data.listing import Samples
-from treadle.data.masks import Mask
 from treadle.data.samples import Dataset, Sample
-from treadle.data.survey import digest, measured, surveyed
+from treadle.data.scan import digest, measured, scanned
+from treadle.data.sources import images
+from treadle.data.sources.images import Decoder
+from treadle.data.structures import masks
+from treadle.data.structures.masks import Mask
+from treadle.data.toy import digit_scenes
 from treadle.errors import UserError
 
 MOST_VALUES = 1024
@@ -35,7 +37,7 @@ def read(source: Path, context: DataContext, split_names: Collection[str]) -> Da
 
 def inspect(samples: Samples[Mask], context: DataContext) -> list[Sample[Mask]]:
     """The samples whose image and mask open, each with the values that its mask holds."""
-    samples, decoder = surveyed(samples, context), Decoder(context.max_pixels)
+    samples, decoder = scanned(samples, context), Decoder(context.max_pixels)
 
     def measure(sample: Sample[Mask]) -> list[object]:
         path, photo = sample.target.path, sample.facts

@@ -9,11 +9,11 @@ from segmentation_models_pytorch.decoders.pspnet.decoder import PSPDecoder
 from segmentation_models_pytorch.decoders.unet.decoder import UnetDecoder
 from torch import Tensor, nn
 
-from treadle.data.masks import Legend
+from treadle.data.structures.masks import Legend
+from treadle.jobkit.spec import Spec
 from treadle.nn import backbones, features
 from treadle.nn.network import Network
 from treadle.tasks.segment.recipe import Architecture
-from treadle.tasks.spec import Spec
 
 STRIDE = 32
 """What the sides of an input must be multiples of."""

@@ -6,13 +6,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from treadle.data import geometry
-from treadle.data.colour import GREY, as_floats, recolour
-from treadle.data.images import Size
-from treadle.data.masks import IGNORED
-from treadle.data.store import Store
-from treadle.engine.devices import widened
-from treadle.engine.feed import Batch
+from treadle.data.augment import geometry
+from treadle.data.augment.colour import GREY, as_floats, recolour
+from treadle.data.sources.images import Size
+from treadle.data.sources.store import Store
+from treadle.data.structures.masks import IGNORED
+from treadle.engine.batch_loader import Batch
+from treadle.engine.devices import at_least_fp32
 from treadle.engine.gradient import Forward, Objective
 
 FOCAL_GAMMA = 2
@@ -69,7 +69,7 @@ class PixelLosses(Objective):
 
     def _log_probabilities(self, logits: Tensor) -> Tensor:
         # Softmax over a few classes is much faster with the classes outermost.
-        enlarged = F.interpolate(widened(logits), self.size[::-1], mode="bilinear")
+        enlarged = F.interpolate(at_least_fp32(logits), self.size[::-1], mode="bilinear")
         return enlarged.contiguous().log_softmax(1)
 
     def _pixel_loss(self, own: Tensor, batch: Batch) -> Tensor:

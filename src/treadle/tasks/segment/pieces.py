@@ -11,13 +11,14 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from treadle.data import images, masks
-from treadle.data.images import Decoder, Size
 from treadle.data.listing import Samples
-from treadle.data.loaders import size_for_most
-from treadle.data.masks import Mask
 from treadle.data.samples import Facts, Sample
-from treadle.data.store import Loader, Pixels
+from treadle.data.sources import images
+from treadle.data.sources.images import Decoder, Size
+from treadle.data.sources.preprocessors import size_for_most
+from treadle.data.sources.store import Pixels, Preprocessor
+from treadle.data.structures import masks
+from treadle.data.structures.masks import Mask
 
 # A piece is at most this many crops long. Ordinary photos stay whole.
 LONGEST_PIECE = 3
@@ -58,7 +59,7 @@ def stored_size(pieces: Sequence[Piece], room: float) -> Size:
 
 
 @dataclass(frozen=True)
-class PieceLoader(Loader):
+class PiecePreprocessor(Preprocessor):
     """A piece stretched to `size`, with its class numbers as a fourth channel."""
 
     decoder: Decoder
@@ -90,7 +91,7 @@ class PieceLoader(Loader):
         return [self.decoder(photo, at_least), Image.fromarray(numbers)]
 
 
-_decode_scene = lru_cache(maxsize=2)(PieceLoader._decode)
+_decode_scene = lru_cache(maxsize=2)(PiecePreprocessor._decode)
 
 
 def forget_scenes() -> None:

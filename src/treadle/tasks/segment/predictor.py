@@ -11,10 +11,10 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor, nn
 
-from treadle.data import geometry
-from treadle.data.colour import GREY, as_floats
-from treadle.data.images import Size
-from treadle.data.store import Pixels
+from treadle.data.augment import geometry
+from treadle.data.augment.colour import GREY, as_floats
+from treadle.data.sources.images import Size
+from treadle.data.sources.store import Pixels
 from treadle.nn import backbones
 from treadle.tasks.segment.classes import never_predicted
 from treadle.tasks.segment.model import STRIDE, SegmenterSpec

@@ -4,8 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from treadle.tasks.options import AUTO, Auto, Listed, Options, option
-from treadle.tasks.recipe import Augmentation, EvalOptions, JobOptions, PredictOptions, Recipe, ScaleRange
+from treadle.config.inference import EvalOptions, PredictOptions
+from treadle.config.options import AUTO, Auto, Listed, Options, option
+from treadle.config.recipe import Augmentation, JobOptions, Recipe, ScaleRange
 
 Architecture = Literal["unet", "fpn", "pspnet", "deeplabv3", "deeplabv3plus"]
 

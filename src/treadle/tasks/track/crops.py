@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from treadle.data.clips import FrameFolder
-from treadle.data.colour import GREY
+from treadle.data.augment.colour import GREY
+from treadle.data.augment.geometry import Floats
 from treadle.data.formats.sequences import Track
-from treadle.data.geometry import Floats
-from treadle.data.images import Decoder
 from treadle.data.listing import Samples
 from treadle.data.samples import Sample
-from treadle.data.store import Loader, Pixels
+from treadle.data.sources.clips import FrameFolder
+from treadle.data.sources.images import Decoder
+from treadle.data.sources.store import Pixels, Preprocessor
 
 CONTEXT = 0.5
 STORED_SIDES = 3
@@ -71,7 +71,7 @@ def plausible(box: Floats, image_size: tuple[int, int]) -> Floats:
 
 
 @dataclass(frozen=True)
-class Surroundings(Loader):
+class Surroundings(Preprocessor):
     decoder: Decoder
     pixels: int
 

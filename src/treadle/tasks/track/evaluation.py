@@ -5,17 +5,16 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from treadle.data.clips import FrameFolder
+from treadle.data.augment.geometry import Floats
 from treadle.data.formats.sequences import Track
-from treadle.data.geometry import Floats
-from treadle.data.images import Decoder
 from treadle.data.listing import Samples
-from treadle.data.store import unchanged
+from treadle.data.sources.clips import FrameFolder
+from treadle.data.sources.images import Decoder
+from treadle.data.sources.store import unchanged
 from treadle.engine.evaluation import Scores
-from treadle.report import figures
+from treadle.jobkit.scoring import Scoring
+from treadle.report import figures, pictures
 from treadle.report.figures import Chart, Figure
-from treadle.tasks import pictures
-from treadle.tasks.scoring import Scoring
 from treadle.tasks.track.crops import centred
 from treadle.tasks.track.tracker import follow, with_box
 

@@ -11,28 +11,28 @@ from typing import Any
 import numpy as np
 import torch
 
-from treadle.data import digit_clips
-from treadle.data.clips import FrameFolder, clips_under
+from treadle.config.inference import EvalOptions
 from treadle.data.context import DataContext
 from treadle.data.formats.sequences import Track
-from treadle.data.images import DamagedImageError
 from treadle.data.listing import Samples
-from treadle.data.loaders import Stretched
 from treadle.data.samples import Dataset, Sample
+from treadle.data.sources.clips import FrameFolder, clips_under
+from treadle.data.sources.images import DamagedImageError
+from treadle.data.sources.preprocessors import Stretched
+from treadle.data.sources.store import Pixels, decodable, open_store
 from treadle.data.splits import Splits
-from treadle.data.store import Pixels, decodable, open_store
-from treadle.engine.evaluation import inferring
-from treadle.engine.feed import Batch
-from treadle.engine.randomness import Shuffled
+from treadle.data.toy import digit_clips
+from treadle.engine.batch_loader import Batch
+from treadle.engine.evaluation import eval_mode
+from treadle.engine.samplers import RandomSampler
 from treadle.errors import UserError
+from treadle.jobkit.graphs import Graph
+from treadle.jobkit.job import Job, Plan
+from treadle.jobkit.prediction import Input, clips_of
+from treadle.jobkit.spec import Preprocessing
 from treadle.messages import log
-from treadle.tasks import pictures
-from treadle.tasks.graphs import Graph
-from treadle.tasks.job import Job, Plan
-from treadle.tasks.pictures import Sketch
-from treadle.tasks.prediction import Input, clips_of
-from treadle.tasks.recipe import EvalOptions
-from treadle.tasks.spec import Preprocessing
+from treadle.report import pictures
+from treadle.report.pictures import Sketch
 from treadle.tasks.track import defaults, layouts
 from treadle.tasks.track.crops import Surroundings, sightings
 from treadle.tasks.track.evaluation import OnePass
@@ -85,15 +85,15 @@ class Tracking(Job[TrackRecipe, TrackerSpec, Track]):
     def plan(self, recipe: TrackRecipe, splits: Splits[Track], context: DataContext) -> Plan[TrackRecipe, TrackerSpec]:
         side = defaults.search_size(recipe)
         inputs = Preprocessing.of(recipe.backbone, (side, side), splits.train)
-        loader = Surroundings(inputs.decoder(context.max_pixels), math.ceil(side * STORED_SCALE))
-        store, kept = open_store(Samples.of(sightings(splits.train)), loader, context)
+        preprocessor = Surroundings(inputs.decoder(context.max_pixels), math.ceil(side * STORED_SCALE))
+        store, kept = open_store(Samples.of(sightings(splits.train)), preprocessor, context)
         seen = Sightings(kept)
         recipe = defaults.resolve(recipe, len(kept), len(np.unique(seen.objects)), context.device)
         frozen = recipe.tune_backbone == "none"
         spec = TrackerSpec(
             backbone=recipe.backbone, network=recipe.network, classes=(), preprocessing=inputs, frozen=frozen
         )
-        draw = Pairs(recipe, spec, store, Shuffled(len(kept), recipe.batch_size, recipe.seed), seen)
+        draw = Pairs(recipe, spec, store, RandomSampler(len(kept), recipe.batch_size, recipe.seed), seen)
         objective = ProposalLosses(store, spec, anchors_of(spec).to(context.device), recipe.box_weight)
         return Plan(recipe, spec, draw, objective, len(kept), store.workers)
 
@@ -152,7 +152,7 @@ class Tracking(Job[TrackRecipe, TrackerSpec, Track]):
 
     def graphs(self, network: Any, spec: TrackerSpec) -> list[Graph]:
         template, search = ((3, side, side) for side in (spec.template_size, spec.search_size))
-        with inferring(network):
+        with eval_mode(network):
             kernels = network.kernels(torch.zeros(1, *template)).shape[1:]
         inputs = {"kernels": tuple(kernels), "shapes": (2,), "searches": search}
         return [

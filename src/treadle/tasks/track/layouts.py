@@ -6,16 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
-from treadle.data import boxes
-from treadle.data.boxes import Objects
-from treadle.data.clips import FrameFolder, files_of
 from treadle.data.context import DataContext
 from treadle.data.formats import detection, sequences
 from treadle.data.formats.sequences import Track
-from treadle.data.images import Decoder
 from treadle.data.samples import Dataset, Facts, Sample
+from treadle.data.scan import measured, scanned
+from treadle.data.sources.clips import FrameFolder, files_of
+from treadle.data.sources.images import Decoder
 from treadle.data.splits import TRAINING_NAMES, find
-from treadle.data.survey import measured, surveyed
+from treadle.data.structures import boxes
+from treadle.data.structures.boxes import Objects
 from treadle.errors import UserError
 
 
@@ -41,14 +41,14 @@ def training_stills(source: Path, context: DataContext) -> Iterator[Sample[Track
 
 
 def _stills(samples: Sequence[Sample[Objects]], context: DataContext) -> Iterator[Sample[Track]]:
-    for sample in (boxes.settled(sample, context.skips) for sample in surveyed(samples, context)):
+    for sample in (boxes.settled(sample, context.skips) for sample in scanned(samples, context)):
         if len(corners := sample.target.corners()[[not box.crowd for box in sample.target.boxes]]):
             track = Track(np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]]), still=True)
             yield Sample(sample.name, sample.path, track, sample.label, facts=sample.facts)
 
 
 def inspect(samples: Sequence[Sample[Track]], context: DataContext) -> Iterator[Sample[Track]]:
-    """Stills were surveyed when they were read, because their boxes depend on their sizes."""
+    """Stills were scanned when they were read, because their boxes depend on their sizes."""
     yield from (sample for sample in samples if sample.target.still)
     moving, decoder = [sample for sample in samples if not sample.target.still], Decoder(context.max_pixels)
 

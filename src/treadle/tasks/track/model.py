@@ -7,10 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from treadle.engine.devices import widened
+from treadle.engine.devices import at_least_fp32
+from treadle.jobkit.spec import Spec
 from treadle.nn import backbones, features
 from treadle.nn.network import Network
-from treadle.tasks.spec import Spec
 
 STRIDE = 8
 RATIOS = (1 / 3, 1 / 2, 1, 2, 3)
@@ -100,7 +100,7 @@ class SiamRPN(Network):
             cosines = ((kernel * weights) @ maps.flatten(2)).gather(2, self.covered.expand(kernel.shape[0], -1, -1))
             evidence += [cosines, 4 * cosines.sum(1, keepdim=True) / weights.sum(1, keepdim=True)]
         stacked = torch.cat(evidence, 1).unflatten(2, (side, side)).contiguous(memory_format=torch.channels_last)
-        outputs = widened(self.head(self.tower(stacked))).reshape(-1, 5, self.spec.anchor_count).transpose(1, 2)
+        outputs = at_least_fp32(self.head(self.tower(stacked))).reshape(-1, 5, self.spec.anchor_count).transpose(1, 2)
         # Sizes start from the template's, so a head that has learnt nothing keeps the target's shape.
         growth = outputs[..., 3:] + (shapes[:, None] / self.anchors[:, 2:]).log()
         return outputs[..., 0], torch.cat([outputs[..., 1:3], growth], 2)

@@ -6,10 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from treadle.data import geometry
-from treadle.data.colour import GREY, as_floats, recolour
-from treadle.data.store import Store
-from treadle.engine.feed import Batch
+from treadle.data.augment import geometry
+from treadle.data.augment.colour import GREY, as_floats, recolour
+from treadle.data.sources.store import Store
+from treadle.engine.batch_loader import Batch
 from treadle.engine.gradient import Forward, Objective
 from treadle.nn.overlap import overlaps
 from treadle.tasks.track.model import TrackerSpec, shifts_to

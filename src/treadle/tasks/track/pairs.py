@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from treadle.data import geometry
-from treadle.data.colour import random_colours
-from treadle.data.geometry import Floats
+from treadle.data.augment import geometry
+from treadle.data.augment.colour import random_colours
+from treadle.data.augment.geometry import Floats
 from treadle.data.listing import Samples
-from treadle.data.store import Rows, Store
-from treadle.engine.feed import Batch, sliced
-from treadle.engine.randomness import Shuffled, generator
+from treadle.data.sources.store import Rows, Store
+from treadle.engine.batch_loader import Batch, sliced
+from treadle.engine.randomness import generator
+from treadle.engine.samplers import RandomSampler
 from treadle.tasks.track.crops import STORED_SIDES, Sighting, template_side
 from treadle.tasks.track.model import TrackerSpec
 from treadle.tasks.track.recipe import TrackRecipe
@@ -46,7 +47,7 @@ class Pairs:
     recipe: TrackRecipe
     spec: TrackerSpec
     store: Store
-    order: Shuffled
+    order: RandomSampler
     sightings: Sightings
 
     def __call__(self, step: int, part: slice) -> Batch:

@@ -4,8 +4,9 @@ from typing import Literal
 
 from pydantic import NonNegativeFloat, PositiveFloat
 
-from treadle.tasks.options import AUTO, Auto, Listed, Share, Size, option
-from treadle.tasks.recipe import Augmentation, JobOptions, Location, PredictOptions, Recipe
+from treadle.config.inference import PredictOptions
+from treadle.config.options import AUTO, Auto, Listed, Location, Share, Size, option
+from treadle.config.recipe import Augmentation, JobOptions, Recipe
 
 
 class TrackRecipe(Augmentation, Recipe):

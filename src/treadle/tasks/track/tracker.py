@@ -10,13 +10,13 @@ import torch
 from PIL import Image, ImageDraw
 from torch import Tensor
 
-from treadle.data.clips import Clip
-from treadle.data.colour import as_floats
-from treadle.data.geometry import Floats
-from treadle.data.images import Decoder
+from treadle.data.augment.colour import as_floats
+from treadle.data.augment.geometry import Floats
+from treadle.data.sources.clips import Clip
+from treadle.data.sources.images import Decoder
 from treadle.errors import UserError
-from treadle.tasks.pictures import PREDICTION, Colour
-from treadle.tasks.prediction import Prediction
+from treadle.jobkit.prediction import Prediction
+from treadle.report.pictures import PREDICTION, Colour
 from treadle.tasks.track.crops import centred, cropped, plausible, template_side
 from treadle.tasks.track.model import RATIOS, SiamRPN
 
@@ -86,7 +86,7 @@ class Trajectory(Prediction):
         return {"path": self.path and str(self.path), "boxes": self.boxes}
 
     def save(self, stem: Path, image: Callable[[], Image.Image]) -> dict[str, str]:
-        from treadle.data import videos  # PyAV loads FFmpeg, which only video files need.
+        from treadle.data.sources import videos  # PyAV loads FFmpeg, which only video files need.
 
         path, frames = Path(f"{stem}.tracked.mp4"), zip(self._clip.every_frame(self._decoder), self.boxes, strict=True)
         videos.write(path, (with_box(frame, box, PREDICTION) for frame, box in frames), self._clip.rate())

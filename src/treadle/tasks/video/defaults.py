@@ -7,8 +7,8 @@ import timm
 import torch
 
 from treadle.data.listing import Samples
+from treadle.jobkit.defaults import STRIDE, flip_for, useful_side
 from treadle.nn import backbones
-from treadle.tasks.defaults import STRIDE, flip_for, useful_side
 from treadle.tasks.video import encoders
 from treadle.tasks.video.layouts import Footage
 from treadle.tasks.video.recipe import ON_A_BACKBONE, VideoRecipe

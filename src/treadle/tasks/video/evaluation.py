@@ -9,15 +9,15 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from treadle.data.clips import Clip
-from treadle.data.geometry import Floats
+from treadle.data.augment.geometry import Floats
 from treadle.data.listing import Samples
-from treadle.data.loaders import Centred
 from treadle.data.samples import Sample
-from treadle.data.store import Loader, Pixels, Store
+from treadle.data.sources.clips import Clip
+from treadle.data.sources.preprocessors import Centred
+from treadle.data.sources.store import Pixels, Preprocessor, Store
 from treadle.errors import UserError
-from treadle.tasks.labelled.evaluation import ClassifyEvaluation
-from treadle.tasks.pictures import filmstrip
+from treadle.jobkit.classification.evaluation import ClassifyEvaluation
+from treadle.report.pictures import filmstrip
 from treadle.tasks.video.frames import Frames
 from treadle.tasks.video.layouts import Footage, streams_of
 from treadle.tasks.video.model import fused
@@ -27,7 +27,7 @@ from treadle.tasks.video.spec import VideoSpec
 
 
 @dataclass(frozen=True)
-class Viewer(Loader):
+class Viewer(Preprocessor):
     """Loads `clips` evenly spread samplings of a video, each in `crops` crops from one end to the other."""
 
     spec: VideoSpec

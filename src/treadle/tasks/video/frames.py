@@ -13,12 +13,21 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from treadle.data.clips import Clip
 from treadle.data.context import DataContext
-from treadle.data.images import DamagedImageError
 from treadle.data.listing import Samples
-from treadle.data.loaders import Stretched
-from treadle.data.store import Pixels, Rows, Store, Streamed, decoded_once, nearest_store, streaming_workers, unchanged
+from treadle.data.sources.clips import Clip
+from treadle.data.sources.images import DamagedImageError
+from treadle.data.sources.preprocessors import Stretched
+from treadle.data.sources.store import (
+    Pixels,
+    Rows,
+    Store,
+    Streamed,
+    decoded_once,
+    nearest_store,
+    streaming_workers,
+    unchanged,
+)
 from treadle.tasks.video.layouts import Footage, streams_of
 
 
@@ -54,21 +63,21 @@ class Reel:
     lengths: Rows
 
 
-def open_reel(samples: Samples[Footage], loader: Frames, context: DataContext) -> Reel:
+def open_reel(samples: Samples[Footage], preprocessor: Frames, context: DataContext) -> Reel:
     lengths = np.array([sample.target.length for sample in samples])
     starts = lengths.cumsum() - lengths
-    decode = partial(_decode, samples, starts, loader, context)
-    path, kept = decoded_once(samples, loader, context, int(lengths.sum()), decode)
+    decode = partial(_decode, samples, starts, preprocessor, context)
+    path, kept = decoded_once(samples, preprocessor, context, int(lengths.sum()), decode)
     whole = np.isin(samples.places, kept.places)
     if path:
-        return Reel(nearest_store(path, loader.shape, context), kept, starts[whole], lengths[whole])
+        return Reel(nearest_store(path, preprocessor.shape, context), kept, starts[whole], lengths[whole])
     return Reel(
-        _StreamedFrames(loader, samples, starts, streaming_workers(context)), kept, starts[whole], lengths[whole]
+        _StreamedFrames(preprocessor, samples, starts, streaming_workers(context)), kept, starts[whole], lengths[whole]
     )
 
 
 def _decode(
-    samples: Samples[Footage], starts: Rows, loader: Frames, context: DataContext, file: BinaryIO | None
+    samples: Samples[Footage], starts: Rows, preprocessor: Frames, context: DataContext, file: BinaryIO | None
 ) -> dict[int, str]:
     """Threads write each frame in its place as it comes, so no clip is ever whole in memory."""
     lock = threading.Lock()
@@ -76,10 +85,12 @@ def _decode(
     def attempt(row: int) -> str:
         sample = samples[row]
         try:
-            for place, frame in zip(count(starts[row]), loader.of(streams_of(sample), range(sample.target.length))):
+            for place, frame in zip(
+                count(starts[row]), preprocessor.of(streams_of(sample), range(sample.target.length))
+            ):
                 if file:
                     with lock:
-                        file.seek(place * math.prod(loader.shape))
+                        file.seek(place * math.prod(preprocessor.shape))
                         file.write(frame.tobytes())
         except DamagedImageError as error:
             return str(error)
@@ -90,9 +101,9 @@ def _decode(
 
 
 class _StreamedFrames(Streamed):
-    def __init__(self, loader: Frames, samples: Samples[Footage], starts: Rows, workers: int) -> None:
-        super().__init__(loader, samples, workers)
-        self._frames, self._starts = loader, starts
+    def __init__(self, preprocessor: Frames, samples: Samples[Footage], starts: Rows, workers: int) -> None:
+        super().__init__(preprocessor, samples, workers)
+        self._frames, self._starts = preprocessor, starts
 
     def fetch(self, rows: Rows) -> Tensor:
         wanted, places = np.unique(rows, return_inverse=True)

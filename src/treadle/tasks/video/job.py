@@ -6,26 +6,26 @@ from pathlib import Path
 
 import torch
 
-from treadle.data import digit_clips
-from treadle.data.clips import Clip, clip_at, clips_under
 from treadle.data.context import DataContext
-from treadle.data.images import DamagedImageError
 from treadle.data.listing import Samples
-from treadle.data.loaders import working_size
 from treadle.data.samples import Dataset, Sample
+from treadle.data.sources.clips import Clip, clip_at, clips_under
+from treadle.data.sources.images import DamagedImageError
+from treadle.data.sources.preprocessors import working_size
+from treadle.data.sources.store import Pixels, open_store
 from treadle.data.splits import Splits
-from treadle.data.store import Pixels, open_store
-from treadle.engine.feed import Batch
-from treadle.engine.randomness import Shuffled
+from treadle.data.toy import digit_clips
+from treadle.engine.batch_loader import Batch
+from treadle.engine.samplers import RandomSampler
 from treadle.errors import UserError
+from treadle.jobkit.classification.evaluation import METRICS, Classification, classification
+from treadle.jobkit.classification.layouts import class_numbers, classes_of
+from treadle.jobkit.graphs import Graph
+from treadle.jobkit.job import Job, Plan
+from treadle.jobkit.prediction import Input, clips_of
+from treadle.jobkit.spec import Preprocessing
 from treadle.nn.network import Network
-from treadle.tasks.graphs import Graph
-from treadle.tasks.job import Job, Plan
-from treadle.tasks.labelled.evaluation import METRICS, Classification, classification
-from treadle.tasks.labelled.layouts import class_numbers, classes_of
-from treadle.tasks.pictures import Sketch, filmstrip
-from treadle.tasks.prediction import Input, clips_of
-from treadle.tasks.spec import Preprocessing
+from treadle.report.pictures import Sketch, filmstrip
 from treadle.tasks.video import defaults, encoders, layouts
 from treadle.tasks.video.evaluation import VideoEvaluation, Viewer, fusion_for, log_probabilities
 from treadle.tasks.video.frames import Frames, open_reel
@@ -68,7 +68,7 @@ class Video(Job[VideoRecipe, VideoSpec, Footage]):
             layouts.require_streams(sample.target.streams, spec.streams, sample.path)
         size = working_size(splits.train.sizes, recipe.size, recipe.room)
         reel = open_reel(splits.train, Frames(inputs.decoder(context.max_pixels), size, tuple(spec.channels)), context)
-        order = Shuffled(len(reel.samples), recipe.batch_size, recipe.seed)
+        order = RandomSampler(len(reel.samples), recipe.batch_size, recipe.seed)
         draw = Batches(recipe, spec, reel, order, class_numbers(reel.samples, classes))
         objective = ClipLosses(reel.store, spec, recipe.label_smoothing)
         return Plan(recipe, spec, draw, objective, len(reel.samples), reel.store.workers)

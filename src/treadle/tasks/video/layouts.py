@@ -1,22 +1,22 @@
-"""Recognising a video dataset, pairing its streams, and surveying its clips."""
+"""Recognising a video dataset, pairing its streams, and scanning its clips."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from treadle.data.clips import VIDEO_SUFFIXES, StoredClip, clip_at, clips_under, files_of
 from treadle.data.context import DataContext
 from treadle.data.formats import class_folders, clip_lists
-from treadle.data.images import DamagedImageError, Decoder
 from treadle.data.samples import Dataset, Facts, Sample, Skips, folded
-from treadle.data.survey import digest, measured
+from treadle.data.scan import digest, measured
+from treadle.data.sources.clips import VIDEO_SUFFIXES, StoredClip, clip_at, clips_under, files_of
+from treadle.data.sources.images import DamagedImageError, Decoder
 from treadle.errors import UserError
 from treadle.tasks.video.spec import Stream
 
 
 @dataclass(frozen=True, slots=True)
 class Footage:
-    """The path of a clip's `second` stream, if any. A survey fills in its `length` and each stream's kind."""
+    """The path of a clip's `second` stream, if any. A scan fills in its `length` and each stream's kind."""
 
     second: Path | None = None
     length: int = 0

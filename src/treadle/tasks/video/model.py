@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
-from treadle.engine.evaluation import inferring
+from treadle.engine.evaluation import eval_mode
 from treadle.errors import UserError
+from treadle.jobkit.pooled import blank_head
 from treadle.nn import backbones
 from treadle.nn.network import Network
-from treadle.tasks.pooled import blank_head
 from treadle.tasks.video import encoders
 from treadle.tasks.video.inflation import fitted_kernel
 from treadle.tasks.video.recipe import Fusion
@@ -49,7 +49,7 @@ class VideoClassifier(Network):
     def _widths(self, spec: VideoSpec) -> list[int]:
         width, height = spec.preprocessing.size
         try:
-            with inferring(self):
+            with eval_mode(self):
                 blank = torch.zeros(1, 1, spec.frames, sum(spec.channels), height, width)
                 return [features.shape[1] for features in self._features(blank)]
         except (AssertionError, RuntimeError, ValueError) as error:

@@ -7,13 +7,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from treadle.data import geometry
-from treadle.data.colour import random_colours, recolour
-from treadle.data.store import Rows, Store
-from treadle.engine.devices import widened
-from treadle.engine.feed import Batch, sliced
+from treadle.data.augment import geometry
+from treadle.data.augment.colour import random_colours, recolour
+from treadle.data.sources.store import Rows, Store
+from treadle.engine.batch_loader import Batch, sliced
+from treadle.engine.devices import at_least_fp32
 from treadle.engine.gradient import Forward, Objective
-from treadle.engine.randomness import Shuffled, generator
+from treadle.engine.randomness import generator
+from treadle.engine.samplers import RandomSampler
 from treadle.tasks.video.frames import Reel
 from treadle.tasks.video.model import fused
 from treadle.tasks.video.recipe import VideoRecipe
@@ -27,7 +28,7 @@ class Batches:
     recipe: VideoRecipe
     spec: VideoSpec
     reel: Reel
-    order: Shuffled
+    order: RandomSampler
     labels: Rows
 
     def __call__(self, step: int, part: slice) -> Batch:
@@ -68,7 +69,7 @@ class ClipLosses(Objective):
         return {"clips": torch.cat(streams, 2).unflatten(1, clips.shape[1:3]), "labels": batch["labels"]}
 
     def __call__(self, model: Forward, batch: Batch, counts: dict[str, Tensor]) -> dict[str, Tensor]:
-        logits, labels = widened(model(batch["clips"])), batch["labels"]
+        logits, labels = at_least_fp32(model(batch["clips"])), batch["labels"]
         losses = [
             F.cross_entropy(own, labels, label_smoothing=self.label_smoothing, reduction="sum")
             for own in logits.unbind(1)

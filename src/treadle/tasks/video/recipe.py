@@ -4,9 +4,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
-from treadle.tasks.labelled.recipe import LabelledPredictOptions
-from treadle.tasks.options import AUTO, Auto, BelowOne, Options, option
-from treadle.tasks.recipe import CroppingRecipe, EvalOptions, JobOptions, Location
+from treadle.config.inference import EvalOptions
+from treadle.config.options import AUTO, Auto, BelowOne, Location, Options, option
+from treadle.config.recipe import CroppingRecipe, JobOptions
+from treadle.jobkit.classification.recipe import ClassificationPredictOptions
 
 Architecture = Literal[
     "tsn", "i3d", "c3d", "r3d_18", "mc3_18", "r2plus1d_18", "s3d", "mvit_v1_b", "mvit_v2_s", "swin3d_t", "swin3d_s",
@@ -63,7 +64,7 @@ class VideoEvalOptions(Views, EvalOptions):
     pass
 
 
-class VideoPredictOptions(Views, LabelledPredictOptions):
+class VideoPredictOptions(Views, ClassificationPredictOptions):
     pass
 
 

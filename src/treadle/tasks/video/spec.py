@@ -5,8 +5,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from treadle.data.store import Rows
-from treadle.tasks.spec import Spec
+from treadle.data.sources.store import Rows
+from treadle.jobkit.spec import Spec
 from treadle.tasks.video.recipe import Architecture, Fusion
 
 Stream = Literal["rgb", "flow"]

@@ -1,0 +1,16 @@
+"""Tuning the allocator of a process that is Treadle's own. A caller's process is left as it is."""
+
+import ctypes
+import platform
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse large blocks, for the rest of this process.
+
+    By default it hands each step's activations back to the kernel, and pays a page fault for every page again.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, most_mappings = -1, -4  # From malloc.h.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(most_mappings, 0)
+        libc.mallopt(trim_threshold, 2**31 - 1)

@@ -1,0 +1,1 @@
+"""Options, recipes and recipe files. Nothing here imports torch."""

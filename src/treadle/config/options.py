@@ -1,0 +1,111 @@
+"""Typed options, whether they arrive as flags, YAML or Python keywords."""
+
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Self, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PositiveInt,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
+from pydantic.fields import FieldInfo
+
+from treadle.errors import UserError, did_you_mean
+
+T = TypeVar("T")
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def option(default: Any, description: str) -> Any:
+    return Field(default, description=description)
+
+
+def _auto_or(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    return None if value is None or value == "auto" else validate(value)
+
+
+def _items(value: Any) -> Any:
+    """A list may be written `1 2`, `1,2` or `[1, 2]`, and a list of one needs no brackets."""
+    parts = value if isinstance(value, list | tuple) else [value]
+    return [
+        item for part in parts for item in (re.findall(r"[^\s,\[\]()]+", part) if isinstance(part, str) else [part])
+    ]
+
+
+def _sides(value: Any) -> Any:
+    sides = re.split(r"\s*[xX,]\s*", value) if isinstance(value, str) else _items(value)
+    if len(sides) not in (1, 2):
+        raise ValueError("give one number, or WIDTHxHEIGHT")
+    return sides * 2 if len(sides) == 1 else sides
+
+
+AUTO: Any = None
+"""The value of an `Auto` option until `Options.resolve` fills it in."""
+
+Auto = Annotated[T, WrapValidator(_auto_or)]
+Listed = Annotated[T, BeforeValidator(_items)]
+Location = Annotated[Path, AfterValidator(Path.expanduser)]
+Share = Annotated[float, Field(ge=0, le=1)]
+BelowOne = Annotated[float, Field(ge=0, lt=1)]
+Size = Annotated[
+    tuple[PositiveInt, PositiveInt],
+    BeforeValidator(_sides),
+    PlainSerializer(lambda size: f"{size[0]}x{size[1]}", when_used="json-unless-none"),
+]
+
+
+def is_auto(field: FieldInfo) -> bool:
+    return any(getattr(marker, "func", None) is _auto_or for marker in field.metadata)
+
+
+class Options(BaseModel):
+    """A subclass that sets `title` is a group of options in the help and the reference page."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
+    )
+    title: ClassVar[str] = "Options"
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        """Validate `values`, whose keys may have dashes. The first problem becomes a `UserError`."""
+        try:
+            return cls.model_validate({str(name).replace("-", "_"): value for name, value in values.items()})
+        except ValidationError as errors:
+            error = errors.errors()[0]
+        problem = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        if not error["loc"]:
+            raise UserError(problem)
+        name = flag(str(error["loc"][0]))
+        if error["type"] == "extra_forbidden":
+            raise UserError(f"There is no option {name}.{did_you_mean(name, map(flag, cls.model_fields))}")
+        raise UserError(f"{name} {error['input']}: {'a value is missing' if error['type'] == 'missing' else problem}.")
+
+    @classmethod
+    def groups(cls) -> dict[str, list[str]]:
+        """Each group's title and options. An option that a job redefines stays in the group that introduced it."""
+        groups: dict[str, list[str]] = {}
+        owners = [base for base in reversed(cls.__mro__) if issubclass(base, Options)]
+        for name in cls.model_fields:
+            groups.setdefault(next(o.title for o in owners if name in o.model_fields), []).append(name)
+        return groups
+
+    def resolve(self, **choices: Any) -> Self:
+        """A copy in which each of `choices` takes the place of an `auto`. What the user set stays."""
+        return self.model_copy(update={name: value for name, value in choices.items() if getattr(self, name) is None})
+
+    def plain(self, without: Iterable[str] = ()) -> dict[str, Any]:
+        """The options as JSON and YAML can hold them."""
+        return self.model_dump(mode="json", exclude=set(without))

@@ -1,0 +1,143 @@
+"""The options that every job has. A job's recipe adds its own, and may change defaults."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from treadle.config.dataset import SplitOptions
+from treadle.config.inference import EvalOptions, PredictOptions
+from treadle.config.operation import Operation
+from treadle.config.options import AUTO, Auto, BelowOne, Listed, Location, Options, Share, Size, option
+
+Crop = Annotated[float, Field(gt=0, le=1)]
+ScaleRange = Annotated[Listed[tuple[PositiveFloat, PositiveFloat]], AfterValidator(lambda pair: tuple(sorted(pair)))]
+# YAML reads a bare on or off as a boolean.
+Switch = Annotated[Literal["on", "off"], BeforeValidator(lambda v: ("off", "on")[v] if isinstance(v, bool) else v)]
+
+
+class ModelOptions(Options):
+    title = "Model"
+    backbone: Auto[str] = option(AUTO, "A timm model. Auto takes that of --weights, or else resnet18.a1_in1k.")
+    network: str = option("", "What the job builds on the backbone.")
+    weights: Location | None = option(None, "Start from this Treadle model, run folder or timm weights file.")
+    pretrained: bool = option(True, "Download the backbone's pretrained weights, unless --weights is given.")
+    size: Auto[Size] = option(AUTO, "The network's input, as N or WxH. Auto follows the images and the device.")
+
+    @property
+    def fine_tunes(self) -> bool:
+        return self.pretrained or self.weights is not None
+
+
+class LengthOptions(Options):
+    title = "Length"
+    epochs: Auto[PositiveInt] = option(AUTO, "The run's length. Auto follows the size of the dataset.")
+    steps: PositiveInt | None = option(None, "The run's length in steps, in place of --epochs.")
+    minutes: PositiveFloat | None = option(None, "Time a few steps, and take as many as fit in this many minutes.")
+    epoch_steps: Auto[PositiveInt] = option(AUTO, "Steps in an epoch. Auto is one pass over the training data.")
+    batch_size: Auto[PositiveInt] = option(AUTO, "Samples in a step, over all processes and accumulation.")
+    accumulate: PositiveInt = option(1, "Compute each batch in this many parts, to save memory.")
+    patience: NonNegativeInt = option(0, "Stop after this many evaluations without a new best; 0 for never.")
+
+    @property
+    def length(self) -> int:
+        """The steps of the whole run, once the options are resolved."""
+        return self.steps or self.epochs * self.epoch_steps
+
+
+class OptimiserOptions(Options):
+    title = "Optimiser"
+    optimizer: Literal["sgd", "nag", "adam", "adamw"] = option("adamw", "nag is SGD with Nesterov momentum.")
+    lr: Auto[NonNegativeFloat] = option(AUTO, "The peak rate. Auto follows the optimiser, backbone and batch.")
+    momentum: BelowOne = option(0.9, "For sgd and nag.")
+    betas: Listed[tuple[BelowOne, BelowOne]] = option((0.9, 0.999), "For adam and adamw.")
+    weight_decay: Auto[NonNegativeFloat] = option(AUTO, "Auto is 0.05 for adamw, 0 for adam and else 0.0005.")
+    clip: NonNegativeFloat = option(0.0, "The largest norm of the whole gradient; 0 for no clipping.")
+    head_lr_factor: NonNegativeFloat = option(1.0, "The rate of all but the backbone, as a multiple of --lr.")
+    schedule: Literal["cosine", "step", "poly", "constant"] = option("cosine", "How the rate falls.")
+    warmup: Auto[NonNegativeFloat] = option(AUTO, "Epochs of rising rate. Auto is a half, within 10 to 500 steps.")
+    milestones: Listed[tuple[PositiveFloat, ...]] = option(
+        (0.6, 0.85), "The epochs after which the step schedule decays. Values below 1 are shares of the run."
+    )
+    decay_factor: Share = option(0.1, "What the step schedule multiplies the rate by at each milestone.")
+    final_lr: NonNegativeFloat = option(0.0, "The rate that cosine and poly end at, and that step never passes.")
+    ema: BelowOne = option(0.0, "Evaluate and save a moving average of the weights with this decay; 0 for none.")
+
+
+class NumericOptions(Options):
+    title = "Numerics"
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = option(0, "Decides the split, order, augmentation and start.")
+    precision: Auto[Literal["bf16", "fp16", "fp32"]] = option(AUTO, "Auto is the fastest that the device has.")
+    compile: Auto[Switch] = option(AUTO, "torch.compile. Auto uses it on a GPU, when the run is long enough to gain.")
+    deterministic: bool = option(False, "Use only reproducible GPU kernels. CPU runs are reproducible anyway.")
+    sync_batchnorm: bool = option(False, "Take BatchNorm's statistics over the batches of all processes.")
+
+
+class Augmentation(Options):
+    """What every job that trains on pictures varies."""
+
+    title = "Augmentation"
+    flip: Auto[Literal["none", "horizontal", "vertical", "both"]] = option(
+        AUTO, "Auto is horizontal, or none where classes are single characters or name a side."
+    )
+    color: Share = option(0.2, "How far brightness, contrast and saturation vary.")
+
+
+class Recipe(Operation, NumericOptions, SplitOptions, OptimiserOptions, LengthOptions, ModelOptions):
+    """Everything that defines a training run, beside its data."""
+
+    usual_batch_size: ClassVar[int] = 64
+    """The batch at which the automatic rate is set, and from which it is scaled."""
+
+    locations: ClassVar[tuple[str, ...]] = ("val_data",)
+    """Options that say where data is. It may move, because what is there is part of the dataset's fingerprint."""
+
+    def resolve(self, **choices: Any) -> Self:
+        """A number of epochs is no default for a run that has its length in steps."""
+        return super().resolve(**choices | ({"epochs": None} if self.steps else {}))
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if sum(map(bool, (self.epochs, self.steps, self.minutes))) > 1:
+            raise ValueError("Give only one of --epochs, --steps and --minutes.")
+        if self.val_fraction is not None and (self.val_split or self.val_data):
+            raise ValueError("--val-fraction holds out training data, so it excludes --val-split and --val-data.")
+        return self
+
+
+class Cropping(Augmentation):
+    crop: Crop = option(0.6, "The least share of its area that a random crop keeps; 1 for no cropping.")
+
+    @property
+    def room(self) -> float:
+        """A stored picture's side over the input's, at which the average crop has a pixel for each of the input."""
+        return math.sqrt(2 / (1 + self.crop))
+
+    @property
+    def central_share(self) -> float:
+        """The side of the crop to predict from: between the whole picture and the average crop of training."""
+        return round(self.room**-0.5, 2)
+
+
+class CroppingRecipe(Cropping, Recipe):
+    """The recipe of a job with one target for each whole image."""
+
+
+@dataclass(frozen=True)
+class JobOptions:
+    """The options of one job's commands."""
+
+    summary: str
+    train: type[Recipe]
+    eval: type[EvalOptions] = EvalOptions
+    predict: type[PredictOptions] = PredictOptions

@@ -1,0 +1,28 @@
+"""Brightness, contrast and saturation as one affine map of RGB per sample."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from treadle.data.augment.geometry import Floats
+
+GREY = 0.5
+LUMA = np.array([0.299, 0.587, 0.114])
+
+
+def random_colours(rng: np.random.Generator, samples: int, strength: float) -> Floats:
+    """Maps of shape (samples, 3, 4) that scale each of the three by up to `strength` either way."""
+    brightness, contrast, saturation = rng.uniform(1 - strength, 1 + strength, (3, samples, 1, 1))
+    mixing = brightness * contrast * (saturation * np.eye(3) + (1 - saturation) * LUMA)
+    about_mid_grey = brightness * (1 - contrast) * GREY
+    return np.concatenate([mixing, about_mid_grey.repeat(3, axis=1)], axis=2)
+
+
+def recolour(images: Tensor, maps: Tensor) -> Tensor:
+    """Apply the maps to images of shape (batch, 3, height, width) with values from 0 to 1."""
+    return torch.baddbmm(maps[:, :, 3:], maps[:, :, :3], images.flatten(2)).clamp_(0, 1).view(images.shape)
+
+
+def as_floats(pixels: Tensor) -> Tensor:
+    """From bytes of shape (batch, height, width, channels) to what networks take: channels first, from 0 to 1."""
+    return pixels.permute(0, 3, 1, 2) / 255

@@ -1,0 +1,79 @@
+"""Learning each file's identity and size, without decoding ordinary images."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from treadle import files
+from treadle.data.context import DataContext
+from treadle.data.listing import FACTS, Samples, stamp
+from treadle.data.samples import UNSCANNED, Facts, Sample, Target
+from treadle.data.sources import images
+from treadle.data.sources.cache import fingerprint
+from treadle.data.sources.images import DamagedImageError, Decoder
+
+
+def digest(pieces: Iterable[bytes]) -> int:
+    hashed = hashlib.sha256()
+    for piece in pieces:
+        hashed.update(piece)
+    return int.from_bytes(hashed.digest()[:8])
+
+
+def scanned(listed: Sequence[Sample[Target]], context: DataContext) -> Samples[Target]:
+    """The samples with their facts filled in, less those whose files are not images. Remembered until one changes."""
+    samples, decoder = Samples.of(listed), Decoder(context.max_pixels)
+    reasons: dict[int, str] = {}
+
+    def examine(row: int) -> Facts:
+        path = samples.files.path(samples.places[row])
+        try:
+            content = images.read(path)
+            return Facts(digest([content]), *decoder.measure(path, content))
+        except DamagedImageError as error:
+            reasons[row] = str(error)
+            return UNSCANNED
+
+    name = fingerprint(chain([context.max_pixels], samples.files.stamps(samples.places)))
+    with context.cache.entry(f"{name}.npz") as entry:
+        if not entry.exists():
+            facts = np.fromiter(context.in_threads(examine, range(len(samples)), "Checking files"), FACTS, len(samples))
+            with files.replacing(entry) as file:
+                np.savez(file, facts=facts, reasons=[reasons[row] for row in sorted(reasons)])
+        with np.load(entry) as stored:
+            samples, why = replace(samples, facts=stored["facts"]), stored["reasons"].tolist()
+    readable = samples.facts["width"] > 0
+    for sample, reason in zip(samples[~readable], why, strict=True):
+        context.skips.add(sample.path, reason)
+    return samples.where(readable)
+
+
+def measured(
+    samples: Sequence[Sample[Target]],
+    measure: Callable[[Sample[Target]], list[object]],
+    context: DataContext,
+    sources: Callable[[Sample[Target]], Sequence[Path]],
+) -> list[list[Any] | None]:
+    """Each sample's measurements, or None where the first of its `sources` is damaged and so skipped.
+
+    They are taken again only when one of the sources changes.
+    """
+
+    def attempt(sample: Sample[Target]) -> list[object] | str:
+        try:
+            return measure(sample)
+        except DamagedImageError as error:
+            return str(error)
+
+    stamps = (stamp(path) for sample in samples for path in sources(sample))
+    name = fingerprint(chain([measure.__qualname__, context.max_pixels], stamps))
+    results = context.cache.remembered(name, lambda: list(context.in_threads(attempt, samples, "Checking files")))
+    for sample, result in zip(samples, results, strict=True):
+        if isinstance(result, str):
+            context.skips.add(sources(sample)[0], result)
+    return [None if isinstance(result, str) else result for result in results]

@@ -1,0 +1,140 @@
+"""Decoding image files to upright 8-bit RGB."""
+
+import io
+import math
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from treadle import files
+from treadle.data.sources import deep_images, recordio
+from treadle.data.sources.settings import decoding_settings
+from treadle.errors import UserError
+
+Size = tuple[int, int]
+"""Width, then height."""
+
+# A list, so that no file reaches a plugin that runs an outside program, as EPS does.
+FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000")
+SUFFIXES = frozenset(
+    [".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm", ".pbm",
+     ".pnm", ".jp2", ".heic", ".avif"]
+)  # fmt: skip
+SIDEWAYS = (5, 6, 7, 8)
+ORIGINAL_SIZE = "treadle.original_size"
+
+
+class DamagedImageError(Exception):
+    """The file cannot be decoded. The message says why, and the caller names the file."""
+
+
+def is_image(path: Path) -> bool:
+    """Whether the file is named as an image, or else is one."""
+    if path.suffix.lower() in SUFFIXES:
+        return True
+    try:
+        with decoding_settings, Image.open(path, formats=FORMATS):
+            return True
+    except (OSError, ValueError):
+        return False
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """Refuses images past `max_pixels`. `bits` is the depth at which data stored in more than 8 bits is white."""
+
+    max_pixels: int
+    bits: int = 0
+
+    def measure(self, path: Path, content: bytes) -> tuple[int, int, int, int]:
+        """The upright width and height, the bits in use where more than 8 are stored, and the EXIF orientation."""
+        with self.opened(path, content) as image:
+            deep = deep_images.values(image, content, path)
+            return *upright_size(image), 0 if deep is None else deep_images.bits_in_use(deep), orientation(image)
+
+    def __call__(self, path: Path, at_least: Size | None = None) -> Image.Image:
+        """Decode a file. A JPEG may come out smaller, though not below `at_least`, which is much faster."""
+        content = read(path)
+        with self.opened(path, content) as image:
+            if (deep := deep_images.values(image, content, path)) is not None:
+                shallow = Image.fromarray(deep_images.to_bytes(deep, self.bits))
+                shallow.getexif()[ExifTags.Base.Orientation] = orientation(image)
+                return upright_rgb(shallow)
+            size = upright_size(image)
+            if at_least:
+                image.draft("RGB", at_least[::-1] if orientation(image) in SIDEWAYS else at_least)
+            decoded = upright_rgb(image)
+            decoded.info[ORIGINAL_SIZE] = size
+            return decoded
+
+    def from_memory(self, image: Image.Image | np.ndarray) -> Image.Image:
+        """Bring a Pillow image, or an array of shape (height, width) or (height, width, bands), to the same form."""
+        if isinstance(image, Image.Image) and image.mode not in deep_images.MODES:
+            return upright_rgb(image.copy())
+        values = np.asarray(image)
+        if values.ndim not in (2, 3) or values.shape[2:] > (4,):
+            raise UserError(f"An array of shape {values.shape} is no image. Give (height, width, 1 to 4 bands).")
+        values = values[..., 0] if values.shape[2:] == (1,) else values
+        return upright_rgb(
+            Image.fromarray(values if values.dtype == np.uint8 else deep_images.to_bytes(values, self.bits))
+        )
+
+    @contextmanager
+    def opened(self, path: Path, content: bytes) -> Iterator[Image.Image]:
+        """The file with only its header read. Any failure to decode it inside is a `DamagedImageError`."""
+        try:
+            with decoding_settings:
+                deep_images.refuse_extra_bands(content, path)
+                with Image.open(io.BytesIO(content), formats=FORMATS) as image:
+                    if math.prod(image.size) > self.max_pixels:
+                        raise UserError(
+                            f"{path} has more than {self.max_pixels:,} pixels. Shrink or remove it, or raise "
+                            "--max-pixels."
+                        )
+                    yield image
+        except UnidentifiedImageError:
+            raise DamagedImageError("damaged, or not in an image format that can be read") from None
+        except (OSError, SyntaxError, ValueError, EOFError, IndexError, RuntimeError, struct.error) as error:
+            raise DamagedImageError(f"damaged ({error})") from None
+
+
+def read(path: Path) -> bytes:
+    try:
+        return recordio.image_bytes(path) if recordio.is_record(path) else path.read_bytes()
+    except OSError as error:
+        raise DamagedImageError(f"cannot be read ({error.strerror})") from None
+
+
+def save(path: Path, image: Image.Image, **settings: Any) -> None:
+    with files.replacing(path) as file:
+        image.save(file, Image.registered_extensions()[path.suffix], **settings)
+
+
+def original_size(decoded: Image.Image) -> Size:
+    """The size of the file that an image was decoded from, perhaps at a fraction of it."""
+    return decoded.info.get(ORIGINAL_SIZE, decoded.size)
+
+
+def upright_size(image: Image.Image) -> Size:
+    # Pillow turns TIFFs itself, and reports their size after the turn.
+    return image.size[::-1] if image.format != "TIFF" and orientation(image) in SIDEWAYS else image.size
+
+
+def upright_rgb(image: Image.Image) -> Image.Image:
+    image.load()
+    ImageOps.exif_transpose(image, in_place=True)
+    if image.has_transparency_data:
+        # The colour under transparent pixels is arbitrary, and viewers show white there.
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+def orientation(image: Image.Image) -> int:
+    # PNG's own method decodes the pixels, in case EXIF data follows them.
+    return Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)

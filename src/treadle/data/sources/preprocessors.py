@@ -1,0 +1,67 @@
+"""The two ways in which a picture is brought to a fixed shape."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from PIL import Image
+
+from treadle.data.samples import Sample
+from treadle.data.sources.images import Decoder, Size
+from treadle.data.sources.store import Pixels, Preprocessor
+
+MOST_ELONGATION = 2.0
+
+
+@dataclass(frozen=True)
+class Stretched(Preprocessor):
+    """The whole picture, stretched to fill `size`.
+
+    Nothing is cropped and no pixel is spent on padding. Augmentation knows the true aspect ratio and undoes the
+    stretch, so the network sees undistorted shapes.
+    """
+
+    decoder: Decoder
+    size: Size
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.size[1], self.size[0], 3
+
+    def load(self, sample: Sample[Any]) -> Pixels:
+        return self.fit(self.decoder(sample.path, at_least=self.size))
+
+    def fit(self, image: Image.Image) -> Pixels:
+        return np.asarray(image.resize(self.size, Image.Resampling.BILINEAR))
+
+
+@dataclass(frozen=True)
+class Centred(Stretched):
+    """The largest central part that has the aspect ratio of `size`, or `share` of its sides."""
+
+    share: float = 1
+
+    def fit(self, image: Image.Image, place: float = 0.5) -> Pixels:
+        """`place` moves the part from one end of the picture's longer side, at 0, to the other."""
+        scale = self.share * min(image.width / self.size[0], image.height / self.size[1])
+        left, top = (max(0, (have - want * scale) / 2) for have, want in zip(image.size, self.size, strict=True))
+        x, y = ((2 * place - 1) * left, 0) if left / self.size[0] >= top / self.size[1] else (0, (2 * place - 1) * top)
+        box = (left + x, top + y, image.width - (left - x), image.height - (top - y))
+        return np.asarray(image.resize(self.size, Image.Resampling.BILINEAR, box))
+
+
+def working_size(have: NDArray[np.int64], size: Size, room: float) -> Size:
+    """A size at which most pictures cover `size` with `room` times the pixels along each side to crop from.
+
+    It is never more than they `have`: enlarging is left to the device, where it is free.
+    """
+    want = np.array(size) * room
+    needed = have * np.minimum(1, (want / have).max(axis=1, keepdims=True))
+    return size_for_most(np.minimum(needed, want * MOST_ELONGATION))
+
+
+def size_for_most(needed: ArrayLike) -> Size:
+    """The width and the height that three quarters of the `needed` sizes stay within."""
+    width, height = np.quantile(np.asarray(needed), 0.75, axis=0).round().clip(min=1).astype(int).tolist()
+    return width, height

@@ -1,0 +1,1 @@
+"""What is annotated within a picture."""

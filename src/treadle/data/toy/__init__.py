@@ -1,0 +1,1 @@
+"""The bundled digits, in a form for each job."""

@@ -1,0 +1,1 @@
+"""A stored model: its file, and predicting, scoring and exporting with it."""

@@ -1,0 +1,137 @@
+"""A stored model, ready to predict and be scored."""
+
+import copy
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from treadle import tasks
+from treadle.config.inference import CompareOptions, EvalOptions, ExportOptions
+from treadle.data.context import DataContext
+from treadle.data.sources.cache import Cache
+from treadle.engine.devices import choose_device
+from treadle.engine.evaluation import Scores, evaluate
+from treadle.engine.failures import INFERENCE_REMEDY, as_user_errors
+from treadle.engine.launch import run_distributed
+from treadle.errors import UserError
+from treadle.inference import model_file, predictions
+from treadle.inference.export import write_onnx
+from treadle.inference.model_file import ModelMetadata
+from treadle.jobkit import datasets
+from treadle.jobkit.defaults import eval_batch_size
+from treadle.jobkit.job import AnyJob
+from treadle.jobkit.prediction import Prediction
+from treadle.messages import log
+from treadle.nn.network import place
+
+Source = str | os.PathLike[str] | Image.Image | np.ndarray
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The cosine similarity of two embeddings, and whether it is above the threshold."""
+
+    similarity: float
+    threshold: float
+    same: bool
+
+
+class Model:
+    """A trained network with its classes and preprocessing. `network` is the `nn.Module`, in evaluation mode."""
+
+    def __init__(self, path: Path, job: AnyJob | None = None, device: str = "auto") -> None:
+        self.path = model_file.locate(path)
+        if (metadata := ModelMetadata.read(self.path)) is None:
+            raise UserError(f"{self.path} is not a Treadle model. To start training from it, pass it as --weights.")
+        if metadata.job != job.name if job else metadata.job not in tasks.NAMES:
+            raise UserError(f"{self.path} is a model of the job {metadata.job}. Pass that job as load(model, job=...).")
+        self._metadata, self._job, self._device = metadata, job or tasks.job_named(metadata.job), device
+        with model_file.reading(self.path):
+            self._spec = self._job.spec_type.model_validate(metadata.spec)
+        with torch.random.fork_rng(devices=[]):
+            self.network = self._job.network(self._spec, pretrained=False).eval().requires_grad_(False)
+        try:
+            self.network.load_state_dict(model_file.read_weights(self.path))
+        except RuntimeError as error:
+            raise UserError(f"The weights in {self.path} do not fit the network that it describes: {error}") from None
+
+    @property
+    def task(self) -> str:
+        return self._metadata.job
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self._spec.classes
+
+    def predict(self, *inputs: Source | Iterable[Source], **options: Any) -> list[Prediction]:
+        """One prediction per image, in order. Inputs are files, folders, Pillow images, arrays or lists of them.
+
+        A damaged file is skipped with a warning if it was found in a folder, and is an error if it was named.
+        """
+        return [prediction for prediction, _ in self.stream(inputs, options)]
+
+    def stream(self, inputs: Iterable[Any], given: dict[str, Any]) -> Iterator[tuple[Prediction, dict[str, Any]]]:
+        """`predict`, one at a time, each with its JSON form."""
+        options = self._job.options.predict.parse({"device": self._device, **given})
+        device = choose_device(options.device)
+        options = options.resolve(eval_batch_size=eval_batch_size(self._spec.preprocessing.size, device))
+        context = DataContext(Cache(None, 0), device, options.max_pixels, options.workers)
+        found = predictions.Inputs(inputs, self._job.inputs_in)
+        with as_user_errors(INFERENCE_REMEDY):
+            place(self.network, device)
+            made = self._job.predict(self.network, self._spec, found.all, options, context)
+            yield from predictions.recorded(
+                made, found, options.out, self._spec.preprocessing.decoder(options.max_pixels)
+            )
+        found.account_for(context.skips)
+
+    def compare(self, first: Source, second: Source, **options: Any) -> Comparison:
+        """Whether two pictures show one identity, for a model that gives embeddings."""
+        parsed = CompareOptions.parse({"device": self._device, **options})
+        predictions = self.predict(first, second, **parsed.model_dump(exclude={"threshold"}))
+        embeddings = [p.embedding for p in predictions if hasattr(p, "embedding")]
+        if len(embeddings) != 2:
+            raise UserError(f"compare needs a face model and two pictures, and {self.path} is a {self.task} model.")
+        if (threshold := parsed.resolve(threshold=self._metadata.metrics.get("threshold")).threshold) is None:
+            raise UserError(f"{self.path} was never evaluated, so it has no threshold. Give one with --threshold.")
+        similarity = float(embeddings[0] @ embeddings[1])
+        return Comparison(similarity, threshold, same=similarity > threshold)
+
+    def evaluate(self, data: str | os.PathLike[str], **options: Any) -> Scores:
+        """Score the model on a dataset's validation data, or on another `split`."""
+        parsed = self._job.options.eval.parse({"device": self._device, **options})
+        return run_distributed(partial(self._score, Path(data).expanduser(), parsed), parsed.device, parsed.processes)
+
+    def export(self, out: str | os.PathLike[str] | None = None) -> list[Path]:
+        """Write the model as ONNX, by default beside its own file, and return the files."""
+        path = ExportOptions.parse({"out": out}).resolve(out=self.path.with_suffix(".onnx")).out
+        if path.is_dir() or path.suffix == self.path.suffix:
+            raise UserError(f"--out {path} should name a file that ends in .onnx.")
+        network = copy.deepcopy(self.network).cpu()
+        entries = {name: text for name, text in self._metadata.as_text().items() if name not in ("recipe", "held_out")}
+        return write_onnx(network, self._job.graphs(network, self._spec), entries, path)
+
+    def _score(self, data: Path, options: EvalOptions, device: torch.device) -> Scores:
+        context = datasets.context_for(options, device)
+        recipe = self._job.options.train.parse(self._metadata.recipe)
+        moved = {name: path for name in recipe.locations if (path := vars(options).get(name))}
+        recipe = recipe.model_copy(update=moved)
+        samples = datasets.for_scoring(self._job, data, recipe, self._metadata.held_out, options.split, context)
+        options = options.resolve(eval_batch_size=eval_batch_size(self._spec.preprocessing.size, device))
+        with as_user_errors(INFERENCE_REMEDY):
+            place(self.network, device)
+            scores = evaluate(self.network, self._job.evaluation(self._spec, samples, options, context))
+        if context.skips:
+            log.warning(f"{context.skips}.")
+        return scores
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Other processes read the file themselves."""
+        return Model, (self.path, self._job, self._device)

@@ -1,0 +1,82 @@
+"""A whole model as one safetensors file."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import safetensors.torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from treadle import files
+from treadle.errors import UserError, require_known_format
+from treadle.run_folder import BEST
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    """A model's metadata. `held_out` has the digests of the files that its run set aside for validation.
+
+    `metrics` are those of its latest evaluation, among them any threshold that was chosen there.
+    """
+
+    job: str
+    spec: dict[str, Any]
+    recipe: dict[str, Any]
+    held_out: list[int]
+    metrics: dict[str, float] = field(default_factory=dict)
+
+    def as_text(self) -> dict[str, str]:
+        digests = [f"{digest:016x}" for digest in self.held_out]
+        entries = {**self.spec, "recipe": self.recipe, "held_out": digests, "metrics": self.metrics}
+        encoded = {name: json.dumps(value) for name, value in entries.items()}
+        return {"format_version": str(FORMAT_VERSION), "job": self.job, **encoded}
+
+    @classmethod
+    def read(cls, path: Path) -> Self | None:
+        """None for a safetensors file from elsewhere."""
+        with reading(path), safe_open(path, "pt") as file:
+            entries = dict(file.metadata() or {})
+            if not {"format_version", "job"} <= entries.keys():
+                return None
+            require_known_format(int(entries.pop("format_version")), FORMAT_VERSION, path)
+            job = entries.pop("job")
+            spec = {name: json.loads(text) for name, text in entries.items()}
+            held_out = [int(digest, 16) for digest in spec.pop("held_out")]
+            return cls(job, spec, spec.pop("recipe"), held_out, spec.pop("metrics"))
+
+
+def locate(model: Path) -> Path:
+    """The file itself, or a run folder's best model."""
+    path = model / BEST if model.is_dir() else model
+    if not path.is_file():
+        raise UserError(
+            f"There is no model at {path}. Give a .safetensors file, or the folder of a run that saved one."
+        )
+    return path
+
+
+def save(path: Path, weights: Mapping[str, Tensor], metadata: ModelMetadata) -> None:
+    # Copies, because safetensors takes neither the channels-last layout nor shared storage.
+    tensors = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in weights.items()}
+    files.write(path, safetensors.torch.save(tensors, metadata.as_text()))
+
+
+def read_weights(path: Path) -> dict[str, Tensor]:
+    with reading(path):
+        return safetensors.torch.load_file(path)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (SafetensorError, OSError, ValueError, KeyError) as error:
+        raise UserError(
+            f"{path} is damaged or is not a model ({str(error).splitlines()[0]}). Give a .safetensors file from a run."
+        ) from error

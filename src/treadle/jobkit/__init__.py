@@ -1,0 +1,1 @@
+"""What a job is, and the pieces that several jobs are built from."""

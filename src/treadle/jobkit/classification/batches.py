@@ -1,0 +1,63 @@
+"""Drawing a step's samples and their augmentation, on the host."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from treadle.data.augment import geometry
+from treadle.data.augment.colour import random_colours
+from treadle.data.augment.geometry import Floats
+from treadle.data.sources.store import Rows, Store
+from treadle.engine.batch_loader import Batch, sliced
+from treadle.engine.randomness import generator
+from treadle.jobkit.classification.recipe import ClassificationRecipe
+
+
+@dataclass(frozen=True)
+class Batches:
+    """Parameters are drawn for the global batch and then sliced, so they do not depend on the processes.
+
+    `pixels`, `labels`, `maps`, `colours` and `shares` have a second dimension over a sample's views: itself and,
+    when mixing, its partner.
+    """
+
+    recipe: ClassificationRecipe
+    store: Store
+    order: Callable[[int], Rows]
+    labels: Rows
+    aspects: Floats
+    stream: str = ""
+
+    def __call__(self, step: int, part: slice) -> Batch:
+        recipe, rows = self.recipe, self.order(step)
+        rng = generator(recipe.seed, f"{self.stream}augmentation", step)
+        maps = geometry.random_crops(rng, self.aspects[rows], recipe.size, recipe.crop)
+        maps = geometry.randomly_flipped(rng, maps, recipe.flip)
+        own = np.arange(len(rows))
+        mixes = recipe.mixup or recipe.cutmix
+        views = np.stack([own, np.roll(own, 1)] if mixes else [own], axis=1)
+        drawn = {
+            "labels": self.labels[rows][views],
+            "maps": maps[views],
+            "colours": random_colours(rng, len(rows), recipe.color)[views],
+            **(self._mixing(rng, len(rows)) if mixes else {"shares": np.ones(views.shape)}),
+        }
+        if recipe.cutout:
+            drawn["cutout"] = geometry.random_boxes(rng, np.full((len(rows), 2), recipe.cutout), recipe.size)
+        return {"pixels": self.store.fetch(rows[views[part]]), **sliced(drawn, part)}
+
+    def _mixing(self, rng: np.random.Generator, samples: int) -> dict[str, np.ndarray]:
+        """With both mixup and CutMix on, each sample gets one of them."""
+        mixup, cutmix, size = self.recipe.mixup, self.recipe.cutmix, self.recipe.size
+        pastes = rng.random(samples) < (0.5 if mixup and cutmix else bool(cutmix))
+        alpha = np.where(pastes, cutmix, mixup)
+        partner = rng.beta(alpha, alpha)
+        boxes = geometry.random_boxes(rng, np.sqrt(partner * pastes)[:, None] * size, size)
+        # A box may be cut at the edge, and the label follows what was really pasted.
+        partner = np.where(pastes, (boxes[:, 2:] - boxes[:, :2]).prod(axis=1) / np.prod(size), partner)
+        return {
+            "shares": np.stack([1 - partner, partner], axis=1),
+            "blend": partner * ~pastes,
+            "paste": boxes,
+        }

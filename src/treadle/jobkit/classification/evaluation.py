@@ -1,0 +1,115 @@
+"""Predicting classes, and scoring those predictions."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from treadle.data.augment.colour import as_floats
+from treadle.data.augment.geometry import Floats
+from treadle.data.listing import Samples
+from treadle.data.sources.store import Rows, Store
+from treadle.engine.evaluation import Scores
+from treadle.jobkit.classification.layouts import class_numbers
+from treadle.jobkit.prediction import Prediction
+from treadle.jobkit.scoring import BatchScoring
+from treadle.report import figures
+from treadle.report.figures import Figure
+
+METRICS = {"top1": False, "top5": False, "macro_f1": False, "loss": True}
+
+
+@dataclass(frozen=True)
+class Guess:
+    label: str
+    score: float
+
+
+@dataclass(frozen=True)
+class Classification(Prediction):
+    """The likeliest class and its probability; with `top_k`, the likeliest few in order."""
+
+    label: str
+    score: float
+    top: list[Guess] | None = None
+
+    def __str__(self) -> str:
+        return "  ".join(f"{guess.label} {guess.score:.3f}" for guess in self.top or [Guess(self.label, self.score)])
+
+
+def log_probabilities(model: nn.Module, pixels: Tensor) -> Floats:
+    return model(as_floats(pixels)).cpu().double().log_softmax(1).numpy()
+
+
+def classification(path: Path | None, scores: Floats, classes: Sequence[str], top_k: int | None) -> Classification:
+    """From one sample's log-probabilities."""
+    top = [Guess(classes[number], math.exp(scores[number])) for number in ranked(scores, top_k or 1)]
+    return Classification(path, top[0].label, top[0].score, top if top_k else None)
+
+
+def ranked(scores: Floats, top: int) -> Rows:
+    """The numbers of the `top` likeliest classes of each row. Of equal scores the lower number wins."""
+    return np.argsort(-scores, axis=-1, kind="stable")[..., :top].copy()
+
+
+class Guesses(NamedTuple):
+    """For each sample its five likeliest classes, the probability of the first, and its loss."""
+
+    ranked: Rows
+    confidences: Floats
+    losses: Floats
+
+
+class ClassifyEvaluation(BatchScoring[Guesses]):
+    def __init__(
+        self, store: Store, samples: Samples[Any], classes: Sequence[str], batch_size: int, device: torch.device
+    ) -> None:
+        super().__init__(store, samples, batch_size, device)
+        self._labels, self._classes = class_numbers(samples, classes), classes
+
+    def log_probabilities(self, model: nn.Module, pixels: Tensor) -> Floats:
+        return log_probabilities(model, pixels)
+
+    def score_batch(self, model: nn.Module, pixels: Tensor, rows: Rows) -> Guesses:
+        scores = self.log_probabilities(model, pixels)
+        return Guesses(ranked(scores, 5), np.exp(scores.max(axis=1)), -scores[np.arange(len(rows)), self._labels[rows]])
+
+    def merge(self, results: list[Guesses]) -> Scores:
+        guesses, _, losses = map(np.concatenate, zip(*results, strict=True))
+        return class_scores(guesses, losses, self._labels, self._classes)
+
+    def figures(self, results: list[Guesses]) -> list[Figure]:
+        guesses, confidences, _ = map(np.concatenate, zip(*results, strict=True))
+        rows = np.arange(len(guesses))
+        shown = self.class_figures(rows, self._labels, guesses[:, 0], confidences, self._classes)
+        return [figures.per_class(self.merge(results).per_class), *shown]
+
+
+def class_scores(guesses: Rows, losses: Floats, labels: Rows, classes: Sequence[str]) -> Scores:
+    """Metrics from each sample's ranked guesses. A class in neither labels nor guesses is left out of `macro_f1`."""
+    hits = guesses == labels[:, None]
+    support, guessed, right = (
+        np.bincount(numbers, minlength=len(classes)) for numbers in (labels, guesses[:, 0], labels[hits[:, 0]])
+    )
+    per_class = {
+        classes[number]: {
+            "f1": float(2 * right[number] / (support[number] + guessed[number])),
+            "precision": float(right[number] / max(1, guessed[number])),
+            "recall": float(right[number] / max(1, support[number])),
+            "samples": int(support[number]),
+        }
+        for number in np.flatnonzero(support + guessed).tolist()
+    }
+    metrics = {
+        "top1": float(hits[:, 0].mean()),
+        "top5": float(hits.any(axis=1).mean()),
+        "macro_f1": float(np.mean([row["f1"] for row in per_class.values()])),
+        "loss": float(losses.mean()),
+        "samples": len(labels),
+    }
+    return Scores(metrics, per_class)

@@ -1,0 +1,103 @@
+"""Reading, feeding, scoring and predicting, for any network that maps a picture to class logits."""
+
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from treadle.config.inference import EvalOptions
+from treadle.data.context import DataContext
+from treadle.data.listing import Samples
+from treadle.data.samples import Dataset
+from treadle.data.sources.preprocessors import Centred, Stretched, working_size
+from treadle.data.sources.store import Rows, open_store
+from treadle.data.toy import digits
+from treadle.engine.batch_loader import Batch
+from treadle.engine.samplers import BalancedSampler, RandomSampler, SubsetSampler
+from treadle.jobkit.classification import layouts
+from treadle.jobkit.classification.batches import Batches
+from treadle.jobkit.classification.evaluation import (
+    METRICS,
+    Classification,
+    ClassifyEvaluation,
+    classification,
+    log_probabilities,
+)
+from treadle.jobkit.classification.objective import CrossEntropy
+from treadle.jobkit.classification.recipe import ClassificationPredictOptions, ClassificationRecipe
+from treadle.jobkit.graphs import Graph, image_input
+from treadle.jobkit.job import Job, Plan, S
+from treadle.jobkit.prediction import Input, fitted_batches
+from treadle.jobkit.spec import Spec
+from treadle.nn.network import Network
+from treadle.report import pictures
+from treadle.report.pictures import Sketch
+
+L = TypeVar("L", bound=ClassificationRecipe)
+
+
+class TrainingImages:
+    """Samples in a store, and the ways to train on them. `samples` are those that decode."""
+
+    def __init__(self, recipe: ClassificationRecipe, spec: Spec, samples: Samples[str], context: DataContext) -> None:
+        size = working_size(samples.sizes, recipe.size, recipe.room)
+        preprocessor = Stretched(spec.preprocessing.decoder(context.max_pixels), size)
+        self.store, self.samples = open_store(samples, preprocessor, context)
+        self._recipe, self._classes = recipe, len(spec.classes)
+        self._labels = layouts.class_numbers(self.samples, spec.classes)
+        self._aspects = np.divide(*self.samples.sizes.T)
+
+    def draw(self, members: Rows, stream: str = "") -> Batches:
+        """Batches of these rows of `samples`. Each `stream` has its own order and augmentation."""
+        recipe = self._recipe
+        order = (
+            BalancedSampler(self._labels[members], recipe.batch_size, recipe.seed, stream)
+            if recipe.balance
+            else RandomSampler(len(members), recipe.batch_size, recipe.seed, f"{stream}order")
+        )
+        return Batches(recipe, self.store, SubsetSampler(members, order), self._labels, self._aspects, stream)
+
+    def objective(self, aux_weight: float = 0) -> CrossEntropy:
+        return CrossEntropy(self.store, self._recipe.size, self._classes, self._recipe.label_smoothing, aux_weight)
+
+
+class ClassificationJob(Job[L, S, str]):
+    def write_digits(self, folder: Path) -> None:
+        digits.write_class_folders(folder)
+
+    def read(self, source: Path, recipe: L, context: DataContext, split_names: Collection[str]) -> Dataset[str]:
+        return layouts.read(source, recipe.label_column, split_names, context.skips)
+
+    def metrics(self, spec: S) -> dict[str, bool]:
+        return METRICS
+
+    def evaluation(
+        self, spec: S, samples: Samples[str], options: EvalOptions, context: DataContext
+    ) -> ClassifyEvaluation:
+        store, kept = open_store(samples, _centred(spec, context), context)
+        return ClassifyEvaluation(store, kept, spec.classes, options.eval_batch_size, context.device)
+
+    def predict(
+        self,
+        network: Network,
+        spec: S,
+        inputs: Sequence[Input],
+        options: ClassificationPredictOptions,
+        context: DataContext,
+    ) -> Iterator[Classification]:
+        for paths, pixels, _ in fitted_batches(inputs, _centred(spec, context), options.eval_batch_size, context):
+            for path, scores in zip(paths, log_probabilities(network, pixels), strict=True):
+                yield classification(path, scores, spec.classes, options.top_k)
+
+    def sketches(self, plan: Plan[L, S], batch: Batch) -> Iterator[Sketch]:
+        for image, shares in zip(batch["images"], batch["targets"].cpu().numpy(), strict=True):
+            yield pictures.from_floats(image), " + ".join(plan.spec.classes[number] for number in shares.nonzero()[0])
+
+    def graphs(self, network: Network, spec: S) -> list[Graph]:
+        return [Graph(lambda images: network(images).softmax(1), image_input(spec), ("probabilities",))]
+
+
+def _centred(spec: Spec, context: DataContext) -> Centred:
+    inputs = spec.preprocessing
+    return Centred(inputs.decoder(context.max_pixels), inputs.size, inputs.central_share)

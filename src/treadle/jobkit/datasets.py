@@ -1,0 +1,119 @@
+"""From the DATA that a user names to the samples that train, validate or are scored."""
+
+from collections.abc import Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from treadle.config.operation import DataOperation
+from treadle.config.recipe import Recipe
+from treadle.data import splits
+from treadle.data.context import DataContext
+from treadle.data.listing import Samples
+from treadle.data.samples import UNSPLIT, Dataset
+from treadle.data.sources.cache import Cache
+from treadle.data.splits import TRAINING_NAMES, VALIDATION_NAMES, Splits
+from treadle.data.toy import digits
+from treadle.errors import UserError
+from treadle.jobkit.job import AnyJob, R
+from treadle.messages import count, log
+
+
+def context_for(options: DataOperation, device: torch.device) -> DataContext:
+    return DataContext(Cache(options.cache_dir, options.cache_limit), device, options.max_pixels, options.workers)
+
+
+def for_training(job: AnyJob, data: Path, recipe: R, context: DataContext) -> tuple[Splits[Any], R]:
+    """The splits, and the recipe with its choice of them resolved."""
+    dataset = _read(job, data, recipe, context)
+    name = _training_split(dataset, recipe)
+    train = _usable(job, dataset, [name], context)
+    recipe = recipe.resolve(train_split=name or None)
+
+    other = _read(job, recipe.val_data, recipe, context) if recipe.val_data else dataset
+    val_name = None if recipe.val_fraction is not None else _validation_split(other, recipe)
+    if val_name is not None and (recipe.val_data or val_name != name):
+        if not recipe.val_split and val_name.casefold().startswith("test"):
+            log.info(f"Validating on the split {val_name}, for want of one called val.")
+        val = _usable(job, other, [val_name], context)
+        return splits.without_leaks(train, val, dataset.layout), recipe.resolve(val_split=val_name or None)
+    if recipe.val_split:
+        raise UserError(f"--val-split {recipe.val_split} is the training split. Choose another, or use --val-fraction.")
+
+    recipe = recipe.resolve(val_fraction=splits.usual_fraction(len(train)))
+    held = splits.hold_out(train, recipe.val_fraction, recipe.seed)
+    if val := train[held]:
+        log.info(f"Holding out {len(val):,} of {count(len(train), 'sample')} for validation, as listed in split.csv.")
+    else:
+        log.warning("No samples are held out for validation, so the model will not be evaluated.")
+    return Splits(train.where(~held), val, dataset.layout, held_out=bool(val)), recipe
+
+
+def for_scoring(
+    job: AnyJob, data: Path, recipe: Recipe, held_out: Sequence[int], asked: str | None, context: DataContext
+) -> Samples[Any]:
+    """The split `asked` for, or else the validation data of the model that has this recipe and held-out set."""
+    dataset = _read(job, data, recipe, context, asked)
+    if asked and splits.find(dataset, [asked]):
+        return _usable(job, dataset, [splits.require(dataset, asked, "--split")], context)
+    if asked == "all":
+        return _usable(job, dataset, list(dataset.splits), context)
+
+    trained_on = splits.find(dataset, [recipe.train_split or UNSPLIT, *TRAINING_NAMES])
+    if held_out and trained_on is not None and asked in (None, "train", "val"):
+        samples = _usable(job, dataset, [trained_on], context)
+        # Recognised by content, so the dataset may have moved, grown or lost a few files.
+        held = np.isin(samples.digests, np.array(held_out, np.uint64))
+        if 2 * len(np.unique(samples.digests[held])) > len(held_out):
+            log.info(f"Scoring the samples that the run {'trained on' if asked == 'train' else 'held out'}.")
+            return samples.where(~held if asked == "train" else held)
+    if asked:
+        splits.require(dataset, asked, "--split")
+    name = splits.find(dataset, [recipe.val_split or VALIDATION_NAMES[0], *VALIDATION_NAMES])
+    log.info(f"Scoring the split {name}." if name else f"Scoring all of {data}, which has no validation split.")
+    return _usable(job, dataset, [name] if name else list(dataset.splits), context)
+
+
+def _read(job: AnyJob, data: Path, recipe: Recipe, context: DataContext, asked: str | None = None) -> Dataset[Any]:
+    if str(data) == digits.NAME:
+        data = digits.written(context.cache, job.name, job.write_digits)
+    elif not data.exists():
+        raise UserError(
+            f"There is no dataset at {data}. Give a folder or a file, or {digits.NAME} for the built-in one."
+        )
+    names = [name for name in (recipe.train_split, recipe.val_split, asked) if name]
+    dataset = job.read(data, recipe, context, names)
+    if not dataset.splits:
+        raise UserError(f"{data} has no annotated samples. Add some.")
+    return dataset
+
+
+def _training_split(dataset: Dataset[Any], recipe: Recipe) -> str:
+    if recipe.train_split:
+        return splits.require(dataset, recipe.train_split, "--train-split")
+    if (name := splits.find(dataset, TRAINING_NAMES)) is None:
+        raise UserError(f"{dataset.source} has {splits.describe(dataset)}. Name one to train on with --train-split.")
+    return name
+
+
+def _validation_split(dataset: Dataset[Any], recipe: Recipe) -> str | None:
+    if recipe.val_split:
+        return splits.require(dataset, recipe.val_split, "--val-split")
+    name = splits.find(dataset, VALIDATION_NAMES)
+    if name is None and recipe.val_data:
+        if len(dataset.splits) > 1:
+            raise UserError(f"{dataset.source} has {splits.describe(dataset)}. Name one with --val-split.")
+        return next(iter(dataset.splits))
+    return name
+
+
+def _usable(job: AnyJob, dataset: Dataset[Any], names: Sequence[str], context: DataContext) -> Samples[Any]:
+    listed = dataset.splits[names[0]] if len(names) == 1 else chain(*(dataset.splits[name] for name in names))
+    samples = Samples.of(job.inspect(Samples.of(listed), context))
+    if not samples:
+        where = f"{dataset.source} ({', '.join(names)})" if any(names) else dataset.source
+        raise UserError(f"None of the files in {where} can be read. Replace them.")
+    return samples

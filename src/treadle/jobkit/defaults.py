@@ -1,0 +1,123 @@
+"""What `auto` means for the options that all jobs resolve alike. Defaults follow the data and the device."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from treadle.config.recipe import Recipe
+from treadle.data.listing import Samples
+from treadle.data.sources.images import Size
+from treadle.engine.devices import fastest_precision
+from treadle.errors import UserError
+from treadle.jobkit.job import R
+from treadle.nn import backbones
+
+# Weights times input pixels times samples: ResNet-50 at 224 px over five million samples. On a fast GPU that is
+# about a quarter of an hour, of which compiling saves more than the minute that it takes.
+WORK_THAT_REPAYS_COMPILING = 6e18
+PIXELS_PER_EVAL_BATCH = {"cpu": 2**18, "mps": 2**21, "cuda": 2**23}
+# Fewer one-character names than this are more likely labels such as 0 and 1 than an alphabet.
+FEWEST_CHARACTERS = 5
+STRIDE = 32
+# Input pixels over a whole run: about eight minutes of ResNet-18 on two cores.
+CPU_PIXEL_BUDGET = 6.5e8
+SMALLEST_CPU_SIDE = 96
+DENSE_STEPS = 3000
+FEWEST_DENSE_EPOCHS = {"cpu": 5, "mps": 10, "cuda": 24}
+MOST_DENSE_EPOCHS = 100
+DENSE_EVALUATIONS = 8
+
+
+def eval_batch_size(size: Size, device: torch.device) -> int:
+    return min(512, max(1, PIXELS_PER_EVAL_BATCH[device.type] // math.prod(size)))
+
+
+def flip_for(classes: Sequence[str]) -> str:
+    """A mirror turns b into d, and a left hand into a right one."""
+    named = [name for name in classes if "background" not in name.casefold()]
+    characters = len(named) >= FEWEST_CHARACTERS and all(len(name) == 1 for name in named)
+    sides = any(re.search(r"(?<![a-z])(left|right)(?![a-z])", name, re.IGNORECASE) for name in named)
+    return "none" if characters or sides else "horizontal"
+
+
+def shorter_side(samples: Samples[Any]) -> float:
+    return float(np.median(samples.sizes.min(axis=1)))
+
+
+def useful_side(recipe: Recipe, samples: Samples[Any]) -> int:
+    """Pretrained filters expect large objects, so tiny pictures gain from being enlarged."""
+    return math.ceil(shorter_side(samples) * (4 if recipe.fine_tunes else 1) / STRIDE) * STRIDE
+
+
+def resolve_pooled_training(recipe: R, train: Samples[Any], device: torch.device) -> R:
+    """The size, batch and length of a job with one target for each whole image."""
+    # Small datasets need more passes, for enough steps.
+    epochs = min(30, max(10, round(1000 / math.sqrt(len(train))))) * (1 if recipe.fine_tunes else 2)
+    config = backbones.describe(recipe.backbone)
+    side = config.input_size[-1]
+    if not config.fixed_input_size:
+        affordable = int(math.sqrt(CPU_PIXEL_BUDGET / (epochs * len(train)))) // STRIDE * STRIDE
+        side = min(
+            side, useful_side(recipe, train), max(SMALLEST_CPU_SIDE, affordable) if device.type == "cpu" else side
+        )
+        side = max(side, config.min_input_size[-1] if config.min_input_size else STRIDE)
+    many = device.type == "cuda" and len(train) >= 20_000
+    batch_size = 128 if many else 64 if len(train) >= 1000 else 32 if len(train) >= 200 else 16
+    return recipe.resolve(size=(side, side), epochs=epochs, batch_size=batch_size)
+
+
+def resolve_dense_training(
+    recipe: R, samples: int, affordable: float, classes: Sequence[str], device: torch.device
+) -> R:
+    """The batch and length of a job with a target all over each image. The device can afford so many samples."""
+    recipe = recipe.resolve(batch_size=16 if device.type == "cuda" and samples >= 1000 else 8, flip=flip_for(classes))
+    steps = min(DENSE_STEPS, samples * MOST_DENSE_EPOCHS / recipe.batch_size, affordable / recipe.batch_size)
+    epoch_steps = recipe.epoch_steps or math.ceil(samples / recipe.batch_size)
+    epochs = max(FEWEST_DENSE_EPOCHS[device.type], round(steps / epoch_steps))
+    recipe = recipe.resolve(epochs=epochs, epoch_steps=epoch_steps)
+    return recipe.resolve(
+        eval_every=1 if recipe.patience else math.ceil(recipe.length / epoch_steps / DENSE_EVALUATIONS)
+    )
+
+
+def resolve_training(recipe: R, samples: int, network: nn.Module, device: torch.device) -> R:
+    """Fill in what is still `auto` once the job has planned the run and built its network."""
+    recipe = recipe.resolve(epoch_steps=math.ceil(samples / recipe.batch_size))
+    work = sum(p.numel() for p in network.parameters()) * math.prod(recipe.size) * recipe.length * recipe.batch_size
+    compiles = device.type == "cuda" and not recipe.deterministic and work > WORK_THAT_REPAYS_COMPILING
+    # oneDNN's bf16 convolution goes wrong where it strides over a map of one pixel.
+    shrinks_to_a_pixel = device.type == "cpu" and min(recipe.size) <= STRIDE // 2
+    recipe = recipe.resolve(
+        lr=_rate(recipe, network),
+        weight_decay={"adamw": 0.05, "adam": 0.0}.get(recipe.optimizer, 5e-4),
+        warmup=round(_warmup_steps(recipe) / recipe.epoch_steps, 6),
+        eval_every=1,
+        precision="fp32" if shrinks_to_a_pixel else fastest_precision(device),
+        compile="on" if compiles else "off",
+    )
+    if recipe.final_lr > recipe.lr:
+        raise UserError(f"--final-lr {recipe.final_lr} is above --lr {recipe.lr}. Lower it.")
+    return recipe
+
+
+def _rate(recipe: Recipe, network: nn.Module) -> float:
+    share_of_usual_batch = recipe.batch_size / recipe.usual_batch_size
+    if recipe.optimizer in ("sgd", "nag"):
+        rate = (0.02 if recipe.fine_tunes else 0.05) * share_of_usual_batch
+    else:
+        rate = (1e-3 if recipe.fine_tunes else 2e-3) * math.sqrt(share_of_usual_batch)
+    # Transformers and ConvNeXts have no BatchNorm to absorb large steps, and lose their pretraining to them.
+    if not any(isinstance(module, nn.modules.batchnorm._BatchNorm) for module in network.modules()):
+        rate /= 10 if recipe.fine_tunes else 4
+    return float(f"{rate:.2g}")
+
+
+def _warmup_steps(recipe: Recipe) -> float:
+    steps = min(max(recipe.epoch_steps / 2, 10), 500)
+    # A constant rate does not depend on the run's length, so that an extended run equals a longer one.
+    return steps if recipe.schedule == "constant" else min(steps, recipe.length / 4)

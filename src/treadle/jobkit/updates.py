@@ -1,0 +1,36 @@
+"""From a recipe to the engine's parts."""
+
+from collections.abc import Iterable
+
+from torch import nn
+
+from treadle.config.recipe import Recipe
+from treadle.engine.gradient import Execution
+from treadle.engine.optimizer_step import OptimizerStep
+from treadle.engine.optimizers import fused_optimizer, parameter_groups
+from treadle.engine.schedules import Schedule
+from treadle.messages import log
+
+
+def schedule_of(recipe: Recipe) -> Schedule:
+    warmup = round(recipe.warmup * recipe.epoch_steps)
+    milestones = [round(mark * (recipe.length if mark < 1 else recipe.epoch_steps)) for mark in recipe.milestones]
+    if warmup > recipe.length:
+        log.warning(f"--warmup {recipe.warmup} counts epochs, and this run ends before the rate reaches --lr.")
+    if recipe.schedule == "step" and min(milestones, default=0) >= recipe.length:
+        log.warning("--milestones count epochs, and this run ends before the first.")
+    final = recipe.final_lr / recipe.lr if recipe.lr else 0
+    return Schedule(recipe.schedule, warmup, tuple(milestones), recipe.decay_factor, final)
+
+
+def optimizer_step(
+    recipe: Recipe, parameters: Iterable[nn.Parameter], head: Iterable[nn.Parameter] = ()
+) -> OptimizerStep:
+    groups = parameter_groups(parameters, recipe.lr, recipe.weight_decay, head, recipe.head_lr_factor)
+    optimizer = fused_optimizer(recipe.optimizer, groups, recipe.momentum, recipe.betas)
+    return OptimizerStep(optimizer, schedule_of(recipe), recipe.clip, scale_loss=recipe.precision == "fp16")
+
+
+def execution(recipe: Recipe) -> Execution:
+    compiles = recipe.compile == "on"
+    return Execution(recipe.seed, recipe.precision, recipe.accumulate, compiles, sync_batchnorm=recipe.sync_batchnorm)

@@ -1,0 +1,82 @@
+"""Training on whole pictures, for jobs in which a crop could cut off what matters."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from torch import Tensor
+
+from treadle.config.inference import PredictOptions
+from treadle.config.recipe import CroppingRecipe
+from treadle.data.augment import geometry
+from treadle.data.augment.colour import as_floats, random_colours, recolour
+from treadle.data.context import DataContext
+from treadle.data.listing import Samples
+from treadle.data.samples import Target
+from treadle.data.sources.images import Size
+from treadle.data.sources.preprocessors import Stretched, size_for_most
+from treadle.data.sources.store import Store, open_store
+from treadle.engine.batch_loader import Batch, sliced
+from treadle.engine.gradient import Objective
+from treadle.engine.randomness import generator
+from treadle.engine.samplers import RandomSampler
+from treadle.jobkit.prediction import Input, fitted_batches
+from treadle.jobkit.spec import Spec
+
+
+def scoring_store(spec: Spec, samples: Samples[Target], context: DataContext) -> tuple[Store, Samples[Target]]:
+    """The pictures stretched to the input, and the samples that decode."""
+    return open_store(samples, _stretched(spec, context), context)
+
+
+def input_batches(
+    spec: Spec, inputs: Sequence[Input], options: PredictOptions, context: DataContext
+) -> Iterator[tuple[Sequence[Path | None], Tensor]]:
+    """Batches of the inputs' paths, and of their pixels as `scoring_store` has them."""
+    for paths, pixels, _ in fitted_batches(inputs, _stretched(spec, context), options.eval_batch_size, context):
+        yield paths, pixels
+
+
+def _stretched(spec: Spec, context: DataContext) -> Stretched:
+    return Stretched(spec.preprocessing.decoder(context.max_pixels), spec.preprocessing.size)
+
+
+def training_store(
+    recipe: CroppingRecipe, spec: Spec, samples: Samples[Target], context: DataContext
+) -> tuple[Store, Samples[Target]]:
+    wanted = np.multiply(recipe.size, recipe.room)
+    size = size_for_most(np.minimum(samples.sizes, wanted))
+    return open_store(samples, Stretched(spec.preprocessing.decoder(context.max_pixels), size), context)
+
+
+class Batches:
+    """Each step's pictures and augmentation, from a store of so many `samples`, with their rows of `targets`."""
+
+    def __init__(self, recipe: CroppingRecipe, store: Store, samples: int, **targets: np.ndarray) -> None:
+        self.recipe, self.store, self.targets = recipe, store, targets
+        self.order = RandomSampler(samples, recipe.batch_size, recipe.seed)
+
+    def __call__(self, step: int, part: slice) -> Batch:
+        recipe, rows = self.recipe, self.order(step)
+        rng = generator(recipe.seed, "augmentation", step)
+        maps = geometry.random_crops(rng, np.ones(len(rows)), (1, 1), recipe.crop, most_stretch=1.1)
+        drawn = {
+            "maps": geometry.randomly_flipped(rng, maps, recipe.flip),
+            "colours": random_colours(rng, len(rows), recipe.color),
+            **{name: values[rows] for name, values in self.targets.items()},
+        }
+        return {"pixels": self.store.fetch(rows[part]), **sliced(drawn, part)}
+
+
+@dataclass(frozen=True)
+class Augmenting(Objective):
+    """An objective whose prepared batch has the targets, and `images` of `size`."""
+
+    store: Store
+    size: Size
+
+    def prepare(self, batch: Batch) -> Batch:
+        pixels, grid = self.store.receive(batch["pixels"]), geometry.sampling_grid(batch["maps"], self.size)
+        targets = {name: tensor for name, tensor in batch.items() if name not in ("pixels", "maps", "colours")}
+        return {"images": recolour(geometry.warp(as_floats(pixels), grid), batch["colours"]), **targets}

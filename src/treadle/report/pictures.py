@@ -1,0 +1,82 @@
+"""Drawing boxes, masks and captions on pictures."""
+
+import colorsys
+from collections.abc import Iterable, Sequence
+from functools import cache
+from pathlib import Path
+from zlib import crc32
+
+import matplotlib
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+from torch import Tensor
+
+from treadle.data.sources.store import Pixels
+from treadle.report.figures import printable
+
+Colour = tuple[int, int, int]
+Sketch = tuple[Image.Image, str]
+"""A training sample as the network sees it, with its targets drawn in or written as a caption."""
+
+TRUTH, PREDICTION = (0, 220, 120), (255, 70, 70)
+GAP = 4
+LEGIBLE_HEIGHT = 200
+
+
+def class_colour(number: int) -> Colour:
+    """A bright colour. Steps of the golden ratio around the hues keep neighbouring numbers far apart."""
+    red, green, blue = (round(255 * level) for level in colorsys.hsv_to_rgb(number * 0.618034 % 1, 0.7, 1))
+    return red, green, blue
+
+
+@cache
+def font(size: int) -> ImageFont.FreeTypeFont:
+    """Pillow's own has few letters beyond English."""
+    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), size)
+
+
+def from_floats(image: Tensor) -> Image.Image:
+    """From shape (3, height, width), with values from 0 to 1."""
+    return Image.fromarray((image * 255).round().byte().permute(1, 2, 0).cpu().numpy())
+
+
+def legible(picture: Image.Image) -> tuple[Image.Image, float]:
+    """The picture at a height that has room for captions, and its scale."""
+    scale = LEGIBLE_HEIGHT / picture.height
+    return picture.resize((max(1, round(picture.width * scale)), LEGIBLE_HEIGHT), Image.Resampling.BILINEAR), scale
+
+
+def with_boxes(
+    picture: Image.Image, boxes: Iterable[Sequence[float]], labels: Iterable[str], scores: Sequence[float] = ()
+) -> Image.Image:
+    """A copy with each box (x1, y1, x2, y2) in its label's colour. Earlier boxes lie on top."""
+    picture = picture.copy()
+    pen, line = ImageDraw.Draw(picture), max(1, round(max(picture.size) / 400))
+    for number, (box, label) in reversed(list(enumerate(zip(boxes, map(printable, labels), strict=True)))):
+        colour, caption = class_colour(crc32(label.encode())), f"{label} {scores[number]:.2f}" if scores else label
+        pen.rectangle(tuple(box), outline=colour, width=line)
+        corner = box[0], max(0, box[1] - 11 * line)  # Above the box, where it hides no small object.
+        pen.rectangle(pen.textbbox(corner, caption, font(9 * line)), fill=colour)
+        pen.text(corner, caption, "black", font(9 * line))
+    return picture
+
+
+def with_mask(picture: Image.Image, mask: Pixels, colours: Sequence[Colour]) -> Image.Image:
+    """A number that has no colour, as that of ignored pixels has not, is shown in mid grey."""
+    palette = np.full((256, 3), 128, np.uint8)
+    palette[: len(colours)] = colours
+    return Image.blend(picture, Image.fromarray(palette[mask]).resize(picture.size, Image.Resampling.NEAREST), 0.5)
+
+
+def in_a_row(pictures: Sequence[Image.Image]) -> Image.Image:
+    edges = np.cumsum([0, *(picture.width + GAP for picture in pictures)]).tolist()
+    row = Image.new("RGB", (edges[-1] - GAP, max(picture.height for picture in pictures)), "white")
+    for picture, left in zip(pictures, edges, strict=False):
+        row.paste(picture, (left, 0))
+    return row
+
+
+def filmstrip(frames: Tensor, channels: list[int], most: int) -> Image.Image:
+    """A few frames of each stream, from shape (frames, channels, height, width). Flow shows as red and green."""
+    chosen = frames[np.linspace(0, len(frames) - 1, min(most, len(frames))).round().astype(int), : sum(channels)]
+    return in_a_row([from_floats(frame[[0, 1, -1]]) for stream in chosen.split(channels, 1) for frame in stream])

@@ -1,9 +1,0 @@
-"""Defaults that classification and search share."""
-
-from treadle.data.listing import Samples
-from treadle.tasks.defaults import shorter_side
-
-
-def small_side(samples: Samples[str]) -> int:
-    """The input of a network of cells. Those were made for 32 px, and shrink an image only four times."""
-    return min(32, max(8, round(shorter_side(samples) / 4) * 4))
