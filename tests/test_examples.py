@@ -2,6 +2,7 @@ import json
 import re
 import runpy
 import sys
+from pathlib import Path
 
 import nbclient
 import nbformat
@@ -12,9 +13,18 @@ import treadle
 from tests.support import PATIENCE, ROOT, TINY, free_port, history, photo, run, train
 
 
-def test_own_model_learns_and_knows_when_it_is_done(said):
+def each_version(name):
+    """Today's program, and each release's where that differs."""
+    paths = [*sorted(ROOT.glob(f"tests/frozen/*/examples/{name}")), ROOT / "examples" / name]
+    distinct = {path.read_bytes(): path for path in paths}.values()
+    ids = ["today" if path == paths[-1] else path.parts[-3] for path in distinct]
+    return pytest.mark.parametrize("program", list(map(str, distinct)), ids=ids)
+
+
+@each_version("own_model.py")
+def test_own_model_learns_and_knows_when_it_is_done(program, said):
     for _ in range(2):
-        runpy.run_path(str(ROOT / "examples/own_model.py"))
+        runpy.run_path(program)
     assert history("runs/own-model")[-1]["train/loss"] < 0.2
     assert "already finished" in said.text
 
@@ -28,17 +38,19 @@ def test_own_model_runs_under_torchrun():
     assert history("runs/own-model")[-1]["train/loss"] < 0.2
 
 
-def test_the_extension_stops_a_good_run(capsys):
-    run = runpy.run_path(str(ROOT / "examples/custom_extension.py"))["run"]
+@each_version("custom_extension.py")
+def test_the_extension_stops_a_good_run(program, capsys):
+    run = runpy.run_path(program)["run"]
     scores = [record["val/top1"] for record in history(run) if "val/top1" in record]
     assert len(scores) < 30
     assert [score >= 0.7 for score in scores[-3:]] == [False, True, True]
 
 
-def test_the_autoencoder_is_short_and_finds_noise_strange(capsys):
-    run = runpy.run_path(str(ROOT / "examples/autoencoder.py"), run_name="__main__")["run"]
+@each_version("autoencoder.py")
+def test_the_autoencoder_is_short_and_finds_noise_strange(program, capsys):
+    run = runpy.run_path(program, run_name="__main__")["run"]
     assert float(re.search(r"error=([\d.]+)", capsys.readouterr().out)[1]) > 10 ** (-run.metrics["psnr"] / 10)
-    assert len((ROOT / "examples/autoencoder.py").read_text().splitlines()) < 100
+    assert len(Path(program).read_text().splitlines()) < 100
 
 
 def test_onnx_runtime_alone_predicts_like_treadle(photos):

@@ -1,10 +1,12 @@
-"""Adds samples of today's formats: `python -m tests.frozen.freeze NAME`. Those of a release are never rewritten."""
+"""Adds the samples that a release lacks: `python -m tests.frozen.freeze NAME`, with that release on the path.
+
+A sample that exists is never rewritten.
+"""
 
 import json
-import os
 import shutil
 import sys
-from contextlib import suppress
+from contextlib import chdir, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,6 +14,7 @@ from safetensors import safe_open
 from safetensors.numpy import load_file
 
 import treadle
+from tests.frozen import runs, surface
 from tests.frozen.models import predicted
 from tests.support import InterruptAt, history, write_photos
 
@@ -28,6 +31,7 @@ NETWORKS = {
     "search": ["supernet"],
 }
 TRAINING = {"mobilefacenet": {"pretrained": False}, "supernet": CELLS | {"space": "nas-bench-201"}}
+EXAMPLES = ("autoencoder.py", "custom_extension.py", "own_model.py")
 PREDICTING = {"track": {"box": "20,20,16,24"}, "detect": {"threshold": 0}}
 
 
@@ -54,10 +58,27 @@ def interrupted_run(scratch):
     return history(treadle.train("classify", "photos", **options, steps=6, out=scratch / "whole"))[-1]
 
 
-if __name__ == "__main__":
-    (folder := Path(__file__).resolve().with_name(sys.argv[1])).mkdir()
-    os.chdir(folder)
-    with TemporaryDirectory() as name:
+def freeze_formats(release):
+    with chdir(release), TemporaryDirectory() as name:
         Path("last-record.json").write_text(json.dumps(interrupted_run(Path(name))) + "\n")
         entries = (outline(task, network, Path(name)) for task, networks in NETWORKS.items() for network in networks)
         Path("models.jsonl").write_text("".join(json.dumps(entry, separators=(",", ":")) + "\n" for entry in entries))
+
+
+def freeze(release):
+    (release / "examples").mkdir(parents=True, exist_ok=True)
+    if not (release / "models.jsonl").exists():
+        freeze_formats(release)
+    if not (release / "surface.json").exists():
+        (release / "surface.json").write_text(json.dumps(surface.snapshot(), indent=1) + "\n")
+    for name in EXAMPLES:
+        if not (release / "examples" / name).exists():
+            shutil.copy(Path(treadle.__file__).parents[2] / "examples" / name, release / "examples")
+    for name in runs.RUNS:
+        if not (release / "stopped" / f"{name}.tar.xz").exists():
+            with TemporaryDirectory() as scratch, chdir(scratch):
+                runs.freeze(name, release)
+
+
+if __name__ == "__main__":
+    freeze(Path(__file__).resolve().with_name(sys.argv[1]))
