@@ -1,11 +1,28 @@
 """What Treadle tells people. All of it goes to standard error, through the `treadle` logger."""
 
 import logging
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 log = logging.getLogger("treadle")
+
+# Control characters, those that turn the direction of text, and the bytes of a name that is not UTF-8.
+UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def escaped(text: str) -> str:
+    """The text on one line, with nothing that a terminal would take for a command."""
+    return UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1].replace(r"\udc", r"\x"), text)
+
+
+def _escape(record: logging.LogRecord) -> bool:
+    """A warning is one line. Other messages, such as a run's summary, may have several."""
+    message = record.getMessage()
+    lines = [message] if record.levelno >= logging.WARNING else message.split("\n")
+    record.msg, record.args = "\n".join(map(escaped, lines)), None
+    return True
 
 
 class _StandardError(logging.Handler):
@@ -18,6 +35,7 @@ class _StandardError(logging.Handler):
             sys.stderr.flush()
 
 
+log.addFilter(_escape)
 log.addHandler(_StandardError())
 log.setLevel(log.level or logging.INFO)
 log.propagate = False

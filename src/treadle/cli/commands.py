@@ -6,7 +6,7 @@ from typing import Any
 
 import treadle
 from treadle.files import to_json
-from treadle.messages import some
+from treadle.messages import escaped, some
 from treadle.run_folder import REPORT
 
 COMPARISON = "comparison.html"
@@ -25,12 +25,12 @@ def evaluate(model: str, data: str, json: bool = False, **options: Any) -> None:
         print(to_json(scores.metrics))
         return
     _print_table(scores.per_class)
-    print("  ".join(f"{name} {_number(value)}" for name, value in scores.metrics.items()))
+    print("  ".join(f"{escaped(name)} {_number(value)}" for name, value in scores.metrics.items()))
 
 
 def predict(model: str, inputs: list[str], json: bool = False, **options: Any) -> None:
     for prediction, plain in treadle.load(model).stream(inputs, options):
-        print(to_json(plain) if json else f"{prediction.path}  {prediction}")
+        print(to_json(plain) if json else _escaped_lines(f"{escaped(str(prediction.path))}  {prediction}"))
 
 
 def compare(model: str, pictures: list[str], json: bool = False, **options: Any) -> None:
@@ -80,7 +80,11 @@ def check(job: str, data: str, json: bool = False, **options: Any) -> None:
         "Leaks": _counted(found.leaks),
         "Sheet": found.sheet,
     }
-    print(*(f"{name:8}{text}" for name, text in lines.items()), sep="\n")
+    print(*(f"{name:8}{escaped(text)}" for name, text in lines.items()), sep="\n")
+
+
+def _escaped_lines(text: str) -> str:
+    return "\n".join(map(escaped, text.split("\n")))
 
 
 def _counted(names: list[str]) -> str:
@@ -96,7 +100,7 @@ def _print_table(rows: dict[str, dict[str, float]]) -> None:
         columns = (Column(name, justify="right") for name in next(iter(rows.values())))
         table = Table(Column(overflow="fold"), *columns, box=None)
         for name, metrics in rows.items():
-            table.add_row(Text(name), *map(_number, metrics.values()))
+            table.add_row(Text(escaped(name)), *map(_number, metrics.values()))
         Console().print(table, "")
 
 
