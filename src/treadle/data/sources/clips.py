@@ -16,7 +16,7 @@ from treadle.data.formats.folders import entries, files_in, subfolders
 from treadle.data.samples import Facts
 from treadle.data.scan import digest
 from treadle.data.sources import images
-from treadle.data.sources.images import DamagedImageError, Decoder, Size
+from treadle.data.sources.images import DamagedImageError, Decoder, InMemoryImage, Size
 
 VIDEO_SUFFIXES = (
     ".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".ts", ".mts", ".flv", ".wmv", ".ogv", ".3gp"
@@ -153,7 +153,7 @@ class FrameFolder(StoredClip):
 
 @dataclass(frozen=True)
 class InMemory(Clip):
-    pictures: Sequence[Image.Image | np.ndarray] | np.ndarray
+    pictures: Sequence[InMemoryImage] | np.ndarray
 
     def __len__(self) -> int:
         return len(self.pictures)

@@ -19,6 +19,7 @@ from treadle.errors import UserError
 
 Size = tuple[int, int]
 """Width, then height."""
+InMemoryImage = Image.Image | np.ndarray | bytes
 
 # A list, so that no file reaches a plugin that runs an outside program, as EPS does.
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000")
@@ -60,7 +61,9 @@ class Decoder:
 
     def __call__(self, path: Path, at_least: Size | None = None) -> Image.Image:
         """Decode a file. A JPEG may come out smaller, though not below `at_least`, which is much faster."""
-        content = read(path)
+        return self._decode(path, read(path), at_least)
+
+    def _decode(self, path: Path, content: bytes, at_least: Size | None) -> Image.Image:
         with self.opened(path, content) as image:
             if (deep := deep_images.values(image, content, path)) is not None:
                 shallow = Image.fromarray(deep_images.to_bytes(deep, self.bits))
@@ -73,8 +76,13 @@ class Decoder:
             decoded.info[ORIGINAL_SIZE] = size
             return decoded
 
-    def from_memory(self, image: Image.Image | np.ndarray) -> Image.Image:
-        """Bring a Pillow image, or an array of shape (height, width) or (height, width, bands), to the same form."""
+    def from_memory(self, image: InMemoryImage, at_least: Size | None = None) -> Image.Image:
+        """Bring a file's bytes, a Pillow image, or an array of shape (height, width[, bands]) to the same form."""
+        if isinstance(image, bytes):
+            try:
+                return self._decode(Path("<bytes>"), image, at_least)
+            except DamagedImageError as error:
+                raise UserError(f"A picture given as bytes is {error}. Give the whole of an image file.") from None
         if isinstance(image, Image.Image) and image.mode not in deep_images.MODES:
             return upright_rgb(image.copy())
         values = np.asarray(image)
