@@ -151,3 +151,24 @@ def test_a_cut_file_is_damaged(name, kept):
     Path(name).write_bytes(content[: int(len(content) * kept)])
     with pytest.raises(DamagedImageError):
         decode(name)
+
+
+@pytest.mark.parametrize("suffix", [".avif", ".heic"])
+@pytest.mark.parametrize("orientation", [1, 6])
+def test_a_phones_formats_are_decoded_upright(suffix, orientation):
+    import pillow_heif
+
+    upright = np.zeros((32, 48, 3), np.uint8)
+    upright[:16, :24] = (220, 30, 30)
+    stored, exif, path = Image.fromarray(STORED[orientation](upright).copy()), Image.Exif(), Path(f"a{suffix}")
+    exif[ExifTags.Base.Orientation] = orientation
+    if suffix == ".heic":
+        pillow_heif.from_bytes("RGB", stored.size, stored.tobytes()).save(path, exif=exif.tobytes(), quality=95)
+    else:
+        stored.save(path, exif=exif, quality=95)
+    decoder = Decoder(10**6)
+    assert decoder.measure(path, path.read_bytes())[:2] == (48, 32)
+    assert np.abs(np.asarray(decoder(path), int) - upright).mean() < 4
+    path.write_bytes(path.read_bytes()[:-60])
+    with pytest.raises(DamagedImageError):
+        decoder(path)

@@ -8,6 +8,7 @@ import yaml
 
 from treadle import files
 from treadle.config.recipe import Recipe
+from treadle.data.formats import safe_yaml
 from treadle.errors import UserError, require_known_format
 
 FORMAT_VERSION = 1
@@ -31,11 +32,9 @@ def with_config(job: str, options: Mapping[str, Any]) -> dict[str, Any]:
 
 def _read(path: Path, job: str) -> dict[str, Any]:
     try:
-        content = yaml.safe_load(path.expanduser().read_bytes()) or {}
+        content = safe_yaml.load(path.expanduser().read_bytes(), path) or {}
     except OSError as error:
         raise UserError(f"Cannot read --config {path}: {error.strerror}.") from None
-    except yaml.YAMLError as error:
-        raise UserError(f"--config {path} is not valid YAML: {' '.join(str(error).split())}") from None
     if not isinstance(content, dict):
         raise UserError(f"--config {path} should hold one `option: value` a line.")
     options = {str(name).replace("-", "_"): value for name, value in content.items()}

@@ -39,7 +39,7 @@ def scanned(listed: Sequence[Sample[Target]], context: DataContext) -> Samples[T
             reasons[row] = str(error)
             return UNSCANNED
 
-    name = fingerprint(chain([context.max_pixels], samples.files.stamps(samples.places)))
+    name = fingerprint(chain([images.FORMATS, context.max_pixels], samples.files.stamps(samples.places)))
     with context.cache.entry(f"{name}.npz") as entry:
         if not entry.exists():
             facts = np.fromiter(context.in_threads(examine, range(len(samples)), "Checking files"), FACTS, len(samples))
@@ -71,7 +71,7 @@ def measured(
             return str(error)
 
     stamps = (stamp(path) for sample in samples for path in sources(sample))
-    name = fingerprint(chain([measure.__qualname__, context.max_pixels], stamps))
+    name = fingerprint(chain([measure.__qualname__, images.FORMATS, context.max_pixels], stamps))
     results = context.cache.remembered(name, lambda: list(context.in_threads(attempt, samples, "Checking files")))
     for sample, result in zip(samples, results, strict=True):
         if isinstance(result, str):

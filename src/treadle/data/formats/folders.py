@@ -21,13 +21,20 @@ def entries(folder: Path) -> list[os.DirEntry[str]]:
     return sorted(visible, key=lambda entry: portable(entry.name))
 
 
+def is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # A link to itself.
+        return False
+
+
 def subfolders(folder: Path) -> list[Path]:
-    return [folder / entry.name for entry in entries(folder) if entry.is_dir()]
+    return [folder / entry.name for entry in entries(folder) if is_folder(entry)]
 
 
 def files_in(folder: Path, *suffixes: str) -> list[Path]:
     """The files directly in the folder that end in one of the lower-case `suffixes`, in any letter case."""
-    return [folder / e.name for e in entries(folder) if e.name.lower().endswith(suffixes) and not e.is_dir()]
+    return [folder / e.name for e in entries(folder) if e.name.lower().endswith(suffixes) and not is_folder(e)]
 
 
 def files_under(folder: Path, wanted: Callable[[Path], bool], above: tuple[Path, ...] = ()) -> Iterator[Path]:
@@ -37,7 +44,7 @@ def files_under(folder: Path, wanted: Callable[[Path], bool], above: tuple[Path,
         return
     for entry in entries(folder):
         path = folder / entry.name
-        if entry.is_dir():
+        if is_folder(entry):
             yield from files_under(path, wanted, (*above, real))
         elif wanted(path):
             yield path

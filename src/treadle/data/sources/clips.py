@@ -12,7 +12,7 @@ from types import ModuleType
 import numpy as np
 from PIL import Image
 
-from treadle.data.formats.folders import entries, files_in, subfolders
+from treadle.data.formats.folders import entries, files_in, is_folder, subfolders
 from treadle.data.samples import Facts
 from treadle.data.scan import digest
 from treadle.data.sources import images
@@ -60,7 +60,7 @@ class StoredClip(Clip):
 def _pieces(paths: Iterable[Path]) -> Iterator[bytes]:
     for path in paths:
         try:
-            with path.open("rb") as file:
+            with images.open_file(path) as file:
                 yield from iter(partial(file.read, BYTES_AT_ONCE), b"")
         except OSError as error:
             raise DamagedImageError(f"{path.name} cannot be read ({error.strerror})") from None
@@ -181,7 +181,7 @@ def clips_under(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
     has_frames = has_clips = False
     for entry in entries(folder):
         path = folder / entry.name
-        if not entry.is_dir():
+        if not is_folder(entry):
             has_frames |= path.suffix.lower() in images.SUFFIXES
             inside: Iterable[Path] = [path] if path.suffix.lower() in VIDEO_SUFFIXES else []
         elif _is_flow_folder(path):

@@ -1,13 +1,15 @@
 """Decoding image files to upright 8-bit RGB."""
 
+import errno
 import io
 import math
+import stat
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
@@ -22,12 +24,14 @@ Size = tuple[int, int]
 InMemoryImage = Image.Image | np.ndarray | bytes
 
 # A list, so that no file reaches a plugin that runs an outside program, as EPS does.
-FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000")
+FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF")
 SUFFIXES = frozenset(
     [".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm", ".pbm",
-     ".pnm", ".jp2", ".heic", ".avif"]
+     ".pnm", ".jp2", ".heic", ".heif", ".hif", ".avif"]
 )  # fmt: skip
+HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx")
 SIDEWAYS = (5, 6, 7, 8)
+FAILURES = (OSError, SyntaxError, ValueError, EOFError, IndexError, RuntimeError, struct.error)
 ORIGINAL_SIZE = "treadle.original_size"
 
 
@@ -40,10 +44,27 @@ def is_image(path: Path) -> bool:
     if path.suffix.lower() in SUFFIXES:
         return True
     try:
-        with decoding_settings, Image.open(path, formats=FORMATS):
+        with decoding_settings, open_file(path) as file, _open(file):
             return True
-    except (OSError, ValueError):
+    except FAILURES:
         return False
+
+
+def open_file(path: Path) -> BinaryIO:
+    """Opening a named pipe would wait for ever, and a device may have no end."""
+    if not stat.S_ISREG(path.stat().st_mode):
+        raise OSError(errno.EINVAL, "it is not a regular file")
+    return path.open("rb")
+
+
+def _open(file: BinaryIO) -> Image.Image:
+    start = file.read(32)
+    file.seek(0)
+    if start[4:8] == b"ftyp" and any(brand in start[8:] for brand in HEIF_BRANDS):
+        from pillow_heif import HeifImageFile  # Not registered, which would change Pillow for the whole program.
+
+        return HeifImageFile(file)
+    return Image.open(file, formats=FORMATS)
 
 
 @dataclass(frozen=True)
@@ -99,7 +120,7 @@ class Decoder:
         try:
             with decoding_settings:
                 deep_images.refuse_extra_bands(content, path)
-                with Image.open(io.BytesIO(content), formats=FORMATS) as image:
+                with _open(io.BytesIO(content)) as image:
                     if math.prod(image.size) > self.max_pixels:
                         raise UserError(
                             f"{path} has more than {self.max_pixels:,} pixels. Shrink or remove it, or raise "
@@ -108,13 +129,16 @@ class Decoder:
                     yield image
         except UnidentifiedImageError:
             raise DamagedImageError("damaged, or not in an image format that can be read") from None
-        except (OSError, SyntaxError, ValueError, EOFError, IndexError, RuntimeError, struct.error) as error:
+        except FAILURES as error:
             raise DamagedImageError(f"damaged ({error})") from None
 
 
 def read(path: Path) -> bytes:
     try:
-        return recordio.image_bytes(path) if recordio.is_record(path) else path.read_bytes()
+        if recordio.is_record(path):
+            return recordio.image_bytes(path)
+        with open_file(path) as file:
+            return file.read()
     except OSError as error:
         raise DamagedImageError(f"cannot be read ({error.strerror})") from None
 

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from treadle import files
-from treadle.data.sources.images import DamagedImageError
+from treadle.data.sources.images import DamagedImageError, open_file
 from treadle.errors import UserError
 
 # A list, because a playlist or a concat script under a video's name would have FFmpeg open other files.
@@ -24,7 +24,7 @@ def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
     """The container and its first video stream. Any failure to decode inside is a `DamagedImageError`."""
     try:
         with (
-            path.open("rb") as file,
+            open_file(path) as file,
             av.open(
                 file, "r", container_options={"format_whitelist": CONTAINERS}, metadata_errors="ignore"
             ) as container,
