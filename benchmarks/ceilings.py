@@ -35,8 +35,8 @@ CASES = {
 
 def bare_step(update):
     """Forward, loss, backward and a fused optimiser, on a copy of what `update` trains."""
-    model, parameters = copy.deepcopy((update.model, update.optimizer_step.parameters))
-    device, batch = update.loader.device, update.objective.prepare(update.loader.at(0))
+    model, parameters = copy.deepcopy((update.model, update.train_step.optimizer_step.parameters))
+    device, batch = update.loader.device, update.train_step.prepare(update.loader.at(0))
     counts = update.objective.counts(batch)
     optimizer = torch.optim.AdamW(parameters, lr=1e-4, fused=True, capturable=device.type == "cuda")
 

@@ -8,7 +8,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from treadle.engine.gradient import GradientUpdate
+from treadle.engine.train_step import TrainStep
 
 
 class NoValuesRead(TorchDispatchMode):
@@ -34,17 +34,17 @@ class NoConversions(TorchFunctionMode):
 @contextmanager
 def steps_must_stay_on_the_device():
     """Fails unless steps are taken, all on batches of one shape, and none reads a value."""
-    compute, shapes = GradientUpdate._compute, defaultdict(list)
+    compute, shapes = TrainStep.__call__, defaultdict(list)
 
-    def watching(update, batch):
-        shapes[update].append({name: tensor.shape for name, tensor in batch.items()})
-        if len(shapes[update]) == 1:  # Lazily made state comes from the host, before capture.
-            return compute(update, batch)
+    def watching(step, batch):
+        shapes[step].append({name: tensor.shape for name, tensor in batch.items()})
+        if len(shapes[step]) == 1:  # Lazily made state comes from the host, before capture.
+            return compute(step, batch)
         with NoValuesRead(), NoConversions():
-            return compute(update, batch)
+            return compute(step, batch)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(GradientUpdate, "_compute", watching)
+        patch.setattr(TrainStep, "__call__", watching)
         yield
     assert shapes
     assert all(len(seen) > 1 and seen == seen[:1] * len(seen) for seen in shapes.values())

@@ -17,7 +17,7 @@ from examples.autoencoder import Autoencode
 from tests.host_reads import steps_must_stay_on_the_device
 from tests.support import CrashAt, history, same, untimed, weights
 from treadle import tasks
-from treadle.engine import gradient
+from treadle.engine import acceleration
 
 SMALL = {"backbone": "test_resnet", "pretrained": False, "ema": 0.9}
 SEARCH = {"space": "nas-bench-201", "cells": 3, "channels": 4}
@@ -139,5 +139,5 @@ def test_its_step_reads_nothing_back(task, precision):
 def test_its_captured_step_equals_an_eager_one(task, monkeypatch, said):
     captured = briefly(task, device="cuda", deterministic=True, out="captured")
     assert "cannot be captured" not in said.text
-    monkeypatch.setattr(gradient, "capture", lambda step, *_: step)
+    monkeypatch.setattr(acceleration, "capture", lambda step, *_: step)
     assert same(weights(captured), weights(briefly(task, device="cuda", deterministic=True, out="eager")))

@@ -8,23 +8,33 @@ from typing import Any
 from treadle import tasks
 from treadle.config.recipe import Recipe
 from treadle.config.recipe_file import with_config
+from treadle.engine.objective import Criterion
 from treadle.engine.parts import Extension
 from treadle.inference.model import Model
 from treadle.jobkit.job import AnyJob
+from treadle.jobkit.pipeline import Transform
 from treadle.training import check as checking
 from treadle.training import train as training
+from treadle.training.overrides import Overrides
 
 
 def train(
-    task: str | AnyJob, data: str | os.PathLike[str], *, extensions: Sequence[Extension] = (), **options: Any
+    task: str | AnyJob,
+    data: str | os.PathLike[str],
+    *,
+    extensions: Sequence[Extension] = (),
+    criterion: Criterion | None = None,
+    transform: Transform | None = None,
+    **options: Any,
 ) -> training.Run:
     """Train a model, or continue the run in `out`.
 
     `task` is a job's name or a job. The options are the command's, with underscores, and `config` among them.
-    `extensions` run after the built-in ones.
+    `extensions` run after the built-in ones. `criterion(outputs, targets)` returns a batch's mean loss, and replaces
+    that of classify, video or segment. `transform(images)` changes each batch of pictures after augmentation.
     Raises `UserError` for what the user can fix, and `Interrupted` after saving when a signal arrives.
     """
-    return training.train(*_understood(task, data, options), extensions)
+    return training.train(*_understood(task, data, options), extensions, overrides=Overrides(criterion, transform))
 
 
 def check(task: str | AnyJob, data: str | os.PathLike[str], **options: Any) -> checking.Findings:

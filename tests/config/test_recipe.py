@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from treadle import UserError
+from treadle import UserError, jobs
 from treadle.config.recipe_file import with_config
 from treadle.tasks.classify.recipe import ClassifyRecipe
 
@@ -60,3 +60,15 @@ def test_a_bad_file_is_named(content, message):
     Path("a.yaml").write_text(content)
     with pytest.raises(UserError, match=f"a.yaml.*{message}"):
         with_config("classify", {"config": "a.yaml"})
+
+
+def test_an_automatic_value_is_read_like_a_users():
+    recipe = jobs.CroppingRecipe.parse({"epochs": 3}).resolve(size=32, epochs=9, lr="1e-3", out="~/run")
+    assert (recipe.size, recipe.epochs, recipe.lr, recipe.out) == ((32, 32), 3, 1e-3, Path.home() / "run")
+    with pytest.raises(ValueError, match="automatic batch_size"):
+        recipe.resolve(batch_size=0)
+
+
+def test_a_resolved_recipe_is_validated_as_a_whole():
+    with pytest.raises(UserError, match="excludes"):
+        jobs.CroppingRecipe.parse({"val_fraction": 0.1}).resolve(val_split="val").validated()

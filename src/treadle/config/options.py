@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self, TypeVar
 
@@ -13,6 +14,7 @@ from pydantic import (
     Field,
     PlainSerializer,
     PositiveInt,
+    TypeAdapter,
     ValidationError,
     ValidatorFunctionWrapHandler,
     WrapValidator,
@@ -103,9 +105,31 @@ class Options(BaseModel):
         return groups
 
     def resolve(self, **choices: Any) -> Self:
-        """A copy in which each of `choices` takes the place of an `auto`. What the user set stays."""
-        return self.model_copy(update={name: value for name, value in choices.items() if getattr(self, name) is None})
+        """A copy in which each of `choices` takes the place of an `auto`. What the user set stays.
+
+        A choice is read as the user's would be. Rules between options wait for `validated`, as others may be `auto`.
+        """
+        open_choices = {name: value for name, value in choices.items() if getattr(self, name) is None}
+        chosen = {name: self._read(name, value) for name, value in open_choices.items() if value is not None}
+        return self.model_copy(update=chosen)
+
+    def validated(self) -> Self:
+        """The options checked as a whole, once all that was `auto` is filled in."""
+        return self.parse(self.plain())
+
+    @classmethod
+    def _read(cls, name: str, value: Any) -> Any:
+        try:
+            return _adapter(cls, name).validate_python(value)
+        except ValidationError as errors:
+            raise ValueError(f"{value!r} cannot be the automatic {name}: {errors.errors()[0]['msg']}.") from None
 
     def plain(self, without: Iterable[str] = ()) -> dict[str, Any]:
         """The options as JSON and YAML can hold them."""
         return self.model_dump(mode="json", exclude=set(without))
+
+
+@cache
+def _adapter(kind: type[Options], name: str) -> TypeAdapter[Any]:
+    annotation = kind.model_fields[name].rebuild_annotation()
+    return TypeAdapter(annotation, config=ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True))

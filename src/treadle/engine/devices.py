@@ -3,11 +3,12 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Literal
 
 import torch
 
+from treadle.environment import environment_defaults
 from treadle.errors import UserError
 
 Precision = Literal["bf16", "fp16", "fp32"]
@@ -55,11 +56,11 @@ def kernels(deterministic: bool) -> Iterator[None]:
     """Select reproducible kernels, or else the fastest ones, and put torch's settings back afterwards."""
     before = torch.are_deterministic_algorithms_enabled(), torch.backends.cudnn.benchmark
     if deterministic:
-        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True)
     torch.backends.cudnn.benchmark = not deterministic
     try:
-        yield
+        with environment_defaults(CUBLAS_WORKSPACE_CONFIG=":4096:8") if deterministic else nullcontext():
+            yield
     finally:
         if deterministic:
             torch.use_deterministic_algorithms(before[0])

@@ -22,6 +22,7 @@ from treadle.allocator import keep_freed_memory
 from treadle.engine import distributed
 from treadle.engine.devices import choose_device, usable_cores
 from treadle.engine.signals import exit_with, on_stop_signal
+from treadle.environment import environment_defaults
 from treadle.errors import Interrupted, UserError
 from treadle.messages import log, silenced
 
@@ -55,7 +56,18 @@ def run_distributed(
         return _as_member(work, choose_device(device))
     if processes * machines.count == 1:
         return work(choose_device(device))
+    _require_portable(work)
     return _launch(work, device, processes, machines)
+
+
+def _require_portable(work: object) -> None:
+    try:
+        pickle.dumps(work)
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        raise UserError(
+            f"--processes sends your functions and extensions to other processes, and one cannot go ({error}). "
+            "Define it at the top level of a module, and not as a lambda."
+        ) from None
 
 
 def join(device: torch.device, url: str = "env://") -> dist.Store | None:
@@ -70,10 +82,10 @@ def join(device: torch.device, url: str = "env://") -> dist.Store | None:
     store, rank, _ = next(dist.rendezvous(url, int(os.environ["RANK"]), size))
     # torchrun keeps its store across restarts.
     store = dist.PrefixStore(f"treadle/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
-    # The watchdog's polling is not allowed while a graph is being captured.
-    os.environ.setdefault("TORCH_NCCL_ASYNC_ERROR_HANDLING", "0")
     backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
-    dist.init_process_group(backend, store=store, rank=rank, world_size=size)
+    # The watchdog's polling is not allowed while a graph is being captured.
+    with environment_defaults(TORCH_NCCL_ASYNC_ERROR_HANDLING="0"):
+        dist.init_process_group(backend, store=store, rank=rank, world_size=size)
     atexit.register(dist.destroy_process_group)
     if not distributed.is_main():
         log.setLevel(logging.ERROR)

@@ -20,7 +20,7 @@ class OptimizerStep:
     def __init__(
         self, optimizer: torch.optim.Optimizer, schedule: Schedule, clip: float = 0, scale_loss: bool = False
     ) -> None:
-        self._optimizer, self._schedule, self._clip, self._scale_loss = optimizer, schedule, clip, scale_loss
+        self.optimizer, self._schedule, self._clip, self._scale_loss = optimizer, schedule, clip, scale_loss
         self.parameters = [p for group in optimizer.param_groups for p in group["params"] if p.requires_grad]
         self._peak_rates = [float(group["lr"]) for group in optimizer.param_groups]
         device = self.parameters[0].device
@@ -33,40 +33,23 @@ class OptimizerStep:
 
     def _prepare_fused(self, device: torch.device) -> None:
         # Rehearsals and eager steps share the optimiser of the captured step, of which torch would warn once.
-        vars(self._optimizer)["_warned_capturable_if_run_uncaptured"] = True
-        for group in self._optimizer.param_groups:
+        vars(self.optimizer)["_warned_capturable_if_run_uncaptured"] = True
+        for group in self.optimizer.param_groups:
             if device.type == "cuda":  # A captured graph would freeze a Python float.
                 group["lr"] = torch.tensor(float(group["lr"]), device=device)
                 group["capturable"] = True
             if group.get("momentum"):  # SGD would leave the buffer uninitialised after a skipped first step.
                 for parameter in group["params"]:
-                    self._optimizer.state[parameter].setdefault("momentum_buffer", torch.zeros_like(parameter))
+                    self.optimizer.state[parameter].setdefault("momentum_buffer", torch.zeros_like(parameter))
 
     def set_rate(self, step: int, length: int) -> None:
         factor = self._schedule(step, length)
         self.rate = self._peak_rates[0] * factor
-        for group, peak in zip(self._optimizer.param_groups, self._peak_rates, strict=True):
+        for group, peak in zip(self.optimizer.param_groups, self._peak_rates, strict=True):
             if isinstance(group["lr"], Tensor):
                 group["lr"].fill_(peak * factor)
             else:
                 group["lr"] = peak * factor
-
-    @property
-    def device_rate(self) -> Tensor | float:
-        """The first group's rate, in the form that a captured step can follow."""
-        return self._optimizer.param_groups[0]["lr"]
-
-    def virtual_step(self, gradients: list[Tensor]) -> None:
-        """Move the parameters as SGD would on these gradients, and leave the optimiser's state alone."""
-        gradient_of = dict(zip(self.parameters, gradients, strict=True))
-        for group in self._optimizer.param_groups:
-            values = [parameter.detach() for parameter in group["params"]]
-            steps = torch._foreach_add([gradient_of[p] for p in group["params"]], values, alpha=group["weight_decay"])
-            if group["momentum"]:
-                velocities = [self._optimizer.state[parameter]["momentum_buffer"] for parameter in group["params"]]
-                torch._foreach_add_(steps, velocities, alpha=group["momentum"])
-            torch._foreach_mul_(steps, group["lr"])
-            torch._foreach_sub_(values, steps)
 
     def apply(self, loss: Tensor) -> Tensor:
         """Spend the gradients of `loss * loss_scale`, and return whether the step was taken."""
@@ -77,13 +60,13 @@ class OptimizerStep:
         divisor = self.loss_scale * (norm / self._clip).clamp(min=1).float() if self._clip else self.loss_scale
         divides = self._clip or self._scale_loss
         if self.stays_on_device:
-            vars(self._optimizer).update(grad_scale=divisor if divides else None, found_inf=(~finite).float())
-            self._optimizer.step()
+            vars(self.optimizer).update(grad_scale=divisor if divides else None, found_inf=(~finite).float())
+            self.optimizer.step()
         elif finite:
             if divides:
                 torch._foreach_div_(gradients, divisor)
-            self._optimizer.step()
-        self._optimizer.zero_grad()
+            self.optimizer.step()
+        self.optimizer.zero_grad()
         if self._scale_loss:
             self._adapt_scale(finite)
         return finite
@@ -99,10 +82,10 @@ class OptimizerStep:
         return [self.loss_scale, self._steps_at_scale]
 
     def state_dict(self) -> dict[str, Any]:
-        return {"optimizer": self._optimizer.state_dict()["state"], "scaler": self.scaler_tensors()}
+        return {"optimizer": self.optimizer.state_dict()["state"], "scaler": self.scaler_tensors()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         # The groups stay ours: rates come from the schedule, and kernel flags from this device.
-        self._optimizer.load_state_dict({**self._optimizer.state_dict(), "state": state["optimizer"]})
+        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": state["optimizer"]})
         for tensor, saved in zip(self.scaler_tensors(), state["scaler"], strict=True):
             tensor.copy_(saved)

@@ -1,28 +1,26 @@
 """Training a user's own module, dataset and loss."""
 
 import math
-import random
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils.data import default_collate
 
 from treadle.engine.batch_loader import Batch, BatchLoader
 from treadle.engine.devices import Precision, choose_device, fastest_precision
-from treadle.engine.gradient import Execution, Forward, GradientUpdate, Objective
+from treadle.engine.gradient import GradientUpdate
 from treadle.engine.launch import join
+from treadle.engine.objective import Criterion, Forward, Objective
 from treadle.engine.optimizer_step import OptimizerStep
 from treadle.engine.optimizers import fused_optimizer, parameter_groups
-from treadle.engine.randomness import generator
+from treadle.engine.randomness import CPU, generator, seed_generators
 from treadle.engine.samplers import RandomSampler
 from treadle.engine.schedules import Schedule
+from treadle.engine.train_step import Execution, TrainStep
 from treadle.errors import UserError
-
-Loss = Callable[[Any, Tensor], Tensor]
 
 
 class Supervised(GradientUpdate):
@@ -41,7 +39,7 @@ class Supervised(GradientUpdate):
         self,
         model: nn.Module,
         dataset: Any,
-        loss: Loss,
+        loss: Criterion,
         *,
         batch_size: int = 64,
         lr: float = 1e-3,
@@ -66,13 +64,13 @@ class Supervised(GradientUpdate):
             else fused_optimizer("adamw", parameter_groups(model.parameters(), lr, weight_decay=0.01))
         )
         draw = _Pairs(dataset, RandomSampler(len(dataset), batch_size, seed), seed)
-        super().__init__(
-            model,
-            _MeanLoss(loss),
-            BatchLoader(draw, batch_size, place, workers),
-            OptimizerStep(stepper, schedule, clip, scale_loss=precision == "fp16"),
-            Execution(seed, precision, accumulate, capture=capture),
+        optimizer_step = OptimizerStep(stepper, schedule, clip, scale_loss=precision == "fp16")
+        step = TrainStep(
+            model, _MeanLoss(loss), optimizer_step, Execution(seed, precision, accumulate, capture=capture)
         )
+        super().__init__(step, BatchLoader(draw, batch_size, place, workers))
+        # Public under these names.
+        self.feed, self.descent = self.loader, optimizer_step
         self.epoch_steps = math.ceil(len(dataset) / batch_size)
         self._settings = {
             "the dataset's length": len(dataset),
@@ -85,6 +83,10 @@ class Supervised(GradientUpdate):
             "accumulate": accumulate,
             "seed": seed,
         }
+
+    def differentiate(self, batch: Batch, parameters: list[Tensor]) -> dict[str, Tensor]:
+        """Give `parameters` the gradients of the batch's loss, and return its metrics."""
+        return self.train_step.differentiate(batch, parameters)
 
     def state_dict(self) -> dict[str, Any]:
         return {**super().state_dict(), "settings": self._settings}
@@ -109,15 +111,13 @@ class _Pairs:
         return {"inputs": inputs, "targets": targets}
 
     def _load(self, index: int, seed: int) -> Any:
-        torch.default_generator.manual_seed(seed)
-        np.random.seed(seed)
-        random.seed(seed)
+        seed_generators(CPU, seed)
         return self.dataset[index]
 
 
 @dataclass(frozen=True)
 class _MeanLoss(Objective):
-    loss: Loss
+    loss: Criterion
 
     def __call__(self, model: Forward, batch: Batch, counts: dict[str, Tensor]) -> dict[str, Tensor]:
         mean = self.loss(model(batch["inputs"]), batch["targets"])

@@ -15,7 +15,7 @@ from treadle.data.sources.images import Size
 from treadle.engine.devices import fastest_precision
 from treadle.errors import UserError
 from treadle.jobkit.job import R
-from treadle.nn import backbones
+from treadle.nn import catalog
 
 # Weights times input pixels times samples: ResNet-50 at 224 px over five million samples. On a fast GPU that is
 # about a quarter of an hour, of which compiling saves more than the minute that it takes.
@@ -58,7 +58,7 @@ def resolve_pooled_training(recipe: R, train: Samples[Any], device: torch.device
     """The size, batch and length of a job with one target for each whole image."""
     # Small datasets need more passes, for enough steps.
     epochs = min(30, max(10, round(1000 / math.sqrt(len(train))))) * (1 if recipe.fine_tunes else 2)
-    config = backbones.describe(recipe.backbone)
+    config = catalog.describe(recipe.backbone)
     side = config.input_size[-1]
     if not config.fixed_input_size:
         affordable = int(math.sqrt(CPU_PIXEL_BUDGET / (epochs * len(train)))) // STRIDE * STRIDE

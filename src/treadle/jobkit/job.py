@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 import torch
+from torch import nn
 
 from treadle.config.recipe import JobOptions, Recipe
 from treadle.data.context import DataContext
@@ -16,11 +17,17 @@ from treadle.data.listing import Samples
 from treadle.data.samples import Dataset, Sample, Target
 from treadle.data.scan import scanned
 from treadle.data.splits import Splits
+from treadle.data.toy import digits
 from treadle.engine.batch_loader import Batch, BatchLoader, Draw
-from treadle.engine.gradient import GradientUpdate, Objective
+from treadle.engine.gradient import GradientUpdate
+from treadle.engine.objective import Criterion, Objective
+from treadle.engine.optimizer_step import OptimizerStep
 from treadle.engine.parts import Extension, Update
+from treadle.engine.train_step import Execution, TrainStep
+from treadle.errors import UserError
 from treadle.jobkit import updates
 from treadle.jobkit.graphs import Graph, image_input
+from treadle.jobkit.pipeline import Augment, Pipeline, Transform, transformed
 from treadle.jobkit.prediction import Input, Prediction
 from treadle.jobkit.scoring import Scoring
 from treadle.jobkit.spec import Spec
@@ -36,7 +43,10 @@ S = TypeVar("S", bound=Spec)
 
 @dataclass(frozen=True)
 class Plan(Generic[R, S]):
-    """How a job trains on one dataset: `samples` of it remain, and `workers` processes should call `draw`."""
+    """How a job trains on one dataset: `samples` of it remain, and `workers` processes should call `draw`.
+
+    On the device, a batch passes `augment`, the objective's `prepare` and then `transform`, which is the user's.
+    """
 
     recipe: R
     spec: S
@@ -44,6 +54,28 @@ class Plan(Generic[R, S]):
     objective: Objective
     samples: int
     workers: int = 0
+    _: KW_ONLY
+    augment: Augment | None = None
+    transform: Augment | None = None
+
+    @classmethod
+    def of(cls, recipe: R, spec: S, pipeline: Pipeline, objective: Objective, samples: int, **more: Any) -> Self:
+        workers = pipeline.store.workers
+        return cls(recipe, spec, pipeline.draw, objective, samples, workers, augment=pipeline.on_device, **more)
+
+    def prepare(self, batch: Batch) -> Batch:
+        """From what `draw` gave, now on the device, to what the objective takes."""
+        for stage in filter(None, (self.augment, self.objective.prepare, self.transform)):
+            batch = stage(batch)
+        return batch
+
+    def loader(self, recipe: R, device: torch.device) -> BatchLoader:
+        return BatchLoader(self.draw, recipe.batch_size, device, self.workers)
+
+    def train_step(self, model: nn.Module, optimizer_step: OptimizerStep, execution: Execution) -> TrainStep:
+        # A graph would freeze whatever a user's function decides on the host.
+        execution = replace(execution, capture=execution.capture and self.transform is None)
+        return TrainStep(model, self.objective, optimizer_step, execution, self.prepare)
 
 
 class Job(ABC, Generic[R, S, Target]):
@@ -55,10 +87,12 @@ class Job(ABC, Generic[R, S, Target]):
     name: str
     options: JobOptions
     spec_type: type[S]
+    own_backbones: tuple[str, ...] = ()
+    """The names that stand for backbones which the job builds itself."""
 
-    @abstractmethod
     def write_digits(self, folder: Path) -> None:
-        """Fill `folder` with a small dataset that this job can learn, made from the bundled digits."""
+        """Fill `folder` with a small dataset made from the bundled digits: by default, a folder for each digit."""
+        digits.write_class_folders(folder)
 
     @abstractmethod
     def read(self, source: Path, recipe: R, context: DataContext, split_names: Collection[str]) -> Dataset[Target]:
@@ -85,9 +119,19 @@ class Job(ABC, Generic[R, S, Target]):
 
     def parts(self, recipe: R, plan: Plan[R, S], network: Network, device: torch.device) -> Parts:
         """What each step does, and any extensions that must run before evaluation."""
-        loader = BatchLoader(plan.draw, recipe.batch_size, device, plan.workers)
-        optimizer_step = updates.optimizer_step(recipe, network.parameters(), network.head_parameters())
-        return [GradientUpdate(network, plan.objective, loader, optimizer_step, updates.execution(recipe))], []
+        step = plan.train_step(network, updates.optimizer_step(recipe, network), updates.execution(recipe))
+        return [GradientUpdate(step, plan.loader(recipe, device))], []
+
+    def criterion_objective(self, plan: Plan[R, S], criterion: Criterion) -> Objective:
+        """The plan's objective with a user's criterion in place of its loss."""
+        raise UserError(
+            f"{self.name} takes no criterion, because its loss is not one function of outputs and targets. "
+            "Leave it out, or write a job of your own."
+        )
+
+    def transform_batch(self, spec: S, transform: Transform, batch: Batch) -> Batch:
+        """A prepared batch with a user's transform applied to its pictures."""
+        return batch | {"images": transformed(batch["images"], transform)}
 
     def next_command(self, recipe: R, data: Path) -> list[str]:
         """The arguments of the command that the closing summary suggests."""
@@ -117,7 +161,7 @@ class Job(ABC, Generic[R, S, Target]):
         return {label: number for label, number in zip(labels, np.bincount(codes).tolist(), strict=True) if label}
 
     def sketches(self, plan: Plan[R, S], batch: Batch) -> Iterable[Sketch]:
-        """Each sample of a batch that the objective has prepared, for `check`."""
+        """Each sample of a prepared batch, for `check`."""
         return ((from_floats(image), "") for image in batch["images"])
 
     def graphs(self, network: Network, spec: S) -> list[Graph]:

@@ -3,7 +3,8 @@
 from torch import Tensor, nn
 
 from treadle.jobkit.spec import Spec
-from treadle.nn import backbones
+from treadle.nn import catalog
+from treadle.nn.layers import blank_head
 from treadle.nn.network import Network
 
 
@@ -14,19 +15,11 @@ class Pooled(Network):
 
     def __init__(self, spec: Spec, outputs: int, pretrained: bool, dropout: float = 0) -> None:
         super().__init__()
-        inputs = spec.preprocessing
-        self.normalise = backbones.Normalise(inputs.mean, inputs.std)
-        self.backbone = backbones.create(spec.backbone, inputs.size, pretrained, num_classes=0)
+        backbone = catalog.pooled_backbone(spec, pretrained)
+        # A subclass may call or replace each of these by itself.
+        self.normalise, self.backbone = backbone.normalise, backbone
         self.dropout = nn.Dropout(dropout)
-        self.head = blank_head(backbones.probe(self.backbone, inputs.size).shape[1], outputs)
+        self.head = blank_head(backbone.width(), outputs)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.head(self.dropout(self.backbone(self.normalise(images))))
-
-
-def blank_head(inputs: int, outputs: int) -> nn.Linear:
-    """All zeros, because a random head would send noise back into pretrained features."""
-    head = nn.Linear(inputs, outputs)
-    nn.init.zeros_(head.weight)
-    nn.init.zeros_(head.bias)
-    return head

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict
 from treadle.data.listing import Samples
 from treadle.data.sources.images import Decoder, Size
 from treadle.messages import log
-from treadle.nn import backbones
+from treadle.nn import catalog
 
 
 class Preprocessing(BaseModel):
@@ -26,7 +26,7 @@ class Preprocessing(BaseModel):
 
     @classmethod
     def of(cls, backbone: str, size: Size, samples: Samples[Any], central_share: float = 1) -> Self:
-        config = backbones.describe(backbone)
+        config = catalog.describe(backbone)
         # One depth for all, so that a dark image is not brightened more than the others.
         if (bits := int(samples.facts["bits"].max())) > 1:
             log.info(f"Reading high-depth images as {bits}-bit data.")

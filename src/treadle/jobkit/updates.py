@@ -5,11 +5,12 @@ from collections.abc import Iterable
 from torch import nn
 
 from treadle.config.recipe import Recipe
-from treadle.engine.gradient import Execution
 from treadle.engine.optimizer_step import OptimizerStep
 from treadle.engine.optimizers import fused_optimizer, parameter_groups
 from treadle.engine.schedules import Schedule
+from treadle.engine.train_step import Execution
 from treadle.messages import log
+from treadle.nn.network import Network
 
 
 def schedule_of(recipe: Recipe) -> Schedule:
@@ -23,10 +24,11 @@ def schedule_of(recipe: Recipe) -> Schedule:
     return Schedule(recipe.schedule, warmup, tuple(milestones), recipe.decay_factor, final)
 
 
-def optimizer_step(
-    recipe: Recipe, parameters: Iterable[nn.Parameter], head: Iterable[nn.Parameter] = ()
-) -> OptimizerStep:
-    groups = parameter_groups(parameters, recipe.lr, recipe.weight_decay, head, recipe.head_lr_factor)
+def optimizer_step(recipe: Recipe, network: Network, parameters: Iterable[nn.Parameter] | None = None) -> OptimizerStep:
+    """It trains the network's parameters, or those given. Any from outside the network count as its head's."""
+    trained = list(network.parameters() if parameters is None else parameters)
+    head = {*network.head_parameters(), *set(trained).difference(network.parameters())}
+    groups = parameter_groups(trained, recipe.lr, recipe.weight_decay, head, recipe.head_lr_factor)
     optimizer = fused_optimizer(recipe.optimizer, groups, recipe.momentum, recipe.betas)
     return OptimizerStep(optimizer, schedule_of(recipe), recipe.clip, scale_loss=recipe.precision == "fp16")
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,9 +19,10 @@ from treadle.data.sources.images import Size
 from treadle.data.sources.preprocessors import Stretched, size_for_most
 from treadle.data.sources.store import Store, open_store
 from treadle.engine.batch_loader import Batch, sliced
-from treadle.engine.gradient import Objective
+from treadle.engine.objective import Objective
 from treadle.engine.randomness import generator
 from treadle.engine.samplers import RandomSampler
+from treadle.jobkit.pipeline import Pipeline, fetched, received
 from treadle.jobkit.prediction import Input, fitted_batches
 from treadle.jobkit.spec import Spec
 
@@ -50,11 +52,11 @@ def training_store(
     return open_store(samples, Stretched(spec.preprocessing.decoder(context.max_pixels), size), context)
 
 
-class Batches:
-    """Each step's pictures and augmentation, from a store of so many `samples`, with their rows of `targets`."""
+class Crops:
+    """Each step's rows among so many `samples`, with their augmentation and their rows of `targets`."""
 
-    def __init__(self, recipe: CroppingRecipe, store: Store, samples: int, **targets: np.ndarray) -> None:
-        self.recipe, self.store, self.targets = recipe, store, targets
+    def __init__(self, recipe: CroppingRecipe, samples: int, **targets: np.ndarray) -> None:
+        self.recipe, self.targets = recipe, targets
         self.order = RandomSampler(samples, recipe.batch_size, recipe.seed)
 
     def __call__(self, step: int, part: slice) -> Batch:
@@ -62,21 +64,43 @@ class Batches:
         rng = generator(recipe.seed, "augmentation", step)
         maps = geometry.random_crops(rng, np.ones(len(rows)), (1, 1), recipe.crop, most_stretch=1.1)
         drawn = {
+            "rows": rows,
             "maps": geometry.randomly_flipped(rng, maps, recipe.flip),
             "colours": random_colours(rng, len(rows), recipe.color),
             **{name: values[rows] for name, values in self.targets.items()},
         }
-        return {"pixels": self.store.fetch(rows[part]), **sliced(drawn, part)}
+        return sliced(drawn, part)
+
+
+def augment(size: Size, batch: Batch) -> Batch:
+    """The targets, and `images` of `size`."""
+    warped = geometry.warp(as_floats(batch["pixels"]), geometry.sampling_grid(batch["maps"], size))
+    targets = {name: tensor for name, tensor in batch.items() if name not in ("pixels", "maps", "colours")}
+    return {"images": recolour(warped, batch["colours"]), **targets}
+
+
+def pipeline(recipe: CroppingRecipe, store: Store, samples: int, **targets: np.ndarray) -> Pipeline:
+    """Batches of augmented `images` from a store of so many `samples`, with their rows of `targets`."""
+    return Pipeline(store, Crops(recipe, samples, **targets), partial(augment, recipe.size))
+
+
+class Batches(Crops):
+    """The host's half of `pipeline`, for a plan whose objective is `Augmenting`."""
+
+    def __init__(self, recipe: CroppingRecipe, store: Store, samples: int, **targets: np.ndarray) -> None:
+        super().__init__(recipe, samples, **targets)
+        self.store = store
+
+    def __call__(self, step: int, part: slice) -> Batch:
+        return fetched(self.store, super().__call__(step, part))
 
 
 @dataclass(frozen=True)
 class Augmenting(Objective):
-    """An objective whose prepared batch has the targets, and `images` of `size`."""
+    """An objective that does the device's half of `pipeline` itself."""
 
     store: Store
     size: Size
 
     def prepare(self, batch: Batch) -> Batch:
-        pixels, grid = self.store.receive(batch["pixels"]), geometry.sampling_grid(batch["maps"], self.size)
-        targets = {name: tensor for name, tensor in batch.items() if name not in ("pixels", "maps", "colours")}
-        return {"images": recolour(geometry.warp(as_floats(pixels), grid), batch["colours"]), **targets}
+        return augment(self.size, received(self.store, batch))

@@ -76,7 +76,7 @@ def check(job: AnyJob, data: Path, asked: Recipe) -> Findings:
 
 def _sketches(job: AnyJob, plan: Plan[Any, Any], device: torch.device) -> list[Sketch]:
     drawn = (plan.draw(step, slice(SKETCHES)) for step in count())
-    batches = (plan.objective.prepare({name: tensor.to(device) for name, tensor in own.items()}) for own in drawn)
+    batches = (plan.prepare({name: tensor.to(device) for name, tensor in own.items()}) for own in drawn)
     return list(islice(chain.from_iterable(job.sketches(plan, batch) for batch in batches), SKETCHES))
 
 

@@ -28,7 +28,7 @@ LENGTH = ("epochs", "steps")
 class Identity:
     """What defines a run. `automatic` lists the options that the user left to `auto`.
 
-    `minutes` is the budget that its length was fitted to, if any.
+    `minutes` is the budget that its length was fitted to, if any, and `overrides` names the caller's functions.
     """
 
     job: str
@@ -38,6 +38,7 @@ class Identity:
     spec: dict[str, Any]
     sizes: dict[str, int]
     minutes: float | None
+    overrides: dict[str, str] = field(default_factory=dict)
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @classmethod
@@ -56,6 +57,14 @@ class Identity:
 
     def write(self, run: Path) -> None:
         files.write(run / IDENTITY, json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=2))
+
+    def require_overrides(self, names: dict[str, str], run: Path) -> None:
+        for role in sorted({*names, *self.overrides}):
+            if (before := self.overrides.get(role)) != (now := names.get(role)):
+                raise UserError(
+                    f"The run in {run} has another {role}: it was {_shown(before)} and is now {_shown(now)}. "
+                    "Give the same one to continue it, or choose another --out."
+                )
 
     def continued(self, job: str, asked: R) -> R:
         """The recipe to go on with: the stored one, at the length and with the operation now asked for."""

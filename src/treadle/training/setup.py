@@ -21,11 +21,12 @@ from treadle.inference.model_file import ModelMetadata
 from treadle.jobkit import datasets, defaults
 from treadle.jobkit.job import AnyJob, Plan, R
 from treadle.jobkit.scoring import Scoring
-from treadle.nn import backbones
+from treadle.nn import catalog
 from treadle.nn.network import Network, place
 from treadle.run_folder import RECIPE
 from treadle.training import budget, folder, identity, weights
 from treadle.training.identity import Identity
+from treadle.training.overrides import Overrides
 
 
 @dataclass(frozen=True)
@@ -82,12 +83,14 @@ def prepare(job: AnyJob, data: Path, asked: Recipe, device: torch.device, stored
     return Prepared(splits, fingerprint, plan, evaluation, context.skips)
 
 
-def set_up(job: AnyJob, data: Path, asked: Recipe, device: torch.device) -> Setup:
+def set_up(job: AnyJob, data: Path, asked: Recipe, overrides: Overrides, device: torch.device) -> Setup:
     """Prepare a new or resumed run, and describe it in its folder. A refused one changes nothing there."""
     run, began = asked.out, time.monotonic()
     stored = distributed.run_on_main(lambda: Identity.read(run))
+    if stored:
+        stored.require_overrides(overrides.names(), run)
     prepared = prepare(job, data, asked, device, stored)
-    plan, splits = prepared.plan, prepared.splits
+    plan, splits = overrides.applied(job, prepared.plan, device), prepared.splits
     if stored and job.spec_type.model_validate(stored.spec) != plan.spec:
         raise UserError(
             f"The run in {run} has another network than --network now gives. Undo that, or choose another --out."
@@ -99,13 +102,15 @@ def set_up(job: AnyJob, data: Path, asked: Recipe, device: torch.device) -> Setu
         recipe = budget.fitted(
             job, plan, network, prepared.evaluation, device, asked, deadline=began + 60 * recipe.minutes
         )
-    recipe = defaults.resolve_training(recipe, plan.samples, network, device)
+    recipe = defaults.resolve_training(recipe, plan.samples, network, device).validated()
     # Machines may differ in what is fastest on them, and the first one's choice holds for all.
     recipe = recipe.model_copy(update=distributed.run_on_main(lambda: {"precision": recipe.precision}))
 
     defining, spec = identity.defining(recipe), plan.spec.model_dump(mode="json")
     automatic = [name for name, value in identity.defining(asked).items() if value is None]
-    new = Identity(job.name, defining, automatic, prepared.fingerprint, spec, prepared.sizes(), asked.minutes)
+    new = Identity(
+        job.name, defining, automatic, prepared.fingerprint, spec, prepared.sizes(), asked.minutes, overrides.names()
+    )
     current = replace(stored, recipe=defining) if stored else new
     metadata = ModelMetadata(
         job.name, spec, defining, np.unique(splits.val.digests).tolist() if splits.held_out else []
@@ -119,7 +124,8 @@ def _with_backbone(job: AnyJob, recipe: Recipe) -> Recipe:
     recipe = recipe.resolve(
         backbone=(recipe.weights and weights.backbone_of(recipe.weights)) or job.default_backbone(recipe)
     )
-    backbones.describe(recipe.backbone)  # A misspelt name should not wait for the dataset to be read.
+    if recipe.backbone not in job.own_backbones:
+        catalog.require(recipe.backbone)  # A misspelt name should not wait for the dataset to be read.
     return recipe
 
 

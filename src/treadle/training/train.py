@@ -26,6 +26,7 @@ from treadle.messages import count, log
 from treadle.report import page
 from treadle.run_folder import BEST, REPORT, SKIPPED, read_metrics
 from treadle.training import folder
+from treadle.training.overrides import NO_OVERRIDES, Overrides
 from treadle.training.setup import Setup, set_up, with_folder
 
 
@@ -46,18 +47,29 @@ class Run:
 
 
 def train(
-    job: AnyJob, data: Path, recipe: Recipe, extensions: Sequence[Extension] = (), machines: Machines | None = None
+    job: AnyJob,
+    data: Path,
+    recipe: Recipe,
+    extensions: Sequence[Extension] = (),
+    machines: Machines | None = None,
+    overrides: Overrides = NO_OVERRIDES,
 ) -> Run:
     recipe = with_folder(job, data, recipe)
-    work = partial(_train, job, data, recipe, extensions, shared=not (machines and machines.separate_disks))
+    work = partial(_train, job, data, recipe, extensions, overrides, shared=not (machines and machines.separate_disks))
     return run_distributed(work, recipe.device, recipe.processes, machines)
 
 
 def _train(
-    job: AnyJob, data: Path, asked: Recipe, extra: Sequence[Extension], device: torch.device, shared: bool
+    job: AnyJob,
+    data: Path,
+    asked: Recipe,
+    extra: Sequence[Extension],
+    overrides: Overrides,
+    device: torch.device,
+    shared: bool,
 ) -> Run:
     with as_user_errors(TRAINING_REMEDY), kernels(asked.deterministic), folder.claimed(asked.out, shared):
-        setup = set_up(job, data, asked, device)
+        setup = set_up(job, data, asked, overrides, device)
         recipe = setup.recipe
         updates, own_extensions = job.parts(recipe, setup.plan, setup.network, device)
         ema = [EMA(setup.network, recipe.ema)] if recipe.ema else []

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from treadle.data.sources.store import Store
 from treadle.engine.samplers import RandomSampler
-from treadle.jobkit.classification.batches import Batches
-from treadle.jobkit.classification.objective import CrossEntropy
+from treadle.jobkit.classification.batches import Batches, augment
+from treadle.jobkit.pipeline import fetched
 from treadle.tasks.classify.recipe import ClassifyRecipe
 
 
@@ -20,8 +20,8 @@ class PureColours(Store):
 
 def prepared(step, part=slice(0, 7), **options):
     recipe = ClassifyRecipe.parse({"size": "16x12", "flip": "both", "color": 0, **options})
-    batches = Batches(recipe, PureColours(), RandomSampler(30, 7, 0), np.arange(30) % 3, np.ones(30))
-    return CrossEntropy(PureColours(), recipe.size, 3, 0).prepare(batches(step, part))
+    batches = Batches(recipe, RandomSampler(30, 7, 0), np.arange(30) % 3, np.ones(30))
+    return augment(recipe.size, 3, fetched(PureColours(), batches(step, part)))
 
 
 @pytest.mark.parametrize("mixing", [{}, {"mixup": 1}, {"cutmix": 1}, {"mixup": 0.4, "cutmix": 1}])

@@ -11,9 +11,10 @@ from treadle.data.samples import Facts, Sample
 from treadle.data.sources.store import Store
 from treadle.data.structures.boxes import Box, Objects
 from treadle.engine.samplers import RandomSampler
+from treadle.jobkit.pipeline import fetched
 from treadle.tasks.detect.assignment import assign, overlaps
-from treadle.tasks.detect.batches import Batches, BoxTable
-from treadle.tasks.detect.objective import Mosaics, OneStageLosses
+from treadle.tasks.detect.batches import Batches, BoxTable, augment
+from treadle.tasks.detect.objective import OneStageLosses
 from treadle.tasks.detect.onestage import OneStage
 from treadle.tasks.detect.recipe import DetectRecipe
 from treadle.tasks.detect.spec import DetectorSpec
@@ -36,8 +37,8 @@ def drawn(step, part=slice(6), **options):
     recipe = DetectRecipe.parse({"size": "96x128", "scale": "0.6,1.6", "flip": "both", "color": 0, **options})
     samples = [Sample("", Path(), Objects(tuple(boxes)), facts=Facts(0, 64, 48)) for boxes in BOXES]
     tables = (BoxTable(samples, "ab", crowds) for crowds in (False, True))
-    batch = Batches(recipe, Painted(), RandomSampler(3, 6, 0), np.tile([64.0, 96], (3, 1)), *tables)(step, part)
-    return Mosaics.prepare(OneStageLosses(Painted(), recipe.size), batch)
+    batch = Batches(recipe, RandomSampler(3, 6, 0), np.tile([64.0, 96], (3, 1)), *tables)(step, part)
+    return augment(recipe.size, fetched(Painted(), batch))
 
 
 @given(step=st.integers(0, 1000), mosaic=st.sampled_from([0, 0.5, 1]))
@@ -93,7 +94,7 @@ def test_every_object_of_a_crowded_image_gets_a_cell_however_small(detector):
 
 
 def loss_of(detector, boxes, labels, **crowds):
-    objective = OneStageLosses(None, (64, 64))
+    objective = OneStageLosses()
     batch = {"images": torch.full((len(boxes), 3, 64, 64), 0.3), "boxes": boxes, "labels": labels, **crowds}
     return objective(detector, batch, objective.counts(batch))["loss"]
 

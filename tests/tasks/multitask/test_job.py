@@ -11,7 +11,6 @@ from sklearn import metrics
 
 import treadle
 from tests.support import train
-from treadle.data.sources.store import Store
 from treadle.tasks.multitask.evaluation import head_scores
 from treadle.tasks.multitask.heads import Head
 from treadle.tasks.multitask.objective import HeadLosses, MultitaskSpec
@@ -53,7 +52,7 @@ def test_the_loss_leaves_out_empty_cells_however_the_batch_is_split(seed, parts)
     outputs, targets, (a, b, _, _) = map(torch.tensor, example(seed))
     preprocessing = {"size": (1, 1), "mean": (0,), "std": (1,)}
     objective = HeadLosses(
-        Store, (1, 1), MultitaskSpec(backbone="", network="", classes=(), preprocessing=preprocessing, heads=HEADS), 0
+        MultitaskSpec(backbone="", network="", classes=(), preprocessing=preprocessing, heads=HEADS), 0
     )
     batch = {"images": outputs, "targets": targets.nan_to_num(), "known": ~targets.isnan()}
     pieces = [{name: tensor.tensor_split(parts)[part] for name, tensor in batch.items()} for part in range(parts)]

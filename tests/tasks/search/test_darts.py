@@ -6,12 +6,12 @@ from torch import nn
 from torch.func import functional_call
 
 from treadle import Schedule
-from treadle.engine.batch_loader import BatchLoader
-from treadle.engine.gradient import Execution, Objective
+from treadle.engine.objective import Objective
 from treadle.engine.optimizer_step import OptimizerStep
 from treadle.engine.optimizers import fused_optimizer, parameter_groups
+from treadle.engine.train_step import Execution, TrainStep
 from treadle.nn.cells.spaces import DARTS
-from treadle.tasks.search.darts import SecondOrder
+from treadle.tasks.search.darts import SecondOrderStep
 from treadle.tasks.search.decisions import Decisions
 from treadle.tasks.search.supernet import Supernet, SupernetSpec
 
@@ -42,9 +42,7 @@ def test_the_second_order_gradient_equals_autograd_through_the_unrolled_step(spa
         state["momentum_buffer"].normal_(std=0.05)
     before = {name: tensor.clone() for name, tensor in model.state_dict().items()}
 
-    update = SecondOrder(
-        model, Entropy(), BatchLoader(None, 4, torch.device("cpu")), outer, Execution(), inner, radius=1e-7
-    )
+    update = SecondOrderStep(TrainStep(model, Entropy(), outer, Execution()), inner, radius=1e-7)
     both = {f"{side}/{k}": v for side, batch in (("weights", training), ("choice", choosing)) for k, v in batch.items()}
     update.differentiate(both, [model.logits])
     assert all(torch.equal(tensor, before[name]) for name, tensor in model.state_dict().items())

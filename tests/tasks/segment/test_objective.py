@@ -8,7 +8,8 @@ from segmentation_models_pytorch.losses import DiceLoss
 
 from treadle.data.sources.store import Store
 from treadle.engine.samplers import RandomSampler
-from treadle.tasks.segment.batches import Batches
+from treadle.jobkit.pipeline import fetched
+from treadle.tasks.segment.batches import Batches, augment
 from treadle.tasks.segment.objective import PixelLosses
 from treadle.tasks.segment.recipe import SegmentRecipe
 
@@ -30,8 +31,8 @@ class Blocks(Store):
 @given(step=st.integers(0, 1000), size=st.sampled_from(["32x32", "64x32"]))
 def test_masks_stay_on_their_images_through_every_augmentation(step, size):
     recipe = SegmentRecipe.parse({"size": size, "scale": "0.5,2", "flip": "both", "turns": True, "color": 0})
-    drawn = Batches(recipe, Blocks(), RandomSampler(5, 4, 0), np.tile([60.0, 30], (5, 1)))(step, slice(4))
-    batch = PixelLosses(Blocks(), recipe.size, frozenset(), WEIGHTS, 0).prepare(drawn)
+    drawn = Batches(recipe, RandomSampler(5, 4, 0), np.tile([60.0, 30], (5, 1)))(step, slice(4))
+    batch = augment(recipe.size, fetched(Blocks(), drawn))
     strongest, seen = batch["images"].max(1, keepdim=True)
     assert (seen == batch["labels"])[batch["counted"] & (strongest > 0.76)].all()
     assert ((batch["images"] == 0.5).all(1, keepdim=True) == ~batch["counted"]).all()
@@ -49,7 +50,7 @@ def example(seed):
 
 
 def loss_of(name, logits, labels, parts=1, model=lambda logits: logits):
-    objective = PixelLosses(None, (5, 6), frozenset(name.split("+")), WEIGHTS, 0.4)
+    objective = PixelLosses(frozenset(name.split("+")), WEIGHTS, 0.4)
     counted = (labels != 255)[:, None]
     numbers = labels[:, None] * counted
     batch = {"images": logits, "labels": numbers, "counted": counted, "weights": WEIGHTS[numbers] * counted}

@@ -72,7 +72,7 @@ def test_boxes_stay_on_their_target_after_augmentation(context, tmp_path):
     options = {"backbone": "test_resnet", "flip": "both", "color": 0, "patch_pairs": 0, "val_fraction": 0}
     splits, recipe = datasets.for_training(JOB, tmp_path / "data", JOB.options.train.parse(options), context)
     plan = JOB.plan(recipe, splits, context)
-    batch = plan.objective.prepare(plan.draw(0, slice(8)))
+    batch = plan.prepare(plan.draw(0, slice(8)))
     for search, template, box, shape in zip(
         *(batch[k] for k in ("searches", "templates", "boxes", "shapes")), strict=True
     ):

@@ -6,12 +6,11 @@ import torchvision
 from hypothesis import given
 from hypothesis import strategies as st
 
-from treadle.data.sources.store import Mapped
 from treadle.jobkit.spec import Preprocessing
 from treadle.tasks.video import encoders
+from treadle.tasks.video.batches import augment
 from treadle.tasks.video.inflation import inflate, take_channels
 from treadle.tasks.video.model import VideoClassifier
-from treadle.tasks.video.objective import ClipLosses
 from treadle.tasks.video.spec import VideoSpec
 
 
@@ -81,6 +80,6 @@ def test_streams_are_warped_together_and_a_mirror_negates_flow():
     pixels[..., :2, :] = 255
     colours = torch.eye(3, 4)[None] / 2
     batch = {"pixels": pixels, "maps": torch.tensor([[[-1.0, 0, 0], [0, 1, 0]]]), "colours": colours, "labels": None}
-    clips = ClipLosses(Mapped(None, (), 0), spec_of(4, streams=("rgb", "flow")), 0).prepare(batch)["clips"]
+    clips = augment(spec_of(4, streams=("rgb", "flow")), batch)["clips"]
     expected = torch.tensor([[0, 0, 0.5, 0.5]] * 3 + [[1, 1, 0, 0], [0, 0, 1, 1]])
     torch.testing.assert_close(clips, expected[:, None].expand(1, 2, 1, 5, 4, 4))

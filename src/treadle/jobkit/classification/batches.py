@@ -1,14 +1,16 @@
-"""Drawing a step's samples and their augmentation, on the host."""
+"""A step's samples and their augmentation: drawn on the host, and applied on the device."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 from treadle.data.augment import geometry
-from treadle.data.augment.colour import random_colours
+from treadle.data.augment.colour import GREY, as_floats, random_colours, recolour
 from treadle.data.augment.geometry import Floats
-from treadle.data.sources.store import Rows, Store
+from treadle.data.sources.images import Size
+from treadle.data.sources.store import Rows
 from treadle.engine.batch_loader import Batch, sliced
 from treadle.engine.randomness import generator
 from treadle.jobkit.classification.recipe import ClassificationRecipe
@@ -18,12 +20,11 @@ from treadle.jobkit.classification.recipe import ClassificationRecipe
 class Batches:
     """Parameters are drawn for the global batch and then sliced, so they do not depend on the processes.
 
-    `pixels`, `labels`, `maps`, `colours` and `shares` have a second dimension over a sample's views: itself and,
+    `rows`, `labels`, `maps`, `colours` and `shares` have a second dimension over a sample's views: itself and,
     when mixing, its partner.
     """
 
     recipe: ClassificationRecipe
-    store: Store
     order: Callable[[int], Rows]
     labels: Rows
     aspects: Floats
@@ -38,6 +39,7 @@ class Batches:
         mixes = recipe.mixup or recipe.cutmix
         views = np.stack([own, np.roll(own, 1)] if mixes else [own], axis=1)
         drawn = {
+            "rows": rows[views],
             "labels": self.labels[rows][views],
             "maps": maps[views],
             "colours": random_colours(rng, len(rows), recipe.color)[views],
@@ -45,7 +47,7 @@ class Batches:
         }
         if recipe.cutout:
             drawn["cutout"] = geometry.random_boxes(rng, np.full((len(rows), 2), recipe.cutout), recipe.size)
-        return {"pixels": self.store.fetch(rows[views[part]]), **sliced(drawn, part)}
+        return sliced(drawn, part)
 
     def _mixing(self, rng: np.random.Generator, samples: int) -> dict[str, np.ndarray]:
         """With both mixup and CutMix on, each sample gets one of them."""
@@ -61,3 +63,18 @@ class Batches:
             "blend": partner * ~pastes,
             "paste": boxes,
         }
+
+
+def augment(size: Size, classes: int, batch: Batch) -> Batch:
+    """`images`, and as `targets` each one's share of every class."""
+    pixels = batch["pixels"]
+    grid = geometry.sampling_grid(batch["maps"].flatten(0, 1), size)
+    views = recolour(geometry.warp(as_floats(pixels.flatten(0, 1)), grid), batch["colours"].flatten(0, 1))
+    images, *partners = views.unflatten(0, pixels.shape[:2]).unbind(1)
+    if partners:
+        blended = images.lerp(partners[0], batch["blend"].view(-1, 1, 1, 1))
+        images = torch.where(geometry.inside(batch["paste"], size), partners[0], blended)
+    if "cutout" in batch:
+        images = images.masked_fill(geometry.inside(batch["cutout"], size), GREY)
+    one_hot = batch["labels"][:, :, None] == torch.arange(classes, device=pixels.device)
+    return {"images": images, "targets": (one_hot * batch["shares"][:, :, None]).sum(1)}

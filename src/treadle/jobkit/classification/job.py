@@ -1,6 +1,7 @@
 """Reading, feeding, scoring and predicting, for any network that maps a picture to class logits."""
 
 from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,11 +13,10 @@ from treadle.data.listing import Samples
 from treadle.data.samples import Dataset
 from treadle.data.sources.preprocessors import Centred, Stretched, working_size
 from treadle.data.sources.store import Rows, open_store
-from treadle.data.toy import digits
 from treadle.engine.batch_loader import Batch
 from treadle.engine.samplers import BalancedSampler, RandomSampler, SubsetSampler
 from treadle.jobkit.classification import layouts
-from treadle.jobkit.classification.batches import Batches
+from treadle.jobkit.classification.batches import Batches, augment
 from treadle.jobkit.classification.evaluation import (
     METRICS,
     Classification,
@@ -24,10 +24,10 @@ from treadle.jobkit.classification.evaluation import (
     classification,
     log_probabilities,
 )
-from treadle.jobkit.classification.objective import CrossEntropy
 from treadle.jobkit.classification.recipe import ClassificationPredictOptions, ClassificationRecipe
 from treadle.jobkit.graphs import Graph, image_input
 from treadle.jobkit.job import Job, Plan, S
+from treadle.jobkit.pipeline import Pipeline
 from treadle.jobkit.prediction import Input, fitted_batches
 from treadle.jobkit.spec import Spec
 from treadle.nn.network import Network
@@ -48,7 +48,7 @@ class TrainingImages:
         self._labels = layouts.class_numbers(self.samples, spec.classes)
         self._aspects = np.divide(*self.samples.sizes.T)
 
-    def draw(self, members: Rows, stream: str = "") -> Batches:
+    def pipeline(self, members: Rows, stream: str = "") -> Pipeline:
         """Batches of these rows of `samples`. Each `stream` has its own order and augmentation."""
         recipe = self._recipe
         order = (
@@ -56,16 +56,11 @@ class TrainingImages:
             if recipe.balance
             else RandomSampler(len(members), recipe.batch_size, recipe.seed, f"{stream}order")
         )
-        return Batches(recipe, self.store, SubsetSampler(members, order), self._labels, self._aspects, stream)
-
-    def objective(self, aux_weight: float = 0) -> CrossEntropy:
-        return CrossEntropy(self.store, self._recipe.size, self._classes, self._recipe.label_smoothing, aux_weight)
+        batches = Batches(recipe, SubsetSampler(members, order), self._labels, self._aspects, stream)
+        return Pipeline(self.store, batches, partial(augment, recipe.size, self._classes))
 
 
 class ClassificationJob(Job[L, S, str]):
-    def write_digits(self, folder: Path) -> None:
-        digits.write_class_folders(folder)
-
     def read(self, source: Path, recipe: L, context: DataContext, split_names: Collection[str]) -> Dataset[str]:
         return layouts.read(source, recipe.label_column, split_names, context.skips)
 

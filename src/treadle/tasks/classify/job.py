@@ -7,17 +7,18 @@ import torch
 
 from treadle.data.context import DataContext
 from treadle.data.splits import Splits
+from treadle.engine.objective import Criterion, Objective
 from treadle.engine.scheduled_value import ScheduledValue
 from treadle.jobkit import defaults
 from treadle.jobkit.classification import layouts
 from treadle.jobkit.classification.job import ClassificationJob, TrainingImages
+from treadle.jobkit.classification.objective import ClassCriterion, CrossEntropy
 from treadle.jobkit.job import Parts, Plan
 from treadle.jobkit.pooled import Pooled
 from treadle.jobkit.spec import Preprocessing
-from treadle.nn import backbones
 from treadle.nn.network import Network
 from treadle.tasks.classify import searched
-from treadle.tasks.classify.recipe import LINEAR, OPTIONS, ClassifyRecipe
+from treadle.tasks.classify.recipe import CELLS, LINEAR, OPTIONS, ClassifyRecipe
 from treadle.tasks.classify.spec import ClassifierSpec
 
 
@@ -25,9 +26,10 @@ class Classify(ClassificationJob[ClassifyRecipe, ClassifierSpec]):
     name = "classify"
     options = OPTIONS
     spec_type = ClassifierSpec
+    own_backbones = (CELLS,)
 
     def default_backbone(self, recipe: ClassifyRecipe) -> str:
-        return super().default_backbone(recipe) if recipe.network == LINEAR else backbones.CELLS
+        return super().default_backbone(recipe) if recipe.network == LINEAR else CELLS
 
     def plan(
         self, recipe: ClassifyRecipe, splits: Splits[str], context: DataContext
@@ -38,7 +40,7 @@ class Classify(ClassificationJob[ClassifyRecipe, ClassifierSpec]):
         recipe = recipe.resolve(clip=0.0, flip=defaults.flip_for(classes))
         spec = ClassifierSpec(
             backbone=recipe.backbone,
-            network=backbones.CELLS if found else LINEAR,
+            network=CELLS if found else LINEAR,
             classes=classes,
             preprocessing=Preprocessing.of(recipe.backbone, recipe.size, splits.train, recipe.central_share),
             dropout=recipe.dropout,
@@ -47,9 +49,12 @@ class Classify(ClassificationJob[ClassifyRecipe, ClassifierSpec]):
         )
         images = TrainingImages(recipe, spec, splits.train, context)
         rows = np.arange(len(images.samples))
-        return Plan(
-            recipe, spec, images.draw(rows), images.objective(recipe.aux_weight), len(rows), images.store.workers
-        )
+        objective = CrossEntropy(recipe.aux_weight or 0, recipe.label_smoothing)
+        return Plan.of(recipe, spec, images.pipeline(rows), objective, len(rows))
+
+    def criterion_objective(self, plan: Plan[ClassifyRecipe, ClassifierSpec], criterion: Criterion) -> Objective:
+        recipe = plan.recipe
+        return ClassCriterion(recipe.aux_weight or 0, criterion, mixed=bool(recipe.mixup or recipe.cutmix))
 
     def network(self, spec: ClassifierSpec, pretrained: bool) -> Network:
         if spec.architecture:

@@ -9,6 +9,8 @@ from treadle.config.recipe import JobOptions
 from treadle.jobkit.classification.recipe import ClassificationPredictOptions, ClassificationRecipe
 
 LINEAR = "linear"
+CELLS = "cells"
+"""What stands for the backbone of a network that is made of searched cells."""
 
 
 class CellOptions(Options):

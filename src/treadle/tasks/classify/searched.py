@@ -9,13 +9,13 @@ from treadle.data.listing import Samples
 from treadle.errors import UserError
 from treadle.jobkit.classification.defaults import small_side
 from treadle.messages import log
-from treadle.nn import backbones
+from treadle.nn.backbone import Backbone
 from treadle.nn.cells import architecture
 from treadle.nn.cells.architecture import Architecture
 from treadle.nn.cells.spaces import SPACES
 from treadle.nn.cells.stack import CellStack, Shape, auxiliary_head
 from treadle.nn.network import Network
-from treadle.tasks.classify.recipe import ClassifyRecipe
+from treadle.tasks.classify.recipe import CELLS, ClassifyRecipe
 from treadle.tasks.classify.spec import ClassifierSpec
 
 PUBLISHED_SHAPE = Shape(cells=20, channels=36)
@@ -30,8 +30,8 @@ class SearchedClassifier(Network):
     def __init__(self, spec: ClassifierSpec, found: Architecture) -> None:
         super().__init__()
         shape = Shape(found.cells or PUBLISHED_SHAPE.cells, found.channels or PUBLISHED_SHAPE.channels)
-        self.normalise = backbones.Normalise(spec.preprocessing.mean, spec.preprocessing.std)
-        self.backbone = stack = CellStack(SPACES[found.space], found.to_cells(), shape)
+        stack = CellStack(SPACES[found.space], found.to_cells(), shape)
+        self.backbone: Backbone = Backbone(stack, spec.preprocessing)
         self.dropout, self.head = nn.Dropout(spec.dropout), nn.Linear(stack.width, len(spec.classes))
         self.auxiliary = auxiliary_head(stack.middle_width, len(spec.classes)) if spec.auxiliary else None
         # A tensor, so that a captured step follows its ramp.
@@ -40,7 +40,7 @@ class SearchedClassifier(Network):
 
     def forward(self, images: Tensor) -> Any:
         drop = self.drop_path if self.training and self.drops_paths else None
-        features, middle = self.backbone(self.normalise(images), drop=drop)
+        features, middle = self.backbone.encode(images, drop=drop)
         logits = self.head(self.dropout(features))
         return (logits, self.auxiliary(middle)) if self.training and self.auxiliary else logits
 
@@ -48,7 +48,7 @@ class SearchedClassifier(Network):
 def resolve(recipe: ClassifyRecipe, train: Samples[str]) -> tuple[ClassifyRecipe, Architecture]:
     """The recipe with the search's own shape as its default, and the architecture at the recipe's shape."""
     found = architecture.read(recipe.network)
-    if recipe.backbone != backbones.CELLS:
+    if recipe.backbone != CELLS:
         raise UserError(f"A searched --network takes the place of --backbone {recipe.backbone}. Leave that out.")
     searched_split = found.search.get("seed"), found.search.get("val_fraction")
     if recipe.val_fraction and searched_split[1] and searched_split != (recipe.seed, recipe.val_fraction):

@@ -1,15 +1,17 @@
-"""Drawing a step's images, their augmentation and the boxes that result, on the host."""
+"""A step's images and their augmentation. Boxes are moved on the host, and pixels on the device."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 from treadle.data.augment import geometry
-from treadle.data.augment.colour import random_colours
+from treadle.data.augment.colour import GREY, as_floats, random_colours, recolour
 from treadle.data.augment.geometry import Floats
 from treadle.data.samples import Sample
-from treadle.data.sources.store import Rows, Store
+from treadle.data.sources.images import Size
+from treadle.data.sources.store import Rows
 from treadle.data.structures.boxes import Objects
 from treadle.engine.batch_loader import Batch, sliced
 from treadle.engine.randomness import generator
@@ -50,7 +52,6 @@ class Batches:
     """
 
     recipe: DetectRecipe
-    store: Store
     order: RandomSampler
     sizes: Floats
     objects: BoxTable
@@ -67,14 +68,13 @@ class Batches:
         regions = np.concatenate([np.where(corners, seams[:, None], -1), np.where(corners, 1, seams[:, None])], axis=2)
         maps = self._maps(rng, rows.ravel(), regions.reshape(-1, 4)).reshape(*rows.shape, 2, 3)
 
-        drawn = {"maps": maps, "seams": seams, "colours": random_colours(rng, len(own), recipe.color)}
-        batch = {"pixels": self.store.fetch(rows[part]), **sliced(drawn, part)}
+        drawn = {"rows": rows, "maps": maps, "seams": seams, "colours": random_colours(rng, len(own), recipe.color)}
         boxes, labels = self._follow(self.objects, rows[part], maps[part], regions[part], LEAST_VISIBLE_SHARE)
         targets = {"boxes": boxes, "labels": labels}
         if self.crowds.most:
             boxes, labels = self._follow(self.crowds, rows[part], maps[part], regions[part], 0)
             targets |= {"crowd_boxes": boxes, "crowd_labels": labels}
-        return batch | sliced(targets, slice(None))
+        return sliced(drawn, part) | sliced(targets, slice(None))
 
     def _maps(self, rng: np.random.Generator, rows: Rows, regions: Floats) -> Floats:
         """Maps under which each region of the output shows a random window of its image."""
@@ -96,3 +96,20 @@ class Batches:
         visible_area, whole_area = (np.diff(boxes, axis=3).prod(axis=(3, 4)) for boxes in (visible, whole))
         labels = np.where(visible_area > least * whole_area, labels, -1)
         return ((visible + 1) / 2 * self.recipe.size).reshape(len(rows), -1, 4), labels.reshape(len(rows), -1)
+
+
+def augment(size: Size, batch: Batch) -> Batch:
+    """Each sample's tiles as one of the `images`, with the boxes and labels."""
+    pixels = batch["pixels"]
+    samples, tiles, height = pixels.shape[:3]
+    # Each output pixel picks its tile's map, and the tiles are stacked, so one warp makes a whole mosaic.
+    x, y = geometry.pixel_centres(size, pixels.device)
+    right, below = x > batch["seams"][:, :1], y > batch["seams"][:, 1:]
+    tile = (right[:, None, :] + 2 * below[:, :, None])[..., None]
+    grids = geometry.sampling_grid(batch["maps"].flatten(0, 1), size).unflatten(0, (samples, tiles))
+    grid = grids.gather(1, tile[:, None].expand(-1, -1, -1, -1, 2))[:, 0]
+    within_tile = grid[..., 1:].clamp(1 / height - 1, 1 - 1 / height)
+    stacked = torch.cat([grid[..., :1], (within_tile + 1 + 2 * tile) / tiles - 1], -1)
+    images = recolour(geometry.warp(as_floats(pixels.flatten(1, 2)), stacked), batch["colours"])
+    targets = {name: tensor for name, tensor in batch.items() if name.endswith(("boxes", "labels"))}
+    return {"images": images.masked_fill(geometry.outside(grid), GREY), **targets}

@@ -10,7 +10,7 @@ from treadle.data.augment.geometry import Floats
 from treadle.data.listing import Samples
 from treadle.data.sources.images import Size
 from treadle.data.structures.boxes import Objects
-from treadle.nn import backbones
+from treadle.nn import catalog
 from treadle.tasks.detect.recipe import DetectRecipe
 
 STRIDE = 32
@@ -23,7 +23,7 @@ CPU_PIXEL_BUDGET = 5e8
 
 
 def resolve_network(recipe: DetectRecipe, train: Samples[Objects], device: torch.device) -> DetectRecipe:
-    config = backbones.describe(recipe.backbone)
+    config = catalog.describe(recipe.backbone)
     return recipe.resolve(
         size=config.input_size[:0:-1] if config.fixed_input_size else _size(train, device),
         max_detections=max(300, 2 * max(len(sample.target.boxes) for sample in train)),

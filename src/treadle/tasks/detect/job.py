@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,13 +27,14 @@ from treadle.errors import UserError
 from treadle.jobkit.defaults import resolve_dense_training
 from treadle.jobkit.graphs import Graph, image_input
 from treadle.jobkit.job import Job, Plan
+from treadle.jobkit.pipeline import Pipeline
 from treadle.jobkit.prediction import Input, fitted_batches
 from treadle.jobkit.spec import Preprocessing
 from treadle.messages import log
 from treadle.report import pictures
 from treadle.report.pictures import Sketch
 from treadle.tasks.detect import defaults
-from treadle.tasks.detect.batches import Batches, BoxTable
+from treadle.tasks.detect.batches import Batches, BoxTable, augment
 from treadle.tasks.detect.drawing import Detection
 from treadle.tasks.detect.evaluation import DetectEvaluation
 from treadle.tasks.detect.metrics import MEANS
@@ -83,16 +85,15 @@ class Detect(Job[DetectRecipe, DetectorSpec, Objects]):
 
         affordable = defaults.affordable_samples(recipe.size, spec.strides, context.device)
         recipe = resolve_dense_training(recipe, len(train), affordable, spec.classes, context.device)
-        draw = Batches(
+        batches = Batches(
             recipe,
-            store,
             RandomSampler(len(train), recipe.batch_size, recipe.seed),
             train.sizes.astype(np.float64),
             objects=BoxTable(train, spec.classes, crowds=False),
             crowds=BoxTable(train, spec.classes, crowds=True),
         )
         losses = OneStageLosses if recipe.network == "onestage" else TorchvisionLosses
-        return Plan(recipe, spec, draw, losses(store, recipe.size), len(train), store.workers)
+        return Plan.of(recipe, spec, Pipeline(store, batches, partial(augment, recipe.size)), losses(), len(train))
 
     def network(self, spec: DetectorSpec, pretrained: bool) -> Detector:
         return NETWORKS[spec.network](spec, pretrained)

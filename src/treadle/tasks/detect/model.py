@@ -5,7 +5,9 @@ from abc import ABC, abstractmethod
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from treadle.nn import backbones, features
+from treadle.nn import catalog
+from treadle.nn.backbone import MapBackbone
+from treadle.nn.layers import convolution
 from treadle.nn.network import Network
 from treadle.tasks.detect.selection import Found
 from treadle.tasks.detect.spec import DetectorSpec
@@ -16,18 +18,16 @@ class Detector(Network, ABC):
 
     def __init__(self, spec: DetectorSpec, pretrained: bool) -> None:
         super().__init__()
-        inputs = spec.preprocessing
         self.spec = spec
-        self.normalise = backbones.Normalise(inputs.mean, inputs.std)
-        self.backbone = features.create(spec.backbone, inputs.size, pretrained)
-        channels = features.channels(self.backbone)[-len(spec.strides) :]
+        self.backbone: MapBackbone = catalog.map_backbone(spec, pretrained, spec.strides)
+        channels = self.backbone.channels
         self.width = 192 if channels[-1] > 512 else 96
-        self.laterals = nn.ModuleList(features.convolution(count, self.width, kernel=1) for count in channels)
-        self.mergers = nn.ModuleList(features.convolution(self.width, self.width) for _ in channels)
+        self.laterals = nn.ModuleList(convolution(count, self.width, kernel=1) for count in channels)
+        self.mergers = nn.ModuleList(convolution(self.width, self.width) for _ in channels)
 
     def pyramid(self, images: Tensor) -> list[Tensor]:
         """A map per stride, the finest first."""
-        stages = features.extract(self.backbone, self.normalise(images))[-len(self.laterals) :]
+        stages = self.backbone.encode(images)
         maps: list[Tensor] = []
         for stage, lateral, merger in reversed(list(zip(stages, self.laterals, self.mergers, strict=True))):
             own = lateral(stage)

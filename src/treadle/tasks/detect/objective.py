@@ -1,17 +1,11 @@
-"""Augmentation and losses, on the device."""
-
-from dataclasses import dataclass
+"""The detectors' losses."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from treadle.data.augment import geometry
-from treadle.data.augment.colour import GREY, as_floats, recolour
-from treadle.data.sources.images import Size
-from treadle.data.sources.store import Store
 from treadle.engine.batch_loader import Batch
-from treadle.engine.gradient import Forward, Objective
+from treadle.engine.objective import Forward, Objective
 from treadle.nn.overlap import overlaps
 from treadle.tasks.detect.assignment import assign
 from treadle.tasks.detect.onestage import Proposals
@@ -21,28 +15,7 @@ BOX_WEIGHT = 2.0
 QUALITY_PER_OBJECT = 4
 
 
-@dataclass(frozen=True)
-class Mosaics(Objective):
-    store: Store
-    size: Size
-
-    def prepare(self, batch: Batch) -> Batch:
-        pixels = self.store.receive(batch["pixels"])
-        samples, tiles, height = pixels.shape[:3]
-        # Each output pixel picks its tile's map, and the tiles are stacked, so one warp makes a whole mosaic.
-        x, y = geometry.pixel_centres(self.size, pixels.device)
-        right, below = x > batch["seams"][:, :1], y > batch["seams"][:, 1:]
-        tile = (right[:, None, :] + 2 * below[:, :, None])[..., None]
-        grids = geometry.sampling_grid(batch["maps"].flatten(0, 1), self.size).unflatten(0, (samples, tiles))
-        grid = grids.gather(1, tile[:, None].expand(-1, -1, -1, -1, 2))[:, 0]
-        within_tile = grid[..., 1:].clamp(1 / height - 1, 1 - 1 / height)
-        stacked = torch.cat([grid[..., :1], (within_tile + 1 + 2 * tile) / tiles - 1], -1)
-        images = recolour(geometry.warp(as_floats(pixels.flatten(1, 2)), stacked), batch["colours"])
-        targets = {name: tensor for name, tensor in batch.items() if name.endswith(("boxes", "labels"))}
-        return {"images": images.masked_fill(geometry.outside(grid), GREY), **targets}
-
-
-class OneStageLosses(Mosaics):
+class OneStageLosses(Objective):
     """A quality focal loss on the scores, and a generalised IoU loss on the boxes of the cells with an object."""
 
     def counts(self, batch: Batch) -> dict[str, Tensor]:
@@ -73,7 +46,7 @@ def _in_crowd(centres: Tensor, classes: Tensor, batch: Batch) -> Tensor:
     return inside.float() @ (batch["crowd_labels"][..., None] == classes).float() > 0
 
 
-class TorchvisionLosses(Mosaics):
+class TorchvisionLosses(Objective):
     """torchvision's own losses, which are means over whatever each part of a batch samples."""
 
     capturable = False

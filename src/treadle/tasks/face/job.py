@@ -15,8 +15,7 @@ from treadle.data.formats.folders import files_in
 from treadle.data.listing import Annotation, Samples
 from treadle.data.samples import Dataset
 from treadle.data.splits import Splits
-from treadle.data.toy import digits
-from treadle.engine.batch_loader import Batch, BatchLoader
+from treadle.engine.batch_loader import Batch
 from treadle.engine.gradient import GradientUpdate
 from treadle.engine.randomness import seeded
 from treadle.engine.scheduled_value import ScheduledValue
@@ -28,7 +27,7 @@ from treadle.jobkit.job import Job, Parts, Plan
 from treadle.jobkit.prediction import Input
 from treadle.jobkit.spec import Preprocessing
 from treadle.messages import count, log
-from treadle.nn import backbones
+from treadle.nn import catalog
 from treadle.report import pictures
 from treadle.report.pictures import Sketch
 from treadle.tasks.face import pairs
@@ -51,9 +50,7 @@ class Faces(Job[FaceRecipe, EmbedderSpec, Face]):
     name = "face"
     options = OPTIONS
     spec_type = EmbedderSpec
-
-    def write_digits(self, folder: Path) -> None:
-        digits.write_class_folders(folder)
+    own_backbones = (MOBILEFACENET,)
 
     def default_backbone(self, recipe: FaceRecipe) -> str:
         return MOBILEFACENET if recipe.network == MOBILEFACENET else super().default_backbone(recipe)
@@ -76,7 +73,7 @@ class Faces(Job[FaceRecipe, EmbedderSpec, Face]):
         identities = layouts.labels_of(splits.train)
         if len(identities) < 2:
             raise UserError(f"The training data has only the identity {identities[0]}. Add images of others.")
-        config = backbones.describe(recipe.backbone)
+        config = catalog.describe(recipe.backbone)
         side = (
             config.input_size[-1] if config.fixed_input_size else min(SIDE, defaults.useful_side(recipe, splits.train))
         )
@@ -97,11 +94,9 @@ class Faces(Job[FaceRecipe, EmbedderSpec, Face]):
         )
         store, train = whole.training_store(recipe, spec, splits.train, context)
         labels = layouts.class_numbers(train, identities)
-        draw = whole.Batches(recipe, store, len(train), labels=labels)
+        pipeline = whole.pipeline(recipe, store, len(train), labels=labels)
         log.info(f"Training on {len(identities):,} identities.")
-        return FacePlan(
-            recipe, spec, draw, Identify(store, recipe.size), len(train), store.workers, identities=identities
-        )
+        return FacePlan.of(recipe, spec, pipeline, Identify(), len(train), identities=identities)
 
     def network(self, spec: EmbedderSpec, pretrained: bool) -> Embedder:
         return Embedder(spec, pretrained)
@@ -110,12 +105,9 @@ class Faces(Job[FaceRecipe, EmbedderSpec, Face]):
         with seeded(recipe.seed):
             loss = LOSSES[recipe.loss](recipe, len(plan.identities)).to(device)
         learner = Learner(network, loss)
-        optimizer_step = updates.optimizer_step(
-            recipe, learner.parameters(), [*network.head_parameters(), *loss.parameters()]
-        )
-        loader = BatchLoader(plan.draw, recipe.batch_size, device, plan.workers)
-        training = GradientUpdate(learner, plan.objective, loader, optimizer_step, updates.execution(recipe))
-        return [ScheduledValue(loss.strength, loss.strength_at), training], []
+        optimizer_step = updates.optimizer_step(recipe, network, learner.parameters())
+        step = plan.train_step(learner, optimizer_step, updates.execution(recipe))
+        return [ScheduledValue(loss.strength, loss.strength_at), GradientUpdate(step, plan.loader(recipe, device))], []
 
     def metrics(self, spec: EmbedderSpec) -> dict[str, bool]:
         return {"verification_accuracy": False, "tar_at_far": False}

@@ -8,8 +8,7 @@ from torch import Tensor, nn
 
 from treadle.engine.batch_loader import Batch
 from treadle.engine.devices import at_least_fp32
-from treadle.engine.gradient import Forward
-from treadle.jobkit import whole
+from treadle.engine.objective import Forward, Objective
 from treadle.tasks.face.recipe import FaceRecipe
 
 SPHERE_MARGIN = 4
@@ -123,7 +122,7 @@ class Learner(nn.Module):
             return self.loss(embeddings, labels)
 
 
-class Identify(whole.Augmenting):
+class Identify(Objective):
     def __call__(self, model: Forward, batch: Batch, counts: dict[str, Tensor]) -> dict[str, Tensor]:
         losses, guesses = model(batch["images"], batch["labels"])
         return {

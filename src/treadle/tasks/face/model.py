@@ -5,7 +5,8 @@ import math
 from torch import Tensor, nn
 
 from treadle.jobkit.spec import Spec
-from treadle.nn import backbones
+from treadle.nn import catalog
+from treadle.nn.backbone import Backbone
 from treadle.nn.network import Network
 from treadle.tasks.face.recipe import MOBILEFACENET
 
@@ -25,22 +26,19 @@ class Embedder(Network):
 
     def __init__(self, spec: EmbedderSpec, pretrained: bool) -> None:
         super().__init__()
-        inputs = spec.preprocessing
-        self.normalise = backbones.Normalise(inputs.mean, inputs.std)
-        self.backbone = (
-            _mobile_face_net(inputs.size)
+        self.backbone: Backbone = (
+            Backbone(_mobile_face_net(spec.preprocessing.size), spec.preprocessing)
             if spec.backbone == MOBILEFACENET
-            else backbones.create(spec.backbone, inputs.size, pretrained, num_classes=0)
+            else catalog.pooled_backbone(spec, pretrained)
         )
-        width = backbones.probe(self.backbone, inputs.size).shape[1]
         self.embed = nn.Sequential(
-            nn.Linear(width, spec.embedding_size, bias=False), nn.BatchNorm1d(spec.embedding_size)
+            nn.Linear(self.backbone.width(), spec.embedding_size, bias=False), nn.BatchNorm1d(spec.embedding_size)
         )
         # It keeps the angles between pretrained features, which already tell individuals apart.
         nn.init.orthogonal_(next(self.embed.parameters()))
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.embed(self.backbone(self.normalise(images)))
+        return self.embed(self.backbone.encode(images))
 
 
 class _Bottleneck(nn.Sequential):

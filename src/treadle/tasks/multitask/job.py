@@ -66,10 +66,8 @@ class Multitask(Job[MultitaskRecipe, MultitaskSpec, Entry]):
         )
         store, train = whole.training_store(recipe, spec, splits.train, context)
         wanted = targets.encoded(chosen, [sample.target for sample in train]).astype("float32")
-        draw = whole.Batches(recipe, store, len(train), targets=wanted)
-        return Plan(
-            recipe, spec, draw, HeadLosses(store, recipe.size, spec, recipe.label_smoothing), len(train), store.workers
-        )
+        pipeline = whole.pipeline(recipe, store, len(train), targets=wanted)
+        return Plan.of(recipe, spec, pipeline, HeadLosses(spec, recipe.label_smoothing), len(train))
 
     def network(self, spec: MultitaskSpec, pretrained: bool) -> Network:
         return Pooled(spec, len(spec.classes), pretrained)

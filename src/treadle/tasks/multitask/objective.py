@@ -8,8 +8,7 @@ from torch import Tensor
 
 from treadle.engine.batch_loader import Batch
 from treadle.engine.devices import at_least_fp32
-from treadle.engine.gradient import Forward
-from treadle.jobkit import whole
+from treadle.engine.objective import Forward, Objective
 from treadle.jobkit.spec import Spec
 from treadle.tasks.multitask.heads import Head
 from treadle.tasks.multitask.targets import spans
@@ -25,14 +24,13 @@ class MultitaskSpec(Spec):
 
 
 @dataclass(frozen=True)
-class HeadLosses(whole.Augmenting):
+class HeadLosses(Objective):
     """The weighted sum of each head's mean loss over the cells that are filled in."""
 
     spec: MultitaskSpec
     label_smoothing: float
 
     def prepare(self, batch: Batch) -> Batch:
-        batch = super().prepare(batch)
         return {**batch, "known": ~batch["targets"].isnan(), "targets": batch["targets"].nan_to_num()}
 
     def counts(self, batch: Batch) -> dict[str, Tensor]:

@@ -5,11 +5,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from treadle.engine.batch_loader import Batch, BatchLoader, Draw
-from treadle.engine.gradient import Execution, GradientUpdate, Objective
+from treadle.engine.batch_loader import Batch, Draw
+from treadle.engine.gradient import GradientUpdate
 from treadle.engine.optimizer_step import OptimizerStep
+from treadle.engine.train_step import TrainStep
 
 RADIUS = 0.01
 
@@ -28,30 +29,31 @@ class BothStreams:
 
 
 class SecondOrder(GradientUpdate):
+    """The update that runs a `SecondOrderStep`."""
+
+    state_key = "SecondOrder"
+
+
+class SecondOrderStep(TrainStep):
     """Descends on the choosing data's loss at the weights that one more step of `inner` would give.
 
     With w' = w - rate * (that step), the gradient is that at w', less rate times a Hessian-vector product, which a
     central difference of the training loss estimates.
     """
 
-    state_key = "SecondOrder"
-
-    def __init__(
-        self,
-        model: nn.Module,
-        objective: Objective,
-        loader: BatchLoader,
-        optimizer_step: OptimizerStep,
-        execution: Execution,
-        inner: OptimizerStep,
-        radius: float = RADIUS,
-    ) -> None:
-        super().__init__(model, objective, loader, optimizer_step, execution)
+    def __init__(self, first_order: TrainStep, inner: OptimizerStep, radius: float = RADIUS) -> None:
+        super().__init__(
+            first_order.model,
+            first_order.objective,
+            first_order.optimizer_step,
+            first_order.execution,
+            first_order.prepare,
+        )
         self._inner, self._radius = inner, radius
 
-    def __call__(self, step: int) -> None:
-        self._inner.set_rate(step, self._length)
-        super().__call__(step)
+    def schedule(self, step: int, length: int) -> None:
+        self._inner.set_rate(step, length)
+        super().schedule(step, length)
 
     def differentiate(self, batch: Batch, parameters: list[Tensor]) -> dict[str, Tensor]:
         training, choosing = (
@@ -60,10 +62,11 @@ class SecondOrder(GradientUpdate):
         )
         weights, differentiate = self._inner.parameters, super().differentiate
         values = [weight.detach() for weight in weights]
-        before, buffers = torch._foreach_mul(values, 1), self._buffers.snapshot()
+        before, buffers = torch._foreach_mul(values, 1), self.buffers.snapshot()
+        rate = self._inner.optimizer.param_groups[0]["lr"]  # On a GPU it is a tensor, which a captured step follows.
         with _without_tf32():
             differentiate(training, weights)
-            self._inner.virtual_step(_taken(weights))
+            _virtual_step(self._inner.optimizer, dict(zip(weights, _taken(weights), strict=True)))
             metrics = differentiate(choosing, weights + parameters)
             direction, gradients = _taken(weights), _taken(parameters)
             step = self._radius / torch.nn.utils.get_total_norm(direction)
@@ -72,13 +75,25 @@ class SecondOrder(GradientUpdate):
                 torch._foreach_add_(values, torch._foreach_mul(direction, sign * step))
                 differentiate(training, parameters)
                 for total, side in zip(gradients, _taken(parameters), strict=True):
-                    total -= sign * self._inner.device_rate * side / (2 * step)
+                    total -= sign * rate * side / (2 * step)
         # By copy, because adding the steps back would leave rounding errors in the weights.
         torch._foreach_copy_(values, before)
-        self._buffers.restore(buffers)
+        self.buffers.restore(buffers)
         for parameter, gradient in zip(parameters, gradients, strict=True):
             parameter.grad = gradient
         return metrics
+
+
+def _virtual_step(sgd: torch.optim.Optimizer, gradients: dict[Tensor, Tensor]) -> None:
+    """Move the parameters as `sgd` would on these gradients, and leave its state alone."""
+    for group in sgd.param_groups:
+        values = [parameter.detach() for parameter in group["params"]]
+        steps = torch._foreach_add([gradients[p] for p in group["params"]], values, alpha=group["weight_decay"])
+        if group["momentum"]:
+            velocities = [sgd.state[parameter]["momentum_buffer"] for parameter in group["params"]]
+            torch._foreach_add_(steps, velocities, alpha=group["momentum"])
+        torch._foreach_mul_(steps, group["lr"])
+        torch._foreach_sub_(values, steps)
 
 
 def _taken(parameters: list[Tensor]) -> list[Tensor]:

@@ -16,6 +16,7 @@ from treadle.errors import UserError
 from treadle.extensions.validation import LATEST
 from treadle.jobkit.classification import layouts
 from treadle.jobkit.classification.job import ClassificationJob, TrainingImages
+from treadle.jobkit.classification.objective import CrossEntropy
 from treadle.jobkit.defaults import flip_for
 from treadle.jobkit.graphs import Graph
 from treadle.jobkit.job import Parts
@@ -32,6 +33,7 @@ class Search(ClassificationJob[SearchRecipe, SupernetSpec]):
     name = "search"
     options = OPTIONS
     spec_type = SupernetSpec
+    own_backbones = ("cells",)
 
     def divide(self, splits: Splits[str], recipe: SearchRecipe, context: DataContext) -> Splits[str]:
         """The validation split goes unseen, so that the retrained network's score on it is honest."""
@@ -57,15 +59,9 @@ class Search(ClassificationJob[SearchRecipe, SupernetSpec]):
         images = TrainingImages(recipe, spec, Samples.of(chain(splits.train, splits.val)), context)
         chooses = np.isin(images.samples.digests, splits.val.digests)
         rows = np.flatnonzero(~chooses), np.flatnonzero(chooses)
-        return SearchPlan(
-            recipe,
-            spec,
-            images.draw(rows[0]),
-            images.objective(),
-            len(rows[0]),
-            images.store.workers,
-            choosing=images.draw(rows[1], stream="choice/"),
-        )
+        training, choosing = images.pipeline(rows[0]), images.pipeline(rows[1], stream="choice/")
+        objective = CrossEntropy(aux_weight=0, label_smoothing=recipe.label_smoothing)
+        return SearchPlan.of(recipe, spec, training, objective, len(rows[0]), choosing=choosing.draw)
 
     def network(self, spec: SupernetSpec, pretrained: bool) -> Supernet:
         return Supernet(spec)

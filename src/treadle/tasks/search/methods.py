@@ -5,16 +5,17 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from treadle.engine.batch_loader import BatchLoader, Draw
+from treadle.engine.batch_loader import Draw
 from treadle.engine.gradient import GradientUpdate
 from treadle.engine.optimizer_step import OptimizerStep
+from treadle.engine.randomness import seeded
 from treadle.engine.schedules import Schedule
 from treadle.jobkit import updates
 from treadle.jobkit.job import Parts, Plan
 from treadle.nn.cells.costs import Costs
 from treadle.nn.cells.spaces import NORMAL
 from treadle.nn.cells.stack import Shape
-from treadle.tasks.search.darts import BothStreams, SecondOrder
+from treadle.tasks.search.darts import BothStreams, SecondOrder, SecondOrderStep
 from treadle.tasks.search.decisions import Decisions, Path, Preferences
 from treadle.tasks.search.recipe import SearchRecipe
 from treadle.tasks.search.results import Choose
@@ -42,32 +43,29 @@ def parts(recipe: SearchRecipe, plan: SearchPlan, supernet: Supernet, device: to
 def _darts(recipe: SearchRecipe, plan: SearchPlan, supernet: Supernet, costs: Costs, device: torch.device) -> Parts:
     logits = supernet.logits
     assert logits is not None
-    execution = updates.execution(recipe)
-    choosing = replace(execution, name="choice")
-    loader = BatchLoader(plan.draw, recipe.batch_size, device, plan.workers)
-    weights = updates.optimizer_step(recipe, supernet.weights())
+    execution, loader = updates.execution(recipe), plan.loader(recipe, device)
+    weights = updates.optimizer_step(recipe, supernet, supernet.weights())
     adam = torch.optim.Adam([logits], recipe.arch_lr, ARCH_BETAS, weight_decay=recipe.arch_weight_decay, fused=True)
-    optimizer_step = OptimizerStep(adam, Schedule("constant"), scale_loss=recipe.precision == "fp16")
-    architecture: GradientUpdate
-    if recipe.second_order:
-        both = replace(loader, draw=BothStreams(plan.draw, plan.choosing))
-        architecture = SecondOrder(supernet, plan.objective, both, optimizer_step, choosing, weights)
-    else:
-        architecture = GradientUpdate(
-            supernet, plan.objective, replace(loader, draw=plan.choosing), optimizer_step, choosing
-        )
+    logit_step = OptimizerStep(adam, Schedule("constant"), scale_loss=recipe.precision == "fp16")
+    choosing = plan.train_step(supernet, logit_step, replace(execution, name="choice"))
+    architecture = (
+        SecondOrder(SecondOrderStep(choosing, weights), replace(loader, draw=BothStreams(plan.draw, plan.choosing)))
+        if recipe.second_order
+        else GradientUpdate(choosing, replace(loader, draw=plan.choosing))
+    )
 
     def preferences() -> Preferences:
         return supernet.decisions.from_mixtures(logits.detach().cpu().double().softmax(-1).numpy())
 
-    training = GradientUpdate(supernet, plan.objective, loader, weights, execution)
+    training = GradientUpdate(plan.train_step(supernet, weights, execution), loader)
     return [architecture, training], [Choose(recipe, supernet, preferences, costs)]
 
 
 def _sampled(recipe: SearchRecipe, plan: SearchPlan, supernet: Supernet, costs: Costs, device: torch.device) -> Parts:
     def prepared(draw: Draw, step: int) -> tuple[Tensor, Tensor]:
         drawn = draw(step, slice(recipe.batch_size))
-        batch = plan.objective.prepare({name: tensor.to(device) for name, tensor in drawn.items()})
+        with seeded(step, device):  # For a user's transform.
+            batch = plan.prepare({name: tensor.to(device) for name, tensor in drawn.items()})
         return batch["images"], batch["targets"]
 
     calibrating, scoring = BATCHES_PER_CANDIDATE[device.type]
@@ -78,10 +76,8 @@ def _sampled(recipe: SearchRecipe, plan: SearchPlan, supernet: Supernet, costs: 
     )
     # The path changes every step, so there is no one graph to capture or compile.
     execution = replace(updates.execution(recipe), capture=False, compile=False)
-    loader = BatchLoader(plan.draw, recipe.batch_size, device, plan.workers)
-    training = GradientUpdate(
-        supernet, plan.objective, loader, updates.optimizer_step(recipe, supernet.weights()), execution
-    )
+    step = plan.train_step(supernet, updates.optimizer_step(recipe, supernet, supernet.weights()), execution)
+    training = GradientUpdate(step, plan.loader(recipe, device))
     sampling = Sampling(training, supernet, strategy_for(recipe, supernet.decisions, costs), scorer, recipe.seed)
     return [sampling], [Choose(recipe, supernet, sampling.preferences, costs, scorer.calibrate)]
 

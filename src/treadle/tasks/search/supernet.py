@@ -1,13 +1,13 @@
 """The network that holds every architecture of a space."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
 from treadle.jobkit.spec import Spec
-from treadle.nn import backbones
+from treadle.nn.backbone import Backbone
 from treadle.nn.cells.spaces import SPACES, Cells
 from treadle.nn.cells.stack import CellStack, Shape, every_operation
 from treadle.nn.network import Network
@@ -33,11 +33,11 @@ class Supernet(Network):
         super().__init__()
         space = SPACES[spec.space]
         self.decisions = Decisions(space)
-        self.normalise = backbones.Normalise(spec.preprocessing.mean, spec.preprocessing.std)
         # Affine norms could scale an operation up as its weight in the mixture falls.
-        self.backbone = stack = CellStack(
+        stack = CellStack(
             space, every_operation(space, space.operations), Shape(spec.cells, spec.channels), affine=False
         )
+        self.backbone: Backbone = Backbone(stack, spec.preprocessing)
         self.head = nn.Linear(stack.width, len(spec.classes))
         logits = 1e-3 * torch.randn(len(space.kinds), len(space.edges()), len(space.operations))
         self.logits = nn.Parameter(logits) if spec.mixed else None
@@ -48,12 +48,16 @@ class Supernet(Network):
     def weights(self) -> list[nn.Parameter]:
         return [parameter for parameter in self.parameters() if parameter is not self.logits]
 
+    def head_parameters(self) -> Iterator[nn.Parameter]:
+        """Nothing here is pretrained, so all weights share one rate."""
+        return iter(())
+
     def forward(self, images: Tensor) -> Tensor:
         if self.logits is None:
             route = {"path": self.path or self.decisions.cells(self.choice.tolist())}
         else:
             route = {"mixtures": dict(zip(self.decisions.space.kinds, self.logits.softmax(-1), strict=True))}
-        return self.head(self.backbone(self.normalise(images), **route)[0])
+        return self.head(self.backbone.encode(images, **route)[0])
 
     @torch.no_grad()
     def recalibrate(self, batches: Iterable[Tensor]) -> None:

@@ -1,13 +1,14 @@
-"""Drawing a step's pieces and their augmentation, on the host."""
+"""A step's pieces and their augmentation: drawn on the host, and applied on the device."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from treadle.data.augment import geometry
-from treadle.data.augment.colour import random_colours
+from treadle.data.augment.colour import GREY, as_floats, random_colours, recolour
 from treadle.data.augment.geometry import Floats
-from treadle.data.sources.store import Store
+from treadle.data.sources.images import Size
+from treadle.data.structures.masks import IGNORED
 from treadle.engine.batch_loader import Batch, sliced
 from treadle.engine.randomness import generator
 from treadle.engine.samplers import RandomSampler
@@ -19,7 +20,6 @@ class Batches:
     """`sizes` has each piece's width and height at the working scale."""
 
     recipe: SegmentRecipe
-    store: Store
     order: RandomSampler
     sizes: Floats
 
@@ -34,7 +34,18 @@ class Batches:
         if recipe.turns:
             maps = geometry.turned(maps, turned + 2 * rng.integers(2, size=len(rows)))
         drawn = {
+            "rows": rows,
             "maps": geometry.randomly_flipped(rng, maps, recipe.flip),
             "colours": random_colours(rng, len(rows), recipe.color),
         }
-        return {"pixels": self.store.fetch(rows[part]), **sliced(drawn, part)}
+        return sliced(drawn, part)
+
+
+def augment(size: Size, batch: Batch) -> Batch:
+    """`images`, their `labels`, and which pixels are `counted`. The others get class 0, so that shapes stay static."""
+    pixels, grid = batch["pixels"], geometry.sampling_grid(batch["maps"], size)
+    outside = geometry.outside(grid)
+    images = recolour(geometry.warp(as_floats(pixels[..., :3]), grid), batch["colours"])
+    labels = geometry.warp(pixels[:, None, :, :, 3].float(), grid, "nearest").long()
+    counted = (labels != IGNORED) & ~outside
+    return {"images": images.masked_fill(outside, GREY), "labels": labels * counted, "counted": counted}

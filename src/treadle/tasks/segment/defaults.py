@@ -8,7 +8,7 @@ from treadle.data.listing import Samples
 from treadle.data.structures.masks import Mask
 from treadle.errors import UserError
 from treadle.jobkit.defaults import shorter_side
-from treadle.nn import backbones
+from treadle.nn import catalog
 from treadle.tasks.segment.model import STRIDE
 from treadle.tasks.segment.recipe import SegmentRecipe
 
@@ -33,7 +33,7 @@ def resolve_network(recipe: SegmentRecipe, train: Samples[Mask], device: torch.d
         base_size=max(2 * STRIDE, min(shorter, min(recipe.size) * 9 // 8 if recipe.size else largest))
     )
     base = min(shorter, largest) if recipe.base_size == "native" else recipe.base_size
-    config = backbones.describe(recipe.backbone)
+    config = catalog.describe(recipe.backbone)
     side = config.input_size[-1] if config.fixed_input_size else max(2, round(base * 8 / 9 / STRIDE)) * STRIDE
     recipe = recipe.resolve(size=(side, side), output_stride=OUTPUT_STRIDES[recipe.network][0])
     if any(side % STRIDE for side in recipe.size):

@@ -15,22 +15,24 @@ from treadle.data.sources.store import decodable, open_store
 from treadle.data.splits import Splits
 from treadle.data.structures.masks import IGNORED, Mask
 from treadle.engine.batch_loader import Batch
+from treadle.engine.objective import Criterion, Objective
 from treadle.engine.samplers import RandomSampler
 from treadle.jobkit.defaults import resolve_dense_training
 from treadle.jobkit.graphs import Graph, image_input
 from treadle.jobkit.job import Job, Plan
+from treadle.jobkit.pipeline import Pipeline
 from treadle.jobkit.prediction import Input, decoded
 from treadle.jobkit.spec import Preprocessing
-from treadle.nn import backbones
+from treadle.nn import catalog
 from treadle.nn.network import Network
 from treadle.report import pictures
 from treadle.report.pictures import Sketch
 from treadle.tasks.segment import classes, defaults, layouts, pieces
-from treadle.tasks.segment.batches import Batches
+from treadle.tasks.segment.batches import Batches, augment
 from treadle.tasks.segment.drawing import Segmentation, colours, segmentation
 from treadle.tasks.segment.evaluation import SegmentEvaluation
 from treadle.tasks.segment.model import STRIDE, Segmenter, SegmenterSpec
-from treadle.tasks.segment.objective import PixelLosses
+from treadle.tasks.segment.objective import PixelCriterion, PixelLosses
 from treadle.tasks.segment.predictor import Predictor, probabilities
 from treadle.tasks.segment.recipe import OPTIONS, Inference, SegmentRecipe
 
@@ -79,16 +81,17 @@ class Segment(Job[SegmentRecipe, SegmenterSpec, Mask]):
         affordable = defaults.affordable_samples(recipe, context.device)
         recipe = resolve_dense_training(recipe, len(cut), affordable, legend.names, context.device)
         sizes = np.array([np.array(sample.target.size) * sample.target.scale for sample in cut])
-        draw = Batches(recipe, store, RandomSampler(len(cut), recipe.batch_size, recipe.seed), sizes)
+        batches = Batches(recipe, RandomSampler(len(cut), recipe.batch_size, recipe.seed), sizes)
         weights = classes.class_weights(recipe.class_weights, splits.train, numbers, len(legend.names))
         objective = PixelLosses(
-            store,
-            recipe.size,
             frozenset(recipe.loss.split("+")),
             torch.tensor(weights, device=context.device),
             recipe.aux_weight,
         )
-        return Plan(recipe, spec, draw, objective, len(cut), store.workers)
+        return Plan.of(recipe, spec, Pipeline(store, batches, partial(augment, recipe.size)), objective, len(cut))
+
+    def criterion_objective(self, plan: Plan[SegmentRecipe, SegmenterSpec], criterion: Criterion) -> Objective:
+        return PixelCriterion(criterion, plan.recipe.aux_weight)
 
     def network(self, spec: SegmenterSpec, pretrained: bool) -> Network:
         return Segmenter(spec, pretrained)
@@ -122,7 +125,7 @@ class Segment(Job[SegmentRecipe, SegmenterSpec, Mask]):
 
     def graphs(self, network: Network, spec: SegmenterSpec) -> list[Graph]:
         # ONNX has no pooling to a fixed number of bins, which PSPNet needs for inputs of varying size.
-        fixed = spec.network == "pspnet" or backbones.describe(spec.backbone).fixed_input_size
+        fixed = spec.network == "pspnet" or catalog.describe(spec.backbone).fixed_input_size
         compute = partial(probabilities, network, spec)
         return [Graph(compute, image_input(spec), ("probabilities",), side_step=0 if fixed else STRIDE)]
 

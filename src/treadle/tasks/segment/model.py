@@ -11,12 +11,13 @@ from torch import Tensor, nn
 
 from treadle.data.structures.masks import Legend
 from treadle.jobkit.spec import Spec
-from treadle.nn import backbones, features
+from treadle.nn import catalog
+from treadle.nn.backbone import MapBackbone
+from treadle.nn.layers import convolution
 from treadle.nn.network import Network
 from treadle.tasks.segment.recipe import Architecture
 
-STRIDE = 32
-"""What the sides of an input must be multiples of."""
+STRIDE = MapBackbone.size_multiple
 
 
 class SegmenterSpec(Spec):
@@ -41,23 +42,20 @@ class Segmenter(Network):
 
     def __init__(self, spec: SegmenterSpec, pretrained: bool) -> None:
         super().__init__()
-        inputs, classes = spec.preprocessing, len(spec.classes)
-        self.normalise = backbones.Normalise(inputs.mean, inputs.std)
-        self.backbone = features.create(spec.backbone, inputs.size, pretrained, spec.output_stride)
-        channels = features.channels(self.backbone)
+        self.backbone: MapBackbone = catalog.map_backbone(spec, pretrained, (2, 4, 8, 16, 32), spec.output_stride)
+        channels, classes = self.backbone.channels, len(spec.classes)
         # A backbone without a stage at stride 2 gets the image there, for U-Net's finest skip connection.
-        self._lacks_stem = len(channels) == features.STAGES
-        self.decoder, width = _decoder(spec, [3, *[3] * self._lacks_stem, *channels[-5:]])
+        self._lacks_stem = 2 not in self.backbone.strides
+        self.decoder, width = _decoder(spec, [3, *[3] * self._lacks_stem, *channels])
         self.head = nn.Conv2d(width, classes, 1)
         self.auxiliary = (
-            nn.Sequential(features.convolution(channels[-2], 64), nn.Conv2d(64, classes, 1)) if spec.auxiliary else None
+            nn.Sequential(convolution(channels[-2], 64), nn.Conv2d(64, classes, 1)) if spec.auxiliary else None
         )
 
     def forward(self, images: Tensor) -> Any:
-        images = self.normalise(images)
-        maps = features.extract(self.backbone, images)[-5:]
+        maps = self.backbone.encode(images)
         if self._lacks_stem:
-            maps = [F.avg_pool2d(images, 2).to(maps[0].dtype), *maps]
+            maps = [F.avg_pool2d(self.backbone.normalise(images), 2).to(maps[0].dtype), *maps]
         logits = self.head(self.decoder([images, *maps]))
         return (logits, self.auxiliary(maps[-2])) if self.training and self.auxiliary else logits
 

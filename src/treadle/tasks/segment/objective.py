@@ -1,4 +1,4 @@
-"""Augmentation and losses, on the device."""
+"""The losses of a logit for every pixel."""
 
 from dataclasses import dataclass
 
@@ -6,44 +6,26 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from treadle.data.augment import geometry
-from treadle.data.augment.colour import GREY, as_floats, recolour
-from treadle.data.sources.images import Size
-from treadle.data.sources.store import Store
-from treadle.data.structures.masks import IGNORED
 from treadle.engine.batch_loader import Batch
 from treadle.engine.devices import at_least_fp32
-from treadle.engine.gradient import Forward, Objective
+from treadle.engine.objective import Criterion, Forward, Objective
+from treadle.jobkit.criterion import mean_loss
 
 FOCAL_GAMMA = 2
 TINY = 1e-6
+USUAL_IGNORE_INDEX = -100
 
 
 @dataclass(frozen=True)
 class PixelLosses(Objective):
     """`losses` names those to add up; `weights` has one per class, on the device."""
 
-    store: Store
-    size: Size
     losses: frozenset[str]
     weights: Tensor
     aux_weight: float
 
     def prepare(self, batch: Batch) -> Batch:
-        pixels = self.store.receive(batch["pixels"])
-        grid = geometry.sampling_grid(batch["maps"], self.size)
-        outside = geometry.outside(grid)
-        images = recolour(geometry.warp(as_floats(pixels[..., :3]), grid), batch["colours"])
-        labels = geometry.warp(pixels[:, None, :, :, 3].float(), grid, "nearest").long()
-        counted = (labels != IGNORED) & ~outside
-        # Ignored pixels get class 0 and no weight, which keeps every shape static.
-        labels = labels * counted
-        return {
-            "images": images.masked_fill(outside, GREY),
-            "labels": labels,
-            "counted": counted,
-            "weights": self.weights[labels] * counted,
-        }
+        return batch | {"weights": self.weights[batch["labels"]] * batch["counted"]}
 
     def counts(self, batch: Batch) -> dict[str, Tensor]:
         counted = batch["counted"]
@@ -54,7 +36,7 @@ class PixelLosses(Objective):
         counts = {name: count.clamp(min=TINY) for name, count in counts.items()}
         outputs = model(batch["images"])
         logits, *auxiliary = outputs if isinstance(outputs, tuple) else (outputs,)
-        scores = self._log_probabilities(logits)
+        scores = _enlarged(logits, batch).log_softmax(1)
         own = scores.gather(1, batch["labels"])
         terms = []
         if self.losses & {"ce", "focal"}:
@@ -62,19 +44,44 @@ class PixelLosses(Objective):
         if "dice" in self.losses:
             terms.append(dice_losses(scores, own, batch["labels"], batch["counted"]).sum() / counts["images"])
         for logits in auxiliary:
-            aux_own = self._log_probabilities(logits).gather(1, batch["labels"])
+            aux_own = _enlarged(logits, batch).log_softmax(1).gather(1, batch["labels"])
             terms.append(self.aux_weight * self._pixel_loss(aux_own, batch) / counts["weight"])
         hits = (own >= scores.detach().amax(1, keepdim=True)) & batch["counted"]
         return {"loss": torch.stack(terms).sum(), "pixel_accuracy": hits.sum() / counts["pixels"]}
 
-    def _log_probabilities(self, logits: Tensor) -> Tensor:
-        # Softmax over a few classes is much faster with the classes outermost.
-        enlarged = F.interpolate(at_least_fp32(logits), self.size[::-1], mode="bilinear")
-        return enlarged.contiguous().log_softmax(1)
-
     def _pixel_loss(self, own: Tensor, batch: Batch) -> Tensor:
         losses = -own * (1 - own.exp()) ** FOCAL_GAMMA if "focal" in self.losses else -own
         return (losses * batch["weights"]).sum()
+
+
+@dataclass(frozen=True)
+class PixelCriterion(Objective):
+    """Ignored pixels get the criterion's `ignore_index` as their target, or else PyTorch's usual one."""
+
+    criterion: Criterion
+    aux_weight: float
+
+    capturable = False
+
+    def counts(self, batch: Batch) -> dict[str, Tensor]:
+        return {"pixels": batch["counted"].sum()}
+
+    def __call__(self, model: Forward, batch: Batch, counts: dict[str, Tensor]) -> dict[str, Tensor]:
+        ignored, counted = getattr(self.criterion, "ignore_index", None), batch["counted"][:, 0]
+        targets = batch["labels"][:, 0].masked_fill(~counted, USUAL_IGNORE_INDEX if ignored is None else ignored)
+        outputs = model(batch["images"])
+        logits, *auxiliary = (_enlarged(own, batch) for own in (outputs if isinstance(outputs, tuple) else (outputs,)))
+        loss = mean_loss(self.criterion, logits, targets)
+        loss = sum((self.aux_weight * mean_loss(self.criterion, aside, targets) for aside in auxiliary), loss)
+        hits, pixels = (logits.argmax(1) == targets) & counted, counts["pixels"].clamp(min=1)
+        # A mean over no pixels is NaN.
+        share = torch.where(counted.any(), loss, 0) * counted.sum() / pixels
+        return {"loss": share, "pixel_accuracy": hits.sum() / pixels}
+
+
+def _enlarged(logits: Tensor, batch: Batch) -> Tensor:
+    # Softmax over a few classes is much faster with the classes outermost.
+    return F.interpolate(at_least_fp32(logits), batch["labels"].shape[2:], mode="bilinear").contiguous()
 
 
 def dice_losses(scores: Tensor, own: Tensor, labels: Tensor, counted: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from treadle.data.augment import geometry
 from treadle.data.augment.colour import GREY, as_floats
 from treadle.data.sources.images import Size
 from treadle.data.sources.store import Pixels
-from treadle.nn import backbones
+from treadle.nn import catalog
 from treadle.tasks.segment.classes import never_predicted
 from treadle.tasks.segment.model import STRIDE, SegmenterSpec
 from treadle.tasks.segment.pieces import working_scale
@@ -61,7 +61,7 @@ class Predictor:
 
     @property
     def _fixed_size(self) -> Size | None:
-        return self.spec.preprocessing.size if backbones.describe(self.spec.backbone).fixed_input_size else None
+        return self.spec.preprocessing.size if catalog.describe(self.spec.backbone).fixed_input_size else None
 
     def _estimate(self, model: nn.Module, image: Image.Image, scale: float) -> Tensor:
         width, height = (max(1, round(side * scale)) for side in image.size)

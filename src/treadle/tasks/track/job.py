@@ -28,6 +28,7 @@ from treadle.engine.samplers import RandomSampler
 from treadle.errors import UserError
 from treadle.jobkit.graphs import Graph
 from treadle.jobkit.job import Job, Plan
+from treadle.jobkit.pipeline import Pipeline, Transform, transformed
 from treadle.jobkit.prediction import Input, clips_of
 from treadle.jobkit.spec import Preprocessing
 from treadle.messages import log
@@ -38,7 +39,7 @@ from treadle.tasks.track.crops import Surroundings, sightings
 from treadle.tasks.track.evaluation import OnePass
 from treadle.tasks.track.model import SiamRPN, TrackerSpec, anchors_of
 from treadle.tasks.track.objective import ProposalLosses
-from treadle.tasks.track.pairs import Pairs, Sightings
+from treadle.tasks.track.pairs import Pairs, Sightings, augment
 from treadle.tasks.track.recipe import OPTIONS, TrackPredictOptions, TrackRecipe
 from treadle.tasks.track.tracker import Trajectory, follow, scored_boxes, with_box
 
@@ -93,9 +94,12 @@ class Tracking(Job[TrackRecipe, TrackerSpec, Track]):
         spec = TrackerSpec(
             backbone=recipe.backbone, network=recipe.network, classes=(), preprocessing=inputs, frozen=frozen
         )
-        draw = Pairs(recipe, spec, store, RandomSampler(len(kept), recipe.batch_size, recipe.seed), seen)
-        objective = ProposalLosses(store, spec, anchors_of(spec).to(context.device), recipe.box_weight)
-        return Plan(recipe, spec, draw, objective, len(kept), store.workers)
+        pairs = Pairs(recipe, spec, RandomSampler(len(kept), recipe.batch_size, recipe.seed), seen)
+        objective = ProposalLosses(anchors_of(spec).to(context.device), recipe.box_weight)
+        return Plan.of(recipe, spec, Pipeline(store, pairs, partial(augment, spec)), objective, len(kept))
+
+    def transform_batch(self, spec: TrackerSpec, transform: Transform, batch: Batch) -> Batch:
+        return batch | {name: transformed(batch[name], transform) for name in ("templates", "searches")}
 
     def network(self, spec: TrackerSpec, pretrained: bool) -> SiamRPN:
         return SiamRPN(spec, pretrained)

@@ -1,7 +1,6 @@
 """SiamRPN: one backbone for the template and the search crop, and a region proposal head on how alike they are."""
 
 from collections.abc import Iterator
-from typing import Self
 
 import torch
 import torch.nn.functional as F
@@ -9,7 +8,9 @@ from torch import Tensor, nn
 
 from treadle.engine.devices import at_least_fp32
 from treadle.jobkit.spec import Spec
-from treadle.nn import backbones, features
+from treadle.nn import catalog
+from treadle.nn.backbone import MapBackbone
+from treadle.nn.layers import convolution
 from treadle.nn.network import Network
 
 STRIDE = 8
@@ -53,18 +54,18 @@ class SiamRPN(Network):
 
     def __init__(self, spec: TrackerSpec, pretrained: bool) -> None:
         super().__init__()
-        inputs, reach = spec.preprocessing, spec.reach
+        reach = spec.reach
         self.spec, self._radius = spec, 5 * reach // 8
-        self.normalise = backbones.Normalise(inputs.mean, inputs.std)
-        self.backbone = features.create(spec.backbone, inputs.size, pretrained, out_indices=(-4, -3, -2))
-        self.backbone.requires_grad_(not spec.frozen)
-        self._channels = features.channels(self.backbone)
+        self.backbone: MapBackbone = catalog.map_backbone(spec, pretrained, LEVELS)
+        if spec.frozen:
+            self.backbone.freeze()
+        self._channels = self.backbone.channels
         # Centred features make cosines that tell more apart than those of features that are all positive.
         self.norms = nn.ModuleList(nn.BatchNorm2d(channels) for channels in self._channels)
         cells = (2 * self._radius + 1) ** 2
         self.tower = nn.Sequential(
-            features.convolution(len(LEVELS) * (cells + 1) + 2, WIDTH, kernel=1),
-            *(features.convolution(WIDTH, WIDTH) for _ in range(3)),
+            convolution(len(LEVELS) * (cells + 1) + 2, WIDTH, kernel=1),
+            *(convolution(WIDTH, WIDTH) for _ in range(3)),
         )
         self.head = nn.Conv2d(WIDTH, 5 * len(RATIOS), 1)
         nn.init.zeros_(self.head.weight)
@@ -74,11 +75,6 @@ class SiamRPN(Network):
         buffers = {"anchors": anchors_of(spec), "offsets": STRIDE * offsets.float(), "covered": y * (4 * reach - 1) + x}
         for name, buffer in buffers.items():
             self.register_buffer(name, buffer, persistent=False)
-
-    def train(self, mode: bool = True) -> Self:
-        super().train(mode)
-        self.backbone.train(mode and not self.spec.frozen)
-        return self
 
     def forward(self, templates: Tensor, shapes: Tensor, searches: Tensor) -> tuple[Tensor, Tensor]:
         return self.propose(self.kernels(templates), shapes, searches)
@@ -112,7 +108,7 @@ class SiamRPN(Network):
     def _features(self, crops: Tensor) -> Iterator[Tensor]:
         """Each level's features at stride 8, of unit length. Cell n is centred on pixel 8n."""
         side = crops.shape[2] // STRIDE
-        levels = features.extract(self.backbone, self.normalise(crops))
+        levels = self.backbone.encode(crops)
         for stride, norm, maps in zip(LEVELS, self.norms, levels, strict=True):
             if stride < STRIDE:
                 maps = F.avg_pool2d(maps, 3, 2, 1)

@@ -1,4 +1,4 @@
-"""Augmentation, anchor targets and losses, on the device."""
+"""Anchor targets, and their losses."""
 
 from dataclasses import dataclass
 
@@ -6,13 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from treadle.data.augment import geometry
-from treadle.data.augment.colour import GREY, as_floats, recolour
-from treadle.data.sources.store import Store
 from treadle.engine.batch_loader import Batch
-from treadle.engine.gradient import Forward, Objective
+from treadle.engine.objective import Forward, Objective
 from treadle.nn.overlap import overlaps
-from treadle.tasks.track.model import TrackerSpec, shifts_to
+from treadle.tasks.track.model import shifts_to
 
 POSITIVE_OVERLAP, NEGATIVE_OVERLAP = 0.6, 0.3
 MOST_POSITIVES, MOST_NEGATIVES = 16, 48
@@ -22,20 +19,12 @@ MOST_POSITIVES, MOST_NEGATIVES = 16, 48
 class ProposalLosses(Objective):
     """Cross-entropy, in which positive and negative anchors weigh the same, and L1 on the positives' boxes."""
 
-    store: Store
-    spec: TrackerSpec
     anchors: Tensor
     box_weight: float
 
     def prepare(self, batch: Batch) -> Batch:
-        pixels, crops = self.store.receive(batch["pixels"]), {}
-        sides = {"templates": self.spec.template_size, "searches": self.spec.search_size}
-        for view, (name, side) in enumerate(sides.items()):
-            grid = geometry.sampling_grid(batch["maps"][:, view], (side, side))
-            warped = geometry.warp(as_floats(pixels[:, view]), grid).masked_fill(geometry.outside(grid), GREY)
-            crops[name] = recolour(warped, batch["colours"][:, view])
         positive, negative = anchor_targets(self.anchors, batch["boxes"], batch["present"].bool(), batch["lots"])
-        return {**crops, "shapes": batch["shapes"], "boxes": batch["boxes"], "positive": positive, "negative": negative}
+        return batch | {"positive": positive, "negative": negative}
 
     def counts(self, batch: Batch) -> dict[str, Tensor]:
         positive = batch["positive"]

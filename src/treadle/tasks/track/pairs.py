@@ -1,14 +1,14 @@
-"""Drawing a step's templates and search crops, on the host."""
+"""A step's templates and search crops: drawn on the host, and cut out on the device."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from treadle.data.augment import geometry
-from treadle.data.augment.colour import random_colours
+from treadle.data.augment.colour import GREY, as_floats, random_colours, recolour
 from treadle.data.augment.geometry import Floats
 from treadle.data.listing import Samples
-from treadle.data.sources.store import Rows, Store
+from treadle.data.sources.store import Rows
 from treadle.engine.batch_loader import Batch, sliced
 from treadle.engine.randomness import generator
 from treadle.engine.samplers import RandomSampler
@@ -39,14 +39,13 @@ class Sightings:
 
 @dataclass(frozen=True)
 class Pairs:
-    """The second dimension of `pixels`, `maps` and `colours` has the template and then the search crop.
+    """The second dimension of `rows`, `maps` and `colours` has the template and then the search crop.
 
     `boxes` are in the search crop's pixels from its centre, and `shapes` are the target's size in the template.
     """
 
     recipe: TrackRecipe
     spec: TrackerSpec
-    store: Store
     order: RandomSampler
     sightings: Sightings
 
@@ -71,6 +70,7 @@ class Pairs:
         maps = geometry.windows((centres + shifts * halves).reshape(-1, 2), (halves * flips).reshape(-1, 2))
         boxes = np.concatenate([-shifts * flips, sizes / halves], axis=2) * pixels / 2
         drawn = {
+            "rows": rows,
             "maps": maps.reshape(pairs, 2, 2, 3),
             "colours": random_colours(rng, 2 * pairs, recipe.color).reshape(pairs, 2, 3, 4),
             "shapes": boxes[:, 0, 2:],
@@ -78,7 +78,7 @@ class Pairs:
             "present": ~is_negative,
             "lots": rng.random((pairs, self.spec.anchor_count)),
         }
-        return {"pixels": self.store.fetch(rows[part]), **sliced(drawn, part)}
+        return sliced(drawn, part)
 
     def _patches(self, rng: np.random.Generator, rows: Rows) -> tuple[Floats, Floats]:
         """Random boxes near each object and in its image, which stand in for the many objects that few videos lack."""
@@ -86,3 +86,13 @@ class Pairs:
         sides = 2 / STORED_SIDES * geometry.random_scales(rng, len(rows), PATCH_SCALES)
         centres = rng.uniform(*self.sightings.image_corners[:, rows].clip(-0.5, 0.5))
         return centres, shapes * sides / template_side(shapes)[:, None]
+
+
+def augment(spec: TrackerSpec, batch: Batch) -> Batch:
+    """`templates` and `searches`, with what was drawn about their targets."""
+    crops = {}
+    for view, (name, side) in enumerate({"templates": spec.template_size, "searches": spec.search_size}.items()):
+        grid = geometry.sampling_grid(batch["maps"][:, view], (side, side))
+        warped = geometry.warp(as_floats(batch["pixels"][:, view]), grid).masked_fill(geometry.outside(grid), GREY)
+        crops[name] = recolour(warped, batch["colours"][:, view])
+    return crops | {name: batch[name] for name in ("shapes", "boxes", "present", "lots")}

@@ -8,10 +8,10 @@ import torch
 
 from treadle.data.listing import Samples
 from treadle.jobkit.defaults import STRIDE, flip_for, useful_side
-from treadle.nn import backbones
+from treadle.nn import catalog
 from treadle.tasks.video import encoders
 from treadle.tasks.video.layouts import Footage
-from treadle.tasks.video.recipe import ON_A_BACKBONE, VideoRecipe
+from treadle.tasks.video.recipe import ON_A_BACKBONE, OWN_BACKBONES, VideoRecipe
 
 USUAL_SPAN = 64
 LARGEST_SIDE = {"cpu": 96, "mps": 160, "cuda": 224}
@@ -29,7 +29,7 @@ def resolve(
 ) -> VideoRecipe:
     is_resnet = recipe.backbone.partition(".")[0] in timm.list_models(module="resnet")
     on_backbone = "i3d" if is_resnet and not recipe.segments else "tsn"
-    recipe = recipe.resolve(network=recipe.backbone if recipe.backbone in backbones.OWN else on_backbone)
+    recipe = recipe.resolve(network=recipe.backbone if recipe.backbone in OWN_BACKBONES else on_backbone)
     if recipe.network == "tsn":
         recipe = recipe.resolve(segments=8, frames=1, frame_stride=1)
     length = float(np.median([sample.target.length for sample in train]))
@@ -59,7 +59,7 @@ def _shortens_clips_below_kernels(recipe: VideoRecipe) -> bool:
 
 def _side(recipe: VideoRecipe, train: Samples[Footage], device: torch.device) -> int:
     if recipe.network in ON_A_BACKBONE:
-        config = backbones.describe(recipe.backbone)
+        config = catalog.describe(recipe.backbone)
         usual, fixed = config.input_size[-1], config.fixed_input_size
     else:
         usual = C3D_SIDE if recipe.network == "c3d" else encoders.kinetics_preprocessing(recipe.network).crop_size[0]

@@ -1,18 +1,51 @@
 """The networks that turn one segment's frames into features."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import torch
 import torchvision
-from torch import nn
+from torch import Tensor, nn
 
+from treadle.engine.evaluation import eval_mode
 from treadle.errors import UserError
-from treadle.nn import backbones
+from treadle.nn import catalog
+from treadle.nn.backbone import Backbone
 from treadle.tasks.video.inflation import MeanOverClip, inflate, take_channels
-from treadle.tasks.video.spec import VideoSpec
+from treadle.tasks.video.spec import Stream, VideoSpec
 
 # The channels of each convolution in C3D's five stages.
 C3D_STAGES = ((64,), (128,), (256, 256), (512, 512), (512, 512))
 C3D_WIDTH = 4096
+FLOW_MEAN, FLOW_STD = (0.5, 0.5), (0.226, 0.226)
+
+
+class ClipBackbone(Backbone):
+    """It encodes segments of shape (batch, frames, channels, height, width), whose channels are those of `streams`."""
+
+    def __init__(self, spec: VideoSpec, streams: Sequence[Stream], pretrained: bool) -> None:
+        inputs = spec.preprocessing
+        statistics = [(inputs.mean, inputs.std) if kind == "rgb" else (FLOW_MEAN, FLOW_STD) for kind in streams]
+        mean, std = (sum(parts, ()) for parts in zip(*statistics, strict=True))
+        super().__init__(create(spec, len(mean), pretrained), inputs.model_copy(update={"mean": mean, "std": std}))
+        self.channels, self._spec = len(mean), spec
+
+    def encode(self, images: Tensor, **arguments: Any) -> Tensor:
+        frames = self.normalise(images.flatten(0, 1)).unflatten(0, images.shape[:2])
+        if self._spec.network == "tsn":
+            return self(frames.flatten(1, 2).contiguous(memory_format=torch.channels_last))
+        return self(frames.transpose(1, 2).contiguous(memory_format=torch.channels_last_3d))
+
+    def probe(self) -> Tensor:
+        spec, (width, height) = self._spec, self.size
+        try:
+            with eval_mode(self):
+                return self.encode(torch.zeros(1, spec.frames, self.channels, height, width))
+        except (AssertionError, RuntimeError, ValueError) as error:
+            raise UserError(
+                f"--network {spec.network} with {spec.backbone} does not take --frames {spec.frames} at --size "
+                f"{width}x{height} ({str(error).splitlines()[0]}). Change those, or choose another."
+            ) from error
 
 
 def create(spec: VideoSpec, channels: int, pretrained: bool) -> nn.Module:
@@ -21,7 +54,7 @@ def create(spec: VideoSpec, channels: int, pretrained: bool) -> nn.Module:
     if spec.network == "c3d":
         return _c3d(channels, spec.frames, size)
     if spec.network in ("tsn", "i3d"):
-        encoder = backbones.create(spec.backbone, size, pretrained, num_classes=0)
+        encoder = catalog.create(spec, pretrained, num_classes=0)
     else:
         encoder = _from_torchvision(spec.network, pretrained)
     take_channels(encoder, channels * spec.frames if spec.network == "tsn" else channels)

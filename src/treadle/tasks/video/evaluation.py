@@ -18,10 +18,10 @@ from treadle.data.sources.store import Pixels, Preprocessor, Store
 from treadle.errors import UserError
 from treadle.jobkit.classification.evaluation import ClassifyEvaluation
 from treadle.report.pictures import filmstrip
+from treadle.tasks.video.batches import as_clips
 from treadle.tasks.video.frames import Frames
 from treadle.tasks.video.layouts import Footage, streams_of
 from treadle.tasks.video.model import fused
-from treadle.tasks.video.objective import as_clips
 from treadle.tasks.video.recipe import Fusion, Views
 from treadle.tasks.video.spec import VideoSpec
 

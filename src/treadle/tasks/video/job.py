@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from treadle.data.context import DataContext
@@ -16,23 +18,33 @@ from treadle.data.sources.store import Pixels, open_store
 from treadle.data.splits import Splits
 from treadle.data.toy import digit_clips
 from treadle.engine.batch_loader import Batch
+from treadle.engine.objective import Criterion, Objective
 from treadle.engine.samplers import RandomSampler
 from treadle.errors import UserError
 from treadle.jobkit.classification.evaluation import METRICS, Classification, classification
 from treadle.jobkit.classification.layouts import class_numbers, classes_of
 from treadle.jobkit.graphs import Graph
 from treadle.jobkit.job import Job, Plan
+from treadle.jobkit.pipeline import Pipeline, Transform
 from treadle.jobkit.prediction import Input, clips_of
 from treadle.jobkit.spec import Preprocessing
 from treadle.nn.network import Network
 from treadle.report.pictures import Sketch, filmstrip
 from treadle.tasks.video import defaults, encoders, layouts
+from treadle.tasks.video.batches import Batches, augment, transform_frames
 from treadle.tasks.video.evaluation import VideoEvaluation, Viewer, fusion_for, log_probabilities
 from treadle.tasks.video.frames import Frames, open_reel
 from treadle.tasks.video.layouts import Footage, Partners
 from treadle.tasks.video.model import VideoClassifier, fused
-from treadle.tasks.video.objective import Batches, ClipLosses
-from treadle.tasks.video.recipe import ON_A_BACKBONE, OPTIONS, VideoEvalOptions, VideoPredictOptions, VideoRecipe
+from treadle.tasks.video.objective import ClipCriterion, ClipCrossEntropy
+from treadle.tasks.video.recipe import (
+    ON_A_BACKBONE,
+    OPTIONS,
+    OWN_BACKBONES,
+    VideoEvalOptions,
+    VideoPredictOptions,
+    VideoRecipe,
+)
 from treadle.tasks.video.spec import VideoSpec
 
 
@@ -40,6 +52,7 @@ class Video(Job[VideoRecipe, VideoSpec, Footage]):
     name = "video"
     options = OPTIONS
     spec_type = VideoSpec
+    own_backbones = OWN_BACKBONES
 
     def write_digits(self, folder: Path) -> None:
         digit_clips.write_clips(folder)
@@ -69,9 +82,16 @@ class Video(Job[VideoRecipe, VideoSpec, Footage]):
         size = working_size(splits.train.sizes, recipe.size, recipe.room)
         reel = open_reel(splits.train, Frames(inputs.decoder(context.max_pixels), size, tuple(spec.channels)), context)
         order = RandomSampler(len(reel.samples), recipe.batch_size, recipe.seed)
-        draw = Batches(recipe, spec, reel, order, class_numbers(reel.samples, classes))
-        objective = ClipLosses(reel.store, spec, recipe.label_smoothing)
-        return Plan(recipe, spec, draw, objective, len(reel.samples), reel.store.workers)
+        aspects, labels = np.divide(*reel.samples.sizes.T), class_numbers(reel.samples, classes)
+        batches = Batches(recipe, spec, order, reel.starts, reel.lengths, aspects, labels)
+        pipeline = Pipeline(reel.store, batches, partial(augment, spec))
+        return Plan.of(recipe, spec, pipeline, ClipCrossEntropy(spec.fusion, recipe.label_smoothing), len(labels))
+
+    def criterion_objective(self, plan: Plan[VideoRecipe, VideoSpec], criterion: Criterion) -> Objective:
+        return ClipCriterion(plan.spec.fusion, criterion)
+
+    def transform_batch(self, spec: VideoSpec, transform: Transform, batch: Batch) -> Batch:
+        return batch | {"clips": transform_frames(spec, transform, batch["clips"])}
 
     def network(self, spec: VideoSpec, pretrained: bool) -> Network:
         return VideoClassifier(spec, pretrained)

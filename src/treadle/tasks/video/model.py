@@ -5,17 +5,12 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
-from treadle.engine.evaluation import eval_mode
-from treadle.errors import UserError
-from treadle.jobkit.pooled import blank_head
-from treadle.nn import backbones
+from treadle.nn.layers import blank_head
 from treadle.nn.network import Network
-from treadle.tasks.video import encoders
+from treadle.tasks.video.encoders import ClipBackbone
 from treadle.tasks.video.inflation import fitted_kernel
 from treadle.tasks.video.recipe import Fusion
 from treadle.tasks.video.spec import VideoSpec
-
-FLOW_MEAN, FLOW_STD = (0.5, 0.5), (0.226, 0.226)
 
 
 class VideoClassifier(Network):
@@ -25,38 +20,19 @@ class VideoClassifier(Network):
 
     def __init__(self, spec: VideoSpec, pretrained: bool) -> None:
         super().__init__()
-        inputs, self._stacks = spec.preprocessing, spec.network == "tsn"
-        statistics = [(inputs.mean, inputs.std) if kind == "rgb" else (FLOW_MEAN, FLOW_STD) for kind in spec.streams]
-        self.normalise = backbones.Normalise(*(sum(parts, ()) for parts in zip(*statistics, strict=True)))
-        self._channels = [sum(spec.channels)] if spec.fusion == "joint" else spec.channels
-        self.backbone, *others = (encoders.create(spec, channels, pretrained) for channels in self._channels)
-        self.second_backbone = others[0] if others else None
+        groups = [spec.streams] if spec.fusion == "joint" else [(stream,) for stream in spec.streams]
+        self._encoders = [ClipBackbone(spec, streams, pretrained) for streams in groups]
+        self.backbone, self.second_backbone = self._encoders[0], self._encoders[1] if len(groups) > 1 else None
         self.dropout = nn.Dropout(spec.dropout)
-        self.heads = nn.ModuleList(blank_head(width, len(spec.classes)) for width in self._widths(spec))
+        self.heads = nn.ModuleList(blank_head(encoder.width(), len(spec.classes)) for encoder in self._encoders)
 
     def forward(self, clips: Tensor) -> Tensor:
-        logits = [head(self.dropout(own)) for head, own in zip(self.heads, self._features(clips), strict=True)]
+        streams = clips.flatten(0, 1).split([encoder.channels for encoder in self._encoders], 2)
+        logits = [
+            head(self.dropout(encoder.encode(own)))
+            for head, encoder, own in zip(self.heads, self._encoders, streams, strict=True)
+        ]
         return torch.stack(logits, 1).unflatten(0, clips.shape[:2]).mean(1)
-
-    def _features(self, clips: Tensor) -> Iterator[Tensor]:
-        streams = self.normalise(clips.flatten(0, 2)).unflatten(0, (-1, clips.shape[2])).split(self._channels, 2)
-        for encoder, frames in zip(filter(None, (self.backbone, self.second_backbone)), streams, strict=True):
-            if self._stacks:
-                yield encoder(frames.flatten(1, 2).contiguous(memory_format=torch.channels_last))
-            else:
-                yield encoder(frames.transpose(1, 2).contiguous(memory_format=torch.channels_last_3d))
-
-    def _widths(self, spec: VideoSpec) -> list[int]:
-        width, height = spec.preprocessing.size
-        try:
-            with eval_mode(self):
-                blank = torch.zeros(1, 1, spec.frames, sum(spec.channels), height, width)
-                return [features.shape[1] for features in self._features(blank)]
-        except (AssertionError, RuntimeError, ValueError) as error:
-            raise UserError(
-                f"--network {spec.network} with {spec.backbone} does not take --frames {spec.frames} at --size "
-                f"{width}x{height} ({str(error).splitlines()[0]}). Change those, or choose another."
-            ) from error
 
     def head_parameters(self) -> Iterator[nn.Parameter]:
         return self.heads.parameters()

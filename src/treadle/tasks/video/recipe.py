@@ -1,6 +1,6 @@
 """The options of `video`."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import Field, PositiveInt, model_validator
 
@@ -16,6 +16,7 @@ Architecture = Literal[
 LateFusion = Literal["mean", "max", "first", "second"]
 Fusion = Literal["joint", LateFusion]
 ON_A_BACKBONE = (None, "tsn", "i3d")
+OWN_BACKBONES = tuple(name for name in get_args(Architecture) if name not in ON_A_BACKBONE)
 
 
 class VideoRecipe(CroppingRecipe):
