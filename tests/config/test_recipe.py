@@ -71,4 +71,4 @@ def test_an_automatic_value_is_read_like_a_users():
 
 def test_a_resolved_recipe_is_validated_as_a_whole():
     with pytest.raises(UserError, match="excludes"):
-        jobs.CroppingRecipe.parse({"val_fraction": 0.1}).resolve(val_split="val").validated()
+        jobs.CroppingRecipe.parse({"val_fraction": 0.1}).resolve(val_split="val", out="run").validated()

@@ -13,7 +13,8 @@ from treadle import files
 from treadle.errors import UserError, require_known_format
 from treadle.messages import log
 
-FORMAT_VERSION = 1
+# Version 1 repeats frozen weights, and is read as it is.
+FORMAT_VERSION = 2
 KEPT = 2
 
 State = dict[str, Any]

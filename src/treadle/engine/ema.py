@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from treadle.engine.frozen import frozen_modules, frozen_state, trained_state, whole_state
 from treadle.engine.parts import Update
 
 
@@ -15,7 +16,8 @@ class EMA(Update):
     state_key = "Averaging"
 
     def __init__(self, source: nn.Module, decay: float) -> None:
-        self.model = copy.deepcopy(source).requires_grad_(False)
+        shared = {id(module): module for module in frozen_modules(source).values()}
+        self.model = copy.deepcopy(source, shared).requires_grad_(False)
         self._decay = decay
         self._averages, self._sources = _floats(self.model), _floats(source)
 
@@ -25,11 +27,13 @@ class EMA(Update):
         torch._foreach_lerp_(self._averages, self._sources, 1 - decay)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"model": self.model.state_dict()}
+        return {"model": trained_state(self.model)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.model.load_state_dict(state["model"])
+        self.model.load_state_dict(whole_state(self.model, state["model"]))
 
 
 def _floats(model: nn.Module) -> list[Tensor]:
-    return [tensor.detach() for tensor in (*model.parameters(), *model.buffers()) if tensor.is_floating_point()]
+    frozen = frozen_state(model).keys()
+    named = (*model.named_parameters(), *model.named_buffers())
+    return [tensor.detach() for name, tensor in named if tensor.is_floating_point() and name not in frozen]

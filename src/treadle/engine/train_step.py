@@ -13,6 +13,7 @@ from treadle.engine.accumulator import MetricAccumulator
 from treadle.engine.batch_loader import Batch
 from treadle.engine.buffers import BufferGuard
 from treadle.engine.devices import Precision, autocast
+from treadle.engine.frozen import trained_state, whole_state
 from treadle.engine.objective import Forward, Objective
 from treadle.engine.optimizer_step import OptimizerStep
 from treadle.engine.syncnorm import SynchronisedBatchNorm
@@ -91,13 +92,13 @@ class TrainStep:
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            "model": self.model.state_dict(),
+            "model": trained_state(self.model),
             "descent": self.optimizer_step.state_dict(),
             "tally": self.metrics.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.model.load_state_dict(state["model"])
+        self.model.load_state_dict(whole_state(self.model, state["model"]))
         self.optimizer_step.load_state_dict(state["descent"])
         self.metrics.load_state_dict(state["tally"])
 

@@ -4,17 +4,16 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
 from treadle.engine.evaluation import Evaluation, unit_results
+from treadle.engine.frozen import Weights, trained_state, whole_state
 from treadle.engine.loop import Loop
 from treadle.engine.parts import Extension
 from treadle.messages import count, log
 
 LATEST = "latest"
 """In place of a metric, for a run whose every evaluation supersedes those before."""
-
-Weights = dict[str, Tensor]
 
 
 class Validate(Extension):
@@ -61,14 +60,14 @@ class KeepBest(Extension):
 
     def before_training(self, loop: Loop) -> None:
         if self._weights:
-            self._publish(self._weights, self.metrics)
+            self._publish(whole_state(self._model, self._weights), self.metrics)
 
     def after_epoch(self, loop: Loop) -> None:
         metrics = validation_metrics(loop)
         if metrics and (not self.metrics or self._metric == LATEST or self._rank(metrics) > self._rank(self.metrics)):
-            self._weights = {name: tensor.to("cpu", copy=True) for name, tensor in self._model.state_dict().items()}
+            self._weights = {name: tensor.to("cpu", copy=True) for name, tensor in trained_state(self._model).items()}
             self.metrics, self.step = metrics, loop.step
-            self._publish(self._weights, metrics)
+            self._publish(whole_state(self._model, self._weights), metrics)
 
     def _rank(self, metrics: dict[str, float]) -> float:
         score = metrics.get(self._metric, math.nan)

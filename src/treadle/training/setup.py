@@ -24,7 +24,7 @@ from treadle.jobkit.scoring import Scoring
 from treadle.nn import catalog
 from treadle.nn.network import Network, place
 from treadle.run_folder import RECIPE
-from treadle.training import budget, folder, identity, weights
+from treadle.training import budget, folder, frozen_weights, identity, weights
 from treadle.training.identity import Identity
 from treadle.training.overrides import Overrides
 
@@ -142,7 +142,9 @@ def _network(job: AnyJob, plan: Plan[Any, Any], resumes: bool) -> Network:
     recipe = plan.recipe
     with seeded(recipe.seed):
         network = job.network(plan.spec, pretrained=recipe.pretrained and not recipe.weights and not resumes)
-    if recipe.weights and not resumes:
+    if resumes:
+        frozen_weights.restore(recipe.out, network)
+    elif recipe.weights:
         weights.load_into(network, plan.spec.classes, recipe.weights)
     return network
 
@@ -152,4 +154,5 @@ def _describe(setup: Setup, splits: Splits[Any]) -> None:
     identity.write_manifest(run, splits)
     folder.write_lists(run, splits, setup.skips)
     recipe_file.write(run / RECIPE, setup.job.name, setup.recipe)
+    frozen_weights.save(run, setup.network)
     setup.identity.write(run)
