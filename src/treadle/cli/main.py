@@ -13,10 +13,12 @@ from treadle import tasks
 from treadle.allocator import keep_freed_memory
 from treadle.cli import commands
 from treadle.cli.flags import Parser
-from treadle.config.inference import CompareOptions, ExportOptions
+from treadle.config.inference import ExportOptions
 from treadle.config.options import Options
 from treadle.errors import Interrupted, UserError, did_you_mean
+from treadle.messages import escaped
 from treadle.run_folder import REPORT
+from treadle.tasks.face.recipe import CompareOptions
 
 USER_ERROR = 2
 MODEL = "a .safetensors file, or a run folder for its best model"
@@ -33,7 +35,7 @@ def exit_status(command: Callable[[], object]) -> int:
     try:
         command()
     except UserError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {escaped(str(error))}", file=sys.stderr)
         return USER_ERROR
     except KeyboardInterrupt as stop:
         return 128 + (stop.signal if isinstance(stop, Interrupted) else signal.SIGINT)

@@ -1,10 +1,7 @@
 """The options of the commands that use a stored model."""
 
-from typing import Annotated
-
-from pydantic import (
-    Field,
-)
+from importlib import import_module
+from typing import Any
 
 from treadle.config.operation import DataOperation, Hardware
 from treadle.config.options import AUTO, Auto, Location, Options, option
@@ -26,8 +23,7 @@ class ExportOptions(Options):
     out: Auto[Location] = option(AUTO, "The ONNX file. Auto is the model's own path, ending in .onnx.")
 
 
-class CompareOptions(Hardware):
-    title = "Comparison"
-    threshold: Auto[Annotated[float, Field(ge=-1, le=1)]] = option(
-        AUTO, "The similarity above which two pictures show one identity. Auto is the model's own."
-    )
+def __getattr__(name: str) -> Any:
+    if name != "CompareOptions":
+        raise AttributeError(name)
+    return import_module("treadle.tasks.face.recipe").CompareOptions

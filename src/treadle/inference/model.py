@@ -3,47 +3,43 @@
 import copy
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, cast
 
-import numpy as np
 import torch
-from PIL import Image
+from typing_extensions import TypeVar
 
 from treadle import tasks
-from treadle.config.inference import CompareOptions, EvalOptions, ExportOptions
+from treadle.config.inference import EvalOptions, ExportOptions
 from treadle.data.context import DataContext
 from treadle.data.sources.cache import Cache
+from treadle.data.sources.images import Size
 from treadle.engine.devices import choose_device
 from treadle.engine.evaluation import Scores, evaluate
 from treadle.engine.failures import INFERENCE_REMEDY, as_user_errors
 from treadle.engine.launch import run_distributed
 from treadle.errors import UserError
-from treadle.inference import model_file, predictions
+from treadle.inference import model_file
 from treadle.inference.export import write_onnx
+from treadle.inference.inputs import Inputs, Source, takes_clips
 from treadle.inference.model_file import ModelMetadata
+from treadle.inference.originals import with_originals
+from treadle.inference.outputs import recorded
+from treadle.inference.prediction_types import AnyPrediction
 from treadle.jobkit import datasets
 from treadle.jobkit.defaults import eval_batch_size
 from treadle.jobkit.job import AnyJob
 from treadle.jobkit.prediction import Prediction
-from treadle.messages import log
+from treadle.messages import count, log, some
 from treadle.nn.network import place
+from treadle.tasks.face import comparison
+from treadle.tasks.face.recipe import CompareOptions
 
-Source = str | os.PathLike[str] | Image.Image | np.ndarray
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """The cosine similarity of two embeddings, and whether it is above the threshold."""
-
-    similarity: float
-    threshold: float
-    same: bool
+P = TypeVar("P", bound=Prediction, covariant=True, default=AnyPrediction)
 
 
-class Model:
+class Model(Generic[P]):
     """A trained network with its classes and preprocessing. `network` is the `nn.Module`, in evaluation mode."""
 
     def __init__(self, path: Path, job: AnyJob | None = None, device: str = "auto") -> None:
@@ -70,39 +66,47 @@ class Model:
     def classes(self) -> tuple[str, ...]:
         return self._spec.classes
 
-    def predict(self, *inputs: Source | Iterable[Source], **options: Any) -> list[Prediction]:
-        """One prediction per image, in order. Inputs are files, folders, Pillow images, arrays or lists of them.
+    @property
+    def input_size(self) -> Size:
+        """The width and height at which the network was trained. `predict` takes pictures of any size."""
+        return self._spec.preprocessing.size
+
+    def __repr__(self) -> str:
+        classes = f", {count(len(self.classes), 'class')} ({some(self.classes)})" if self.classes else ""
+        network, (width, height) = f"{self._spec.network} on {self._spec.backbone}", self.input_size
+        return f"<treadle.Model {self.task}: {network} at {width}x{height}{classes}, from {self.path}>"
+
+    def predict(self, *inputs: Source | Iterable[Source], **options: Any) -> list[P]:
+        """One prediction per picture or clip, in order.
+
+        Inputs are files, folders, files' bytes, Pillow images, arrays with their channels last, tensors with their
+        channels first, or lists of them. A tensor may be a batch.
 
         A damaged file is skipped with a warning if it was found in a folder, and is an error if it was named.
         """
         return [prediction for prediction, _ in self.stream(inputs, options)]
 
-    def stream(self, inputs: Iterable[Any], given: dict[str, Any]) -> Iterator[tuple[Prediction, dict[str, Any]]]:
+    def stream(self, inputs: Iterable[Any], given: dict[str, Any]) -> Iterator[tuple[P, dict[str, Any]]]:
         """`predict`, one at a time, each with its JSON form."""
         options = self._job.options.predict.parse({"device": self._device, **given})
         device = choose_device(options.device)
-        options = options.resolve(eval_batch_size=eval_batch_size(self._spec.preprocessing.size, device))
+        options = options.resolve(eval_batch_size=eval_batch_size(self.input_size, device))
         context = DataContext(Cache(None, 0), device, options.max_pixels, options.workers)
-        found = predictions.Inputs(inputs, self._job.inputs_in)
+        found = Inputs(inputs, self._job)
+        decoder = self._spec.preprocessing.decoder(options.max_pixels)
         with as_user_errors(INFERENCE_REMEDY):
             place(self.network, device)
             made = self._job.predict(self.network, self._spec, found.all, options, context)
-            yield from predictions.recorded(
-                made, found, options.out, self._spec.preprocessing.decoder(options.max_pixels)
-            )
+            made = with_originals(made, found.all, decoder, takes_clips(self._job))
+            for prediction, plain in recorded(made, found, options.out):
+                yield cast(P, prediction), plain
         found.account_for(context.skips)
 
-    def compare(self, first: Source, second: Source, **options: Any) -> Comparison:
+    def compare(self, first: Source, second: Source, **options: Any) -> comparison.Comparison:
         """Whether two pictures show one identity, for a model that gives embeddings."""
         parsed = CompareOptions.parse({"device": self._device, **options})
         predictions = self.predict(first, second, **parsed.model_dump(exclude={"threshold"}))
-        embeddings = [p.embedding for p in predictions if hasattr(p, "embedding")]
-        if len(embeddings) != 2:
-            raise UserError(f"compare needs a face model and two pictures, and {self.path} is a {self.task} model.")
-        if (threshold := parsed.resolve(threshold=self._metadata.metrics.get("threshold")).threshold) is None:
-            raise UserError(f"{self.path} was never evaluated, so it has no threshold. Give one with --threshold.")
-        similarity = float(embeddings[0] @ embeddings[1])
-        return Comparison(similarity, threshold, same=similarity > threshold)
+        return comparison.compare(predictions, parsed, self.path, self.task, self._metadata.metrics)
 
     def evaluate(self, data: str | os.PathLike[str], **options: Any) -> Scores:
         """Score the model on a dataset's validation data, or on another `split`."""
@@ -124,7 +128,7 @@ class Model:
         moved = {name: path for name in recipe.locations if (path := vars(options).get(name))}
         recipe = recipe.model_copy(update=moved)
         samples = datasets.for_scoring(self._job, data, recipe, self._metadata.held_out, options.split, context)
-        options = options.resolve(eval_batch_size=eval_batch_size(self._spec.preprocessing.size, device))
+        options = options.resolve(eval_batch_size=eval_batch_size(self.input_size, device))
         with as_user_errors(INFERENCE_REMEDY):
             place(self.network, device)
             scores = evaluate(self.network, self._job.evaluation(self._spec, samples, options, context))

@@ -1,10 +1,11 @@
 """What goes into a prediction, and what every prediction has."""
 
+import io
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from itertools import groupby, islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -13,28 +14,81 @@ from torch import Tensor
 
 from treadle.data.context import DataContext
 from treadle.data.sources.clips import Clip, InMemory, clip_at
-from treadle.data.sources.images import DamagedImageError, Decoder, Size, original_size
+from treadle.data.sources.images import DamagedImageError, Decoder, InMemoryImage, Size, original_size
 from treadle.data.sources.preprocessors import Stretched
+from treadle.errors import UserError
+from treadle.report.pictures import with_caption
 
 T = TypeVar("T")
 
-Input = Path | Image.Image | np.ndarray
+Input = Path | InMemoryImage
+NOTEBOOK_SIZE = (800, 800)
+
+
+class Original(NamedTuple):
+    """An input's upright size, and a way to its picture, which is too large to keep with every prediction."""
+
+    size: Size
+    decode: Callable[[], Image.Image]
+
+
+class _AboutInput:
+    """What `Model.predict` adds to any job's prediction. These are no fields, so a job's constructor is its own."""
+
+    width: int
+    height: int
+    _original: Original
 
 
 @dataclass(frozen=True)
-class Prediction:
-    """`path` is None for an image that was given in memory."""
+class Prediction(_AboutInput):
+    """`path` is None for an input that was given in memory. `width` and `height` are the upright input's."""
 
     path: Path | None
 
+    def draw(self) -> Image.Image:
+        """The input, or a clip's first frame, at its own size and with the prediction drawn on it."""
+        return self.overlay(self.original_picture())
+
+    def overlay(self, picture: Image.Image) -> Image.Image:
+        """What `draw` makes of the input's picture. By default it writes the fields that are one number or word."""
+        shown = (
+            f"{name} {value:.4g}" if isinstance(value, float) else f"{name} {value}"
+            for name, value in self.plain().items()
+            if isinstance(value, str | int | float) and name not in self.about_input()
+        )
+        return with_caption(picture, "  ".join(shown))
+
     def plain(self) -> dict[str, Any]:
         """The prediction as JSON can hold it."""
-        fields = {name: value for name, value in asdict(self).items() if value is not None}
-        return {**fields, "path": self.path and str(self.path)}
+        return {name: value for name, value in asdict(self).items() if value is not None} | self.about_input()
 
     def save(self, stem: Path, image: Callable[[], Image.Image]) -> dict[str, str]:
         """Write the job's pictures of the input `image`, at paths that begin with `stem`, and name them."""
         return {}
+
+    def about_input(self) -> dict[str, Any]:
+        """The part of `plain` that all predictions share."""
+        size = {name: getattr(self, name) for name in ("width", "height") if hasattr(self, name)}
+        return {"path": self.path and str(self.path), **size}
+
+    def original_picture(self) -> Image.Image:
+        return self._original.decode()
+
+    def attach(self, original: Original) -> None:
+        """Note the input, on a prediction that is otherwise frozen. A job's own `width` or `height` stays."""
+        width, height = original.size
+        vars(self).update({"width": width, "height": height} | vars(self), _original=original)
+
+    def _repr_png_(self) -> bytes | None:
+        """For notebooks, which show the text where this gives None."""
+        try:
+            picture = self.draw()
+        except UserError:
+            return None
+        picture.thumbnail(NOTEBOOK_SIZE)
+        picture.save(png := io.BytesIO(), "PNG")
+        return png.getvalue()
 
 
 def decoded(
@@ -48,7 +102,8 @@ def decoded(
 
     def load(source: Input) -> T | DamagedImageError:
         try:
-            return prepare(decoder(source, at_least) if isinstance(source, Path) else decoder.from_memory(source))
+            image = decoder(source, at_least) if isinstance(source, Path) else decoder.from_memory(source, at_least)
+            return prepare(image)
         except DamagedImageError as error:
             return error
 

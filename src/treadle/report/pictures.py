@@ -1,6 +1,7 @@
 """Drawing boxes, masks and captions on pictures."""
 
 import colorsys
+import textwrap
 from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
@@ -21,6 +22,7 @@ Sketch = tuple[Image.Image, str]
 TRUTH, PREDICTION = (0, 220, 120), (255, 70, 70)
 GAP = 4
 LEGIBLE_HEIGHT = 200
+LETTER_WIDTH = 0.6  # Of the font's size, on average.
 
 
 def class_colour(number: int) -> Colour:
@@ -59,6 +61,25 @@ def with_boxes(
         pen.rectangle(pen.textbbox(corner, caption, font(9 * line)), fill=colour)
         pen.text(corner, caption, "black", font(9 * line))
     return picture
+
+
+def with_caption(picture: Image.Image, caption: str) -> Image.Image:
+    """A copy with the caption in its top left corner, unless that would hide most of it."""
+    picture, size = picture.copy(), max(9, max(picture.size) // 40)
+    lines = textwrap.wrap(printable(caption), max(1, int(picture.width / (LETTER_WIDTH * size))))
+    if text := "\n".join(lines[: picture.height // (3 * size)]):
+        pen = ImageDraw.Draw(picture)
+        *_, right, bottom = pen.textbbox((2, 0), text, font(size))
+        pen.rectangle((0, 0, right + 1, bottom + 1), fill="black")
+        pen.text((2, 0), text, "white", font(size))
+    return picture
+
+
+def with_box(frame: Image.Image, box: Iterable[float], colour: Colour) -> Image.Image:
+    """A copy with one box (x, y, width, height)."""
+    (x, y, width, height), frame = box, frame.copy()
+    ImageDraw.Draw(frame).rectangle((x, y, x + width, y + height), outline=colour, width=max(2, max(frame.size) // 300))
+    return frame
 
 
 def with_mask(picture: Image.Image, mask: Pixels, colours: Sequence[Colour]) -> Image.Image:

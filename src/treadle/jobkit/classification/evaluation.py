@@ -1,9 +1,6 @@
-"""Predicting classes, and scoring those predictions."""
+"""Scoring predicted classes."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +13,7 @@ from treadle.data.listing import Samples
 from treadle.data.sources.store import Rows, Store
 from treadle.engine.evaluation import Scores
 from treadle.jobkit.classification.layouts import class_numbers
-from treadle.jobkit.prediction import Prediction
+from treadle.jobkit.classification.prediction import Classification, classification, ranked  # noqa: F401
 from treadle.jobkit.scoring import BatchScoring
 from treadle.report import figures
 from treadle.report.figures import Figure
@@ -24,37 +21,8 @@ from treadle.report.figures import Figure
 METRICS = {"top1": False, "top5": False, "macro_f1": False, "loss": True}
 
 
-@dataclass(frozen=True)
-class Guess:
-    label: str
-    score: float
-
-
-@dataclass(frozen=True)
-class Classification(Prediction):
-    """The likeliest class and its probability; with `top_k`, the likeliest few in order."""
-
-    label: str
-    score: float
-    top: list[Guess] | None = None
-
-    def __str__(self) -> str:
-        return "  ".join(f"{guess.label} {guess.score:.3f}" for guess in self.top or [Guess(self.label, self.score)])
-
-
 def log_probabilities(model: nn.Module, pixels: Tensor) -> Floats:
     return model(as_floats(pixels)).cpu().double().log_softmax(1).numpy()
-
-
-def classification(path: Path | None, scores: Floats, classes: Sequence[str], top_k: int | None) -> Classification:
-    """From one sample's log-probabilities."""
-    top = [Guess(classes[number], math.exp(scores[number])) for number in ranked(scores, top_k or 1)]
-    return Classification(path, top[0].label, top[0].score, top if top_k else None)
-
-
-def ranked(scores: Floats, top: int) -> Rows:
-    """The numbers of the `top` likeliest classes of each row. Of equal scores the lower number wins."""
-    return np.argsort(-scores, axis=-1, kind="stable")[..., :top].copy()
 
 
 class Guesses(NamedTuple):

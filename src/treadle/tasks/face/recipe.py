@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from treadle.config.inference import EvalOptions
+from treadle.config.operation import Hardware
 from treadle.config.options import AUTO, Auto, Location, Share, option
 from treadle.config.recipe import Crop, CroppingRecipe, JobOptions
 
@@ -43,6 +44,13 @@ class FaceRecipe(CroppingRecipe):
 class FaceEvalOptions(EvalOptions):
     title = "Embeddings"
     pairs: Location | None = option(None, "Verify the pairs in this file, in place of the dataset's pairs.txt.")
+
+
+class CompareOptions(Hardware):
+    title = "Comparison"
+    threshold: Auto[Annotated[float, Field(ge=-1, le=1)]] = option(
+        AUTO, "The similarity above which two pictures show one identity. Auto is the model's own."
+    )
 
 
 OPTIONS = JobOptions("embeddings that tell individuals apart", FaceRecipe, eval=FaceEvalOptions)

@@ -1,8 +1,5 @@
 """Embedding images, and scoring the embeddings by LFW's protocol."""
 
-from dataclasses import dataclass, field
-from typing import Any
-
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -14,32 +11,18 @@ from treadle.data.augment.geometry import Floats
 from treadle.data.listing import Samples
 from treadle.data.sources.store import Rows, Store
 from treadle.engine.evaluation import Scores
-from treadle.jobkit.prediction import Prediction
 from treadle.jobkit.scoring import BatchScoring
 from treadle.report import figures
 from treadle.report.figures import Chart, Figure
 from treadle.report.pictures import in_a_row
 from treadle.tasks.face.model import EmbedderSpec
 from treadle.tasks.face.pairs import Face, Pairs
+from treadle.tasks.face.prediction import Embedding, Embeddings  # noqa: F401
 
 FALSE_ACCEPT_RATE = 1e-3
 PAIRS_SHOWN = 8
 
-Embeddings = NDArray[np.float32]
 Flags = NDArray[np.bool_]
-
-
-@dataclass(frozen=True, eq=False)
-class Embedding(Prediction):
-    """A vector of unit length. The dot product of two is their similarity."""
-
-    embedding: Embeddings = field(repr=False)
-
-    def __str__(self) -> str:
-        return " ".join(f"{value:.4f}" for value in self.embedding)
-
-    def plain(self) -> dict[str, Any]:
-        return {"path": self.path and str(self.path), "embedding": self.embedding.tolist()}
 
 
 def unit_embeddings(model: nn.Module, images: Tensor, mirrors: bool) -> Tensor:

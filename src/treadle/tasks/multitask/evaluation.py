@@ -1,7 +1,6 @@
 """Reading the network's outputs in each column's own terms, and scoring them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,30 +12,15 @@ from treadle.data.augment.geometry import Floats
 from treadle.data.listing import Samples
 from treadle.data.sources.store import Rows, Store
 from treadle.engine.evaluation import Scores
-from treadle.jobkit.prediction import Prediction
 from treadle.jobkit.scoring import BatchScoring
 from treadle.report import figures
 from treadle.report.figures import Chart, Figure
 from treadle.tasks.multitask.cells import Entry
 from treadle.tasks.multitask.heads import Head
+from treadle.tasks.multitask.prediction import Targets  # noqa: F401
 from treadle.tasks.multitask.targets import encoded, spans
 
 METRIC = {"class": "top1", "number": "mae", "tags": "map"}
-
-
-@dataclass(frozen=True)
-class Targets(Prediction):
-    """For each column a label, a number or a list of tags; and for labels and tags, their probabilities."""
-
-    targets: dict[str, Any]
-    scores: dict[str, Any]
-
-    def __str__(self) -> str:
-        return "  ".join(f"{name} {_shown(value)}" for name, value in self.targets.items())
-
-
-def _shown(value: str | float | list[str]) -> str:
-    return f"{value:.5g}" if isinstance(value, float) else "|".join(value) if isinstance(value, list) else value
 
 
 def outputs_for(model: nn.Module, pixels: Tensor) -> Floats:

@@ -1,24 +1,18 @@
 """Following a target from its first box."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import torch
-from PIL import Image, ImageDraw
+from PIL import Image
 from torch import Tensor
 
 from treadle.data.augment.colour import as_floats
 from treadle.data.augment.geometry import Floats
-from treadle.data.sources.clips import Clip
-from treadle.data.sources.images import Decoder
 from treadle.errors import UserError
-from treadle.jobkit.prediction import Prediction
-from treadle.report.pictures import PREDICTION, Colour
 from treadle.tasks.track.crops import centred, cropped, plausible, template_side
 from treadle.tasks.track.model import RATIOS, SiamRPN
+from treadle.tasks.track.prediction import Trajectory, with_box  # noqa: F401
 
 SCALE_PENALTY, WINDOW_WEIGHT, SIZE_RATE = 0.16, 0.40, 0.30
 LEAST_SIDE = 4
@@ -63,31 +57,3 @@ def moved(box: Floats, scores: Floats, proposals: Floats, window: Floats) -> Flo
     best = ((1 - WINDOW_WEIGHT) * scores + WINDOW_WEIGHT * window).argmax()
     size = box[2:] + SIZE_RATE * scores[best] * (proposals[best, 2:] - box[2:])
     return np.concatenate([box[:2] + proposals[best, :2], size.clip(min=LEAST_SIDE)])
-
-
-def with_box(frame: Image.Image, box: Iterable[float], colour: Colour) -> Image.Image:
-    (x, y, width, height), frame = box, frame.copy()
-    ImageDraw.Draw(frame).rectangle((x, y, x + width, y + height), outline=colour, width=max(2, max(frame.size) // 300))
-    return frame
-
-
-@dataclass(frozen=True, eq=False)
-class Trajectory(Prediction):
-    """The target's x, y, width and height in each frame."""
-
-    boxes: list[list[float]]
-    _clip: Clip = field(repr=False)
-    _decoder: Decoder = field(repr=False)
-
-    def __str__(self) -> str:
-        return "".join("\n" + ",".join(f"{value:.1f}" for value in box) for box in self.boxes)
-
-    def plain(self) -> dict[str, Any]:
-        return {"path": self.path and str(self.path), "boxes": self.boxes}
-
-    def save(self, stem: Path, image: Callable[[], Image.Image]) -> dict[str, str]:
-        from treadle.data.sources import videos  # PyAV loads FFmpeg, which only video files need.
-
-        path, frames = Path(f"{stem}.tracked.mp4"), zip(self._clip.every_frame(self._decoder), self.boxes, strict=True)
-        videos.write(path, (with_box(frame, box, PREDICTION) for frame, box in frames), self._clip.rate())
-        return {"video": str(path)}

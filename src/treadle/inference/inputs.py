@@ -1,0 +1,99 @@
+"""What a user asks to predict on, in the few forms that jobs take."""
+
+import io
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from treadle.data.samples import Skips
+from treadle.errors import UserError
+from treadle.jobkit.job import AnyJob
+from treadle.jobkit.prediction import Input
+from treadle.messages import log
+
+Source = str | os.PathLike[str] | Image.Image | np.ndarray | Tensor | bytes | bytearray | memoryview | io.BytesIO
+
+
+class Inputs:
+    """The user's inputs with folders, lists and batches expanded, and tensors as arrays."""
+
+    def __init__(self, given: Iterable[Any], job: AnyJob) -> None:
+        self.all: list[Input] = []
+        self._named: set[Path] = set()
+        self._within_folder: dict[Path, Path] = {}
+        self._job = job
+        self._add(given)
+
+    def _add(self, source: Any) -> None:
+        if isinstance(source, Image.Image | np.ndarray):
+            self.all.append(source)
+        elif isinstance(source, Tensor):
+            self.all += _arrays(source, axes=4 if takes_clips(self._job) else 3)
+        elif isinstance(source, bytes | bytearray | memoryview | io.BytesIO):
+            self.all.append(source.getvalue() if isinstance(source, io.BytesIO) else bytes(source))
+        elif isinstance(source, str | os.PathLike):
+            self._add_path(Path(source).expanduser())
+        elif isinstance(source, Iterable) and not isinstance(source, io.IOBase):
+            for item in source:
+                self._add(item)
+        else:
+            raise UserError(
+                f"Cannot predict on {source!r}. Give paths, Pillow images, NumPy arrays, tensors or a file's bytes."
+            )
+
+    def _add_path(self, path: Path) -> None:
+        if path.is_dir():
+            if not (found := list(self._job.inputs_in(path))):
+                raise UserError(
+                    f"There is nothing to predict on in {path}. Give files of the kind that the model was trained on."
+                )
+            self.all += found
+            self._within_folder |= {file: file.relative_to(path) for file in found if file != path}
+        elif path.exists():
+            self.all.append(path)
+            self._named.add(path)
+        else:
+            raise UserError(f"There is no file or folder at {path}.")
+
+    def short_name(self, path: Path) -> Path:
+        return self._within_folder.get(path, Path(path.absolute().name))
+
+    def account_for(self, skips: Skips) -> None:
+        none_is_left = len(skips.reasons) == len(self.all)
+        lost = [path for path in skips.reasons if none_is_left or path in self._named]
+        if lost:
+            raise UserError(f"No prediction for {lost[0]}: {skips.reasons[lost[0]]}. Replace the file.")
+        if skips:
+            log.warning(f"{skips}.")
+
+
+def takes_clips(job: AnyJob) -> bool:
+    return job.name in ("video", "track")
+
+
+def _arrays(tensor: Tensor, axes: int) -> Iterator[np.ndarray]:
+    """8-bit arrays with their channels last. One input has up to so many `axes`, and one more makes a batch."""
+    pixels = tensor[None] if tensor.ndim == 2 else tensor
+    if not 3 <= pixels.ndim <= axes + 1 or pixels.shape[-3] > 4 or 0 in pixels.shape[-axes:]:
+        shape = "frames, " * (axes == 4) + "1 to 4 channels, height, width"
+        raise UserError(f"Cannot predict on a tensor of shape {tuple(tensor.shape)}. Give ({shape}), or a batch.")
+    for one in pixels if pixels.ndim > axes else [pixels]:
+        yield _as_uint8(one.detach()).movedim(-3, -1).cpu().numpy()
+
+
+def _as_uint8(pixels: Tensor) -> Tensor:
+    if pixels.dtype == torch.uint8:
+        return pixels
+    levels = (pixels.float() * 255).round()
+    if not (pixels.is_floating_point() and levels.min() >= 0 and levels.max() <= 255):
+        raise UserError(
+            f"Cannot predict on a {pixels.dtype} tensor with values from {pixels.min():.3g} to {pixels.max():.3g}. "
+            "Give uint8, or floats from 0 to 1: the model normalises them itself."
+        )
+    return levels.byte()

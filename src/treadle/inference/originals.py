@@ -1,0 +1,58 @@
+"""Tying each prediction to the input that it is about, whatever the job."""
+
+import io
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from treadle.data.sources.clips import Clip
+from treadle.data.sources.images import FORMATS, DamagedImageError, Decoder, Size, upright_size
+from treadle.data.sources.settings import decoding_settings
+from treadle.errors import UserError
+from treadle.jobkit.prediction import Input, Original, Prediction, clips_of
+
+
+def with_originals(
+    predictions: Iterable[Prediction], inputs: list[Input], decoder: Decoder, clips: bool
+) -> Iterator[Prediction]:
+    """Files are known by their paths. Inputs in memory are never skipped, and so are known by their order."""
+    in_memory: Iterator[Input | Clip] = (source for source in inputs if not isinstance(source, Path))
+    if clips:
+        in_memory = (clip for path, clip in clips_of(inputs) if path is None)
+    for prediction in predictions:
+        source = prediction.path or next(in_memory, None)
+        if clips and isinstance(source, Path):
+            ((_, source),) = clips_of([source])
+        if source is not None:
+            prediction.attach(Original(_size(source, decoder), partial(_picture, source, decoder, prediction.path)))
+        yield prediction
+
+
+def _size(source: Input | Clip, decoder: Decoder) -> Size:
+    """From a picture's header, or a clip's first frame. An outside job may read what is neither, which has no size."""
+    with suppress(OSError, ValueError, DamagedImageError):
+        match source:
+            case Clip():
+                return next(source.every_frame(decoder)).size
+            case np.ndarray(shape=(height, width, *_)):
+                return width, height
+            case Image.Image():
+                return upright_size(source)
+            case Path() | bytes():
+                file = io.BytesIO(source) if isinstance(source, bytes) else source
+                with decoding_settings, Image.open(file, formats=FORMATS) as image:
+                    return upright_size(image)
+    return 0, 0
+
+
+def _picture(source: Input | Clip, decoder: Decoder, path: Path | None) -> Image.Image:
+    try:
+        if isinstance(source, Clip):
+            return next(source.every_frame(decoder))
+        return decoder(source) if isinstance(source, Path) else decoder.from_memory(source)
+    except (DamagedImageError, OSError) as error:
+        raise UserError(f"Cannot draw on {path}: {error}. A prediction reads its file again to draw.") from None

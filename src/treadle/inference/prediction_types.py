@@ -1,0 +1,20 @@
+"""The built-in jobs' predictions."""
+
+from typing import TYPE_CHECKING, Any
+
+from treadle.jobkit.classification.prediction import Classification
+from treadle.tasks.detect.prediction import Detection
+from treadle.tasks.face.prediction import Embedding
+from treadle.tasks.multitask.prediction import Targets
+from treadle.tasks.segment.prediction import Segmentation
+from treadle.tasks.track.prediction import Trajectory
+
+if TYPE_CHECKING:
+
+    class AnyPrediction(Classification, Detection, Embedding, Segmentation, Targets, Trajectory):
+        """To a type checker, the prediction of a model whose job is not named: it may have any job's fields."""
+
+        scores: Any
+
+else:
+    AnyPrediction = Any

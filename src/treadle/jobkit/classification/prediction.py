@@ -1,0 +1,56 @@
+"""A predicted class."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from treadle.data.augment.geometry import Floats
+from treadle.data.sources.store import Rows
+from treadle.jobkit.prediction import Prediction
+from treadle.report.pictures import with_caption
+
+
+@dataclass(frozen=True)
+class Guess:
+    label: str
+    score: float
+
+
+@dataclass(frozen=True)
+class Classification(Prediction):
+    """The likeliest class and its probability; with `top_k`, the likeliest few in order.
+
+    `probabilities` has every class's, in the order of the model's `classes`.
+    """
+
+    label: str
+    score: float
+    top: list[Guess] | None = None
+    probabilities: dict[str, float] = field(default_factory=dict, repr=False, compare=False)
+
+    def __str__(self) -> str:
+        return "  ".join(f"{guess.label} {guess.score:.3f}" for guess in self.top or [Guess(self.label, self.score)])
+
+    def overlay(self, picture: Image.Image) -> Image.Image:
+        return with_caption(picture, str(self))
+
+    def plain(self) -> dict[str, Any]:
+        """Without `probabilities`, which would make each line as long as the list of classes."""
+        top = {"top": list(map(asdict, self.top))} if self.top else {}
+        return {**self.about_input(), "label": self.label, "score": self.score, **top}
+
+
+def classification(path: Path | None, scores: Floats, classes: Sequence[str], top_k: int | None) -> Classification:
+    """From one sample's log-probabilities."""
+    probabilities = dict(zip(classes, np.exp(scores).tolist(), strict=True))
+    top = [Guess(classes[number], probabilities[classes[number]]) for number in ranked(scores, top_k or 1)]
+    return Classification(path, top[0].label, top[0].score, top if top_k else None, probabilities)
+
+
+def ranked(scores: Floats, top: int) -> Rows:
+    """The numbers of the `top` likeliest classes of each row. Of equal scores the lower number wins."""
+    return np.argsort(-scores, axis=-1, kind="stable")[..., :top].copy()

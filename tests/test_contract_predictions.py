@@ -1,0 +1,101 @@
+"""What every job's predictions promise. The models take one step, since nothing here depends on what they know."""
+
+import io
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import treadle
+from tests.frozen.runs import write_data
+from tests.support import photo
+from tests.test_contract import CASES, JOBS
+from treadle.inference.inputs import takes_clips
+
+SIZE = (120, 90)
+
+pytestmark = pytest.mark.parametrize("task", JOBS, scope="module")
+
+
+@pytest.fixture(scope="module")
+def model(task, tmp_path_factory):
+    folder = tmp_path_factory.mktemp(task)
+    write_data(task, folder / "data")
+    options = CASES[task].network | {"steps": 1, "batch_size": 4, "val_fraction": 0, "device": "cpu"}
+    run = treadle.train(JOBS[task], folder / "data", **options, out=folder / "run")
+    return treadle.load(run, job=JOBS[task], device="cpu")
+
+
+@pytest.fixture
+def predict(task, model):
+    options = CASES[task].predicting | ({"threshold": 0} if task == "detect" else {})
+    return lambda *inputs, **more: model.predict(*inputs, **options, **more)
+
+
+def written(task, folder, size=SIZE):
+    """An input on disk, and its picture or its frames."""
+    Path(folder).mkdir()
+    rng = np.random.default_rng(0)
+    pictures = [photo(rng, (200, 90, 40), size) for _ in range(2 if takes_clips(JOBS[task]) else 1)]
+    for number, picture in enumerate(pictures):
+        picture.save(f"{folder}/{number}.png")
+    return Path(folder), pictures
+
+
+def as_tensor(task, pictures):
+    stacked = torch.from_numpy(np.stack(pictures)).movedim(-1, -3)
+    return stacked if takes_clips(JOBS[task]) else stacked[0]
+
+
+def test_every_form_of_an_input_gives_the_same_prediction(task, predict):
+    folder, pictures = written(task, "new")
+    tensor, encoded = as_tensor(task, pictures), [path.read_bytes() for path in sorted(folder.iterdir())]
+    (expected,) = predict(folder)
+    forms = pictures, list(map(np.asarray, pictures)), encoded, tensor, (tensor / 255).requires_grad_(), tensor[None]
+    for form in forms:
+        (prediction,) = predict(form)
+        assert prediction.plain() == expected.plain() | {"path": None}
+        assert prediction.draw().tobytes() == expected.draw().tobytes()
+
+
+def test_each_prediction_has_its_own_inputs_size(task, predict):
+    folder, _ = written(task, "new")
+    small, tall = (as_tensor(task, written(task, str(size), size)[1]) for size in [(50, 40), (44, 70)])
+    predictions = predict(torch.stack([small, small]), folder, tall, out="out")
+    sizes = [(50, 40), (50, 40), SIZE, (44, 70)]
+    assert [(own.width, own.height) for own in predictions] == [own.draw().size for own in predictions] == sizes
+    lines = map(json.loads, Path("out/predictions.jsonl").read_text().splitlines())
+    assert [(line["width"], line["height"]) for line in lines] == sizes
+
+
+def test_a_prediction_draws_itself_and_leaves_its_input_alone(task, predict):
+    _, pictures = written(task, "new")
+    before = pictures[0].tobytes()
+    (prediction,) = predict(pictures)
+    drawn = pickle.loads(pickle.dumps(prediction)).draw()
+    assert (drawn.tobytes() == before) == (task == "face")  # An embedding has nothing to show.
+    assert pictures[0].tobytes() == before
+    assert Image.open(io.BytesIO(prediction._repr_png_())).tobytes() == drawn.tobytes()
+
+
+def test_a_prediction_keeps_no_picture_of_its_file(task, predict):
+    folder, _ = written(task, "new")
+    (prediction,) = predict(folder)
+    folder.rename("moved")
+    assert (prediction.width, prediction.height) == SIZE
+    assert prediction._repr_png_() is None
+    with pytest.raises(treadle.UserError, match="Cannot draw on new"):
+        prediction.draw()
+
+
+def test_a_model_says_what_it_is(task, model):
+    assert model.input_size == tuple(
+        json.loads((model.path.parent / "run.json").read_text())["spec"]["preprocessing"]["size"]
+    )
+    assert all(
+        part in repr(model) for part in (task, "{}x{}".format(*model.input_size), str(model.path), *model.classes[:2])
+    )
