@@ -6,14 +6,17 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import torch
 from measure import seconds, spread
 from numpy.lib.stride_tricks import sliding_window_view
 
 import treadle
-from treadle.data.formats import sequences
-from treadle.data.samples import UNSPLIT, Skips
+from treadle.config.operation import DataOperation
+from treadle.data.samples import UNSPLIT
 from treadle.data.sources.clips import FrameFolder
 from treadle.data.sources.images import Decoder
+from treadle.jobkit.datasets import context_for
+from treadle.tasks.track import layouts
 from treadle.tasks.track.evaluation import sequence_scores
 
 REACH_IN_PIXELS, MAX_PIXELS = 16, 10**8
@@ -46,7 +49,7 @@ def main():
         "a still box": lambda frames, box: [box] * len(frames),
     }
     successes = {name: [] for name in trackers}
-    for sample in sequences.read(options.data, (), Skips()).splits[UNSPLIT]:
+    for sample in layouts.read(options.data, context_for(DataOperation(), torch.device("cpu")), ()).splits[UNSPLIT]:
         truth, first = sample.target.boxes, sample.target.first
         frames = list(FrameFolder(sample.path).frames(range(first, first + len(truth)), Decoder(MAX_PIXELS)))
         for name, follow in trackers.items():

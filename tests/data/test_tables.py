@@ -1,9 +1,11 @@
 from pathlib import Path
 
 import pytest
+import torch
 
 from treadle import UserError
-from treadle.data.samples import Skips
+from treadle.data.context import DataContext
+from treadle.data.sources.cache import Cache
 from treadle.jobkit.classification import layouts
 
 CLEAN = "path,label\nimages/a.png,cat\nimages/é b.png,café\n"
@@ -15,7 +17,7 @@ def read(content, column=None):
     for name, _ in EXPECTED:
         Path(name).touch()
     Path("labels.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-    dataset = layouts.read(Path("labels.csv"), column, [], Skips())
+    dataset = layouts.read(Path("labels.csv"), DataContext(Cache(None, 0), torch.device("cpu"), 10**7), [], column)
     return {split: [(s.name, s.target) for s in samples] for split, samples in dataset.splits.items()}
 
 

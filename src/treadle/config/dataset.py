@@ -1,6 +1,30 @@
 """The options that say how a dataset is read and split."""
 
+from typing import Annotated
+
+from pydantic import AfterValidator
+
 from treadle.config.options import AUTO, Auto, BelowOne, Location, Options, option
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise ValueError("it should name a text encoding, such as utf-8, cp1251 or shift_jis") from None
+    return name
+
+
+class ReadingOptions(Options):
+    """They are no part of a run's identity, because what they read is: the dataset's fingerprint."""
+
+    title = "Reading"
+    layout: Auto[str] = option(
+        AUTO, "Read DATA as this layout, such as coco, table or folders, whatever else it holds. Auto recognises it."
+    )
+    encoding: Auto[Annotated[str, AfterValidator(_known_encoding)]] = option(
+        AUTO, "The encoding of text files that are not Unicode, such as cp1251 or shift_jis. Auto is Windows-1252."
+    )
 
 
 class SplitOptions(Options):

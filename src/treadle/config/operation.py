@@ -9,6 +9,7 @@ from pydantic import (
     PositiveInt,
 )
 
+from treadle.config.dataset import ReadingOptions
 from treadle.config.options import AUTO, Auto, Location, Options, option
 
 
@@ -22,7 +23,7 @@ class Hardware(Options):
     eval_batch_size: Auto[PositiveInt] = option(AUTO, "Samples that are evaluated or predicted at once.")
 
 
-class DataOperation(Hardware):
+class DataOperation(Hardware, ReadingOptions):
     """What any pass over a dataset may set."""
 
     processes: PositiveInt = option(1, "Processes to start on this machine, one per GPU or on CPUs.")

@@ -26,13 +26,15 @@ SECONDS_THAT_REPAY_A_THREAD = 5e-4
 
 @dataclass(frozen=True)
 class DataContext:
-    """`workers` is None where the user left it to us."""
+    """`workers`, `layout` and `encoding` are None where the user left them to us."""
 
     cache: Cache
     device: torch.device
     max_pixels: int
     workers: int | None = None
     skips: Skips = field(default_factory=Skips)
+    layout: str | None = None
+    encoding: str | None = None
 
     def in_threads(self, work: Callable[[T], R], items: Sequence[T], doing: str, large: bool = False) -> Iterator[R]:
         """Map in order and in bounded memory, saying how far a long pass is. Decoders release the GIL.

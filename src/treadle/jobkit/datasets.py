@@ -23,7 +23,10 @@ from treadle.messages import count, log
 
 
 def context_for(options: DataOperation, device: torch.device) -> DataContext:
-    return DataContext(Cache(options.cache_dir, options.cache_limit), device, options.max_pixels, options.workers)
+    cache = Cache(options.cache_dir, options.cache_limit)
+    return DataContext(
+        cache, device, options.max_pixels, options.workers, layout=options.layout, encoding=options.encoding
+    )
 
 
 def for_training(job: AnyJob, data: Path, recipe: R, context: DataContext) -> tuple[Splits[Any], R]:

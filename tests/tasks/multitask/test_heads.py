@@ -2,8 +2,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from treadle import UserError
+from treadle.data.context import DataContext
+from treadle.data.sources.cache import Cache
 from treadle.tasks.multitask import heads, layouts, targets
 
 ROWS = 24
@@ -26,7 +29,8 @@ def read(text, asked=()):
     for index in range(ROWS):
         Path(f"p/{index:02}.png").touch()
     Path("a.csv").write_text(text)
-    entries = [sample.target for sample in layouts.read(Path("a.csv"), None, []).splits[""]]
+    context = DataContext(Cache(None, 0), torch.device("cpu"), 10**7)
+    entries = [sample.target for sample in layouts.read(Path("a.csv"), context, [], None).splits[""]]
     chosen = heads.choose(entries, asked, None)
     return chosen, targets.encoded(chosen, entries)
 

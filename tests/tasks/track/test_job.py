@@ -1,7 +1,6 @@
 import json
 from pathlib import Path
 
-import numpy as np
 import pytest
 from PIL import Image
 
@@ -10,8 +9,6 @@ from tests.support import TINY, train
 from tests.tasks.detect import datasets
 from treadle import UserError
 from treadle.cli.main import main
-from treadle.data.formats import sequences
-from treadle.data.samples import Skips
 from treadle.data.sources import videos
 from treadle.data.sources.clips import clip_at
 from treadle.data.sources.images import Decoder
@@ -27,39 +24,6 @@ def write_sequence(folder, line="{},{},{},{}\n", frames="img", truth="groundtrut
         frame.save(folder / frames / f"{number:04}.png")
     (folder / truth).write_text("".join(line.format(*box) for box in BOXES))
     return folder / truth
-
-
-def tracks():
-    return {s.name: s.target.boxes for s in sequences.read(Path("data"), (), Skips()).splits[""]}
-
-
-@pytest.mark.parametrize(
-    "line",
-    ["{}\t{}\t{}\t{}\r\n", "{} {}  {} {}\n\n", "{}, {}, {}, {},\n", "{},0;{},0;{},0;{},0\n", "{}.0,{}.0,{},{}\n"],
-)
-def test_separators_and_a_header_change_nothing(line):
-    path = write_sequence(Path("data/a"), line)
-    path.write_text("\ufeffx,y,w,h\n" + path.read_text())
-    assert tracks()["a"].tolist() == BOXES
-
-
-def test_absent_frames_and_several_targets():
-    write_sequence(Path("data/got"), frames="", truth="groundtruth.txt")
-    Path("data/got/absence.label").write_text("0\n0\n1\n0\n0\n1\n")
-    write_sequence(Path("data/otb"), truth="groundtruth_rect.1.txt")
-    Path("data/otb/groundtruth_rect.2.txt").write_text("0,0,0,0\n1,2,3,4\nNaN,NaN,NaN,NaN\n1,2,4,2,4,6,1,6\n")
-    absent = {name: np.isnan(boxes[:, 0]).nonzero()[0].tolist() for name, boxes in tracks().items()}
-    assert absent == {"got": [2, 5], "otb.1": [], "otb.2": [0, 2]}
-    assert tracks()["otb.2"][[1, 3]].tolist() == [[1, 2, 3, 4]] * 2
-
-
-@pytest.mark.parametrize(
-    ("text", "problem"), [("1,2,3,4\n1,2,3\n", "line 2"), ("1,2,3,4\n" * 7, "7 boxes for 6 frames")]
-)
-def test_a_bad_list_of_boxes_is_named(text, problem):
-    write_sequence(Path("data/a")).write_text(text)
-    with pytest.raises(UserError, match=f"groundtruth_rect.txt.*{problem}"):
-        tracks()
 
 
 def test_predicting_on_frames_and_on_a_video(capsys, said):

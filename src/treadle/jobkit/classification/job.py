@@ -62,7 +62,7 @@ class TrainingImages:
 
 class ClassificationJob(Job[L, S, str]):
     def read(self, source: Path, recipe: L, context: DataContext, split_names: Collection[str]) -> Dataset[str]:
-        return layouts.read(source, recipe.label_column, split_names, context.skips)
+        return layouts.read(source, context, split_names, recipe.label_column)
 
     def metrics(self, spec: S) -> dict[str, bool]:
         return METRICS

@@ -8,15 +8,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from treadle.data.context import DataContext
 from treadle.data.formats import class_folders, label_tables
 from treadle.data.formats.folders import images_under
 from treadle.data.listing import Samples
-from treadle.data.samples import UNSPLIT, Dataset, Skips
+from treadle.data.samples import UNSPLIT, Dataset
 from treadle.errors import UserError, did_you_mean
 from treadle.messages import log, some
 
 
-def read(source: Path, label_column: str | None, split_names: Collection[str], skips: Skips) -> Dataset[str]:
+def read(
+    source: Path, context: DataContext, split_names: Collection[str], label_column: str | None = None
+) -> Dataset[str]:
     found = label_tables.find(source, split_names)
     # A lone table beside class folders is more likely a note about them.
     if source.is_dir() and found.keys() <= {UNSPLIT}:
@@ -24,7 +27,7 @@ def read(source: Path, label_column: str | None, split_names: Collection[str], s
         if folders and (not found or any(len(labels_of(Samples.of(side))) > 1 for side in folders.splits.values())):
             return folders
     if found:
-        return label_tables.read(source, found, label_column, skips)
+        return label_tables.read(source, found, label_column, context.skips)
     raise UserError(
         f"Found no labelled images in {source}. Give a folder with a folder per class, directly or inside train/ "
         "and val/; a CSV of path and label; or a RecordIO file."

@@ -11,10 +11,8 @@ import torch
 
 from treadle.config.inference import EvalOptions
 from treadle.data.context import DataContext
-from treadle.data.formats import detection
 from treadle.data.listing import Samples
-from treadle.data.samples import Dataset, Sample
-from treadle.data.scan import scanned
+from treadle.data.samples import Dataset
 from treadle.data.sources.preprocessors import Stretched, size_for_most
 from treadle.data.sources.store import open_store
 from treadle.data.splits import Splits
@@ -33,7 +31,7 @@ from treadle.jobkit.spec import Preprocessing
 from treadle.messages import log
 from treadle.report import pictures
 from treadle.report.pictures import Sketch
-from treadle.tasks.detect import defaults
+from treadle.tasks.detect import defaults, layouts
 from treadle.tasks.detect.batches import Batches, BoxTable, augment
 from treadle.tasks.detect.drawing import Detection
 from treadle.tasks.detect.evaluation import DetectEvaluation
@@ -61,10 +59,10 @@ class Detect(Job[DetectRecipe, DetectorSpec, Objects]):
     def read(
         self, source: Path, recipe: DetectRecipe, context: DataContext, split_names: Collection[str]
     ) -> Dataset[Objects]:
-        return detection.read(source, split_names, context.skips)
+        return layouts.read(source, context, split_names)
 
-    def inspect(self, samples: Samples[Objects], context: DataContext) -> list[Sample[Objects]]:
-        return [boxes.settled(sample, context.skips) for sample in scanned(samples, context)]
+    def inspect(self, samples: Samples[Objects], context: DataContext) -> Samples[Objects]:
+        return layouts.inspect(samples, context)
 
     def plan(
         self, recipe: DetectRecipe, splits: Splits[Objects], context: DataContext

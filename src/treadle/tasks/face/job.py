@@ -11,8 +11,7 @@ import torch
 from treadle import files
 from treadle.config.inference import PredictOptions
 from treadle.data.context import DataContext
-from treadle.data.formats.folders import files_in
-from treadle.data.listing import Annotation, Samples
+from treadle.data.listing import Samples
 from treadle.data.samples import Dataset
 from treadle.data.splits import Splits
 from treadle.engine.batch_loader import Batch
@@ -21,7 +20,7 @@ from treadle.engine.randomness import seeded
 from treadle.engine.scheduled_value import ScheduledValue
 from treadle.errors import UserError
 from treadle.jobkit import defaults, updates, whole
-from treadle.jobkit.classification import layouts
+from treadle.jobkit.classification.layouts import class_numbers, labels_of
 from treadle.jobkit.graphs import Graph, image_input
 from treadle.jobkit.job import Job, Parts, Plan
 from treadle.jobkit.prediction import Input
@@ -30,7 +29,7 @@ from treadle.messages import count, log
 from treadle.nn import catalog
 from treadle.report import pictures
 from treadle.report.pictures import Sketch
-from treadle.tasks.face import pairs
+from treadle.tasks.face import layouts, pairs
 from treadle.tasks.face.losses import LOSSES, Identify, Learner
 from treadle.tasks.face.model import Embedder, EmbedderSpec
 from treadle.tasks.face.pairs import Face
@@ -58,19 +57,10 @@ class Faces(Job[FaceRecipe, EmbedderSpec, Face]):
     def read(
         self, source: Path, recipe: FaceRecipe, context: DataContext, split_names: Collection[str]
     ) -> Dataset[Face]:
-        dataset = layouts.read(source, None, split_names, context.skips)
-        folders = [source, *(source / split for split in dataset.splits)] if source.is_dir() else []
-        lists = (path for folder in folders if folder.is_dir() for path in files_in(folder, "pairs.txt"))
-        listing = next(lists, None)
-        # A held-out split takes whole identities, so that verification is of people whom training never saw.
-        splits = {
-            split: Samples.of(samples).annotated(lambda a: Annotation(Face(a.label, listing), a.label, group=a.label))
-            for split, samples in dataset.splits.items()
-        }
-        return Dataset(source, splits, dataset.layout)
+        return layouts.read(source, context, split_names)
 
     def plan(self, recipe: FaceRecipe, splits: Splits[Face], context: DataContext) -> FacePlan:
-        identities = layouts.labels_of(splits.train)
+        identities = labels_of(splits.train)
         if len(identities) < 2:
             raise UserError(f"The training data has only the identity {identities[0]}. Add images of others.")
         config = catalog.describe(recipe.backbone)
@@ -93,7 +83,7 @@ class Faces(Job[FaceRecipe, EmbedderSpec, Face]):
             mirrors=recipe.flip in ("horizontal", "both"),
         )
         store, train = whole.training_store(recipe, spec, splits.train, context)
-        labels = layouts.class_numbers(train, identities)
+        labels = class_numbers(train, identities)
         pipeline = whole.pipeline(recipe, store, len(train), labels=labels)
         log.info(f"Training on {len(identities):,} identities.")
         return FacePlan.of(recipe, spec, pipeline, Identify(), len(train), identities=identities)
@@ -117,7 +107,7 @@ class Faces(Job[FaceRecipe, EmbedderSpec, Face]):
     ) -> Verification:
         store, kept = whole.scoring_store(spec, samples, context)
         listing = options.pairs or kept[0].target.pairs
-        chosen = pairs.listed(listing, kept, context.skips) if listing else None
+        chosen = pairs.listed(listing, kept, context.skips, context.encoding) if listing else None
         if chosen is None and options.pairs:
             raise UserError(f"--pairs {options.pairs} names images that this split lacks. Choose the right --split.")
         why_drawn = f", as {listing} names other images" if listing else ""

@@ -34,7 +34,7 @@ class Pairs:
     folds: Rows
 
 
-def listed(path: Path, samples: Sequence[Sample[Face]], skips: Skips) -> Pairs | None:
+def listed(path: Path, samples: Sequence[Sample[Face]], skips: Skips, encoding: str | None = None) -> Pairs | None:
     """None where most of the file's images are not among the samples."""
     found: dict[tuple[str, int], int] = {}
     for identity, members in _by_identity(samples).items():

@@ -45,7 +45,7 @@ class Multitask(Job[MultitaskRecipe, MultitaskSpec, Entry]):
     def read(
         self, source: Path, recipe: MultitaskRecipe, context: DataContext, split_names: Collection[str]
     ) -> Dataset[Entry]:
-        return layouts.read(source, recipe.group_by, split_names)
+        return layouts.read(source, context, split_names, recipe.group_by)
 
     def plan(
         self, recipe: MultitaskRecipe, splits: Splits[Entry], context: DataContext

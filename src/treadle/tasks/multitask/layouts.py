@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from treadle.data.context import DataContext
 from treadle.data.formats import label_tables
 from treadle.data.formats.folders import name_within
 from treadle.data.samples import Dataset, Sample
@@ -17,7 +18,7 @@ from treadle.tasks.multitask.cells import Entry
 from treadle.tasks.multitask.heads import spelt
 
 
-def read(source: Path, group_by: str | None, split_names: Collection[str]) -> Dataset[Entry]:
+def read(source: Path, context: DataContext, split_names: Collection[str], group_by: str | None) -> Dataset[Entry]:
     if not (paths := label_tables.find(source, split_names)):
         raise UserError(
             f"Found no table in {source}. Give a CSV of image paths and columns to learn, a RecordIO file, or a "

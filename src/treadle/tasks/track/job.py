@@ -67,7 +67,7 @@ class Tracking(Job[TrackRecipe, TrackerSpec, Track]):
     def read(
         self, source: Path, recipe: TrackRecipe, context: DataContext, split_names: Collection[str]
     ) -> Dataset[Track]:
-        return layouts.read(source, split_names, context)
+        return layouts.read(source, context, split_names)
 
     def inspect(self, samples: Samples[Track], context: DataContext) -> Iterator[Sample[Track]]:
         return layouts.inspect(samples, context)

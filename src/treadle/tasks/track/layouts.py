@@ -19,7 +19,7 @@ from treadle.data.structures.boxes import Objects
 from treadle.errors import UserError
 
 
-def read(source: Path, split_names: Collection[str], context: DataContext) -> Dataset[Track]:
+def read(source: Path, context: DataContext, split_names: Collection[str]) -> Dataset[Track]:
     if dataset := sequences.read(source, split_names, context.skips):
         return dataset
     if (photos := detection.recognised(source, split_names, context.skips)) is None:

@@ -63,7 +63,7 @@ class Video(Job[VideoRecipe, VideoSpec, Footage]):
     def read(
         self, source: Path, recipe: VideoRecipe, context: DataContext, split_names: Collection[str]
     ) -> Dataset[Footage]:
-        return layouts.read(source, recipe.second_stream, split_names, context.skips)
+        return layouts.read(source, context, split_names, recipe.second_stream)
 
     def inspect(self, samples: Samples[Footage], context: DataContext) -> Iterator[Sample[Footage]]:
         return layouts.inspect(samples, context)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from treadle.data.context import DataContext
 from treadle.data.formats import class_folders, clip_lists
-from treadle.data.samples import Dataset, Facts, Sample, Skips, folded
+from treadle.data.samples import Dataset, Facts, Sample, folded
 from treadle.data.scan import digest, measured
 from treadle.data.sources.clips import VIDEO_SUFFIXES, StoredClip, clip_at, clips_under, files_of
 from treadle.data.sources.images import DamagedImageError, Decoder
@@ -28,9 +28,9 @@ def streams_of(sample: Sample[Footage]) -> list[StoredClip]:
     return [clip_at(sample.path), *([clip_at(second, prefers_flow=True)] if second else [])]
 
 
-def read(source: Path, second: Path | None, split_names: Collection[str], skips: Skips) -> Dataset[Footage]:
+def read(source: Path, context: DataContext, split_names: Collection[str], second: Path | None) -> Dataset[Footage]:
     lists = clip_lists.find(source, split_names)
-    dataset = clip_lists.read(source, lists, skips) if lists else None
+    dataset = clip_lists.read(source, lists, context.skips) if lists else None
     dataset = dataset or (class_folders.read(source, clips_under, split_names) if source.is_dir() else None)
     if dataset is None:
         raise UserError(

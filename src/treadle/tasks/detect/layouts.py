@@ -1,0 +1,20 @@
+"""Recognising a detection dataset, and settling its boxes."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from treadle.data.context import DataContext
+from treadle.data.formats import detection
+from treadle.data.listing import Samples
+from treadle.data.samples import Dataset
+from treadle.data.scan import scanned
+from treadle.data.structures import boxes
+from treadle.data.structures.boxes import Objects
+
+
+def read(source: Path, context: DataContext, split_names: Collection[str]) -> Dataset[Objects]:
+    return detection.read(source, split_names, context.skips)
+
+
+def inspect(samples: Samples[Objects], context: DataContext) -> Samples[Objects]:
+    return Samples.of(boxes.settled(sample, context.skips) for sample in scanned(samples, context))
