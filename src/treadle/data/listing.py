@@ -4,9 +4,9 @@ import os
 from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple, Self, overload
+from typing import Any, NamedTuple, Protocol, Self, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -35,6 +35,10 @@ class Files(ABC):
     @abstractmethod
     def path(self, place: int) -> Path: ...
 
+    def location(self, place: int) -> str:
+        """The path as text, which is quicker to make."""
+        return str(self.path(place))
+
     @abstractmethod
     def stamps(self, places: Numbers) -> Iterable[str]:
         """Texts that change whenever one of these files does."""
@@ -48,35 +52,88 @@ def stamp(path: str | Path) -> str:
     return f"{path} {status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
+@dataclass(init=False)
 class Packed:
     """A list of byte strings in two buffers."""
 
+    content: bytearray
+    edges: "array[int]"
+
     def __init__(self, items: Iterable[bytes] = ()) -> None:
-        self._content, self._edges = bytearray(), array("q", [0])
+        self.content, self.edges = bytearray(), array("q", [0])
+        self.extend(items)
+
+    def append(self, item: bytes) -> None:
+        self.content += item
+        self.edges.append(len(self.content))
+
+    def extend(self, items: Iterable[bytes]) -> None:
         for item in items:
             self.append(item)
 
-    def append(self, item: bytes) -> None:
-        self._content += item
-        self._edges.append(len(self._content))
+    def pad(self, number: int) -> None:
+        """Append this many empty items."""
+        self.edges.extend([len(self.content)] * number)
+
+    def __len__(self) -> int:
+        return len(self.edges) - 1
 
     def __getitem__(self, index: int) -> bytes:
-        return bytes(self._content[self._edges[index] : self._edges[index + 1]])
+        return bytes(self.content[self.edges[index] : self.edges[index + 1]])
+
+
+class Targets(Protocol):
+    """Arrays that make the target of a row when it is asked for."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, row: int, /) -> Any: ...
 
 
 @dataclass(frozen=True)
-class _OnDisk(Files):
-    names: Packed
-    paths: Packed
+class Annotations(Sequence[Annotation]):
+    """An annotation for each of `targets`, made when it is asked for. `labels` and `groups` may be left empty."""
+
+    targets: Targets
+    labels: Packed
+    groups: Packed
+
+    @classmethod
+    def of(cls, targets: Targets, labels: Iterable[str] = (), groups: Iterable[str] = ()) -> Self:
+        return cls(targets, Packed(map(str.encode, labels)), Packed(map(str.encode, groups)))
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    def __getitem__(self, row: int) -> Annotation:  # type: ignore[override]
+        label = self.labels[row].decode() if self.labels.content else ""
+        group = self.groups[row].decode() if self.groups.content else ""
+        return Annotation(self.targets[row], label, "", group)
+
+    def __iter__(self) -> Iterator[Annotation]:
+        return map(self.__getitem__, range(len(self)))
+
+
+@dataclass(frozen=True)
+class OnDisk(Files):
+    names: Packed = field(default_factory=Packed)
+    paths: Packed = field(default_factory=Packed)
+
+    def append(self, name: str, path: str | Path) -> None:
+        self.names.append(os.fsencode(name))
+        self.paths.append(os.fsencode(path))
+
+    def location(self, place: int) -> str:
+        return os.fsdecode(self.paths[place])
 
     def name(self, place: int) -> str:
         return os.fsdecode(self.names[place])
 
     def path(self, place: int) -> Path:
-        return Path(os.fsdecode(self.paths[place]))
+        return Path(self.location(place))
 
     def stamps(self, places: Numbers) -> Iterable[str]:
-        return (stamp(os.fsdecode(self.paths[place])) for place in places)
+        return (stamp(self.location(place)) for place in places.tolist())
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,12 +153,11 @@ class Samples(Sequence[Sample[Target]]):
     def of(cls, samples: Iterable[Sample[Target]]) -> "Samples[Target]":
         if isinstance(samples, Samples):
             return samples
-        files, annotations, kinds = _OnDisk(Packed(), Packed()), list[Annotation](), array("i")
+        files, annotations, kinds = OnDisk(), list[Annotation](), array("i")
         known: dict[Annotation, int] = {}
 
         def kept(sample: Sample[Target]) -> Facts:
-            files.names.append(os.fsencode(sample.name))
-            files.paths.append(os.fsencode(sample.path))
+            files.append(sample.name, sample.path)
             annotation = Annotation(sample.target, sample.label, sample.stratum, sample.group)
             new = len(annotations)
             kinds.append(known.setdefault(annotation, new) if isinstance(sample.target, str) else new)
@@ -137,7 +193,11 @@ class Samples(Sequence[Sample[Target]]):
         return self if np.all(keep) else self[np.asarray(keep, bool)]
 
     def without_skipped(self, skips: Skips) -> Self:
-        return self.where([self.files.path(p) not in skips.reasons for p in self.places]) if skips.reasons else self
+        skipped = set(map(str, skips.reasons))
+        return self.where([location not in skipped for location in self.locations()]) if skipped else self
+
+    def locations(self) -> Iterator[str]:
+        return map(self.files.location, self.places)
 
     def names(self) -> Iterator[str]:
         return map(self.files.name, self.places)

@@ -1,18 +1,24 @@
-"""Annotated objects, as every detection layout gives them and as training needs them."""
+"""Annotated objects: those of one picture, and those of a whole dataset in arrays."""
 
-from collections.abc import Sequence
+from array import array
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from treadle.data.augment.geometry import Floats
-from treadle.data.samples import Facts, Sample, Skips
-from treadle.data.sources.cache import fingerprint
-from treadle.data.sources.images import SIDEWAYS, Size
+from treadle.data.listing import Annotations, Packed, Samples
+from treadle.data.samples import Sample
+from treadle.data.sources.images import Size
 
-# Rounding, and tools that count pixels from 1, overshoot the edge by this much without meaning anything.
-HARMLESS_OVERSHOOT = 1.0
+SHARES: Size = (1, 1)
+"""The frame of coordinates that run from 0 to 1 across the picture."""
+
+# `detail` is the object's place among the table's outlines and points, which stay put when objects are reordered.
+OBJECT = np.dtype([("label", "i4"), ("corners", "f8", 4), ("difficult", "?"), ("crowd", "?"), ("detail", "i4")])
 
 
 class Box(NamedTuple):
@@ -29,58 +35,174 @@ class Box(NamedTuple):
 
 @dataclass(frozen=True)
 class Objects:
-    """An image's boxes. `frame` is the image's size according to the annotation; (1, 1) means shares of it."""
+    """A picture's boxes, perhaps each with an outline, and with points as float32 rows of x, y and visibility.
+
+    `frame` is the picture's size according to the annotation. Outlines and points are always in its units, and boxes
+    are until they are settled.
+    """
 
     boxes: tuple[Box, ...] = ()
     frame: Size | None = None
+    outlines: tuple[bytes, ...] = ()
+    points: tuple[bytes, ...] = ()
 
     def corners(self) -> Floats:
         return np.array([box[1:5] for box in self.boxes], np.float64).reshape(-1, 4)
 
 
-def settled(sample: Sample[Objects], skips: Skips) -> Sample[Objects]:
-    """The sample with its boxes in the upright image's pixels, inside it and in a fixed order."""
-    size = (sample.facts.width, sample.facts.height)
-    drawn = _in_upright_pixels(sample, skips)
-    corners = drawn.clip(0, size * 2).round(2)
-    kept: list[Box] = []
-    for box, before, after in zip(sample.target.boxes, drawn, corners, strict=True):
-        if not (before[2:] > before[:2]).all():
-            skips.note(sample.path, "empty box dropped")
-        elif not (after[2:] > after[:2]).all():
-            skips.note(sample.path, "box outside the image dropped")
-        else:
-            if np.abs(before - after).max() > HARMLESS_OVERSHOOT:
-                skips.note(sample.path, "box cut at the image's edge")
-            x1, y1, x2, y2 = after.tolist()
-            kept.append(box._replace(x1=x1, y1=y1, x2=x2, y2=y2))
-    boxes = tuple(sorted(kept))
-    return replace(sample, target=Objects(boxes, size), label=fingerprint(map(tuple, boxes)))
+@dataclass(frozen=True, eq=False)
+class ObjectTable:
+    """The objects of many pictures. Picture i has `objects[edges[i]:edges[i + 1]]`, whose labels index `names`."""
+
+    names: tuple[str, ...]
+    objects: NDArray[np.void]
+    edges: NDArray[np.int64]
+    frames: NDArray[np.int64]
+    outlines: Packed
+    points: Packed
+
+    @classmethod
+    def of(cls, samples: Sequence[Sample[Objects]]) -> "ObjectTable":
+        """The table of these samples, in their order. Where they came from one, it takes no pass in Python."""
+        annotations = samples.annotations if isinstance(samples, Samples) else None
+        if isinstance(samples, Samples) and isinstance(table := getattr(annotations, "targets", None), ObjectTable):
+            return table.take(samples.kinds)
+        builder = TableBuilder()
+        for sample in samples:
+            builder.add(sample.target)
+        return builder.table()
+
+    def __len__(self) -> int:
+        return len(self.frames)
+
+    def __getitem__(self, picture: int) -> Objects:
+        return _Picture(self, picture)
+
+    def take(self, pictures: NDArray[np.integer]) -> Self:
+        counts = self.counts[pictures]
+        edges = np.concatenate([[0], counts.cumsum()])
+        rows = np.arange(edges[-1]) + np.repeat(self.edges[pictures] - edges[:-1], counts)
+        return replace(self, objects=self.objects.take(rows), edges=edges, frames=self.frames[pictures])
+
+    def keep(self, rows: NDArray[np.integer]) -> Self:
+        """Only these objects, in this order, which must still be picture by picture."""
+        counts = np.bincount(self.pictures[rows], minlength=len(self))
+        return replace(self, objects=self.objects.take(rows), edges=np.concatenate([[0], counts.cumsum()]))
+
+    @property
+    def counts(self) -> NDArray[np.int64]:
+        return np.diff(self.edges)
+
+    @property
+    def pictures(self) -> NDArray[np.int64]:
+        """The picture of each object."""
+        return np.repeat(np.arange(len(self)), self.counts)
+
+    @property
+    def corners(self) -> Floats:
+        return self.objects["corners"]
+
+    @property
+    def crowd(self) -> NDArray[np.bool_]:
+        return self.objects["crowd"]
+
+    @property
+    def difficult(self) -> NDArray[np.bool_]:
+        return self.objects["difficult"]
+
+    def census(self) -> dict[str, int]:
+        """How many objects each name has, for those that have any."""
+        counts = np.bincount(self.objects["label"], minlength=len(self.names)).tolist()
+        return {name: number for name, number in sorted(zip(self.names, counts, strict=True)) if number}
+
+    def numbered(self, classes: Sequence[str]) -> NDArray[np.int64]:
+        """The place of each object's name among `classes`, or -1."""
+        numbers = {name: number for number, name in enumerate(classes)}
+        return np.array([numbers.get(name, -1) for name in self.names], np.int64)[self.objects["label"]]
 
 
-def _in_upright_pixels(sample: Sample[Objects], skips: Skips) -> Floats:
-    facts, frame, corners = sample.facts, sample.target.frame, sample.target.corners()
-    size = (facts.width, facts.height)
-    if frame == (1, 1):
-        return corners * (size * 2)
-    if frame is None or frame == size or not len(corners):
-        return corners
-    # Most tools draw on the picture as it is shown. One that ignored the EXIF tag gives itself away by the size.
-    if frame == size[::-1] and facts.orientation in SIDEWAYS:
-        return _turned_upright(corners, facts)
-    skips.note(sample.path, "size differs from its annotation's, whose boxes are used as written")
-    return corners
+class _Picture(Objects):
+    """One picture of a table. It costs nothing until it is looked into."""
+
+    _table: ObjectTable
+    _number: int
+
+    def __init__(self, table: ObjectTable, number: int) -> None:
+        vars(self).update(_table=table, _number=number)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without the rest of the table."""
+        return Objects, (self.boxes, self.frame, self.outlines, self.points)
+
+    @property
+    def _objects(self) -> NDArray[np.void]:
+        return self._table.objects[self._table.edges[self._number] : self._table.edges[self._number + 1]]
+
+    @cached_property
+    def boxes(self) -> tuple[Box, ...]:
+        own, names = self._objects, self._table.names
+        columns = (own[name].tolist() for name in ("label", "corners", "difficult", "crowd"))
+        return tuple(
+            Box._make((names[label], *corners, *flags)) for label, corners, *flags in zip(*columns, strict=True)
+        )
+
+    @property
+    def frame(self) -> Size | None:
+        width, height = self._table.frames[self._number].tolist()
+        return (width, height) if width else None
+
+    @property
+    def outlines(self) -> tuple[bytes, ...]:
+        return self._details(self._table.outlines)
+
+    @property
+    def points(self) -> tuple[bytes, ...]:
+        return self._details(self._table.points)
+
+    def _details(self, packed: Packed) -> tuple[bytes, ...]:
+        return tuple(packed[place] for place in self._objects["detail"].tolist()) if packed.content else ()
+
+    def corners(self) -> Floats:
+        return self._objects["corners"].copy()
 
 
-def _turned_upright(corners: Floats, facts: Facts) -> Floats:
-    x1, y1, x2, y2 = corners[:, [1, 0, 3, 2]].T
-    if facts.orientation in (6, 7):
-        x1, x2 = facts.width - x2, facts.width - x1
-    if facts.orientation in (7, 8):
-        y1, y2 = facts.height - y2, facts.height - y1
-    return np.stack([x1, y1, x2, y2], axis=1)
+class TableBuilder:
+    """Takes one picture at a time, so that a dataset is never held as Python objects."""
+
+    def __init__(self) -> None:
+        self._names: dict[str, int] = {}
+        self._labels, self._corners, self._flags = array("i"), array("d"), array("b")
+        self._edges, self._frames = array("q", [0]), array("q")
+        self._outlines, self._points = Packed(), Packed()
+
+    def add(self, objects: Objects) -> int:
+        """Returns the picture's number."""
+        for box in objects.boxes:
+            self._labels.append(self._names.setdefault(box.label, len(self._names)))
+            self._corners.extend(box[1:5])
+            self._flags.extend(box[5:])
+        for packed, own in ((self._outlines, objects.outlines), (self._points, objects.points)):
+            packed.extend(own) if own else packed.pad(len(objects.boxes))
+        self._edges.append(len(self._labels))
+        self._frames.extend(objects.frame or (0, 0))
+        return len(self._edges) - 2
+
+    def table(self) -> ObjectTable:
+        objects = np.zeros(len(self._labels), OBJECT)
+        objects["label"], objects["detail"] = self._labels, np.arange(len(objects))
+        objects["corners"] = np.reshape(self._corners, (-1, 4))
+        objects["difficult"], objects["crowd"] = np.reshape(self._flags, (-1, 2)).T
+        outlines, points = (packed if packed.content else Packed() for packed in (self._outlines, self._points))
+        frames = np.reshape(self._frames, (-1, 2))
+        return ObjectTable(tuple(self._names), objects, np.array(self._edges), frames, outlines, points)
 
 
-def classes_in(samples: Sequence[Sample[Objects]]) -> tuple[str, ...]:
+def with_table(samples: Samples[Any], table: ObjectTable, labels: Iterable[str] = ()) -> Samples[Objects]:
+    """The same files, the i-th with the i-th picture of `table` as its target."""
+    annotations = Annotations.of(table, labels)
+    return replace(samples, annotations=annotations, kinds=np.arange(len(samples), dtype=np.int32))
+
+
+def classes_in(*sides: Sequence[Sample[Objects]]) -> tuple[str, ...]:
     """The names that have a box, in order, so that a layout's ids and unused categories do not matter."""
-    return tuple(sorted({box.label for sample in samples for box in sample.target.boxes}))
+    return tuple(sorted({name for samples in sides for name in ObjectTable.of(samples).census()}))

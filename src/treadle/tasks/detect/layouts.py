@@ -7,9 +7,8 @@ from treadle.data.context import DataContext
 from treadle.data.formats import detection
 from treadle.data.listing import Samples
 from treadle.data.samples import Dataset
-from treadle.data.scan import scanned
-from treadle.data.structures import boxes
 from treadle.data.structures.boxes import Objects
+from treadle.data.structures.settling import settled
 
 
 def read(source: Path, context: DataContext, split_names: Collection[str]) -> Dataset[Objects]:
@@ -17,4 +16,4 @@ def read(source: Path, context: DataContext, split_names: Collection[str]) -> Da
 
 
 def inspect(samples: Samples[Objects], context: DataContext) -> Samples[Objects]:
-    return Samples.of(boxes.settled(sample, context.skips) for sample in scanned(samples, context))
+    return settled(samples, context)

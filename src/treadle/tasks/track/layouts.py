@@ -9,13 +9,14 @@ import numpy as np
 from treadle.data.context import DataContext
 from treadle.data.formats import detection, sequences
 from treadle.data.formats.sequences import Track
+from treadle.data.listing import Samples
 from treadle.data.samples import Dataset, Facts, Sample
-from treadle.data.scan import measured, scanned
+from treadle.data.scan import measured
 from treadle.data.sources.clips import FrameFolder, files_of
 from treadle.data.sources.images import Decoder
 from treadle.data.splits import TRAINING_NAMES, find
-from treadle.data.structures import boxes
 from treadle.data.structures.boxes import Objects
+from treadle.data.structures.settling import settled
 from treadle.errors import UserError
 
 
@@ -41,7 +42,7 @@ def training_stills(source: Path, context: DataContext) -> Iterator[Sample[Track
 
 
 def _stills(samples: Sequence[Sample[Objects]], context: DataContext) -> Iterator[Sample[Track]]:
-    for sample in (boxes.settled(sample, context.skips) for sample in scanned(samples, context)):
+    for sample in settled(Samples.of(samples), context):
         if len(corners := sample.target.corners()[[not box.crowd for box in sample.target.boxes]]):
             track = Track(np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]]), still=True)
             yield Sample(sample.name, sample.path, track, sample.label, facts=sample.facts)

@@ -1,0 +1,52 @@
+"""Keeping what was worked out about a dataset, for the next start and for the other processes."""
+
+import pickle
+import pkgutil
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import is_dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+from treadle import files
+from treadle.data.listing import stamp
+from treadle.data.sources import pickles
+from treadle.data.sources.cache import Cache, fingerprint
+
+T = TypeVar("T")
+
+CONTAINERS = frozenset(["array._array_reconstructor", "array.array"])
+OURS = ("treadle.data.", "treadle.tasks.")
+
+
+def remembered(
+    where: Cache, key: Iterable[object], compute: Callable[[], T], is_current: Callable[[T], bool] = lambda _: True
+) -> T:
+    """What `compute` gave for this key, unless that is out of date. It is made of arrays and our own records."""
+    with where.entry(f"{fingerprint(key)}.memo") as entry:
+        with suppress(OSError, EOFError, ValueError, TypeError, pickle.UnpicklingError), entry.open("rb") as file:
+            if file.readline().strip() == _code():
+                value = pickles.Restricted(file, _admitted).load()
+                if is_current(value):
+                    return value
+                del value
+        value = compute()
+        with files.replacing(entry) as out:
+            out.write(_code() + b"\n")
+            pickle.dump(value, out, pickle.HIGHEST_PROTOCOL)
+        return value
+
+
+@cache
+def _code() -> bytes:
+    """Changes with the package's own files, so that no release is given what another one worked out."""
+    return fingerprint(map(stamp, sorted(Path(__file__).parent.parent.rglob("*.py")))).encode()
+
+
+def _admitted(name: str) -> Any:
+    if name in pickles.ARRAYS | CONTAINERS or name == f"{type(Path()).__module__}.{type(Path()).__name__}":
+        return pkgutil.resolve_name(name)
+    found = pkgutil.resolve_name(name) if name.startswith(OURS) else None
+    is_record = isinstance(found, type) and (is_dataclass(found) or issubclass(found, tuple))
+    return found if is_record else None
