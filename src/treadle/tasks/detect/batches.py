@@ -9,10 +9,11 @@ import torch
 from treadle.data.augment import geometry
 from treadle.data.augment.colour import GREY, as_floats, random_colours, recolour
 from treadle.data.augment.geometry import Floats
+from treadle.data.listing import Samples
 from treadle.data.samples import Sample
 from treadle.data.sources.images import Size
 from treadle.data.sources.store import Rows
-from treadle.data.structures.boxes import Objects
+from treadle.data.structures.boxes import Objects, ObjectTable
 from treadle.engine.batch_loader import Batch, sliced
 from treadle.engine.randomness import generator
 from treadle.engine.samplers import RandomSampler
@@ -27,14 +28,12 @@ class BoxTable:
     """Every image's boxes, from -1 to 1 across it, in arrays that forked workers share."""
 
     def __init__(self, samples: Sequence[Sample[Objects]], classes: Sequence[str], crowds: bool) -> None:
-        numbers = {name: number for number, name in enumerate(classes)}
-        kept = [[box for box in sample.target.boxes if box.crowd == crowds] for sample in samples]
-        self._counts = np.array([len(boxes) for boxes in kept])
-        self._starts = self._counts.cumsum() - self._counts
+        table = ObjectTable.of(samples)
+        table = table.keep(np.flatnonzero(table.crowd == crowds))
+        self._counts, self._starts = table.counts, table.edges[:-1]
         self.most = int(self._counts.max())
-        sizes = np.repeat([(s.facts.width, s.facts.height) * 2 for s in samples], self._counts, axis=0)
-        self._corners = Objects(tuple(box for boxes in kept for box in boxes)).corners() / sizes * 2 - 1
-        self._labels = np.array([numbers[box.label] for boxes in kept for box in boxes], np.int64)
+        self._corners = table.corners / np.tile(Samples.of(samples).sizes, 2)[table.pictures] * 2 - 1
+        self._labels = table.numbered(classes)
 
     def __getitem__(self, rows: Rows) -> tuple[Floats, Rows]:
         """Corners and labels, padded with the label -1 to the most that any image has, so none is ever cut."""

@@ -9,7 +9,7 @@ import torch
 from treadle.data.augment.geometry import Floats
 from treadle.data.listing import Samples
 from treadle.data.sources.images import Size
-from treadle.data.structures.boxes import Objects
+from treadle.data.structures.boxes import Objects, ObjectTable
 from treadle.nn import catalog
 from treadle.tasks.detect.recipe import DetectRecipe
 
@@ -26,7 +26,7 @@ def resolve_network(recipe: DetectRecipe, train: Samples[Objects], device: torch
     config = catalog.describe(recipe.backbone)
     return recipe.resolve(
         size=config.input_size[:0:-1] if config.fixed_input_size else _size(train, device),
-        max_detections=max(300, 2 * max(len(sample.target.boxes) for sample in train)),
+        max_detections=max(300, 2 * int(ObjectTable.of(train).counts.max())),
     )
 
 
@@ -51,9 +51,7 @@ def _size(train: Samples[Objects], device: torch.device) -> Size:
 
 def _small_side(train: Samples[Objects], size: Floats) -> float:
     """The side, at this input size, that a quarter of the objects are below."""
-    sides = [
-        math.sqrt((box.x2 - box.x1) * (box.y2 - box.y1)) * min(size[0] / s.facts.width, size[1] / s.facts.height)
-        for s in train
-        for box in s.target.boxes
-    ]
+    table = ObjectTable.of(train)
+    areas = (table.corners[:, 2:] - table.corners[:, :2]).prod(axis=1)
+    sides = np.sqrt(areas) * (size / train.sizes).min(axis=1)[table.pictures]
     return float(np.quantile(sides, 0.25))

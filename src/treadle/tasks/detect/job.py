@@ -1,6 +1,5 @@
 """The parts of `detect`, put together."""
 
-from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -17,7 +16,7 @@ from treadle.data.sources.preprocessors import Stretched, size_for_most
 from treadle.data.sources.store import open_store
 from treadle.data.splits import Splits
 from treadle.data.structures import boxes
-from treadle.data.structures.boxes import Objects
+from treadle.data.structures.boxes import Objects, ObjectTable
 from treadle.data.toy import digit_scenes
 from treadle.engine.batch_loader import Batch
 from treadle.engine.samplers import RandomSampler
@@ -67,13 +66,13 @@ class Detect(Job[DetectRecipe, DetectorSpec, Objects]):
     def plan(
         self, recipe: DetectRecipe, splits: Splits[Objects], context: DataContext
     ) -> Plan[DetectRecipe, DetectorSpec]:
-        if all(box.crowd for sample in splits.train for box in sample.target.boxes):
+        if ObjectTable.of(splits.train).crowd.all():
             raise UserError(f"Training images such as {splits.train[0].path} have no boxes. Check the annotations.")
         recipe = defaults.resolve_network(recipe, splits.train, context.device)
         spec = DetectorSpec(
             backbone=recipe.backbone,
             network=recipe.network,
-            classes=boxes.classes_in([*splits.train, *splits.val]),
+            classes=boxes.classes_in(splits.train, splits.val),
             preprocessing=Preprocessing.of(recipe.backbone, recipe.size, splits.train),
             strides=defaults.strides(splits.train, recipe.size),
             max_detections=recipe.max_detections,
@@ -123,8 +122,8 @@ class Detect(Job[DetectRecipe, DetectorSpec, Objects]):
                 yield Detection(path, kept.corners.tolist(), labels, kept.scores.tolist())
 
     def census(self, spec: DetectorSpec, samples: Samples[Objects]) -> dict[str, int]:
-        counts = Counter(box.label for sample in samples for box in sample.target.boxes)
-        return {name: counts[name] for name in spec.classes}
+        counts = ObjectTable.of(samples).census()
+        return {name: counts.get(name, 0) for name in spec.classes}
 
     def sketches(self, plan: Plan[DetectRecipe, DetectorSpec], batch: Batch) -> Iterator[Sketch]:
         for image, corners, labels in zip(batch["images"], batch["boxes"], batch["labels"], strict=True):
@@ -140,10 +139,9 @@ class Detect(Job[DetectRecipe, DetectorSpec, Objects]):
 
 
 def _stored_size(train: Samples[Objects], recipe: DetectRecipe) -> tuple[int, int]:
-    sizes = train.sizes.tolist()
-    return size_for_most(
-        np.minimum(sizes, [np.multiply(fitted(size, recipe.size), np.mean(recipe.scale)) for size in sizes])
-    )
+    sizes = list(map(tuple, train.sizes.tolist()))
+    shown = {size: fitted(size, recipe.size) for size in set(sizes)}
+    return size_for_most(np.minimum(train.sizes, np.multiply([shown[size] for size in sizes], np.mean(recipe.scale))))
 
 
 def _letterboxed(spec: DetectorSpec, context: DataContext) -> Letterboxed:
