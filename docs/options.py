@@ -4,9 +4,10 @@ from pathlib import Path
 
 from treadle import tasks
 from treadle.cli.flags import choices, shown_default
-from treadle.config.inference import CompareOptions, EvalOptions, ExportOptions, PredictOptions
+from treadle.config.inference import EvalOptions, ExportOptions, PredictOptions
 from treadle.config.options import flag
 from treadle.config.recipe import Recipe
+from treadle.tasks.face.recipe import CompareOptions
 
 INTRODUCTION = """# Options
 

@@ -87,6 +87,8 @@ class Job(ABC, Generic[R, S, Target]):
     name: str
     options: JobOptions
     spec_type: type[S]
+    takes_clips = False
+    """Whether one prediction is about a clip, and not about a picture."""
     own_backbones: tuple[str, ...] = ()
     """The names that stand for backbones which the job builds itself."""
 

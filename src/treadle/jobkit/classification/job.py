@@ -17,13 +17,8 @@ from treadle.engine.batch_loader import Batch
 from treadle.engine.samplers import BalancedSampler, RandomSampler, SubsetSampler
 from treadle.jobkit.classification import layouts
 from treadle.jobkit.classification.batches import Batches, augment
-from treadle.jobkit.classification.evaluation import (
-    METRICS,
-    Classification,
-    ClassifyEvaluation,
-    classification,
-    log_probabilities,
-)
+from treadle.jobkit.classification.evaluation import METRICS, ClassifyEvaluation, log_probabilities
+from treadle.jobkit.classification.prediction import Classification, classification
 from treadle.jobkit.classification.recipe import ClassificationPredictOptions, ClassificationRecipe
 from treadle.jobkit.graphs import Graph, image_input
 from treadle.jobkit.job import Job, Plan, S

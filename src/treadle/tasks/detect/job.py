@@ -32,12 +32,12 @@ from treadle.report import pictures
 from treadle.report.pictures import Sketch
 from treadle.tasks.detect import defaults, layouts
 from treadle.tasks.detect.batches import Batches, BoxTable, augment
-from treadle.tasks.detect.drawing import Detection
 from treadle.tasks.detect.evaluation import DetectEvaluation
 from treadle.tasks.detect.metrics import MEANS
 from treadle.tasks.detect.model import Detector
 from treadle.tasks.detect.objective import OneStageLosses, TorchvisionLosses
 from treadle.tasks.detect.onestage import OneStage
+from treadle.tasks.detect.prediction import Detection
 from treadle.tasks.detect.predictor import Letterboxed, detect, fitted
 from treadle.tasks.detect.recipe import OPTIONS, DetectPredictOptions, DetectRecipe
 from treadle.tasks.detect.selection import Found, same_detections, survivors_in_onnx

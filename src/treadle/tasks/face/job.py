@@ -33,8 +33,9 @@ from treadle.tasks.face import layouts, pairs
 from treadle.tasks.face.losses import LOSSES, Identify, Learner
 from treadle.tasks.face.model import Embedder, EmbedderSpec
 from treadle.tasks.face.pairs import Face
+from treadle.tasks.face.prediction import Embedding
 from treadle.tasks.face.recipe import MOBILEFACENET, OPTIONS, FaceEvalOptions, FaceRecipe
-from treadle.tasks.face.verification import Embedding, Verification, embed, unit_embeddings
+from treadle.tasks.face.verification import Verification, embed, unit_embeddings
 
 SIDE = 112
 EMBEDDINGS = "embeddings.npy"

@@ -22,15 +22,9 @@ from treadle.report import pictures
 from treadle.report.pictures import Sketch
 from treadle.tasks.multitask import heads, layouts, targets
 from treadle.tasks.multitask.cells import Entry
-from treadle.tasks.multitask.evaluation import (
-    METRIC,
-    MultitaskEvaluation,
-    Targets,
-    in_own_terms,
-    interpret,
-    outputs_for,
-)
+from treadle.tasks.multitask.evaluation import METRIC, MultitaskEvaluation, in_own_terms, interpret, outputs_for
 from treadle.tasks.multitask.objective import HeadLosses, MultitaskSpec
+from treadle.tasks.multitask.prediction import Targets
 from treadle.tasks.multitask.recipe import OPTIONS, MultitaskPredictOptions, MultitaskRecipe
 
 

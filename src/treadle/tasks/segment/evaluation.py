@@ -23,7 +23,7 @@ from treadle.errors import UserError
 from treadle.jobkit.scoring import Scoring
 from treadle.report import figures, pictures
 from treadle.report.figures import Figure
-from treadle.tasks.segment.drawing import colours
+from treadle.tasks.segment.prediction import colours
 from treadle.tasks.segment.predictor import Predictor, likeliest
 
 IMAGES_PER_UNIT = 8

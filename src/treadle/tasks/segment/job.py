@@ -29,10 +29,10 @@ from treadle.report import pictures
 from treadle.report.pictures import Sketch
 from treadle.tasks.segment import classes, defaults, layouts, pieces
 from treadle.tasks.segment.batches import Batches, augment
-from treadle.tasks.segment.drawing import Segmentation, colours, segmentation
 from treadle.tasks.segment.evaluation import SegmentEvaluation
 from treadle.tasks.segment.model import STRIDE, Segmenter, SegmenterSpec
 from treadle.tasks.segment.objective import PixelCriterion, PixelLosses
+from treadle.tasks.segment.prediction import Segmentation, colours, segmentation
 from treadle.tasks.segment.predictor import Predictor, probabilities
 from treadle.tasks.segment.recipe import OPTIONS, Inference, SegmentRecipe
 

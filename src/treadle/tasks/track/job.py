@@ -33,15 +33,16 @@ from treadle.jobkit.prediction import Input, clips_of
 from treadle.jobkit.spec import Preprocessing
 from treadle.messages import log
 from treadle.report import pictures
-from treadle.report.pictures import Sketch
+from treadle.report.pictures import Sketch, with_box
 from treadle.tasks.track import defaults, layouts
 from treadle.tasks.track.crops import Surroundings, sightings
 from treadle.tasks.track.evaluation import OnePass
 from treadle.tasks.track.model import SiamRPN, TrackerSpec, anchors_of
 from treadle.tasks.track.objective import ProposalLosses
 from treadle.tasks.track.pairs import Pairs, Sightings, augment
+from treadle.tasks.track.prediction import Trajectory
 from treadle.tasks.track.recipe import OPTIONS, TrackPredictOptions, TrackRecipe
-from treadle.tasks.track.tracker import Trajectory, follow, scored_boxes, with_box
+from treadle.tasks.track.tracker import follow, scored_boxes
 
 # A stored crop's side over the search crop's. Targets are mostly smaller than the template, so little is lost.
 STORED_SCALE = 1.25
@@ -60,6 +61,7 @@ class Tracking(Job[TrackRecipe, TrackerSpec, Track]):
     name = "track"
     options = OPTIONS
     spec_type = TrackerSpec
+    takes_clips = True
 
     def write_digits(self, folder: Path) -> None:
         digit_clips.write_sequences(folder)

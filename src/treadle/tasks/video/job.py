@@ -21,8 +21,9 @@ from treadle.engine.batch_loader import Batch
 from treadle.engine.objective import Criterion, Objective
 from treadle.engine.samplers import RandomSampler
 from treadle.errors import UserError
-from treadle.jobkit.classification.evaluation import METRICS, Classification, classification
+from treadle.jobkit.classification.evaluation import METRICS
 from treadle.jobkit.classification.layouts import class_numbers, classes_of
+from treadle.jobkit.classification.prediction import Classification, classification
 from treadle.jobkit.graphs import Graph
 from treadle.jobkit.job import Job, Plan
 from treadle.jobkit.pipeline import Pipeline, Transform
@@ -52,6 +53,7 @@ class Video(Job[VideoRecipe, VideoSpec, Footage]):
     name = "video"
     options = OPTIONS
     spec_type = VideoSpec
+    takes_clips = True
     own_backbones = OWN_BACKBONES
 
     def write_digits(self, folder: Path) -> None:
