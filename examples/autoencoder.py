@@ -23,7 +23,7 @@ def errors(model, images):
     return (model(images) - images).square().mean((1, 2, 3))
 
 
-class SquaredError(jobs.whole.Augmenting):
+class SquaredError(jobs.Objective):
     def __call__(self, model, batch, counts):
         return {"loss": errors(model, batch["images"]).sum() / counts["samples"]}
 
@@ -46,9 +46,6 @@ class Autoencode(jobs.Job):
     options = jobs.JobOptions("how unlike its training pictures a picture is", jobs.CroppingRecipe)
     spec_type = jobs.Spec
 
-    def write_digits(self, folder):
-        jobs.write_digits(folder)
-
     def read(self, source, recipe, context, split_names):
         samples = [jobs.Sample(path.relative_to(source).as_posix(), path, None) for path in self.inputs_in(source)]
         return jobs.Dataset(source, {"train": samples}, "pictures")
@@ -58,8 +55,8 @@ class Autoencode(jobs.Job):
         inputs = jobs.Preprocessing.of(recipe.backbone, recipe.size, splits.train)
         spec = jobs.Spec(backbone=recipe.backbone, network="linear", classes=(), preprocessing=inputs)
         store, train = jobs.whole.training_store(recipe, spec, splits.train, context)
-        draw = jobs.whole.Batches(recipe, store, len(train))
-        return jobs.Plan(recipe, spec, draw, SquaredError(store, recipe.size), len(train), store.workers)
+        pipeline = jobs.whole.pipeline(recipe, store, len(train))
+        return jobs.Plan.of(recipe, spec, pipeline, SquaredError(), len(train))
 
     def network(self, spec, pretrained):
         return Autoencoder(spec, pretrained)

@@ -1,8 +1,10 @@
 """Train vision models from a folder: fast by default, exact after a kill."""
 
+import random
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from treadle import keywords as _keywords  # noqa: F401 - it rewords what is logged, in worker processes too.
 from treadle.errors import Interrupted, UserError
 
 if TYPE_CHECKING:
@@ -51,4 +53,8 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'treadle' has no attribute {name!r}")
-    return getattr(import_module(f"treadle.{_HOMES[name]}"), name)
+    state = random.getstate()  # rich draws from it when it is imported, which may be after the caller has seeded it.
+    try:
+        return getattr(import_module(f"treadle.{_HOMES[name]}"), name)
+    finally:
+        random.setstate(state)

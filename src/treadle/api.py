@@ -13,11 +13,13 @@ from treadle.engine.parts import Extension
 from treadle.inference.model import Model
 from treadle.jobkit.job import AnyJob
 from treadle.jobkit.pipeline import Transform
+from treadle.keywords import public
 from treadle.training import check as checking
 from treadle.training import train as training
 from treadle.training.overrides import Overrides
 
 
+@public
 def train(
     task: str | AnyJob,
     data: str | os.PathLike[str],
@@ -37,16 +39,19 @@ def train(
     return training.train(*_understood(task, data, options), extensions, overrides=Overrides(criterion, transform))
 
 
+@public
 def check(task: str | AnyJob, data: str | os.PathLike[str], **options: Any) -> checking.Findings:
     """Say what `train` would see with these options, and draw a sheet of its samples in the run folder."""
     return checking.check(*_understood(task, data, options))
 
 
+@public
 def search(data: str | os.PathLike[str], *, extensions: Sequence[Extension] = (), **options: Any) -> training.Run:
     """Search for a network, and write it to `architecture.json` in the run's folder. Otherwise like `train`."""
     return train(tasks.SEARCH, data, extensions=extensions, **options)
 
 
+@public
 def load(model: str | os.PathLike[str], *, job: AnyJob | None = None, device: str = "auto") -> Model:
     """Open a `.safetensors` file, or a run folder's best model. `job` is for jobs from outside the package."""
     return Model(Path(model).expanduser(), job, device)

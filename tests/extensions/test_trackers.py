@@ -1,10 +1,13 @@
 import json
+import logging
+import os
 import struct
 import sys
 from pathlib import Path
 
 import pytest
 
+import treadle
 from tests.support import CrashAt, history, train
 from treadle.extensions import trackers
 
@@ -77,7 +80,7 @@ def test_a_missing_library_only_warns(photos, monkeypatch, said):
 def test_a_failure_warns_once_and_the_next_start_sends_what_was_missed(photos, monkeypatch, said):
     sent, failures = [], [OSError("server is down")]
 
-    class Flaky:
+    class Flaky(trackers.MLflow):
         def __init__(self, *_):
             pass
 
@@ -93,3 +96,18 @@ def test_a_failure_warns_once_and_the_next_start_sends_what_was_missed(photos, m
     assert [train(photos, tracker="wandb", epochs=epochs).steps for epochs in (3, 4)] == [9, 12]
     assert said.text.count("server is down") == 1
     assert sent == [3, 6, 9, 12, "finished"]
+
+
+def test_a_tracker_has_its_variables_only_while_it_is_open(photos, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/store.db")
+    import mlflow
+
+    class Look(treadle.Extension):
+        def after_step(self, loop):
+            self.variables = dict(os.environ)
+
+    before, level = dict(os.environ), logging.getLogger(mlflow.__name__).level
+    train(photos, tracker="mlflow", steps=1, extensions=[during := Look()])
+    assert during.variables["MLFLOW_HTTP_REQUEST_MAX_RETRIES"] == "2"
+    assert {name: value for name, value in os.environ.items() if "MLFLOW" in name}.items() <= before.items()
+    assert logging.getLogger(mlflow.__name__).level == level

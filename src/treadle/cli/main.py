@@ -15,7 +15,9 @@ from treadle.cli import commands
 from treadle.cli.flags import Parser
 from treadle.config.inference import ExportOptions
 from treadle.config.options import Options
+from treadle.environment import environment_defaults
 from treadle.errors import Interrupted, UserError, did_you_mean
+from treadle.keywords import KEEP_FLAGS
 from treadle.messages import escaped
 from treadle.run_folder import REPORT
 from treadle.tasks.face.recipe import CompareOptions
@@ -33,7 +35,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def exit_status(command: Callable[[], object]) -> int:
     keep_freed_memory()
     try:
-        command()
+        with environment_defaults(**{KEEP_FLAGS: "1"}):
+            command()
     except UserError as error:
         print(f"Error: {escaped(str(error))}", file=sys.stderr)
         return USER_ERROR

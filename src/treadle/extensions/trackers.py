@@ -1,19 +1,20 @@
 """Sending a run to Weights & Biases or MLflow."""
 
 import json
-import logging
 import os
 import re
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 from treadle import files
 from treadle.engine.loop import Loop
 from treadle.engine.parts import Extension
-from treadle.messages import log
+from treadle.environment import environment_defaults
+from treadle.messages import log, silenced
 from treadle.run_folder import Record, read_history
 
 SENT = "tracker.json"
@@ -23,6 +24,9 @@ PROJECT = "treadle"
 class Service(Protocol):
     """Opening one starts the tracker run that belongs to `run_id`, or continues it."""
 
+    environment: ClassVar[dict[str, str]]
+    """The variables that its library should see while it is open, unless the user has set them."""
+
     def __init__(self, run: Path, run_id: str, settings: dict[str, Any]) -> None: ...
 
     def send(self, step: int, metrics: Record) -> None: ...
@@ -31,8 +35,9 @@ class Service(Protocol):
 
 
 class WeightsAndBiases:
+    environment: ClassVar[dict[str, str]] = {"WANDB_ERROR_REPORTING": "false"}
+
     def __init__(self, run: Path, run_id: str, settings: dict[str, Any]) -> None:
-        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         import wandb
 
         self._run = wandb.init(
@@ -54,16 +59,18 @@ class WeightsAndBiases:
 
 
 class MLflow:
+    environment: ClassVar[dict[str, str]] = {
+        "MLFLOW_DISABLE_TELEMETRY": "true",
+        "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",  # By default it retries a server that is down for minutes.
+    }
+
     def __init__(self, run: Path, run_id: str, settings: dict[str, Any]) -> None:
-        os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
-        # By default it retries a server that is down for minutes.
-        os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
         import mlflow
 
-        logging.getLogger("mlflow").setLevel(logging.WARNING)
-        self._client = client = mlflow.MlflowClient()
         name = os.environ.get("MLFLOW_EXPERIMENT_NAME", PROJECT)
-        known = client.get_experiment_by_name(name)
+        with silenced("mlflow"):  # It tells at length of setting up its store.
+            self._client = client = mlflow.MlflowClient()
+            known = client.get_experiment_by_name(name)
         experiment = known.experiment_id if known else client.create_experiment(name)
         earlier = client.search_runs([experiment], f"tags.treadle_run = '{run_id}'")
         tracked = (
@@ -114,6 +121,7 @@ class Track(Extension):
         self._sent: dict[str, int] = {}
         self._key = f"{service}/{run_id}"
         self._complete = False
+        self._while_open = ExitStack()
 
     def before_training(self, loop: Loop) -> None:
         self._thread = ThreadPoolExecutor(1)
@@ -129,14 +137,17 @@ class Track(Extension):
         self._complete = True
 
     def close(self) -> None:
-        if self._service:
-            self._thread.shutdown()
-            self._attempt(self._finish)
+        with self._while_open:
+            if self._service:
+                self._thread.shutdown()
+                self._attempt(self._finish)
 
     def _open(self) -> None:
         if (self._run / SENT).exists():
             self._sent = json.loads((self._run / SENT).read_bytes())
-        self._service = SERVICES[self._name](self._run, self._run_id, self._settings)
+        service = SERVICES[self._name]
+        self._while_open.enter_context(environment_defaults(**service.environment))
+        self._service = service(self._run, self._run_id, self._settings)
 
     def _send(self, record: Record) -> None:
         step = int(record.pop("step"))

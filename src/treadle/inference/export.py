@@ -23,13 +23,14 @@ def write_onnx(network: nn.Module, graphs: list[Graph], metadata: dict[str, str]
     except ImportError:
         raise UserError("Export needs ONNX. Install it with: pip install onnx onnxruntime onnxscript") from None
     onnxruntime.disable_telemetry_events()
-    onnxruntime.set_default_logger_severity(3)
+    quiet = onnxruntime.SessionOptions()
+    quiet.log_severity_level = 3
     contents = {}
     for graph in graphs:
         content = _converted(network, graph, metadata)
         # Another batch, and other sides where they are free, than the graph was made with.
         inputs = _noise(graph, batch=3, longer=graph.side_step)
-        session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+        session = onnxruntime.InferenceSession(content, quiet, providers=["CPUExecutionProvider"])
         theirs = session.run(None, {name: tensor.numpy() for name, tensor in inputs.items()})
         with torch.no_grad():
             ours = [tensor.numpy() for tensor in _Computation(network, graph)(*inputs.values())]

@@ -31,6 +31,7 @@ from treadle.jobkit import datasets
 from treadle.jobkit.defaults import eval_batch_size
 from treadle.jobkit.job import AnyJob
 from treadle.jobkit.prediction import Prediction
+from treadle.keywords import Call, public, reworded_errors
 from treadle.messages import count, log, some
 from treadle.nn.network import place
 from treadle.tasks.face import comparison
@@ -76,6 +77,7 @@ class Model(Generic[P]):
         network, (width, height) = f"{self._spec.network} on {self._spec.backbone}", self.input_size
         return f"<treadle.Model {self.task}: {network} at {width}x{height}{classes}, from {self.path}>"
 
+    @public
     def predict(self, *inputs: Source | Iterable[Source], **options: Any) -> list[P]:
         """One prediction per picture or clip, in order.
 
@@ -84,10 +86,14 @@ class Model(Generic[P]):
 
         A damaged file is skipped with a warning if it was found in a folder, and is an error if it was named.
         """
-        return [prediction for prediction, _ in self.stream(inputs, options)]
+        return [prediction for prediction, _ in self._stream(inputs, options)]
 
     def stream(self, inputs: Iterable[Any], given: dict[str, Any]) -> Iterator[tuple[P, dict[str, Any]]]:
         """`predict`, one at a time, each with its JSON form."""
+        with reworded_errors(Call([inputs], given)):
+            yield from self._stream(inputs, given)
+
+    def _stream(self, inputs: Iterable[Any], given: dict[str, Any]) -> Iterator[tuple[P, dict[str, Any]]]:
         options = self._job.options.predict.parse({"device": self._device, **given})
         device = choose_device(options.device)
         options = options.resolve(eval_batch_size=eval_batch_size(self.input_size, device))
@@ -102,17 +108,20 @@ class Model(Generic[P]):
                 yield cast(P, prediction), plain
         found.account_for(context.skips)
 
+    @public
     def compare(self, first: Source, second: Source, **options: Any) -> comparison.Comparison:
         """Whether two pictures show one identity, for a model that gives embeddings."""
         parsed = CompareOptions.parse({"device": self._device, **options})
         predictions = self.predict(first, second, **parsed.model_dump(exclude={"threshold"}))
         return comparison.compare(predictions, parsed, self.path, self.task, self._metadata.metrics)
 
+    @public
     def evaluate(self, data: str | os.PathLike[str], **options: Any) -> Scores:
         """Score the model on a dataset's validation data, or on another `split`."""
         parsed = self._job.options.eval.parse({"device": self._device, **options})
         return run_distributed(partial(self._score, Path(data).expanduser(), parsed), parsed.device, parsed.processes)
 
+    @public
     def export(self, out: str | os.PathLike[str] | None = None) -> list[Path]:
         """Write the model as ONNX, by default beside its own file, and return the files."""
         path = ExportOptions.parse({"out": out}).resolve(out=self.path.with_suffix(".onnx")).out
