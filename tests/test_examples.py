@@ -64,10 +64,13 @@ def test_onnx_runtime_alone_predicts_like_treadle(photos):
         assert line == {"path": str(ours.path), "label": ours.label, "score": pytest.approx(ours.score, abs=1e-5)}
 
 
-def test_training_works_in_a_notebook(photos):
+def test_training_and_drawing_work_in_a_notebook(photos):
     source = f"import treadle\nrun = treadle.train('classify', 'photos', epochs=2, **{TINY})\nrun.steps"
-    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)])
-    *streams, result = nbclient.execute(notebook, cwd=".", timeout=PATIENCE).cells[0].outputs
+    showing = ["(prediction := treadle.load(run).predict('photos/val/red/0.png')[0])", "prediction.draw()"]
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, [source, *showing])))
+    training, *shown = nbclient.execute(notebook, cwd=".", timeout=PATIENCE).cells
+    assert all("image/png" in cell.outputs[-1].data for cell in shown)
+    *streams, result = training.outputs
     assert "epoch 2/2" in "".join(stream.text for stream in streams)
     assert result.data["text/plain"] == "6"
 

@@ -4,57 +4,73 @@ import random
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from treadle import keywords as _keywords  # noqa: F401 - it rewords what is logged, in worker processes too.
+from treadle import keywords  # noqa: F401 - it rewords what is logged, in worker processes too.
 from treadle.errors import Interrupted, UserError
 
 if TYPE_CHECKING:
-    from treadle.api import check, load, search, train
+    from treadle import jobs
+    from treadle.api import load
+    from treadle.engine.evaluation import Scores
     from treadle.engine.loop import Loop
     from treadle.engine.parts import Extension, Update, every
     from treadle.engine.schedules import Schedule
     from treadle.engine.supervised import Supervised
     from treadle.extensions.history import History
     from treadle.extensions.progress import Progress
+    from treadle.inference.model import Model
+    from treadle.inference.prediction_types import (
+        Classification,
+        Detection,
+        Embedding,
+        Segmentation,
+        Targets,
+        Trajectory,
+    )
+    from treadle.jobkit.prediction import Prediction
+    from treadle.tasks.face.comparison import Comparison
+    from treadle.training.check import Findings
+    from treadle.training.train import Run
+    from treadle.typed_api import check, search, train
 
 __all__ = [
-    "Extension",
-    "History",
-    "Interrupted",
-    "Loop",
-    "Progress",
-    "Schedule",
-    "Supervised",
-    "Update",
-    "UserError",
-    "check",
-    "every",
-    "load",
-    "search",
-    "train",
-]
+    "Classification", "Comparison", "Detection", "Embedding", "Extension", "Findings", "History", "Interrupted", "Loop",
+    "Model", "Prediction", "Progress", "Run", "Schedule", "Scores", "Segmentation", "Supervised", "Targets",
+    "Trajectory", "Update", "UserError", "check", "every", "jobs", "load", "search", "train",
+]  # fmt: skip
 
 # Imported on first use, so that `treadle --help` does not wait for torch.
-_HOMES = {
-    "Extension": "engine.parts",
-    "History": "extensions.history",
-    "Loop": "engine.loop",
-    "Progress": "extensions.progress",
-    "Schedule": "engine.schedules",
-    "Supervised": "engine.supervised",
-    "Update": "engine.parts",
-    "check": "api",
-    "every": "engine.parts",
-    "load": "api",
-    "search": "api",
-    "train": "api",
+_MODULES = {
+    "api": ("check", "load", "search", "train"),
+    "engine.evaluation": ("Scores",),
+    "engine.loop": ("Loop",),
+    "engine.parts": ("Extension", "Update", "every"),
+    "engine.schedules": ("Schedule",),
+    "engine.supervised": ("Supervised",),
+    "extensions.history": ("History",),
+    "extensions.progress": ("Progress",),
+    "inference.model": ("Model",),
+    "inference.prediction_types": ("Classification", "Detection", "Embedding", "Segmentation", "Targets", "Trajectory"),
+    "jobkit.prediction": ("Prediction",),
+    "jobs": ("jobs",),
+    "tasks.face.comparison": ("Comparison",),
+    "training.check": ("Findings",),
+    "training.train": ("Run",),
 }
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+def _imported(name: str) -> Any:
+    home = next((module for module, names in _MODULES.items() if name in names), None)
+    if home is None:
         raise AttributeError(f"module 'treadle' has no attribute {name!r}")
     state = random.getstate()  # rich draws from it when it is imported, which may be after the caller has seeded it.
-    try:
-        return getattr(import_module(f"treadle.{_HOMES[name]}"), name)
-    finally:
-        random.setstate(state)
+    module = import_module(f"treadle.{home}")
+    random.setstate(state)
+    return module if name == home else getattr(module, name)
+
+
+if not TYPE_CHECKING:  # Or a type checker would accept any name.
+    __getattr__ = _imported
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *(name for name in globals() if name.startswith("__"))]

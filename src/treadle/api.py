@@ -1,9 +1,9 @@
-"""What both the command and Python users call."""
+"""What both the command and Python users call. Type checkers see the options through `typed_api.pyi`."""
 
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, overload
 
 from treadle import tasks
 from treadle.config.recipe import Recipe
@@ -11,6 +11,7 @@ from treadle.config.recipe_file import with_config
 from treadle.engine.objective import Criterion
 from treadle.engine.parts import Extension
 from treadle.inference.model import Model
+from treadle.inference.prediction_types import Classification, Detection, Embedding, Segmentation, Targets, Trajectory
 from treadle.jobkit.job import AnyJob
 from treadle.jobkit.pipeline import Transform
 from treadle.keywords import public
@@ -46,15 +47,43 @@ def check(task: str | AnyJob, data: str | os.PathLike[str], **options: Any) -> c
 
 
 @public
-def search(data: str | os.PathLike[str], *, extensions: Sequence[Extension] = (), **options: Any) -> training.Run:
+def search(
+    data: str | os.PathLike[str],
+    *,
+    extensions: Sequence[Extension] = (),
+    transform: Transform | None = None,
+    **options: Any,
+) -> training.Run:
     """Search for a network, and write it to `architecture.json` in the run's folder. Otherwise like `train`."""
-    return train(tasks.SEARCH, data, extensions=extensions, **options)
+    return train(tasks.SEARCH, data, extensions=extensions, transform=transform, **options)
 
 
+@overload
+def load(
+    model: str | os.PathLike[str], *, job: Literal["classify", "video", "search"], device: str = "auto"
+) -> Model[Classification]: ...
+@overload
+def load(model: str | os.PathLike[str], *, job: Literal["multitask"], device: str = "auto") -> Model[Targets]: ...
+@overload
+def load(model: str | os.PathLike[str], *, job: Literal["face"], device: str = "auto") -> Model[Embedding]: ...
+@overload
+def load(model: str | os.PathLike[str], *, job: Literal["segment"], device: str = "auto") -> Model[Segmentation]: ...
+@overload
+def load(model: str | os.PathLike[str], *, job: Literal["detect"], device: str = "auto") -> Model[Detection]: ...
+@overload
+def load(model: str | os.PathLike[str], *, job: Literal["track"], device: str = "auto") -> Model[Trajectory]: ...
+@overload
+def load(model: str | os.PathLike[str], *, job: None = None, device: str = "auto") -> Model: ...
+@overload
+def load(model: str | os.PathLike[str], *, job: str | AnyJob | None, device: str = "auto") -> Model[Any]: ...
 @public
-def load(model: str | os.PathLike[str], *, job: AnyJob | None = None, device: str = "auto") -> Model:
-    """Open a `.safetensors` file, or a run folder's best model. `job` is for jobs from outside the package."""
-    return Model(Path(model).expanduser(), job, device)
+def load(model: str | os.PathLike[str], *, job: str | AnyJob | None = None, device: str = "auto") -> Model[Any]:
+    """Open a `.safetensors` file, or a run folder's best model.
+
+    `job` is needed for a job from outside the package. A built-in job's name refuses the models of other jobs, and
+    tells a type checker what the predictions are.
+    """
+    return Model(Path(model).expanduser(), tasks.job_named(job) if isinstance(job, str) else job, device)
 
 
 def _understood(

@@ -1,43 +1,45 @@
-"""What a job from outside the package is built of. `examples/autoencoder.py` is a whole one."""
+"""What a job from outside the package is built of, and the types in its signatures.
 
+`examples/autoencoder.py` is a whole job.
+"""
+
+from treadle.config.inference import EvalOptions, PredictOptions
 from treadle.config.options import option
 from treadle.config.recipe import CroppingRecipe, JobOptions, Recipe
 from treadle.data.augment.colour import as_floats
-from treadle.data.samples import Dataset, Sample
+from treadle.data.context import DataContext
+from treadle.data.listing import Annotation, Files, Samples
+from treadle.data.samples import Dataset, Facts, Sample, Skips
+from treadle.data.sources.cache import Cache
+from treadle.data.sources.images import Decoder, Size
+from treadle.data.sources.store import Pixels, Rows, Store
+from treadle.data.splits import Splits
 from treadle.data.toy.digits import write_class_folders as write_digits
+from treadle.engine.batch_loader import Batch, BatchLoader, Draw
 from treadle.engine.evaluation import Scores
-from treadle.engine.objective import Objective
+from treadle.engine.loop import Loop
+from treadle.engine.objective import Criterion, Forward, Objective
+from treadle.engine.optimizer_step import OptimizerStep
+from treadle.engine.parts import Extension, Update
+from treadle.engine.schedules import Schedule
+from treadle.engine.train_step import Execution, TrainStep
 from treadle.jobkit import whole
 from treadle.jobkit.graphs import Graph
-from treadle.jobkit.job import Job, Plan
-from treadle.jobkit.pipeline import Pipeline
+from treadle.jobkit.job import Job, Parts, Plan
+from treadle.jobkit.pipeline import Augment, Pipeline, Transform
 from treadle.jobkit.pooled import Pooled
-from treadle.jobkit.prediction import Prediction
+from treadle.jobkit.prediction import Input, Prediction
 from treadle.jobkit.scoring import BatchScoring, Scoring
 from treadle.jobkit.spec import Preprocessing, Spec
 from treadle.nn.network import Network
+from treadle.report.figures import Chart, Drawing, Figure, Gallery, Matrix, Table
+from treadle.report.pictures import Sketch
 
 __all__ = [
-    "BatchScoring",
-    "CroppingRecipe",
-    "Dataset",
-    "Graph",
-    "Job",
-    "JobOptions",
-    "Network",
-    "Objective",
-    "Pipeline",
-    "Plan",
-    "Pooled",
-    "Prediction",
-    "Preprocessing",
-    "Recipe",
-    "Sample",
-    "Scores",
-    "Scoring",
-    "Spec",
-    "as_floats",
-    "option",
-    "whole",
-    "write_digits",
-]
+    "Annotation", "Augment", "Batch", "BatchLoader", "BatchScoring", "Cache", "Chart", "Criterion", "CroppingRecipe",
+    "DataContext", "Dataset", "Decoder", "Draw", "Drawing", "EvalOptions", "Execution", "Extension", "Facts", "Figure",
+    "Files", "Forward", "Gallery", "Graph", "Input", "Job", "JobOptions", "Loop", "Matrix", "Network", "Objective",
+    "OptimizerStep", "Parts", "Pipeline", "Pixels", "Plan", "Pooled", "PredictOptions", "Prediction", "Preprocessing",
+    "Recipe", "Rows", "Sample", "Samples", "Schedule", "Scores", "Scoring", "Size", "Sketch", "Skips", "Spec", "Splits",
+    "Store", "Table", "TrainStep", "Transform", "Update", "as_floats", "option", "whole", "write_digits",
+]  # fmt: skip

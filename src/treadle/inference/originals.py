@@ -13,7 +13,7 @@ from treadle.data.sources.clips import Clip
 from treadle.data.sources.images import FORMATS, DamagedImageError, Decoder, Size, upright_size
 from treadle.data.sources.settings import decoding_settings
 from treadle.errors import UserError
-from treadle.jobkit.prediction import Input, Original, Prediction, clips_of
+from treadle.jobkit.prediction import Input, Prediction, clips_of
 
 
 def with_originals(
@@ -28,7 +28,7 @@ def with_originals(
         if clips and isinstance(source, Path):
             ((_, source),) = clips_of([source])
         if source is not None:
-            prediction.attach(Original(_size(source, decoder), partial(_picture, source, decoder, prediction.path)))
+            prediction.attach(_size(source, decoder), partial(_picture, source, decoder, prediction.path))
         yield prediction
 
 

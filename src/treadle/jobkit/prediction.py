@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from itertools import groupby, islice
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -25,19 +25,13 @@ Input = Path | InMemoryImage
 NOTEBOOK_SIZE = (800, 800)
 
 
-class Original(NamedTuple):
-    """An input's upright size, and a way to its picture, which is too large to keep with every prediction."""
-
-    size: Size
-    decode: Callable[[], Image.Image]
-
-
 class _AboutInput:
     """What `Model.predict` adds to any job's prediction. These are no fields, so a job's constructor is its own."""
 
     width: int
     height: int
-    _original: Original
+    _decode: Callable[[], Image.Image]
+    """A way to the picture, which is too large to keep with every prediction."""
 
 
 @dataclass(frozen=True)
@@ -73,12 +67,12 @@ class Prediction(_AboutInput):
         return {"path": self.path and str(self.path), **size}
 
     def original_picture(self) -> Image.Image:
-        return self._original.decode()
+        return self._decode()
 
-    def attach(self, original: Original) -> None:
+    def attach(self, size: Size, decode: Callable[[], Image.Image]) -> None:
         """Note the input, on a prediction that is otherwise frozen. A job's own `width` or `height` stays."""
-        width, height = original.size
-        vars(self).update({"width": width, "height": height} | vars(self), _original=original)
+        width, height = size
+        vars(self).update({"width": width, "height": height} | vars(self), _decode=decode)
 
     def _repr_png_(self) -> bytes | None:
         """For notebooks, which show the text where this gives None."""
