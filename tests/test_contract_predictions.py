@@ -14,7 +14,6 @@ import treadle
 from tests.frozen.runs import write_data
 from tests.support import photo
 from tests.test_contract import CASES, JOBS
-from treadle.inference.inputs import takes_clips
 
 SIZE = (120, 90)
 
@@ -40,7 +39,7 @@ def written(task, folder, size=SIZE):
     """An input on disk, and its picture or its frames."""
     Path(folder).mkdir()
     rng = np.random.default_rng(0)
-    pictures = [photo(rng, (200, 90, 40), size) for _ in range(2 if takes_clips(JOBS[task]) else 1)]
+    pictures = [photo(rng, (200, 90, 40), size) for _ in range(2 if JOBS[task].takes_clips else 1)]
     for number, picture in enumerate(pictures):
         picture.save(f"{folder}/{number}.png")
     return Path(folder), pictures
@@ -48,7 +47,7 @@ def written(task, folder, size=SIZE):
 
 def as_tensor(task, pictures):
     stacked = torch.from_numpy(np.stack(pictures)).movedim(-1, -3)
-    return stacked if takes_clips(JOBS[task]) else stacked[0]
+    return stacked if JOBS[task].takes_clips else stacked[0]
 
 
 def test_every_form_of_an_input_gives_the_same_prediction(task, predict):

@@ -1,8 +1,5 @@
 """The options of the commands that use a stored model."""
 
-from importlib import import_module
-from typing import Any
-
 from treadle.config.operation import DataOperation, Hardware
 from treadle.config.options import AUTO, Auto, Location, Options, option
 
@@ -21,9 +18,3 @@ class ExportOptions(Options):
     title = "Export"
 
     out: Auto[Location] = option(AUTO, "The ONNX file. Auto is the model's own path, ending in .onnx.")
-
-
-def __getattr__(name: str) -> Any:
-    if name != "CompareOptions":
-        raise AttributeError(name)
-    return import_module("treadle.tasks.face.recipe").CompareOptions

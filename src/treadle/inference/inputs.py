@@ -34,7 +34,7 @@ class Inputs:
         if isinstance(source, Image.Image | np.ndarray):
             self.all.append(source)
         elif isinstance(source, Tensor):
-            self.all += _arrays(source, axes=4 if takes_clips(self._job) else 3)
+            self.all += _arrays(source, axes=4 if self._job.takes_clips else 3)
         elif isinstance(source, bytes | bytearray | memoryview | io.BytesIO):
             self.all.append(source.getvalue() if isinstance(source, io.BytesIO) else bytes(source))
         elif isinstance(source, str | os.PathLike):
@@ -71,10 +71,6 @@ class Inputs:
             raise UserError(f"No prediction for {lost[0]}: {skips.reasons[lost[0]]}. Replace the file.")
         if skips:
             log.warning(f"{skips}.")
-
-
-def takes_clips(job: AnyJob) -> bool:
-    return job.name in ("video", "track")
 
 
 def _arrays(tensor: Tensor, axes: int) -> Iterator[np.ndarray]:

@@ -22,7 +22,7 @@ from treadle.engine.launch import run_distributed
 from treadle.errors import UserError
 from treadle.inference import model_file
 from treadle.inference.export import write_onnx
-from treadle.inference.inputs import Inputs, Source, takes_clips
+from treadle.inference.inputs import Inputs, Source
 from treadle.inference.model_file import ModelMetadata
 from treadle.inference.originals import with_originals
 from treadle.inference.outputs import recorded
@@ -103,7 +103,7 @@ class Model(Generic[P]):
         with as_user_errors(INFERENCE_REMEDY):
             place(self.network, device)
             made = self._job.predict(self.network, self._spec, found.all, options, context)
-            made = with_originals(made, found.all, decoder, takes_clips(self._job))
+            made = with_originals(made, found.all, decoder, self._job.takes_clips)
             for prediction, plain in recorded(made, found, options.out):
                 yield cast(P, prediction), plain
         found.account_for(context.skips)

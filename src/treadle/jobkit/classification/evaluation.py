@@ -13,7 +13,7 @@ from treadle.data.listing import Samples
 from treadle.data.sources.store import Rows, Store
 from treadle.engine.evaluation import Scores
 from treadle.jobkit.classification.layouts import class_numbers
-from treadle.jobkit.classification.prediction import Classification, classification, ranked  # noqa: F401
+from treadle.jobkit.classification.prediction import ranked
 from treadle.jobkit.scoring import BatchScoring
 from treadle.report import figures
 from treadle.report.figures import Figure

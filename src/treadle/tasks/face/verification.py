@@ -17,7 +17,7 @@ from treadle.report.figures import Chart, Figure
 from treadle.report.pictures import in_a_row
 from treadle.tasks.face.model import EmbedderSpec
 from treadle.tasks.face.pairs import Face, Pairs
-from treadle.tasks.face.prediction import Embedding, Embeddings  # noqa: F401
+from treadle.tasks.face.prediction import Embeddings
 
 FALSE_ACCEPT_RATE = 1e-3
 PAIRS_SHOWN = 8

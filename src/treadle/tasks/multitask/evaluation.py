@@ -17,7 +17,6 @@ from treadle.report import figures
 from treadle.report.figures import Chart, Figure
 from treadle.tasks.multitask.cells import Entry
 from treadle.tasks.multitask.heads import Head
-from treadle.tasks.multitask.prediction import Targets  # noqa: F401
 from treadle.tasks.multitask.targets import encoded, spans
 
 METRIC = {"class": "top1", "number": "mae", "tags": "map"}

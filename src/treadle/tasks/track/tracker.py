@@ -10,9 +10,9 @@ from torch import Tensor
 from treadle.data.augment.colour import as_floats
 from treadle.data.augment.geometry import Floats
 from treadle.errors import UserError
+from treadle.report.pictures import with_box  # noqa: F401
 from treadle.tasks.track.crops import centred, cropped, plausible, template_side
 from treadle.tasks.track.model import RATIOS, SiamRPN
-from treadle.tasks.track.prediction import Trajectory, with_box  # noqa: F401
 
 SCALE_PENALTY, WINDOW_WEIGHT, SIZE_RATE = 0.16, 0.40, 0.30
 LEAST_SIDE = 4

@@ -1,1 +1,0 @@
-from treadle.tasks.detect.prediction import Detection  # noqa: F401

@@ -1,1 +1,0 @@
-from treadle.tasks.segment.prediction import Segmentation, colours, segmentation  # noqa: F401
