@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 import pytest
+import torch
 
 import treadle
 from tests.support import TINY, flags, train
@@ -127,3 +128,15 @@ def test_other_processes_name_keywords_too(photos, capfd):
     with pytest.raises(UserError, match="batch_size=8 cannot be split over processes=2 and accumulate=5"):
         train(photos, processes=2, accumulate=5, warmup=9)
     assert "Warning: warmup=9.0 counts epochs" in capfd.readouterr().err
+
+
+def test_a_loop_of_ones_own_names_keywords():
+    def update(**options):
+        pairs = torch.utils.data.TensorDataset(torch.ones(4, 1), torch.ones(4, 1))
+        return treadle.Supervised(torch.nn.Linear(1, 1), pairs, torch.nn.MSELoss(), batch_size=2, **options)
+
+    with pytest.raises(UserError, match="device='tpu' is not available"):
+        update(device="tpu")
+    treadle.Loop([update(device="cpu")], steps=2, out="run").run()
+    with pytest.raises(UserError, match="choose another `out`"):
+        treadle.Loop([update(device="cpu")], steps=1, out="run").run()

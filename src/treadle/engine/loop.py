@@ -13,6 +13,7 @@ from treadle.engine.checkpoints import Checkpoints, State
 from treadle.engine.parts import Extension, Part, Update
 from treadle.engine.signals import on_stop_signal
 from treadle.errors import Interrupted, UserError
+from treadle.keywords import public
 from treadle.messages import log
 
 
@@ -68,6 +69,7 @@ class Loop:
         """Finish after this step. Every process must ask at the same step."""
         self.stopped_early = True
 
+    @public
     def run(self) -> None:
         """Train to the end, from the newest checkpoint if there is one. Raises `Interrupted` after a signal."""
         with ExitStack() as stack:

@@ -21,6 +21,7 @@ from treadle.engine.samplers import RandomSampler
 from treadle.engine.schedules import Schedule
 from treadle.engine.train_step import Execution, TrainStep
 from treadle.errors import UserError
+from treadle.keywords import public
 
 
 class Supervised(GradientUpdate):
@@ -35,6 +36,7 @@ class Supervised(GradientUpdate):
 
     state_key = "Supervised"
 
+    @public
     def __init__(
         self,
         model: nn.Module,
