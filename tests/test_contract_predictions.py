@@ -3,6 +3,8 @@
 import io
 import json
 import pickle
+import re
+from base64 import b64decode
 from pathlib import Path
 
 import numpy as np
@@ -78,7 +80,8 @@ def test_a_prediction_draws_itself_and_leaves_its_input_alone(task, predict):
     drawn = pickle.loads(pickle.dumps(prediction)).draw()
     assert (drawn.tobytes() == before) == (task == "face")  # An embedding has nothing to show.
     assert pictures[0].tobytes() == before
-    assert Image.open(io.BytesIO(prediction._repr_png_())).tobytes() == drawn.tobytes()
+    shown = re.fullmatch(r'<img src="data:image/png;base64,(.*)"><pre>\w+\(path=None.*</pre>', prediction._repr_html_())
+    assert Image.open(io.BytesIO(b64decode(shown[1]))).tobytes() == drawn.tobytes()
 
 
 def test_a_prediction_keeps_no_picture_of_its_file(task, predict):
@@ -86,7 +89,7 @@ def test_a_prediction_keeps_no_picture_of_its_file(task, predict):
     (prediction,) = predict(folder)
     folder.rename("moved")
     assert (prediction.width, prediction.height) == SIZE
-    assert prediction._repr_png_() is None
+    assert prediction._repr_html_() is None
     with pytest.raises(treadle.UserError, match="Cannot draw on new"):
         prediction.draw()
 

@@ -69,7 +69,7 @@ def test_training_and_drawing_work_in_a_notebook(photos):
     showing = ["(prediction := treadle.load(run).predict('photos/val/red/0.png')[0])", "prediction.draw()"]
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, [source, *showing])))
     training, *shown = nbclient.execute(notebook, cwd=".", timeout=PATIENCE).cells
-    assert all("image/png" in cell.outputs[-1].data for cell in shown)
+    assert all("image/png" in str(cell.outputs[-1].data) for cell in shown)
     *streams, result = training.outputs
     assert "epoch 2/2" in "".join(stream.text for stream in streams)
     assert result.data["text/plain"] == "6"

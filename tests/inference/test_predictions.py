@@ -3,6 +3,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pillow_heif
 import pytest
 import torch
 from PIL import ExifTags, Image
@@ -44,6 +45,13 @@ def test_the_size_is_the_upright_one_and_bytes_predict_as_their_file(model, side
     predictions = model.predict(forms, eval_batch_size=1)
     assert {(own.width, own.height) for own in predictions} == {own.draw().size for own in predictions} == {(300, 400)}
     assert len({own.score for own in predictions[:-1]}) == 1
+
+
+def test_the_size_is_known_in_a_format_that_pillow_does_not_open(model):
+    pillow_heif.from_pillow(Image.new("RGB", (64, 48))).save("phone.heic")
+    assert [(own.width, own.height) for own in model.predict("phone.heic", Path("phone.heic").read_bytes())] == [
+        (64, 48)
+    ] * 2
 
 
 def test_a_file_is_decoded_again_only_to_draw(model, sideways, monkeypatch):

@@ -1,6 +1,5 @@
 """Tying each prediction to the input that it is about, whatever the job."""
 
-import io
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -10,8 +9,7 @@ import numpy as np
 from PIL import Image
 
 from treadle.data.sources.clips import Clip
-from treadle.data.sources.images import FORMATS, DamagedImageError, Decoder, Size, upright_size
-from treadle.data.sources.settings import decoding_settings
+from treadle.data.sources.images import DamagedImageError, Decoder, Size, read, upright_size
 from treadle.errors import UserError
 from treadle.jobkit.prediction import Input, Prediction, clips_of
 
@@ -34,7 +32,7 @@ def with_originals(
 
 def _size(source: Input | Clip, decoder: Decoder) -> Size:
     """From a picture's header, or a clip's first frame. An outside job may read what is neither, which has no size."""
-    with suppress(OSError, ValueError, DamagedImageError):
+    with suppress(DamagedImageError, UserError):
         match source:
             case Clip():
                 return next(source.every_frame(decoder)).size
@@ -43,8 +41,8 @@ def _size(source: Input | Clip, decoder: Decoder) -> Size:
             case Image.Image():
                 return upright_size(source)
             case Path() | bytes():
-                file = io.BytesIO(source) if isinstance(source, bytes) else source
-                with decoding_settings, Image.open(file, formats=FORMATS) as image:
+                path, content = (source, read(source)) if isinstance(source, Path) else (Path(), source)
+                with decoder.opened(path, content) as image:
                     return upright_size(image)
     return 0, 0
 

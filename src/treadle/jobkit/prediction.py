@@ -1,8 +1,10 @@
 """What goes into a prediction, and what every prediction has."""
 
 import io
+from base64 import b64encode
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
+from html import escape
 from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, TypeVar
@@ -74,15 +76,15 @@ class Prediction(_AboutInput):
         width, height = size
         vars(self).update({"width": width, "height": height} | vars(self), _decode=decode)
 
-    def _repr_png_(self) -> bytes | None:
-        """For notebooks, which show the text where this gives None."""
+    def _repr_html_(self) -> str | None:
+        """For notebooks: the picture above the text, which they show alone where this gives None."""
         try:
             picture = self.draw()
         except UserError:
             return None
         picture.thumbnail(NOTEBOOK_SIZE)
         picture.save(png := io.BytesIO(), "PNG")
-        return png.getvalue()
+        return f'<img src="data:image/png;base64,{b64encode(png.getvalue()).decode()}"><pre>{escape(repr(self))}</pre>'
 
 
 def decoded(
