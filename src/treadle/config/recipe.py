@@ -28,11 +28,22 @@ Switch = Annotated[Literal["on", "off"], BeforeValidator(lambda v: ("off", "on")
 
 class ModelOptions(Options):
     title = "Model"
-    backbone: Auto[str] = option(AUTO, "A timm model. Auto takes that of --weights, or else resnet18.a1_in1k.")
+    backbone: Auto[str] = option(
+        AUTO,
+        "A timm model, by name, as hf-hub:OWNER/NAME or as a folder; or facebook/dinov2-small and its siblings. "
+        "Auto takes that of --weights, or else follows the data and the device.",
+    )
     network: str = option("", "What the job builds on the backbone.")
     weights: Location | None = option(None, "Start from this Treadle model, run folder or timm weights file.")
     pretrained: bool = option(True, "Download the backbone's pretrained weights, unless --weights is given.")
     size: Auto[Size] = option(AUTO, "The network's input, as N or WxH. Auto follows the images and the device.")
+    tune_backbone: Auto[Literal["all", "none"]] = option(
+        AUTO,
+        "Whether the backbone trains. Auto is all for one that you name, and else follows the data and the device.",
+    )
+    cache_features: Auto[Switch] = option(
+        AUTO, "Compute a frozen backbone's features once. Auto does where that pays and no option needs them afresh."
+    )
 
     @property
     def fine_tunes(self) -> bool:
@@ -64,6 +75,10 @@ class OptimiserOptions(Options):
     weight_decay: Auto[NonNegativeFloat] = option(AUTO, "Auto is 0.05 for adamw, 0 for adam and else 0.0005.")
     clip: NonNegativeFloat = option(0.0, "The largest norm of the whole gradient; 0 for no clipping.")
     head_lr_factor: NonNegativeFloat = option(1.0, "The rate of all but the backbone, as a multiple of --lr.")
+    layer_decay: Auto[Annotated[float, Field(gt=0, le=1)]] = option(
+        AUTO,
+        "Each backbone layer's rate as a share of the next one's. Auto is 0.8 for a pretrained transformer, else 1.",
+    )
     schedule: Literal["cosine", "step", "poly", "constant"] = option("cosine", "How the rate falls.")
     warmup: Auto[NonNegativeFloat] = option(AUTO, "Epochs of rising rate. Auto is a half, within 10 to 500 steps.")
     milestones: Listed[tuple[PositiveFloat, ...]] = option(
@@ -106,12 +121,25 @@ class Recipe(Operation, NumericOptions, SplitOptions, OptimiserOptions, LengthOp
         """A number of epochs is no default for a run that has its length in steps."""
         return super().resolve(**choices | ({"epochs": None} if self.steps else {}))
 
+    def names(self, *options: str) -> bool:
+        """Whether any of these was given a value, by the user or since."""
+        return any(name in self.model_fields_set and getattr(self, name) is not None for name in options)
+
+    def prefer(self, **choices: Any) -> Self:
+        """Like `resolve`, but a choice also takes the place of a default that is not `auto`."""
+        unnamed = {name: None for name in choices if not self.names(name)}
+        return self.model_copy(update=unnamed).resolve(**choices)
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if sum(map(bool, (self.epochs, self.steps, self.minutes))) > 1:
             raise ValueError("Give only one of --epochs, --steps and --minutes.")
         if self.val_fraction is not None and (self.val_split or self.val_data):
             raise ValueError("--val-fraction holds out training data, so it excludes --val-split and --val-data.")
+        if self.tune_backbone == "all" and self.cache_features == "on":
+            raise ValueError("--cache-features on needs a backbone that stays as it is: --tune-backbone none.")
+        if self.tune_backbone == "none" and self.layer_decay not in (None, 1):
+            raise ValueError("--layer-decay needs a backbone that trains: --tune-backbone all.")
         return self
 
 

@@ -1,6 +1,6 @@
 """Fused optimisers over a model's parameters."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Set
 from typing import Literal
 
 import torch
@@ -13,16 +13,22 @@ def parameter_groups(
     weight_decay: float,
     head: Iterable[nn.Parameter] = (),
     head_factor: float = 1,
+    scales: Mapping[nn.Parameter, float] | None = None,
+    undecayed: Set[nn.Parameter] = frozenset(),
 ) -> list[dict[str, object]]:
-    """Group by rate and decay, the body first. Biases and normalisation scales are not decayed."""
-    in_head = set(head)
-    groups: dict[tuple[bool, bool], list[nn.Parameter]] = {}
+    """Group by rate and decay, the body's fastest first. Biases and normalisation scales are not decayed.
+
+    A checkpoint holds the optimiser's state by position, so the same arguments must always give the same order.
+    """
+    in_head, scales = set(head), scales or {}
+    groups: dict[tuple[bool, float, bool], list[nn.Parameter]] = {}
     for parameter in parameters:
         if parameter.requires_grad:
-            groups.setdefault((parameter in in_head, parameter.ndim > 1), []).append(parameter)
+            decays = parameter.ndim > 1 and parameter not in undecayed
+            groups.setdefault((parameter in in_head, -scales.get(parameter, 1), decays), []).append(parameter)
     return [
-        {"params": members, "lr": lr * head_factor if is_head else lr, "weight_decay": weight_decay * decays}
-        for (is_head, decays), members in sorted(groups.items())
+        {"params": members, "lr": lr * (head_factor if is_head else -scale), "weight_decay": weight_decay * decays}
+        for (is_head, scale, decays), members in sorted(groups.items())
     ]
 
 

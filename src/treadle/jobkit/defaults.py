@@ -12,10 +12,11 @@ from torch import nn
 from treadle.config.recipe import Recipe
 from treadle.data.listing import Samples
 from treadle.data.sources.images import Size
-from treadle.engine.devices import fastest_precision
+from treadle.engine.devices import Precision, fastest_precision
 from treadle.errors import UserError
 from treadle.jobkit.job import R
 from treadle.nn import catalog
+from treadle.nn.network import Network
 
 # Weights times input pixels times samples: ResNet-50 at 224 px over five million samples. On a fast GPU that is
 # about a quarter of an hour, of which compiling saves more than the minute that it takes.
@@ -24,6 +25,8 @@ PIXELS_PER_EVAL_BATCH = {"cpu": 2**18, "mps": 2**21, "cuda": 2**23}
 # Fewer one-character names than this are more likely labels such as 0 and 1 than an alphabet.
 FEWEST_CHARACTERS = 5
 STRIDE = 32
+LAYER_DECAY = 0.8
+GENTLER = 10
 # Input pixels over a whole run: about eight minutes of ResNet-18 on two cores.
 CPU_PIXEL_BUDGET = 6.5e8
 SMALLEST_CPU_SIDE = 96
@@ -59,13 +62,13 @@ def resolve_pooled_training(recipe: R, train: Samples[Any], device: torch.device
     # Small datasets need more passes, for enough steps.
     epochs = min(30, max(10, round(1000 / math.sqrt(len(train))))) * (1 if recipe.fine_tunes else 2)
     config = catalog.describe(recipe.backbone)
-    side = config.input_size[-1]
+    side, step = config.side, config.side_step
     if not config.fixed_input_size:
-        affordable = int(math.sqrt(CPU_PIXEL_BUDGET / (epochs * len(train)))) // STRIDE * STRIDE
+        affordable = int(math.sqrt(CPU_PIXEL_BUDGET / (epochs * len(train)))) // step * step
         side = min(
             side, useful_side(recipe, train), max(SMALLEST_CPU_SIDE, affordable) if device.type == "cpu" else side
         )
-        side = max(side, config.min_input_size[-1] if config.min_input_size else STRIDE)
+        side = max(side // step * step if step != STRIDE else side, config.least_side)
     many = device.type == "cuda" and len(train) >= 20_000
     batch_size = 128 if many else 64 if len(train) >= 1000 else 32 if len(train) >= 200 else 16
     return recipe.resolve(size=(side, side), epochs=epochs, batch_size=batch_size)
@@ -85,19 +88,25 @@ def resolve_dense_training(
     )
 
 
-def resolve_training(recipe: R, samples: int, network: nn.Module, device: torch.device) -> R:
+def resolve_training(recipe: R, samples: int, network: Network, device: torch.device) -> R:
     """Fill in what is still `auto` once the job has planned the run and built its network."""
     recipe = recipe.resolve(epoch_steps=math.ceil(samples / recipe.batch_size))
     work = sum(p.numel() for p in network.parameters()) * math.prod(recipe.size) * recipe.length * recipe.batch_size
     compiles = device.type == "cuda" and not recipe.deterministic and work > WORK_THAT_REPAYS_COMPILING
-    # oneDNN's bf16 convolution goes wrong where it strides over a map of one pixel.
-    shrinks_to_a_pixel = device.type == "cpu" and min(recipe.size) <= STRIDE // 2
+    tunes_transformer = recipe.fine_tunes and any(
+        own.is_transformer and not own.is_frozen for own in network.backbones()
+    )
+    if recipe.lr is None and _tunes_gently(recipe, network) and _has_batch_norm(network):
+        recipe = recipe.prefer(head_lr_factor=recipe.head_lr_factor * GENTLER)  # A new decoder keeps its own rate.
     recipe = recipe.resolve(
         lr=_rate(recipe, network),
         weight_decay={"adamw": 0.05, "adam": 0.0}.get(recipe.optimizer, 5e-4),
         warmup=round(_warmup_steps(recipe) / recipe.epoch_steps, 6),
         eval_every=1,
-        precision="fp32" if shrinks_to_a_pixel else fastest_precision(device),
+        precision=precision(recipe, device),
+        tune_backbone="all",
+        cache_features="off",
+        layer_decay=LAYER_DECAY if tunes_transformer else 1,
         compile="on" if compiles else "off",
     )
     if recipe.final_lr > recipe.lr:
@@ -105,15 +114,32 @@ def resolve_training(recipe: R, samples: int, network: nn.Module, device: torch.
     return recipe
 
 
-def _rate(recipe: Recipe, network: nn.Module) -> float:
+def precision(recipe: Recipe, device: torch.device) -> Precision:
+    # oneDNN's bf16 convolution goes wrong where it strides over a map of one pixel.
+    shrinks_to_a_pixel = device.type == "cpu" and min(recipe.size) <= STRIDE // 2
+    return recipe.precision or ("fp32" if shrinks_to_a_pixel else fastest_precision(device))
+
+
+def _tunes_gently(recipe: Recipe, network: Network) -> bool:
+    """Transformers and ConvNeXts have no BatchNorm to absorb large steps, and lose their pretraining to them."""
+    trained = [own for own in network.backbones() if not own.is_frozen] if network.backbones() else [network]
+    return recipe.fine_tunes and bool(trained) and not any(map(_has_batch_norm, trained))
+
+
+def _has_batch_norm(network: nn.Module) -> bool:
+    return any(isinstance(module, nn.modules.batchnorm._BatchNorm) for module in network.modules())
+
+
+def _rate(recipe: Recipe, network: Network) -> float:
     share_of_usual_batch = recipe.batch_size / recipe.usual_batch_size
     if recipe.optimizer in ("sgd", "nag"):
         rate = (0.02 if recipe.fine_tunes else 0.05) * share_of_usual_batch
     else:
         rate = (1e-3 if recipe.fine_tunes else 2e-3) * math.sqrt(share_of_usual_batch)
-    # Transformers and ConvNeXts have no BatchNorm to absorb large steps, and lose their pretraining to them.
-    if not any(isinstance(module, nn.modules.batchnorm._BatchNorm) for module in network.modules()):
-        rate /= 10 if recipe.fine_tunes else 4
+    if _tunes_gently(recipe, network):
+        rate /= GENTLER
+    elif not recipe.fine_tunes and not _has_batch_norm(network):
+        rate /= 4
     return float(f"{rate:.2g}")
 
 

@@ -7,7 +7,8 @@ from pydantic import BaseModel, ConfigDict
 from treadle.data.listing import Samples
 from treadle.data.sources.images import Decoder, Size
 from treadle.messages import log
-from treadle.nn import catalog
+from treadle.nn import catalog, timm_models
+from treadle.nn.timm_models import TimmModel
 
 
 class Preprocessing(BaseModel):
@@ -44,3 +45,13 @@ class Spec(BaseModel):
     network: str
     classes: tuple[str, ...]
     preprocessing: Preprocessing
+    timm_model: TimmModel | None = None
+    """How to build a backbone that came from a hub or a folder, so that the model needs neither."""
+
+    def __init__(self, **fields: Any) -> None:
+        """A job's plan calls this, while a stored spec is validated, and so never looks anything up."""
+        if "timm_model" not in fields and timm_models.is_external(fields.get("backbone", "")):
+            fields["timm_model"] = timm_models.look_up(fields["backbone"])[0]
+        super().__init__(**fields)
+
+    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]  # Or validation would call it too.

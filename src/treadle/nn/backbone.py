@@ -1,15 +1,19 @@
 """What every job's network is built on."""
 
-from collections.abc import Callable
-from typing import Any, Protocol, Self
+from collections.abc import Callable, Iterable, Mapping
+from fnmatch import fnmatch
+from typing import Any, Protocol, Self, TypeVar
 
 import torch
+from timm.models import group_parameters
 from torch import Tensor, nn
 
 from treadle.engine.evaluation import eval_mode
 from treadle.errors import UserError
 
+T = TypeVar("T")
 Size = tuple[int, int]
+Memo = Callable[[Callable[[Tensor], Tensor], Tensor], Tensor]
 
 
 class Inputs(Protocol):
@@ -23,6 +27,11 @@ class Inputs(Protocol):
 
     @property
     def std(self) -> tuple[float, ...]: ...
+
+
+def loosely(name: str) -> str:
+    """timm renames `stages.0` to `stages_0` in a backbone that returns feature maps."""
+    return name.replace("_", ".")
 
 
 class Normalise(nn.Module):
@@ -50,15 +59,25 @@ class Backbone(nn.Module):
     body: nn.Module
     normalise: Normalise
 
-    def __init__(self, body: nn.Module, inputs: Inputs) -> None:
+    def __init__(self, body: nn.Module, inputs: Inputs, whole: Callable[[], nn.Module] | None = None) -> None:
+        """`whole` gives the model that `body` was cut from, where only that one describes the layers."""
         super().__init__()
         shared = ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set")
         vars(self).update({name: vars(body)[name] for name in shared})
         vars(self).update(body=body, normalise=Normalise(inputs.mean, inputs.std))  # Not as children of the body.
-        self.size, self.is_frozen = inputs.size, False
+        self.size, self.is_frozen, self._whole = inputs.size, False, whole
+        self.exempts_from_decay = True
+        """Whether the weights that the model lists in `no_weight_decay` are spared it."""
+        self.memo: Memo | None = None
+        """What a frozen backbone asks for features in evaluation, in place of computing them again."""
 
-    def forward(self, normalised: Tensor, **arguments: Any) -> Any:
-        return self.body(normalised, **arguments)
+    def forward(self, normalised: Tensor, *more: Any, **arguments: Any) -> Any:
+        if self.memo and not torch.is_grad_enabled():
+            return self.memo(self._compute, normalised)
+        return self._compute(normalised, *more, **arguments)
+
+    def _compute(self, normalised: Tensor, *more: Any, **arguments: Any) -> Any:
+        return self.body(normalised, *more, **arguments)
 
     def encode(self, images: Tensor, **arguments: Any) -> Any:
         """The features of RGB between 0 and 1: for a plain backbone pooled, of shape (batch, `width`)."""
@@ -71,7 +90,7 @@ class Backbone(nn.Module):
         """The features of one blank picture, from which a head learns its shapes."""
         try:
             with eval_mode(self):
-                return self.encode(torch.zeros(1, 3, *self.size[::-1]))
+                return self.encode(self.normalise.mean.new_zeros(1, 3, *self.size[::-1]))
         except (AssertionError, RuntimeError) as error:
             raise UserError(
                 f"This --backbone does not take --size {self.size[0]}x{self.size[1]} ({error}). "
@@ -82,6 +101,43 @@ class Backbone(nn.Module):
         """Keep the weights, and BatchNorm's statistics, as they are from here on."""
         self.is_frozen = True
         self.requires_grad_(False).eval()
+
+    def verify(self) -> None:
+        """Refuse to start training on a backbone that would serve its job badly."""
+
+    @property
+    def is_transformer(self) -> bool:
+        return any(hasattr(module, "num_heads") for module in self.modules())
+
+    def lr_scales(self, layer_decay: float) -> dict[nn.Parameter, float]:
+        """The last layer learns at the full rate, and each before it at `layer_decay` times the next one's."""
+        if layer_decay == 1:
+            return {}
+        model: Any = self._described()
+        if hasattr(model, "group_matcher"):
+            layers = self._own(group_parameters(model, model.group_matcher(coarse=False), reverse=True))
+        else:
+            layers = {own: depth for depth, child in enumerate(self.children()) for own in child.parameters()}
+        depths = sorted(set(layers.values()), reverse=True)
+        return {parameter: layer_decay ** depths.index(depth) for parameter, depth in layers.items()}
+
+    def undecayed(self) -> set[nn.Parameter]:
+        """Position and class tokens, and whatever else the model lists."""
+        if not (self.exempts_from_decay and self.is_transformer):
+            return set()
+        model = self._described()
+        patterns: Iterable[str] = getattr(model, "no_weight_decay", tuple)()
+        listed = {name: True for name, _ in model.named_parameters() if any(fnmatch(name, p) for p in patterns)}
+        return set(self._own(listed))
+
+    def _described(self) -> nn.Module:
+        return self._whole() if self._whole else self.body
+
+    def _own(self, by_name: Mapping[str, T]) -> dict[nn.Parameter, T]:
+        """From values by the described model's names."""
+        values = {loosely(name): value for name, value in by_name.items()}
+        named = ((loosely(name.removeprefix("model.")), own) for name, own in self.named_parameters())
+        return {own: values[name] for name, own in named if name in values}
 
     def train(self, mode: bool = True) -> Self:
         self.body.train(mode and not self.is_frozen)
@@ -106,9 +162,26 @@ class MapBackbone(Backbone):
     size_multiple = 32
     """What the sides of an input should be multiples of."""
 
-    def __init__(self, body: Any, inputs: Inputs, strides: tuple[int, ...]) -> None:
-        super().__init__(body, inputs)
-        self.strides, self.channels = strides, body.feature_info.channels()[-len(strides) :]
+    def __init__(
+        self,
+        body: nn.Module,
+        inputs: Inputs,
+        strides: tuple[int, ...],
+        channels: list[int],
+        whole: Callable[[], nn.Module] | None = None,
+    ) -> None:
+        super().__init__(body, inputs, whole)
+        self.strides, self.channels = strides, channels
+
+    def verify(self) -> None:
+        """Convolutions without padding lose a border at each layer, so cells would not be where a head takes them."""
+        for stride, own in zip(self.strides, self.probe(), strict=True):
+            if any(abs(cells - side / stride) >= 1 for cells, side in zip(own.shape[2:], self.size[::-1], strict=True)):
+                raise UserError(
+                    f"This --backbone gives a map of {own.shape[3]}x{own.shape[2]} at stride {stride} for "
+                    f"{self.size[0]}x{self.size[1]} pixels, so its features do not line up with the picture. "
+                    "Choose another."
+                )
 
     def encode(self, images: Tensor, **arguments: Any) -> list[Tensor]:
         maps = super().encode(images)[-len(self.strides) :]

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
+from treadle.nn.backbone import Backbone, Inputs
+
 
 class Network(nn.Module):
     """A `backbone`, whose weights can come from timm or from another job, and whatever the job adds to it."""
@@ -17,6 +19,20 @@ class Network(nn.Module):
     def adapted(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
         """Another network's weights, under the names and in the shapes that this one can take."""
         return weights
+
+    def backbones(self) -> list[Backbone]:
+        """Those of its children that are one. A job from outside may have a plain module, and so none."""
+        return [child for child in self.children() if isinstance(child, Backbone)]
+
+    def freeze_backbones(self, inputs: Inputs) -> None:
+        if not self.backbones():
+            self.backbone = Backbone(self.backbone, inputs)  # It is called as before, and keeps its names.
+        for backbone in self.backbones():
+            backbone.freeze()
+
+    def backbone_features(self, inputs: Tensor) -> Tensor:
+        """What a frozen backbone contributes. A network that trains on cached features takes them as `features`."""
+        return self.backbones()[0].encode(inputs)
 
     def head_parameters(self) -> Iterator[nn.Parameter]:
         return (parameter for name, parameter in self.named_parameters() if not name.startswith("backbone."))

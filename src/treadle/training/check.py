@@ -13,13 +13,12 @@ from PIL import Image, ImageDraw, ImageOps
 from treadle.config.recipe import Recipe
 from treadle.data.sources import images
 from treadle.engine.devices import choose_device
-from treadle.engine.randomness import seeded
 from treadle.jobkit import defaults
 from treadle.jobkit.job import AnyJob, Plan
 from treadle.report import pictures
 from treadle.report.figures import printable
 from treadle.report.pictures import Sketch
-from treadle.training.setup import prepare, with_folder
+from treadle.training.setup import new_network, prepare, with_folder
 
 SHEET = "samples.jpg"
 SHEET_WIDTH, SKETCHES, LINE, MARGIN = 1400, 24, 16, 8
@@ -51,8 +50,7 @@ def check(job: AnyJob, data: Path, asked: Recipe) -> Findings:
     device, asked = choose_device(asked.device), with_folder(job, data, asked)
     prepared = prepare(job, data, asked, device)
     plan, splits, skips = prepared.plan, prepared.splits, prepared.skips
-    with seeded(0):
-        defaults.resolve_training(plan.recipe, plan.samples, job.network(plan.spec, pretrained=False), device)
+    defaults.resolve_training(plan.recipe, plan.samples, new_network(job, plan, pretrained=False), device)
     images.save(asked.out / SHEET, _sheet(_sketches(job, plan, device)), quality=90)
 
     sides = {"train": splits.train.without_skipped(skips), "val": splits.val.without_skipped(skips)}

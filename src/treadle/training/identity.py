@@ -20,15 +20,18 @@ from treadle.jobkit.job import R
 from treadle.messages import some
 from treadle.run_folder import BEST, IDENTITY, LAST, MANIFEST
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# How runs of version 1 trained, in the options that they lack.
+VERSION_1_OPTIONS = {"tune_backbone": "all", "cache_features": "off", "layer_decay": 1.0}
 LENGTH = ("epochs", "steps")
 
 
 @dataclass(frozen=True)
 class Identity:
-    """What defines a run. `automatic` lists the options that the user left to `auto`.
+    """What defines a run. `automatic` lists the options that the user left to Treadle.
 
     `minutes` is the budget that its length was fitted to, if any, and `overrides` names the caller's functions.
+    A run that `decays_tokens` began before a model's `no_weight_decay` was honoured, and goes on as it began.
     """
 
     job: str
@@ -39,6 +42,7 @@ class Identity:
     sizes: dict[str, int]
     minutes: float | None
     overrides: dict[str, str] = field(default_factory=dict)
+    decays_tokens: bool = False
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @classmethod
@@ -48,8 +52,8 @@ class Identity:
             return None
         try:
             stored = json.loads((run / IDENTITY).read_bytes())
-            require_known_format(stored.pop("format_version"), FORMAT_VERSION, run / IDENTITY)
-            return cls(**stored)
+            require_known_format(version := stored.pop("format_version"), FORMAT_VERSION, run / IDENTITY)
+            return cls(**_from_version_1(stored) if version == 1 else stored)
         except (OSError, ValueError, KeyError, TypeError):
             raise UserError(
                 f"{run} holds a model or checkpoints, but no readable {IDENTITY}. Restore it, or choose another --out."
@@ -77,7 +81,7 @@ class Identity:
             for name, value in now.items()
             if name not in LENGTH
             and value != before[name]
-            and not (value is None and name in (*self.automatic, "minutes"))
+            and (asked.names(name) or name not in (*self.automatic, "minutes"))
             and not (name in asked.locations and value and before[name])
         ]
         length = {name: getattr(asked if asked.epochs or asked.steps else stored, name) for name in LENGTH}
@@ -92,6 +96,15 @@ class Identity:
                 "Undo that to continue it, or choose another --out."
             )
         return recipe
+
+
+def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
+    added = {name: value for name, value in VERSION_1_OPTIONS.items() if name not in stored["recipe"]}
+    return stored | {
+        "recipe": stored["recipe"] | added,
+        "automatic": [*stored["automatic"], *added],
+        "decays_tokens": True,
+    }
 
 
 def changed_dataset(run: Path, splits: Splits[Any]) -> UserError:

@@ -96,6 +96,8 @@ def set_up(job: AnyJob, data: Path, asked: Recipe, overrides: Overrides, device:
             f"The run in {run} has another network than --network now gives. Undo that, or choose another --out."
         )
     network = _network(job, plan, resumes=distributed.run_on_main(lambda: bool(Checkpoints(run).newest_first())))
+    for backbone in network.backbones():
+        backbone.exempts_from_decay = not (stored and stored.decays_tokens)
     place(network, device)
     recipe = plan.recipe
     if recipe.minutes:
@@ -107,7 +109,7 @@ def set_up(job: AnyJob, data: Path, asked: Recipe, overrides: Overrides, device:
     recipe = recipe.model_copy(update=distributed.run_on_main(lambda: {"precision": recipe.precision}))
 
     defining, spec = identity.defining(recipe), plan.spec.model_dump(mode="json")
-    automatic = [name for name, value in identity.defining(asked).items() if value is None]
+    automatic = [name for name in defining if not asked.names(name)]
     new = Identity(
         job.name, defining, automatic, prepared.fingerprint, spec, prepared.sizes(), asked.minutes, overrides.names()
     )
@@ -138,10 +140,21 @@ def _with_metric(recipe: Recipe, metrics: dict[str, bool]) -> Recipe:
     return recipe
 
 
+def new_network(job: AnyJob, plan: Plan[Any, Any], pretrained: bool, verify: bool = True) -> Network:
+    with seeded(plan.recipe.seed):
+        network = job.network(plan.spec, pretrained)
+    if plan.recipe.tune_backbone == "none":
+        network.freeze_backbones(plan.spec.preprocessing)
+    for backbone in network.backbones() if verify else ():
+        backbone.verify()
+    return network
+
+
 def _network(job: AnyJob, plan: Plan[Any, Any], resumes: bool) -> Network:
     recipe = plan.recipe
-    with seeded(recipe.seed):
-        network = job.network(plan.spec, pretrained=recipe.pretrained and not recipe.weights and not resumes)
+    network = new_network(
+        job, plan, pretrained=recipe.pretrained and not recipe.weights and not resumes, verify=not resumes
+    )
     if resumes:
         frozen_weights.restore(recipe.out, network)
     elif recipe.weights:

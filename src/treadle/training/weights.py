@@ -1,18 +1,25 @@
 """Starting a run from existing weights: `--weights`."""
 
+import math
 import pickle
 from pathlib import Path
+from typing import Any
 
 import torch
+from timm.layers import resample_abs_pos_embed
 from torch import Tensor
 
+from treadle.engine.frozen import Weights
 from treadle.errors import UserError
 from treadle.inference import model_file
 from treadle.inference.model_file import ModelMetadata
 from treadle.messages import count, log, some
+from treadle.nn import dinov2
+from treadle.nn.backbone import loosely
 from treadle.nn.network import Network
 
 PICKLE_SUFFIXES = (".pt", ".pth", ".bin", ".tar", ".ckpt")
+POSITIONS = "backbone.pos_embed"
 
 
 def backbone_of(source: Path) -> str | None:
@@ -27,11 +34,13 @@ def load_into(network: Network, classes: tuple[str, ...], source: Path) -> None:
     metadata = _metadata(path)
     offered = _pickled(path) if path.suffix in PICKLE_SUFFIXES else model_file.read_weights(path)
     if not metadata:
+        offered = dinov2.for_timm(offered) if dinov2.is_published_form(offered) else offered
         offered = {f"backbone.{name.removeprefix('module.')}": tensor for name, tensor in offered.items()}
     other_classes = network.class_weights if metadata and tuple(metadata.spec["classes"]) != classes else ()
     wanted = network.state_dict()
-    spellings = {_loosely(name): name for name in wanted}
-    offered = network.adapted({spellings.get(_loosely(name), name): tensor for name, tensor in offered.items()})
+    spellings = {loosely(name): name for name in wanted}
+    offered = network.adapted({spellings.get(loosely(name), name): tensor for name, tensor in offered.items()})
+    offered |= _resampled_positions(network, offered, metadata)
     fitting = {
         name: tensor
         for name, tensor in offered.items()
@@ -48,9 +57,19 @@ def load_into(network: Network, classes: tuple[str, ...], source: Path) -> None:
         log.info(f"Not loaded, having no place in this network: {some(unused)}.")
 
 
-def _loosely(name: str) -> str:
-    """timm renames `stages.0` to `stages_0` in a backbone that returns feature maps."""
-    return name.replace("_", ".")
+def _resampled_positions(network: Network, offered: Weights, metadata: ModelMetadata | None) -> Weights:
+    """A transformer's table of positions fits one size of input, and is of use at another once resampled."""
+    body: Any = getattr(network, "backbone", None)
+    ours, theirs = getattr(body, "pos_embed", None), offered.get(POSITIONS)
+    if not isinstance(ours, Tensor) or theirs is None or ours.ndim != 3 or not hasattr(body, "no_embed_class"):
+        return {}
+    prefixes = 0 if body.no_embed_class else body.num_prefix_tokens
+    cells = theirs.shape[1] - prefixes
+    width, height = metadata.spec["preprocessing"]["size"] if metadata else (1, 1)
+    patch = body.patch_embed.patch_size[0]
+    grids = [(height // patch, width // patch), (math.isqrt(cells),) * 2]
+    grid = next((list(own) for own in grids if math.prod(own) == cells), None)
+    return {POSITIONS: resample_abs_pos_embed(theirs, body.patch_embed.grid_size, grid, prefixes)} if grid else {}
 
 
 def _metadata(path: Path) -> ModelMetadata | None:

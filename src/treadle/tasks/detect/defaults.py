@@ -23,9 +23,9 @@ CPU_PIXEL_BUDGET = 5e8
 
 
 def resolve_network(recipe: DetectRecipe, train: Samples[Objects], device: torch.device) -> DetectRecipe:
-    config = catalog.describe(recipe.backbone)
+    side = catalog.fixed_map_side(recipe.backbone)
     return recipe.resolve(
-        size=config.input_size[:0:-1] if config.fixed_input_size else _size(train, device),
+        size=(side, side) if side else _size(train, device),
         max_detections=max(300, 2 * int(ObjectTable.of(train).counts.max())),
     )
 

@@ -65,9 +65,7 @@ class Faces(Job[FaceRecipe, EmbedderSpec, Face]):
         if len(identities) < 2:
             raise UserError(f"The training data has only the identity {identities[0]}. Add images of others.")
         config = catalog.describe(recipe.backbone)
-        side = (
-            config.input_size[-1] if config.fixed_input_size else min(SIDE, defaults.useful_side(recipe, splits.train))
-        )
+        side = config.side if config.fixed_input_size else min(SIDE, defaults.useful_side(recipe, splits.train))
         recipe = defaults.resolve_pooled_training(recipe.resolve(size=(side, side)), splits.train, context.device)
         recipe = recipe.resolve(
             flip=defaults.flip_for(identities),

@@ -31,6 +31,7 @@ class SearchRecipe(ClassificationRecipe):
     backbone: Literal["cells"] = option("cells", "A search builds its own.")
     network: Literal["supernet"] = option("supernet", "A search builds its own.")
     pretrained: Literal[False] = option(False, "A search starts from nothing.")
+    tune_backbone: Literal["all"] = option("all", "A search trains all of its network.")
     optimizer: Literal["sgd", "nag", "adam", "adamw"] = option("sgd", "For the supernet's weights.")
     clip: NonNegativeFloat = option(5.0, "The largest norm of the weights' gradient; 0 for no clipping.")
     label_smoothing: BelowOne = option(0.0, "The share of each target that is spread over all classes.")

@@ -33,8 +33,7 @@ def resolve_network(recipe: SegmentRecipe, train: Samples[Mask], device: torch.d
         base_size=max(2 * STRIDE, min(shorter, min(recipe.size) * 9 // 8 if recipe.size else largest))
     )
     base = min(shorter, largest) if recipe.base_size == "native" else recipe.base_size
-    config = catalog.describe(recipe.backbone)
-    side = config.input_size[-1] if config.fixed_input_size else max(2, round(base * 8 / 9 / STRIDE)) * STRIDE
+    side = catalog.fixed_map_side(recipe.backbone) or max(2, round(base * 8 / 9 / STRIDE)) * STRIDE
     recipe = recipe.resolve(size=(side, side), output_stride=OUTPUT_STRIDES[recipe.network][0])
     if any(side % STRIDE for side in recipe.size):
         raise UserError(f"--size {recipe.size[0]}x{recipe.size[1]}: give multiples of {STRIDE}.")

@@ -23,7 +23,6 @@ from treadle.jobkit.job import Job, Plan
 from treadle.jobkit.pipeline import Pipeline
 from treadle.jobkit.prediction import Input, decoded
 from treadle.jobkit.spec import Preprocessing
-from treadle.nn import catalog
 from treadle.nn.network import Network
 from treadle.report import pictures
 from treadle.report.pictures import Sketch
@@ -125,7 +124,7 @@ class Segment(Job[SegmentRecipe, SegmenterSpec, Mask]):
 
     def graphs(self, network: Network, spec: SegmenterSpec) -> list[Graph]:
         # ONNX has no pooling to a fixed number of bins, which PSPNet needs for inputs of varying size.
-        fixed = spec.network == "pspnet" or catalog.describe(spec.backbone).fixed_input_size
+        fixed = spec.network == "pspnet" or spec.fixed_size
         compute = partial(probabilities, network, spec)
         return [Graph(compute, image_input(spec), ("probabilities",), side_step=0 if fixed else STRIDE)]
 

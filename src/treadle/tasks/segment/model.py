@@ -9,6 +9,7 @@ from segmentation_models_pytorch.decoders.pspnet.decoder import PSPDecoder
 from segmentation_models_pytorch.decoders.unet.decoder import UnetDecoder
 from torch import Tensor, nn
 
+from treadle.data.sources.images import Size
 from treadle.data.structures.masks import Legend
 from treadle.jobkit.spec import Spec
 from treadle.nn import catalog
@@ -29,6 +30,11 @@ class SegmenterSpec(Spec):
     base_size: int | None
     mask_values: tuple[tuple[int, ...], ...]
     ignored_values: tuple[int, ...]
+
+    @property
+    def fixed_size(self) -> Size | None:
+        """The one size of input that the backbone takes, if it does not take any."""
+        return self.preprocessing.size if catalog.maps_need_one_size(catalog.model_of(self)) else None
 
     @property
     def legend(self) -> Legend:

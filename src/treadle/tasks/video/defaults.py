@@ -60,7 +60,7 @@ def _shortens_clips_below_kernels(recipe: VideoRecipe) -> bool:
 def _side(recipe: VideoRecipe, train: Samples[Footage], device: torch.device) -> int:
     if recipe.network in ON_A_BACKBONE:
         config = catalog.describe(recipe.backbone)
-        usual, fixed = config.input_size[-1], config.fixed_input_size
+        usual, fixed = config.side, config.fixed_input_size
     else:
         usual = C3D_SIDE if recipe.network == "c3d" else encoders.kinetics_preprocessing(recipe.network).crop_size[0]
         fixed = recipe.network.startswith("mvit")
