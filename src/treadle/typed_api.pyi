@@ -18,6 +18,8 @@ class CommonOptions(TypedDict, total=False):
     """A YAML file of options, which keywords override."""
     weights: str | os.PathLike[str] | None
     """Start from this Treadle model, run folder or timm weights file."""
+    cache_features: Literal["on", "off"] | bool | Literal["auto"] | None
+    """Compute a frozen backbone's features once. Auto does where that pays and no option needs them afresh."""
     epochs: int | Literal["auto"] | None
     """The run's length. Auto follows the size of the dataset."""
     steps: int | None
@@ -42,6 +44,8 @@ class CommonOptions(TypedDict, total=False):
     """Auto is 0.05 for adamw, 0 for adam and else 0.0005."""
     head_lr_factor: float
     """The rate of all but the backbone, as a multiple of --lr."""
+    layer_decay: float | Literal["auto"] | None
+    """Each backbone layer's rate as a share of the next one's. Auto is 0.8 for a pretrained transformer, else 1."""
     schedule: Literal["cosine", "step", "poly", "constant"]
     """How the rate falls."""
     warmup: float | Literal["auto"] | None
@@ -116,6 +120,8 @@ class AnyJobOptions(CommonOptions, total=False):
     """Its meaning depends on the job."""
     size: Sequence[int] | int | str | None
     """Its meaning depends on the job."""
+    tune_backbone: Literal["all", "none"] | Literal["auto"] | Literal["all"] | None
+    """Its meaning depends on the job."""
     optimizer: Literal["sgd", "nag", "adam", "adamw"]
     """Its meaning depends on the job."""
     clip: float | Literal["auto"] | None
@@ -129,13 +135,16 @@ class ClassifyOptions(CommonOptions, total=False):
     """The options of classify."""
 
     backbone: str | None
-    """A timm model. Auto takes that of --weights, or else resnet18.a1_in1k."""
+    """A timm model, by name, as hf-hub:OWNER/NAME or as a folder; or facebook/dinov2-small and its siblings. Auto takes
+    that of --weights, or else follows the data and the device."""
     network: str | os.PathLike[str]
     """A linear layer on the backbone; or, in place of both, an architecture.json or a DARTS genotype."""
     pretrained: bool
     """Download the backbone's pretrained weights, unless --weights is given."""
     size: Sequence[int] | int | str | None
     """The network's input, as N or WxH. Auto follows the images and the device."""
+    tune_backbone: Literal["all", "none"] | Literal["auto"] | None
+    """Whether the backbone trains. Auto is all for one that you name, and else follows the data and the device."""
     optimizer: Literal["sgd", "nag", "adam", "adamw"]
     """nag is SGD with Nesterov momentum."""
     clip: float | Literal["auto"] | None
@@ -173,13 +182,16 @@ class MultitaskOptions(CommonOptions, total=False):
     """The options of multitask."""
 
     backbone: str | None
-    """A timm model. Auto takes that of --weights, or else resnet18.a1_in1k."""
+    """A timm model, by name, as hf-hub:OWNER/NAME or as a folder; or facebook/dinov2-small and its siblings. Auto takes
+    that of --weights, or else follows the data and the device."""
     network: Literal["linear"]
     """A linear layer for each column, on the backbone's pooled features."""
     pretrained: bool
     """Download the backbone's pretrained weights, unless --weights is given."""
     size: Sequence[int] | int | str | None
     """The network's input, as N or WxH. Auto follows the images and the device."""
+    tune_backbone: Literal["all", "none"] | Literal["auto"] | None
+    """Whether the backbone trains. Auto is all for one that you name, and else follows the data and the device."""
     optimizer: Literal["sgd", "nag", "adam", "adamw"]
     """nag is SGD with Nesterov momentum."""
     clip: float
@@ -201,13 +213,16 @@ class FaceOptions(CommonOptions, total=False):
     """The options of face."""
 
     backbone: str | None
-    """A timm model. Auto takes that of --weights, or else resnet18.a1_in1k."""
+    """A timm model, by name, as hf-hub:OWNER/NAME or as a folder; or facebook/dinov2-small and its siblings. Auto takes
+    that of --weights, or else follows the data and the device."""
     network: Literal["embedding", "mobilefacenet"]
     """An embedding layer on the backbone, or MobileFaceNet in place of both."""
     pretrained: bool
     """Download the backbone's pretrained weights, unless --weights is given."""
     size: Sequence[int] | int | str | None
     """The network's input, as N or WxH. Auto follows the images and the device."""
+    tune_backbone: Literal["all", "none"] | Literal["auto"] | None
+    """Whether the backbone trains. Auto is all for one that you name, and else follows the data and the device."""
     optimizer: Literal["sgd", "nag", "adam", "adamw"]
     """nag is SGD with Nesterov momentum."""
     clip: float
@@ -235,7 +250,8 @@ class VideoOptions(CommonOptions, total=False):
     """The options of video."""
 
     backbone: str | None
-    """A timm model. Auto takes that of --weights, or else resnet18.a1_in1k."""
+    """A timm model, by name, as hf-hub:OWNER/NAME or as a folder; or facebook/dinov2-small and its siblings. Auto takes
+    that of --weights, or else follows the data and the device."""
     network: (
         Literal[
             "tsn",
@@ -259,6 +275,8 @@ class VideoOptions(CommonOptions, total=False):
     """Download the backbone's pretrained weights, unless --weights is given."""
     size: Sequence[int] | int | str | None
     """The network's input, as N or WxH. Auto follows the images and the device."""
+    tune_backbone: Literal["all", "none"] | Literal["auto"] | None
+    """Whether the backbone trains. Auto is all for one that you name, and else follows the data and the device."""
     optimizer: Literal["sgd", "nag", "adam", "adamw"]
     """nag is SGD with Nesterov momentum."""
     clip: float
@@ -288,13 +306,16 @@ class SegmentOptions(CommonOptions, total=False):
     """The options of segment."""
 
     backbone: str | None
-    """A timm model. Auto takes that of --weights, or else resnet18.a1_in1k."""
+    """A timm model, by name, as hf-hub:OWNER/NAME or as a folder; or facebook/dinov2-small and its siblings. Auto takes
+    that of --weights, or else follows the data and the device."""
     network: Literal["unet", "fpn", "pspnet", "deeplabv3", "deeplabv3plus"]
     """The decoder on the backbone."""
     pretrained: bool
     """Download the backbone's pretrained weights, unless --weights is given."""
     size: Sequence[int] | int | str | None
     """The network's input, as N or WxH. Auto follows the images and the device."""
+    tune_backbone: Literal["all", "none"] | Literal["auto"] | None
+    """Whether the backbone trains. Auto is all for one that you name, and else follows the data and the device."""
     optimizer: Literal["sgd", "nag", "adam", "adamw"]
     """nag is SGD with Nesterov momentum."""
     clip: float
@@ -324,13 +345,16 @@ class DetectOptions(CommonOptions, total=False):
     """The options of detect."""
 
     backbone: str | None
-    """A timm model. Auto takes that of --weights, or else resnet18.a1_in1k."""
+    """A timm model, by name, as hf-hub:OWNER/NAME or as a folder; or facebook/dinov2-small and its siblings. Auto takes
+    that of --weights, or else follows the data and the device."""
     network: Literal["onestage", "fasterrcnn", "ssd"]
     """Treadle's own detector, or one of torchvision's."""
     pretrained: bool
     """Download the backbone's pretrained weights, unless --weights is given."""
     size: Sequence[int] | int | str | None
     """The network's input, as N or WxH. Auto follows the images and the device."""
+    tune_backbone: Literal["all", "none"] | Literal["auto"] | None
+    """Whether the backbone trains. Auto is all for one that you name, and else follows the data and the device."""
     optimizer: Literal["sgd", "nag", "adam", "adamw"]
     """nag is SGD with Nesterov momentum."""
     clip: float
@@ -350,13 +374,16 @@ class TrackOptions(CommonOptions, total=False):
     """The options of track."""
 
     backbone: str | None
-    """A timm model. Auto takes that of --weights, or else resnet18.a1_in1k."""
+    """A timm model, by name, as hf-hub:OWNER/NAME or as a folder; or facebook/dinov2-small and its siblings. Auto takes
+    that of --weights, or else follows the data and the device."""
     network: Literal["siamrpn"]
     """A region proposal head on the correlation of two crops."""
     pretrained: bool
     """Download the backbone's pretrained weights, unless --weights is given."""
     size: Sequence[int] | int | str
     """The search crop's side, rounded to a multiple of 32 less 1. The template has half."""
+    tune_backbone: Literal["all", "none"] | Literal["auto"] | None
+    """Whether the backbone trains. Auto is none where it is pretrained and there are under 1,000 objects."""
     optimizer: Literal["sgd", "nag", "adam", "adamw"]
     """nag is SGD with Nesterov momentum."""
     clip: float
@@ -367,8 +394,6 @@ class TrackOptions(CommonOptions, total=False):
     """How far brightness, contrast and saturation vary."""
     stills: str | os.PathLike[str] | None
     """A detection dataset whose objects make training pairs too."""
-    tune_backbone: Literal["all", "none"] | Literal["auto"] | None
-    """Whether the backbone trains. Auto is none where it is pretrained and there are under 1,000 objects."""
     negative_pairs: float
     """The share of pairs whose search crop lacks the template's object."""
     patch_pairs: float | Literal["auto"] | None
@@ -387,6 +412,8 @@ class SearchOptions(CommonOptions, total=False):
     """A search starts from nothing."""
     size: Sequence[int] | int | str | None
     """The network's input, as N or WxH. Auto follows the images and the device."""
+    tune_backbone: Literal["all"]
+    """A search trains all of its network."""
     optimizer: Literal["sgd", "nag", "adam", "adamw"]
     """For the supernet's weights."""
     clip: float

@@ -73,7 +73,7 @@ def test_every_older_alias_has_the_weights_of_its_current_name():
     for alias, current in timm.models.get_deprecated_models().items():
         model, config = timm_models.look_up(alias)
         assert model.architecture.startswith(current)
-        assert config.has_weights == timm.is_model_pretrained(model.architecture)
+        assert bool(config.has_weights) == timm.is_model_pretrained(model.architecture)
 
 
 def test_layer_decay_equals_timms():

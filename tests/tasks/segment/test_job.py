@@ -96,7 +96,7 @@ def test_every_network_trains_all_of_its_weights_and_reloads(scenes, options):
         ({"network": "fpn", "output_stride": 8}, "takes an --output-stride of 32"),
         ({"size": 50}, "multiples of 32"),
         ({"class_weights": [1, 2]}, "has 2 numbers"),
-        ({"backbone": "test_vit"}, "backbone with stages"),
+        ({"backbone": "inception_v3", "size": 128}, "do not line up"),
     ],
 )
 def test_mistakes_name_their_remedy(scenes, options, message):
