@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
-import torch
 from PIL import Image
 
 import treadle
@@ -17,7 +16,6 @@ from examples.autoencoder import Autoencode
 from tests.host_reads import steps_must_stay_on_the_device
 from tests.support import CrashAt, history, same, untimed, weights
 from treadle import tasks
-from treadle.engine import acceleration
 
 SMALL = {"backbone": "test_resnet", "pretrained": False, "ema": 0.9}
 SEARCH = {"space": "nas-bench-201", "cells": 3, "channels": 4}
@@ -133,11 +131,3 @@ def test_it_resumes_bit_identically(task):
 def test_its_step_reads_nothing_back(task, precision):
     with steps_must_stay_on_the_device():
         briefly(task, steps=3, precision=precision, accumulate=2, eval_every=0)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_its_captured_step_equals_an_eager_one(task, monkeypatch, said):
-    captured = briefly(task, device="cuda", deterministic=True, out="captured")
-    assert "cannot be captured" not in said.text
-    monkeypatch.setattr(acceleration, "capture", lambda step, *_: step)
-    assert same(weights(captured), weights(briefly(task, device="cuda", deterministic=True, out="eager")))

@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -46,6 +46,15 @@ def write(path: Path, content: bytes | memoryview | str) -> None:
     """Replace `path` atomically."""
     with replacing(path) as file:
         file.write(content.encode(errors="surrogateescape") if isinstance(content, str) else content)
+
+
+def require_own(path: Path, is_own: Callable[[Path], bool]) -> None:
+    """Refuse to go on where writing `path` would replace a file that `is_own` does not know as Treadle's."""
+    with writing(path):
+        if path.exists() and not path.is_dir() and not (path.is_file() and is_own(path)):
+            raise UserError(
+                f"{path} exists, and Treadle did not write it. Choose another --out, or replace it with --overwrite."
+            )
 
 
 def to_json(metrics: Mapping[str, Any], indent: int | None = None) -> str:

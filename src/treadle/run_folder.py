@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from treadle.errors import UserError
+
 BEST = "best.safetensors"
 LAST = "last.safetensors"
 RECIPE = "recipe.yaml"
@@ -16,6 +18,13 @@ SPLIT = "split.csv"
 SKIPPED = "skipped.csv"
 FIGURES = "figures"
 REPORT = "report.html"
+TENSORBOARD = "tensorboard"
+WRITTEN = (
+    *(BEST, LAST, RECIPE, IDENTITY, MANIFEST, HISTORY, METRICS, SPLIT, SKIPPED, REPORT),
+    *(f"{FIGURES}/validation.json", f"{TENSORBOARD}/events.out.tfevents.*", "checkpoints/step-*.pt"),
+    *("checkpoints/step-*.damaged", "checkpoints/frozen.safetensors"),
+)
+"""Patterns for all that any job's run may replace or delete."""
 
 Record = dict[str, float]
 
@@ -30,4 +39,9 @@ def read_history(run: Path, until: float = float("inf")) -> Iterator[Record]:
 
 
 def read_metrics(run: Path) -> Record:
-    return json.loads((run / METRICS).read_bytes()) if (run / METRICS).exists() else {}
+    try:
+        return dict(json.loads((run / METRICS).read_bytes()))
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError, TypeError):
+        raise UserError(f"{run / METRICS} is damaged. Run the training command again, which rebuilds it.") from None

@@ -5,6 +5,7 @@ import os
 import sys
 import traceback
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from treadle import files, tasks
@@ -76,13 +77,19 @@ def _train(options: dict[str, str]) -> None:
     if validation := _channel(VALIDATION_CHANNELS):
         settings["val_data"] = validation / options.get("val_data", "")
     recipe, machines = job.options.train.parse(settings), _machines()
-    try:
-        train(job, data, recipe, [MetricLines()], machines)
-    finally:
-        if machines.index == 0 and distributed.is_main() and recipe.out != model:
-            for name in (BEST, LAST, RECIPE, METRICS):
-                if (recipe.out / name).exists():
-                    files.write(model / name, (recipe.out / name).read_bytes())
+    # The toolkit does not pass SIGTERM on, so a job that is stopped gets no chance to copy anything afterwards.
+    publish = partial(_publish, model)
+    train(job, data, recipe, [MetricLines()], machines, publish=publish)
+    if machines.index == 0 and distributed.is_main():  # A run that had finished already has saved nothing.
+        for name in (BEST, LAST, METRICS):
+            publish(recipe.out / name)
+
+
+def _publish(model: Path, saved: Path) -> None:
+    """Copy one of the run's files to the model folder, with the recipe."""
+    if saved.parent.resolve() != model.resolve():
+        for path in (saved.with_name(RECIPE), saved):
+            files.write(model / path.name, path.read_bytes())
 
 
 def _data(within_channel: str) -> Path:

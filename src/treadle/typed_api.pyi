@@ -98,16 +98,22 @@ class CommonOptions(TypedDict, total=False):
     """Disk space for them, such as 500MB. Larger data is streamed."""
     out: str | os.PathLike[str] | None
     """The run folder. Auto is runs/TASK-DATA."""
-    save_every: int
-    """Steps between checkpoints."""
+    overwrite: bool
+    """Start afresh, and replace the run or the files that are in the run folder."""
     save_seconds: float
     """The longest time between checkpoints."""
+    save_every: int | None
+    """Save a checkpoint at each multiple of this many steps too."""
     log_every: int
     """Steps between records of the history. Each epoch's end has one too."""
     eval_every: int | Literal["auto"] | None
     """Epochs between evaluations; 0 for never. Auto is 1, or more where a job's evaluation is slow."""
     tracker: Literal["wandb", "mlflow"] | None
     """Send the recipe, curves and metrics there too."""
+    capture: bool
+    """Replay each step as one CUDA graph."""
+    device_cache: bool
+    """Keep decoded images in the GPU's memory, where training leaves room for them."""
 
 class AnyJobOptions(CommonOptions, total=False):
     """Options that every job has."""

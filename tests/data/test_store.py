@@ -13,7 +13,7 @@ from treadle.data.scan import scanned
 from treadle.data.sources.cache import Cache
 from treadle.data.sources.images import Decoder
 from treadle.data.sources.preprocessors import Centred, Stretched, working_size
-from treadle.data.sources.store import Mapped, Resident, Streamed, open_store
+from treadle.data.sources.store import Mapped, Streamed, open_store
 
 LOADER = Stretched(Decoder(10**6), (20, 10))
 ROWS = np.array([[3, 0], [3, 5]])
@@ -34,7 +34,8 @@ def test_every_kind_of_store_holds_the_same_pixels_and_skips_the_same_files(phot
     streamed, kept = opened(photos / "train", limited(context, 0))
     assert not list(context.cache.folder.glob("*.pixels"))
     mapped, same_kept = opened(photos / "train", context)
-    resident = Resident(mapped, len(kept), LOADER.shape, context.device)
+    resident, _ = opened(photos / "train", context)
+    assert resident.upload(context.device, room=10**6) == 23 * 600
     assert (type(streamed), type(mapped), len(kept), list(same_kept)) == (Streamed, Mapped, 23, list(kept))
     assert list(context.skips.reasons) == [cut]
     expected = np.stack([Image.open(s.path).resize((20, 10), Image.Resampling.BILINEAR) for s in kept])[ROWS]

@@ -1,9 +1,10 @@
 """The options that say where and how work is done, and leave its result alone."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import (
     ByteSize,
+    Field,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
@@ -11,6 +12,11 @@ from pydantic import (
 
 from treadle.config.dataset import ReadingOptions
 from treadle.config.options import AUTO, Auto, Location, Options, option
+
+
+def overwrite_option(description: str) -> Any:
+    """It is never stored, or a run's own recipe would wipe the run."""
+    return Field(False, description=description, exclude=True)
 
 
 class Hardware(Options):
@@ -35,10 +41,13 @@ class Operation(DataOperation):
     """Options that leave the weights alone, and so may change when a run resumes."""
 
     out: Auto[Location] = option(AUTO, "The run folder. Auto is runs/TASK-DATA.")
-    save_every: PositiveInt = option(1000, "Steps between checkpoints.")
+    overwrite: bool = overwrite_option("Start afresh, and replace the run or the files that are in the run folder.")
     save_seconds: PositiveFloat = option(120.0, "The longest time between checkpoints.")
+    save_every: PositiveInt | None = option(None, "Save a checkpoint at each multiple of this many steps too.")
     log_every: PositiveInt = option(20, "Steps between records of the history. Each epoch's end has one too.")
     eval_every: Auto[NonNegativeInt] = option(
         AUTO, "Epochs between evaluations; 0 for never. Auto is 1, or more where a job's evaluation is slow."
     )
     tracker: Literal["wandb", "mlflow"] | None = option(None, "Send the recipe, curves and metrics there too.")
+    capture: bool = option(True, "Replay each step as one CUDA graph.")
+    device_cache: bool = option(True, "Keep decoded images in the GPU's memory, where training leaves room for them.")

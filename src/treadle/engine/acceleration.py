@@ -2,8 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import cache
 
 import torch
@@ -11,57 +10,102 @@ from torch.nn.parallel import DistributedDataParallel
 
 from treadle.engine import distributed
 from treadle.engine.batch_loader import Batch
-from treadle.engine.capture import Step, capture
+from treadle.engine.capture import CaptureError, Step, capture
+from treadle.engine.replay_check import ReplayCheck
 from treadle.engine.train_step import TrainStep
 from treadle.messages import log
 
 # DistributedDataParallel times its first ten passes, which a graph cannot hold.
-PASSES_BEFORE_CAPTURE = 11
+PASSES_BEFORE_CAPTURE, PARALLEL_PASSES_BEFORE_CAPTURE = 2, 11
 
 
-@contextmanager
-def accelerated(step: TrainStep, example: Callable[[], Batch]) -> Iterator[Step]:
-    """The fastest function with the effect of `step`. `example` draws a batch, and is called only if one is needed."""
-    example = cache(example)
-    capturable = step.execution.capture and step.objective.capturable and step.optimizer_step.stays_on_device
-    try:
-        if capturable and step.device.type == "cuda":
-            yield _captured(step, example)
-        else:
-            _wrap(step, example)
-            yield step
-    finally:
+class AcceleratedStep:
+    """The fastest function with the effect of `step`. `draw(n)` gives the batch n steps on, if one is needed."""
+
+    def __init__(self, step: TrainStep, draw: Callable[[int], Batch]) -> None:
+        self._step, self._example = step, cache(draw)
+        self._stream: torch.cuda.Stream | None = None
+        self._run: Step | None = step
+
+    def start(self) -> None:
+        step = self._step
+        capturable = step.execution.capture and step.objective.capturable and step.optimizer_step.stays_on_device
+        if not (capturable and step.device.type == "cuda" and distributed.can_be_captured()):
+            self._wrap()
+            return
+        # Capture needs everything that it touches to have been set up on a side stream.
+        self._stream, _ = torch.cuda.Stream(), (self._example(0), self._example(1))
+        self._stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self._stream):
+            self._wrap()
+            _rehearse(
+                step, self._example(0), PARALLEL_PASSES_BEFORE_CAPTURE if step.parallel else PASSES_BEFORE_CAPTURE
+            )
+            check = ReplayCheck(step, self._example(1))
+        torch.cuda.current_stream().wait_stream(self._stream)
+        self._run = self._captured(check)
+
+    def __call__(self, batch: Batch) -> None:
+        self._run = self._run or self._captured()
+        self._run(batch)
+
+    def release_memory(self) -> None:
+        """A graph's memory serves nothing else. Where less than that is left, it goes, and the next step captures."""
+        if self._run not in (self._step, None):
+            device = self._step.device
+            if distributed.all_reduce_max(torch.cuda.mem_get_info(device)[0] < torch.cuda.memory_reserved(device))[0]:
+                torch.cuda.synchronize(device)
+                self._run = None
+                torch.cuda.empty_cache()
+
+    def close(self) -> None:
+        self._run = self._step
+        self._unwrap()
+
+    def _captured(self, check: ReplayCheck | None = None) -> Step:
+        """Where any process cannot capture the step, or its replay is wrong, all run it eagerly."""
+        assert self._stream
+        try:
+            replay, failure = capture(self._step, self._example(0), self._stream), ""
+        except CaptureError as error:
+            failure = str(error)
+        self._step.zero_grad()
+        if not (failure := _on_any_process(failure)) and check:
+            failure = _on_any_process(check.mismatch(replay))
+        if not failure:
+            return replay
+        log.warning(f"The step cannot be captured as a CUDA graph ({failure}), so it runs eagerly.")
+        if self._step.parallel:  # It may still be waiting for the gradients of the pass that broke off.
+            self._unwrap()
+            self._wrap()
+        return self._step
+
+    def _wrap(self) -> None:
+        step = self._step
+        distributed.broadcast(parameter.detach() for parameter in step.model.parameters())
+        if distributed.world_size() > 1 and _reaches_every_parameter(step, self._example(0)):
+            # The argument's new name is not in torch 2.11.
+            with warnings.catch_warnings(action="ignore", category=FutureWarning):
+                step.forward = step.parallel = DistributedDataParallel(step.model, broadcast_buffers=False)
+            # Buckets are regrouped after the first pass. Mid-run, that would reorder a resumed run's sums.
+            _rehearse(step, self._example(0), passes=1)
+        if step.execution.compile:
+            eager, step.forward = step.forward, torch.compile(step.forward, dynamic=False)
+            try:
+                _rehearse(step, self._example(0), passes=1)
+            except torch._dynamo.exc.TorchDynamoException as error:
+                log.warning(f"torch.compile failed ({str(error).splitlines()[0]}), so the model runs as it is.")
+                step.forward = eager
+
+    def _unwrap(self) -> None:
+        step = self._step
+        if step.parallel:  # Its hooks on the parameters would otherwise last until the garbage is collected.
+            step.parallel._remove_autograd_hooks()
         step.forward, step.parallel = step.model, None
 
 
-def _captured(step: TrainStep, example: Callable[[], Batch]) -> Step:
-    # Capture needs everything that it touches to have been set up on a side stream.
-    stream, batch = torch.cuda.Stream(), example()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        _wrap(step, example)
-        _rehearse(step, batch, PASSES_BEFORE_CAPTURE)
-    torch.cuda.current_stream().wait_stream(stream)
-    replay = capture(step, batch, stream)
-    step.model.zero_grad()
-    return replay
-
-
-def _wrap(step: TrainStep, example: Callable[[], Batch]) -> None:
-    distributed.broadcast(parameter.detach() for parameter in step.model.parameters())
-    if distributed.world_size() > 1 and _reaches_every_parameter(step, example()):
-        # The argument's new name is not in torch 2.11.
-        with warnings.catch_warnings(action="ignore", category=FutureWarning):
-            step.forward = step.parallel = DistributedDataParallel(step.model, broadcast_buffers=False)
-        # Buckets are regrouped after the first pass. Mid-run, that would reorder a resumed run's sums.
-        _rehearse(step, example(), passes=1)
-    if step.execution.compile:
-        eager, step.forward = step.forward, torch.compile(step.forward, dynamic=False)
-        try:
-            _rehearse(step, example(), passes=1)
-        except torch._dynamo.exc.TorchDynamoException as error:
-            log.warning(f"torch.compile failed ({str(error).splitlines()[0]}), so the model runs as it is.")
-            step.forward = eager
+def _on_any_process(failure: str) -> str:
+    return next(filter(None, distributed.all_gather(failure)), "")
 
 
 def _reaches_every_parameter(step: TrainStep, batch: Batch) -> bool:
@@ -70,7 +114,7 @@ def _reaches_every_parameter(step: TrainStep, batch: Batch) -> bool:
     step.differentiate(batch, step.optimizer_step.parameters)
     reached = all(p.grad is not None for p in step.model.parameters() if p.requires_grad)
     step.buffers.restore(buffers)
-    step.model.zero_grad()
+    step.zero_grad()
     return reached
 
 
@@ -85,4 +129,4 @@ def _rehearse(step: TrainStep, batch: Batch, passes: int) -> None:
     finally:
         torch._foreach_copy_(bookkeeping, saved)
         step.buffers.restore(buffers)
-        step.model.zero_grad()
+        step.zero_grad()

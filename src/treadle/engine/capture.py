@@ -4,24 +4,22 @@ from collections.abc import Callable
 
 import torch
 
-from treadle.engine import distributed
 from treadle.engine.batch_loader import Batch
 from treadle.engine.devices import is_out_of_memory
-from treadle.messages import log
 
 Step = Callable[[Batch], None]
 
 
-def capture(step: Step, example: Batch, stream: torch.cuda.Stream) -> Step:
-    """A function with the effect of `step`, which must already have run on `stream`.
+class CaptureError(Exception):
+    """The step cannot be replayed. The message says why."""
 
-    Where any process cannot capture it, all get `step` itself.
-    """
+
+def capture(step: Step, example: Batch, stream: torch.cuda.Stream) -> Step:
+    """A function with the effect of `step`, which must already have run on `stream`."""
     inputs = {name: tensor.clone() for name, tensor in example.items()}
     graph = torch.cuda.CUDAGraph()
     generator = torch.cuda.default_generators[stream.device.index]
     generator_state = generator.clone_state()
-    failure = ""
     try:
         # The outer context restores the current stream, which a failed capture does not.
         with (
@@ -30,11 +28,10 @@ def capture(step: Step, example: Batch, stream: torch.cuda.Stream) -> Step:
         ):
             step(inputs)
     except RuntimeError as error:
-        failure = "too little memory" if is_out_of_memory(error) else str(error).partition("\n")[0]
         generator.graphsafe_set_state(generator_state)  # It would stay in capture mode.
-    if failures := [reason for reason in distributed.all_gather(failure) if reason]:
-        log.warning(f"The step cannot be captured as a CUDA graph ({failures[0]}), so it runs eagerly.")
-        return step
+        # Ending a capture that has failed raises again, and only the first error names the cause.
+        cause = error.__context__ if isinstance(error.__context__, RuntimeError) else error
+        raise CaptureError("too little memory" if is_out_of_memory(cause) else str(cause).partition("\n")[0]) from None
 
     def replay(batch: Batch) -> None:
         for name, tensor in inputs.items():

@@ -16,6 +16,7 @@ from treadle.messages import log
 # Version 1 repeats frozen weights, and is read as it is.
 FORMAT_VERSION = 2
 KEPT = 2
+NONE_YET = "none-yet"
 
 State = dict[str, Any]
 
@@ -30,6 +31,13 @@ class Checkpoints:
         matches = (re.fullmatch(r"step-(\d+)\.pt", path.name) for path in self.folder.glob("step-*.pt"))
         return [self.folder / m[0] for m in sorted(filter(None, matches), key=lambda m: -int(m[1]))]
 
+    def expect_none(self) -> None:
+        """Note that a run has begun, so that a lack of checkpoints is not taken for their loss."""
+        files.write(self.folder / NONE_YET, "")
+
+    def none_expected(self) -> bool:
+        return (self.folder / NONE_YET).exists()
+
     def save(self, step: int, state: State) -> None:
         # In memory first: torch hides a full disk behind an error about its archive.
         archive = io.BytesIO()
@@ -42,8 +50,8 @@ class Checkpoints:
             )
         files.write(self.folder / f"step-{step}.pt", archive.getbuffer())
         with files.writing(self.folder):
-            for stale in [*self.newest_first()[KEPT:], *self.folder.glob(".*.partial")]:
-                stale.unlink()
+            for stale in [*self.newest_first()[KEPT:], *self.folder.glob(".*.partial"), self.folder / NONE_YET]:
+                stale.unlink(missing_ok=True)
 
     def load(self) -> State | None:
         """The newest state that is whole, or None for a new run."""

@@ -2,14 +2,17 @@
 
 import os
 import re
+import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from functools import cache
 from typing import Literal
 
 import torch
 
 from treadle.environment import environment_defaults
 from treadle.errors import UserError
+from treadle.messages import log
 
 Precision = Literal["bf16", "fp16", "fp32"]
 
@@ -20,11 +23,15 @@ def choose_device(name: str = "auto") -> torch.device:
     if name == "auto":
         alone = int(os.environ.get("WORLD_SIZE", 1)) == 1
         name = "cuda" if torch.cuda.is_available() else "mps" if has_mps and alone else "cpu"
+        if name == "cpu":
+            _warn_of_unused_gpu()
     if name == "cpu" or (name == "mps" and has_mps):
         return torch.device(name)
     if not (match := re.fullmatch(r"cuda(?::(\d+))?", name)):
         raise UserError(f"--device {name} is not available. Choose auto, cpu, cuda, cuda:N, or mps on a Mac.")
     index = int(match[1] or 0) + int(os.environ.get("LOCAL_RANK", 0))
+    if not torch.cuda.is_available() and (problem := unused_gpu()):
+        raise UserError(f"--device {name} is not available. {problem}")
     if index >= torch.cuda.device_count():
         raise UserError(
             f"--device {name} needs GPU {index}, and this machine has {torch.cuda.device_count()} GPUs. "
@@ -32,6 +39,40 @@ def choose_device(name: str = "auto") -> torch.device:
         )
     torch.cuda.set_device(index)
     return torch.device("cuda", index)
+
+
+def unused_gpu() -> str:
+    """Why torch cannot use this machine's NVIDIA GPU, and the remedy. Nothing if it can, or there is none."""
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if torch.cuda.is_available() or hidden or not (gpus := nvidia_gpus()):
+        return ""
+    reason = f"cannot start CUDA {torch.version.cuda} on its driver" if torch.version.cuda else "is built for CPUs only"
+    return (
+        f"This machine has a GPU ({gpus[0]}), but torch {torch.__version__} {reason}. Uninstall torch and "
+        "torchvision, and install a CUDA build that suits the driver from https://pytorch.org/get-started/locally."
+    )
+
+
+def nvidia_gpus() -> list[str]:
+    """Each one's name and driver as the driver tells them, whatever torch was built for."""
+    query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+    try:
+        listed = subprocess.run(query, capture_output=True, text=True, check=True, timeout=10).stdout
+    except (OSError, ValueError, subprocess.SubprocessError):
+        return []
+    return [line.strip().replace(", ", ", driver ") for line in listed.strip().splitlines()]
+
+
+@cache
+def _warn_of_unused_gpu() -> None:
+    if problem := unused_gpu():
+        log.warning(f"Running on the CPU. {problem}")
+
+
+def in_fastest_layout(tensor: torch.Tensor) -> torch.Tensor:
+    """Maps and kernels as channels-last, except on MPS, whose backward passes go wrong with that."""
+    layouts = {} if tensor.device.type == "mps" else {4: torch.channels_last, 5: torch.channels_last_3d}
+    return tensor.contiguous(memory_format=layouts.get(tensor.ndim, torch.contiguous_format))
 
 
 def fastest_precision(device: torch.device) -> Precision:

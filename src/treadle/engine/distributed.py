@@ -3,7 +3,8 @@
 Each function that communicates must be called by all processes, in the same order.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -15,9 +16,27 @@ from treadle.errors import UserError
 
 T = TypeVar("T")
 
+_alone = False
+
 
 def world_size() -> int:
-    return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+    return dist.get_world_size() if not _alone and dist.is_available() and dist.is_initialized() else 1
+
+
+@contextmanager
+def alone() -> Iterator[None]:
+    """Act as the only process, for work that may fail here and must not leave the others waiting."""
+    global _alone
+    before, _alone = _alone, True
+    try:
+        yield
+    finally:
+        _alone = before
+
+
+def can_be_captured() -> bool:
+    """A CUDA graph can hold NCCL's collectives, but not gloo's, which pass through the host."""
+    return world_size() == 1 or "nccl" in dist.get_backend()
 
 
 def rank() -> int:

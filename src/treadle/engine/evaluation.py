@@ -37,7 +37,12 @@ class Evaluation(ABC, Generic[Result]):
 
 
 def evaluate(model: nn.Module, evaluation: Evaluation[Result]) -> Scores:
-    return evaluation.merge(unit_results(model, evaluation))
+    return merged(evaluation, unit_results(model, evaluation))
+
+
+def merged(evaluation: Evaluation[Result], results: list[Result]) -> Scores:
+    """The scores, worked out by one process for all."""
+    return distributed.run_on_main(lambda: evaluation.merge(results))
 
 
 def unit_results(model: nn.Module, evaluation: Evaluation[Result]) -> list[Result]:

@@ -25,6 +25,11 @@ def as_user_errors(memory_remedy: str) -> Iterator[None]:
         if "deterministic implementation" in str(error):
             raise UserError(
                 f"This network needs a GPU kernel that is not reproducible, {str(error).split()[0]}. Leave out "
-                "--deterministic, or choose another --network or --aux-weight 0."
+                "--deterministic, or choose another --backbone."
+            ) from error
+        if str(error).startswith("DataLoader worker"):
+            raise UserError(
+                "A process that loads data was killed, most likely for want of memory. Lower --workers, or in Docker "
+                "give more with `docker run --shm-size=8g`. The same command continues from the last checkpoint."
             ) from error
         raise

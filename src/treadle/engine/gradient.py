@@ -1,11 +1,10 @@
 """The update that most training needs."""
 
 from contextlib import ExitStack, closing
-from functools import partial
 from typing import Any
 
 from treadle.engine import distributed
-from treadle.engine.acceleration import accelerated
+from treadle.engine.acceleration import AcceleratedStep
 from treadle.engine.batch_loader import BatchLoader
 from treadle.engine.parts import Update
 from treadle.engine.randomness import preserved_generators, reseed
@@ -30,6 +29,7 @@ class GradientUpdate(Update):
                 f"--accumulate {self.execution.accumulate}. Raise it, or lower those."
             )
         self._resources, self._length = ExitStack(), 0
+        self._accelerated: AcceleratedStep | None = None
 
     @property
     def skipped_steps(self) -> int:
@@ -38,9 +38,10 @@ class GradientUpdate(Update):
     def start(self, steps: range) -> None:
         self._length = steps.stop
         self.model.train()
+        self._accelerated = AcceleratedStep(self.train_step, lambda ahead: self.loader.at(steps.start + ahead))
+        self._resources.callback(self._accelerated.close)
         with preserved_generators(self.loader.device):
-            example = partial(self.loader.at, steps.start)
-            self._run_step = self._resources.enter_context(accelerated(self.train_step, example))
+            self._accelerated.start()
         self._batches = self._resources.enter_context(closing(self.loader.over(steps)))
 
     def __call__(self, step: int) -> None:
@@ -51,7 +52,11 @@ class GradientUpdate(Update):
                 self.model.train()
             self.train_step.schedule(step, self._length)
             reseed(device, execution.seed, f"{execution.name}/dropout/{distributed.rank()}", step)
-            self._run_step(batch)
+            (self._accelerated or self.train_step)(batch)
+
+    def release_memory(self) -> None:
+        if self._accelerated:
+            self._accelerated.release_memory()
 
     def figures(self) -> dict[str, float]:
         means = self.train_step.metrics.take_means()
@@ -70,7 +75,7 @@ class GradientUpdate(Update):
 
     def close(self) -> None:
         self._resources.close()
-        self._run_step = self.train_step  # Frees a captured graph.
+        self._accelerated = None
 
     def state_dict(self) -> dict[str, Any]:
         return self.train_step.state_dict()

@@ -5,6 +5,7 @@ import logging
 import os
 import pickle
 import signal
+import sys
 import tempfile
 import time
 import traceback
@@ -82,7 +83,7 @@ def join(device: torch.device, url: str = "env://") -> dist.Store | None:
     store, rank, _ = next(dist.rendezvous(url, int(os.environ["RANK"]), size))
     # torchrun keeps its store across restarts.
     store = dist.PrefixStore(f"treadle/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
-    backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
+    backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo"  # As on Windows.
     # The watchdog's polling is not allowed while a graph is being captured.
     with environment_defaults(TORCH_NCCL_ASYNC_ERROR_HANDLING="0"):
         dist.init_process_group(backend, store=store, rank=rank, world_size=size)
@@ -121,8 +122,9 @@ def _launch(work: Callable[[torch.device], T], device: str, processes: int, mach
 
         def forward(number: int) -> None:
             received.append(number)
-            for process in context.processes:
-                process.terminate()
+            if sys.platform != "win32":  # There it would kill them, and the console tells each of Ctrl-C anyway.
+                for process in context.processes:
+                    process.terminate()
 
         try:
             with on_stop_signal(forward), silenced("torch.multiprocessing.spawn"):
@@ -132,6 +134,9 @@ def _launch(work: Callable[[torch.device], T], device: str, processes: int, mach
             if received:
                 raise Interrupted(received[0]) from None
             _raise_failure(mailbox, [process.exitcode for process in context.processes])
+        finally:
+            for process in context.processes:  # Any that is left has met a second signal.
+                process.kill()
         outcome = pickle.loads((mailbox / "outcome").read_bytes())
     if isinstance(outcome, Interrupted):
         raise Interrupted(received[0]) if received else outcome

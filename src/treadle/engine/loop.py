@@ -4,7 +4,8 @@ import os
 import time
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 
 from treadle import files
@@ -12,6 +13,7 @@ from treadle.engine import distributed
 from treadle.engine.checkpoints import Checkpoints, State
 from treadle.engine.parts import Extension, Part, Update
 from treadle.engine.signals import on_stop_signal
+from treadle.engine.writer import BackgroundWriter, snapshot
 from treadle.errors import Interrupted, UserError
 from treadle.keywords import public
 from treadle.messages import log
@@ -21,8 +23,8 @@ class Loop:
     """Counts steps. Each runs the updates, then the extensions that are due, then saves if that is due.
 
     The run lasts `steps` steps or `epochs` epochs of `epoch_steps`, by default one pass over the first
-    update's data. With `out`, state is saved there every `save_every` steps, every `save_seconds`, on
-    SIGINT and SIGTERM and at the end, and a later run continues from it.
+    update's data. With `out`, state is saved there every `save_every` steps unless that is None, every
+    `save_seconds`, on SIGINT, SIGTERM and SIGHUP and at the end, and a later run continues from it.
     """
 
     def __init__(
@@ -34,7 +36,7 @@ class Loop:
         epoch_steps: int | None = None,
         extensions: Sequence[Extension] = (),
         out: str | os.PathLike[str] | None = None,
-        save_every: int = 1000,
+        save_every: int | None = 1000,
         save_seconds: float = 120,
         log_every: int = 50,
     ) -> None:
@@ -50,6 +52,8 @@ class Loop:
         self.record: dict[str, float] = {}
         """The metrics logged at this step, or nothing. An extension may add some for those after it."""
         self.stopped_early = False
+        self.writer = BackgroundWriter()
+        """What is submitted to it is on disk before the next checkpoint is."""
         self._checkpoints = None if self.out is None else Checkpoints(self.out)
         self._save_every, self._save_seconds, self._log_every = save_every, save_seconds, log_every
         self._signal = 0
@@ -75,25 +79,35 @@ class Loop:
         with ExitStack() as stack:
             if self.out and distributed.is_main():
                 stack.enter_context(files.exclusive(self.out))
+            stack.enter_context(closing(self.writer))
             self._resume()
             if self.finished:
                 log.info(f"This run already finished, at step {self.step}. Give it more epochs or steps to go on.")
-                return
-            for part in self._parts().values():
-                stack.callback(part.close)
-            for update in self.updates:
-                update.start(range(self.step, self.steps))
-            stack.enter_context(on_stop_signal(self._note_signal))
+            else:
+                for part in self._parts().values():
+                    stack.callback(part.close)
+                for update in self.updates:
+                    update.start(range(self.step, self.steps))
+            # Several processes hear a signal from their launcher too, which ends them at its own second one.
+            stack.enter_context(on_stop_signal(self._note_signal, second_ends=distributed.world_size() == 1))
+            if not self.finished:
+                self._train()
             for extension in self.extensions:
-                extension.before_training(self)
-            while not self.finished:
-                self._take_step()
-                self._run_extensions()
-                self._save_if_due()
-            # Before the last save, so that a checkpoint marked finished means that all was done.
-            for extension in self.extensions:
-                extension.after_training(self)
-            self._save()
+                extension.after_finish(self)
+
+    def _train(self) -> None:
+        for extension in self.extensions:
+            extension.before_training(self)
+        while not self.finished:
+            self._take_step()
+            self._run_extensions()
+            self._save_if_due()
+        distributed.run_on_main(self.writer.flush)
+        # Before the last save, so that a checkpoint marked finished means that all was done.
+        for extension in self.extensions:
+            extension.after_training(self)
+        self._save()
+        distributed.run_on_main(self.writer.flush)
 
     def _take_step(self) -> None:
         began = time.perf_counter()
@@ -127,11 +141,13 @@ class Loop:
         if self.finished:
             return
         # Clocks and signals differ between processes, and all must act at one step.
-        signal, overdue = distributed.all_reduce_max(
-            self._signal, time.monotonic() - self._saved_at >= self._save_seconds
+        signal, overdue, failed = distributed.all_reduce_max(
+            self._signal, time.monotonic() - self._saved_at >= self._save_seconds, self.writer.failed
         )
-        if signal or overdue or self.step % self._save_every == 0:
+        if signal or overdue or (self._save_every and self.step % self._save_every == 0):
             self._save()
+        if signal or failed:
+            distributed.run_on_main(self.writer.flush)
         if signal:
             if self.out:
                 log.info(f"Stopped by a signal and saved at step {self.step}. The same command continues the run.")
@@ -141,7 +157,8 @@ class Loop:
         if checkpoints := self._checkpoints:
             for extension in self.extensions:
                 extension.before_save(self)
-            distributed.run_on_main(lambda: checkpoints.save(self.step, self._state()))
+            if distributed.is_main():
+                self.writer.submit("checkpoint", partial(checkpoints.save, self.step, snapshot(self._state())))
         self._saved_at = time.monotonic()
 
     def _state(self) -> State:

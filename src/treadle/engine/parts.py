@@ -48,6 +48,9 @@ class Update(Part, ABC):
     def __call__(self, step: int) -> None:
         """Take step number `step`, counted from 0."""
 
+    def release_memory(self) -> None:
+        """Give back what it keeps on the device between steps, if other work may need the room."""
+
     def figures(self) -> dict[str, float]:
         """What to log about the steps since the previous call: its metrics. Read from the device here."""
         return {}
@@ -81,6 +84,9 @@ class Extension(Part):
 
     def after_training(self, loop: Loop) -> None:
         """Called when the run finishes, and not when a signal or an error ends it."""
+
+    def after_finish(self, loop: Loop) -> None:
+        """Called once the last checkpoint is on disk, and again whenever a finished run is started."""
 
 
 def every(*, steps: int = 0, epochs: int = 0) -> Trigger:

@@ -1,5 +1,6 @@
 """Which samples each step takes. A sampler is a pure function from the step to the rows of its global batch."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -8,24 +9,31 @@ from numpy.typing import NDArray
 
 from treadle.engine.randomness import generator
 
+# Each takes a generator of its own, which is slow to make.
+MOST_SEPARATE_PASSES = 8
+
 
 class RandomSampler:
     """An endless row of shuffled passes over `samples`. Batches cross the seams, so all are full."""
 
     def __init__(self, samples: int, batch_size: int, seed: int, stream: str = "order") -> None:
         self._samples, self._batch_size, self._seed, self._stream = samples, batch_size, seed, stream
+        passes = math.ceil(batch_size / samples)
+        self._passes_at_once = passes if passes > MOST_SEPARATE_PASSES else 1
         self._current = (-1, np.arange(0))
 
     def __call__(self, step: int) -> NDArray[np.int64]:
         """The sample numbers of the global batch at `step`."""
         positions = np.arange(step * self._batch_size, (step + 1) * self._batch_size)
-        passes, offsets = np.divmod(positions, self._samples)
-        touched = range(passes[0], passes[-1] + 1)
-        return np.concatenate([self._order(number)[offsets[passes == number]] for number in touched])
+        blocks, offsets = np.divmod(positions, self._samples * self._passes_at_once)
+        touched = range(blocks[0], blocks[-1] + 1)
+        return np.concatenate([self._order(number)[offsets[blocks == number]] for number in touched])
 
     def _order(self, number: int) -> NDArray[np.int64]:
         if self._current[0] != number:
-            self._current = (number, generator(self._seed, self._stream, number).permutation(self._samples))
+            passes = np.tile(np.arange(self._samples), (self._passes_at_once, 1))
+            generator(self._seed, self._stream, number).permuted(passes, axis=1, out=passes)
+            self._current = (number, passes.ravel())
         return self._current[1]
 
 

@@ -1,32 +1,15 @@
 """BatchNorm over the batches of all processes, on any device."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from treadle.engine import distributed
 from treadle.engine.devices import at_least_fp32
-
-
-class SynchronisedBatchNorm(TorchFunctionMode):
-    """Inside this context, every BatchNorm in training mode takes its statistics from all processes.
-
-    It replaces the function, not the modules, so subclasses with built-in activations need no conversion.
-    """
-
-    def __torch_function__(
-        self,
-        func: Callable[..., Any],
-        types: Any,
-        args: Sequence[Any] = (),
-        kwargs: dict[str, Any] | None = None,
-    ) -> Any:
-        return (_batch_norm if func is F.batch_norm else func)(*args, **kwargs or {})
 
 
 class _Gather(torch.autograd.Function):
@@ -74,3 +57,7 @@ def _batch_norm(
     scale = (variance + eps).rsqrt() * (1 if weight is None else weight)
     output = (values - mean.view(per_channel)) * scale.view(per_channel)
     return (output if bias is None else output + bias.view(per_channel)).to(input.dtype)
+
+
+SYNCHRONISED_BATCH_NORM: dict[Callable[..., Any], Callable[..., Any]] = {F.batch_norm: _batch_norm}
+"""It replaces the function, not the modules, so subclasses with built-in activations need no conversion."""

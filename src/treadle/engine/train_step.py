@@ -16,7 +16,8 @@ from treadle.engine.devices import Precision, autocast
 from treadle.engine.frozen import trained_state, whole_state
 from treadle.engine.objective import Forward, Objective
 from treadle.engine.optimizer_step import OptimizerStep
-from treadle.engine.syncnorm import SynchronisedBatchNorm
+from treadle.engine.syncnorm import SYNCHRONISED_BATCH_NORM
+from treadle.engine.workarounds import Replacing, workarounds
 
 
 @dataclass(frozen=True)
@@ -82,13 +83,18 @@ class TrainStep:
         with nullcontext() if last or self.parallel is None else self.parallel.no_sync():
             with (
                 autocast(self.device, self.execution.precision),
-                SynchronisedBatchNorm() if synchronised else nullcontext(),
+                workarounds(self.device),
+                Replacing(SYNCHRONISED_BATCH_NORM) if synchronised else nullcontext(),
             ):
                 metrics = self.objective(self.forward, part, counts)
             # DistributedDataParallel averages over processes, and shares must be added.
             scale = self.optimizer_step.loss_scale * (1 if self.parallel is None else distributed.world_size())
             (metrics["loss"] * scale).backward(inputs=parameters)
         return {name: value.detach().float() for name, value in metrics.items()}
+
+    def zero_grad(self) -> None:
+        self.model.zero_grad()
+        self.optimizer_step.optimizer.zero_grad()
 
     def state_dict(self) -> dict[str, Any]:
         return {

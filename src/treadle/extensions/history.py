@@ -13,7 +13,7 @@ from treadle.engine import distributed
 from treadle.engine.loop import Loop
 from treadle.engine.parts import Extension
 from treadle.errors import UserError
-from treadle.run_folder import HISTORY, Record, read_history
+from treadle.run_folder import HISTORY, TENSORBOARD, Record, read_history
 
 
 class History(Extension):
@@ -30,7 +30,7 @@ class History(Extension):
         if not distributed.is_main():
             return
         self._lines = loop.out / HISTORY
-        self._events = loop.out / "tensorboard" / f"events.out.tfevents.{time.time_ns()}"
+        self._events = loop.out / TENSORBOARD / f"events.out.tfevents.{time.time_ns()}"
         with files.replacing(self._lines) as lines, files.replacing(self._events) as events:
             for outdated in self._events.parent.glob("events.out.tfevents.*"):
                 outdated.unlink()
@@ -47,8 +47,11 @@ class History(Extension):
 
     def before_save(self, loop: Loop) -> None:
         if distributed.is_main():
-            with files.writing(self._lines), self._lines.open("ab") as file:
-                os.fsync(file.fileno())
+            loop.writer.submit(HISTORY, self._sync)
+
+    def _sync(self) -> None:
+        with files.writing(self._lines), self._lines.open("ab") as file:
+            os.fsync(file.fileno())
 
 
 def _line(record: Record) -> bytes:

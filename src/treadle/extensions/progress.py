@@ -3,7 +3,9 @@
 import logging
 import sys
 import time
+from contextlib import suppress
 from datetime import timedelta
+from typing import Any, TextIO, cast
 
 import rich.progress
 from rich.console import Console
@@ -27,7 +29,7 @@ class Progress(Extension):
             self._bar = rich.progress.Progress(
                 rich.progress.BarColumn(bar_width=16),
                 rich.progress.TextColumn("{task.description}", markup=False, table_column=Column(overflow="fold")),
-                console=Console(stderr=True, soft_wrap=True),
+                console=Console(file=cast(TextIO, _Terminal(sys.stderr)), soft_wrap=True),
                 transient=True,
                 redirect_stdout=False,
                 refresh_per_second=4,
@@ -56,6 +58,24 @@ class Progress(Extension):
         if self._bar:
             self._bar.stop()
             self._bar = None
+
+
+class _Terminal:
+    """A terminal that may be closed while the run goes on."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> None:
+        with suppress(OSError):
+            self._stream.write(text)
+
+    def flush(self) -> None:
+        with suppress(OSError):
+            self._stream.flush()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
 
 
 def _training_metrics(record: dict[str, float]) -> str:

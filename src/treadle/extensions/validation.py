@@ -1,15 +1,16 @@
 """Evaluating during a run, remembering the best weights, and stopping when they stop improving."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 from torch import nn
 
-from treadle.engine.evaluation import Evaluation, unit_results
-from treadle.engine.frozen import Weights, trained_state, whole_state
+from treadle.engine.evaluation import Evaluation, merged, unit_results
+from treadle.engine.failures import INFERENCE_REMEDY, as_user_errors
+from treadle.engine.frozen import Weights, trained_state
 from treadle.engine.loop import Loop
 from treadle.engine.parts import Extension
+from treadle.engine.writer import snapshot
 from treadle.messages import count, log
 
 LATEST = "latest"
@@ -26,8 +27,11 @@ class Validate(Extension):
         self.results: list[Any] = []
 
     def after_epoch(self, loop: Loop) -> None:
-        self.results = unit_results(self._model, self._evaluation)
-        metrics = self._evaluation.merge(self.results).metrics
+        for update in loop.updates:
+            update.release_memory()
+        with as_user_errors(INFERENCE_REMEDY):
+            self.results = unit_results(self._model, self._evaluation)
+        metrics = merged(self._evaluation, self.results).metrics
         loop.record.update({f"val/{name}": value for name, value in metrics.items()})
 
 
@@ -37,47 +41,30 @@ def validation_metrics(loop: Loop) -> dict[str, float]:
 
 
 class KeepBest(Extension):
-    """Calls `publish` with the weights and metrics of each evaluation that is the best so far by `metric`.
-
-    The weights are part of its state: a killed run may have published a model from after its last checkpoint,
-    and a resumed one puts the right model back.
-    """
+    """Keeps the trained weights, the metrics and the step of the evaluation that is the best so far by `metric`."""
 
     state_key = "KeepBest"
 
-    def __init__(
-        self,
-        model: nn.Module,
-        metric: str,
-        lower_is_better: bool,
-        publish: Callable[[Weights, dict[str, float]], None],
-    ) -> None:
-        self._model, self._metric, self._publish = model, metric, publish
-        self._sign = -1 if lower_is_better else 1
-        self._weights: Weights = {}
+    def __init__(self, model: nn.Module, metric: str, lower_is_better: bool) -> None:
+        self._model, self._metric, self._sign = model, metric, -1 if lower_is_better else 1
+        self.weights: Weights = {}
         self.metrics: dict[str, float] = {}
         self.step = 0
-
-    def before_training(self, loop: Loop) -> None:
-        if self._weights:
-            self._publish(whole_state(self._model, self._weights), self.metrics)
 
     def after_epoch(self, loop: Loop) -> None:
         metrics = validation_metrics(loop)
         if metrics and (not self.metrics or self._metric == LATEST or self._rank(metrics) > self._rank(self.metrics)):
-            self._weights = {name: tensor.to("cpu", copy=True) for name, tensor in trained_state(self._model).items()}
-            self.metrics, self.step = metrics, loop.step
-            self._publish(whole_state(self._model, self._weights), metrics)
+            self.weights, self.metrics, self.step = snapshot(trained_state(self._model)), metrics, loop.step
 
     def _rank(self, metrics: dict[str, float]) -> float:
         score = metrics.get(self._metric, math.nan)
         return -math.inf if math.isnan(score) else self._sign * score
 
     def state_dict(self) -> dict[str, Any]:
-        return {"weights": self._weights, "metrics": self.metrics, "step": self.step}
+        return {"weights": self.weights, "metrics": self.metrics, "step": self.step}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._weights, self.metrics, self.step = state["weights"], state["metrics"], state["step"]
+        self.weights, self.metrics, self.step = state["weights"], state["metrics"], state["step"]
 
 
 class StopEarly(Extension):

@@ -13,12 +13,15 @@ from treadle.report.figures import Chart
 from treadle.report.runs import Summary
 
 UNCHARTED = ("step", "epoch", "val/samples", "val/pairs")
+MARK = " · Treadle</title>".encode()
 MOST_CURVES = 24
 MOST_SKIPS_LISTED = 500
 
 
-def write(folders: Sequence[Path], out: Path) -> None:
+def write(folders: Sequence[Path], out: Path, overwrite: bool = False) -> None:
     """One run's report, or a comparison of several."""
+    if not overwrite:
+        files.require_own(out, lambda path: MARK in path.read_bytes())
     read = [Summary.read(folder) for folder in dict.fromkeys(folders)]
     names = [run.folder.resolve().name for run in read]
     runs = dict(zip(names if len(set(names)) == len(names) else [str(run.folder) for run in read], read, strict=True))

@@ -3,6 +3,8 @@
 import csv
 import json
 import statistics
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -10,7 +12,16 @@ from typing import Any, Self
 import yaml
 
 from treadle.errors import UserError
-from treadle.run_folder import IDENTITY, RECIPE, SKIPPED, Record, read_history, read_metrics
+from treadle.run_folder import HISTORY, IDENTITY, RECIPE, SKIPPED, Record, read_history, read_metrics
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, KeyError, TypeError, csv.Error, yaml.YAMLError):
+        remedy = "Restore it." if path.exists() else "Give the folder that a run had as its --out."
+        raise UserError(f"{path.parent} has no readable {path.name}. {remedy}") from None
 
 
 @dataclass(frozen=True)
@@ -24,17 +35,17 @@ class Summary:
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        try:
+        with _reading(folder / RECIPE):
             recipe = yaml.safe_load((folder / RECIPE).read_bytes())
-            sizes = json.loads((folder / IDENTITY).read_bytes())["sizes"]
-            listed = (folder / SKIPPED).read_text("utf-8", "replace") if (folder / SKIPPED).exists() else ""
             del recipe["format_version"]
+        with _reading(folder / IDENTITY):
+            sizes = json.loads((folder / IDENTITY).read_bytes())["sizes"]
+        with _reading(folder / SKIPPED):
+            listed = (folder / SKIPPED).read_text("utf-8", "replace") if (folder / SKIPPED).exists() else ""
             skipped = list(csv.reader(listed.splitlines(keepends=True)))[1:]
-            return cls(folder, recipe, sizes, list(read_history(folder)), read_metrics(folder), skipped)
-        except (OSError, ValueError, KeyError, TypeError, yaml.YAMLError):
-            raise UserError(
-                f"{folder} has no readable {RECIPE} and {IDENTITY}. Give the folder that a run had as its --out."
-            ) from None
+        with _reading(folder / HISTORY):
+            history = list(read_history(folder))
+        return cls(folder, recipe, sizes, history, read_metrics(folder), skipped)
 
     def series(self, name: str) -> tuple[list[float], list[float]]:
         logged = [record for record in self.history if record.get(name) is not None]

@@ -1,9 +1,7 @@
 """`--minutes`: finding the number of steps that fits a time budget."""
 
-import copy
 import math
 import time
-from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -12,17 +10,16 @@ from treadle.config.recipe import Recipe
 from treadle.engine import distributed
 from treadle.engine.evaluation import Evaluation, eval_mode
 from treadle.errors import UserError
-from treadle.jobkit import defaults
 from treadle.jobkit.job import AnyJob, Plan
 from treadle.messages import count, log
 from treadle.nn.network import Network
+from treadle.training import trial
 
 # The first steps choose kernels and allocate memory, and the very first of all may capture a graph.
 UNTIMED_STEPS, FEWEST_TIMED_STEPS = 2, 3
 SHARE_TO_MEASURE, MOST_SECONDS_TO_MEASURE = 0.04, 20
 SECONDS_TO_START_AND_FINISH = 6
 MOST_SHARE_FOR_EVALUATION = 0.15
-ENDLESS = 10**9
 
 
 def fitted(
@@ -35,44 +32,35 @@ def fitted(
     deadline: float,
 ) -> Recipe:
     """The plan's recipe with `steps` in place of `minutes`. The timed steps train a copy, and leave no trace."""
-    recipe: Recipe = plan.recipe.model_copy(update={"minutes": None, "epochs": None, "steps": ENDLESS})
-    trial = defaults.resolve_training(recipe.model_copy(update={"compile": "off"}), plan.samples, network, device)
+    endless = trial.recipe_for(plan, network, device)
     measuring = min(MOST_SECONDS_TO_MEASURE, SHARE_TO_MEASURE * (deadline - time.monotonic()))
-    step = _seconds_per_step(job, trial, plan, copy.deepcopy(network), device, measuring)
+    step = _seconds_per_step(job, endless, plan, network, device, measuring)
     scoring = _seconds_per_evaluation(network, evaluation) if evaluation else 0
 
     def length() -> dict[str, int]:
         left = deadline - time.monotonic() - SECONDS_TO_START_AND_FINISH
-        epoch = step * trial.epoch_steps
+        epoch = step * endless.epoch_steps
         affordable = max(1, math.ceil(scoring / (MOST_SHARE_FOR_EVALUATION * epoch)))
         every = (1 if asked.patience else affordable) if asked.eval_every is None else asked.eval_every
         # The last step is followed by an evaluation too, which is half of one more on average.
-        steps = int((left - scoring / 2) / (step + scoring / (max(1, every) * trial.epoch_steps)))
+        steps = int((left - scoring / 2) / (step + scoring / (max(1, every) * endless.epoch_steps)))
         if steps < 1:
             raise UserError(f"--minutes {asked.minutes:g} leaves no time for a step after reading the data. Raise it.")
         return {"steps": steps, "eval_every": every}
 
     chosen = distributed.run_on_main(length)
     log.info(f"A step takes {step:.3g} s, so --minutes {asked.minutes:g} allows {count(chosen['steps'], 'step')}.")
-    return recipe.model_copy(update=chosen)
+    return plan.recipe.model_copy(update={"minutes": None, "epochs": None, **chosen})
 
 
 def _seconds_per_step(
     job: AnyJob, recipe: Recipe, plan: Plan[Any, Any], network: Network, device: torch.device, seconds: float
 ) -> float:
-    updates, _ = job.parts(recipe, plan, network, device)
-    with ExitStack() as stack:
-        for update in updates:
-            stack.callback(update.close)
-            update.start(range(ENDLESS))
+    with trial.stepping(job, recipe, plan, network, device) as take:
 
         def timed(steps: range) -> float:
             began = time.perf_counter()
-            for step in steps:
-                for update in updates:
-                    update(step)
-            if device.type != "cpu":
-                torch.accelerator.synchronize()
+            take(steps)
             return (time.perf_counter() - began) / len(steps)
 
         timed(range(UNTIMED_STEPS))
@@ -82,7 +70,9 @@ def _seconds_per_step(
 
 
 def _seconds_per_evaluation(network: Network, evaluation: Evaluation[Any]) -> float:
-    began = time.perf_counter()
+    unit = evaluation.units // 2  # Units may be in order of size.
     with eval_mode(network):
-        evaluation.score(network, 0)
+        evaluation.score(network, unit)  # The first time chooses kernels and reads from a cold disk.
+        began = time.perf_counter()
+        evaluation.score(network, unit)
     return (time.perf_counter() - began) * math.ceil(evaluation.units / distributed.world_size())

@@ -1,30 +1,22 @@
-"""What a run writes to its folder, beside checkpoints and history."""
+"""Taking a run folder: holding it, losing nothing that is in it, and listing the run's samples there."""
 
 import codecs
 import csv
+import json
 import time
 import uuid
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor, nn
-
-from treadle import files
+from treadle import files, run_folder
 from treadle.data.samples import Skips
 from treadle.data.splits import Splits
 from treadle.engine import distributed
-from treadle.engine.loop import Loop
-from treadle.engine.parts import Extension
+from treadle.engine.checkpoints import Checkpoints
 from treadle.errors import UserError
-from treadle.extensions.validation import KeepBest, Validate, validation_metrics
-from treadle.inference import model_file
-from treadle.inference.model_file import ModelMetadata
-from treadle.jobkit.scoring import Scoring
-from treadle.report import figures
-from treadle.run_folder import BEST, LAST, METRICS, SKIPPED, SPLIT
+from treadle.run_folder import BEST, IDENTITY, LAST, SKIPPED, SPLIT
 
 SECONDS_FOR_A_FILE_TO_APPEAR = 10
 
@@ -58,6 +50,40 @@ def _require_shared(run: Path) -> None:
         )
 
 
+def require_nothing_to_lose(run: Path, job_files: Sequence[str]) -> None:
+    """Refuse a folder in which a run would replace someone else's files, or a model that it cannot continue."""
+    checkpoints = Checkpoints(run)
+    if checkpoints.newest_first() or checkpoints.none_expected():
+        return
+    if not is_run(run):
+        for path in _files(run, job_files):
+            files.require_own(path, lambda _: False)
+    elif models := [run / name for name in (BEST, LAST) if (run / name).exists()]:
+        raise UserError(
+            f"The run in {run} has lost its checkpoints, and starting again would replace its model. To go on from "
+            f"that model, give --weights {models[0]} and another --out. To start afresh, give --overwrite."
+        )
+
+
+def is_run(folder: Path) -> bool:
+    with suppress(OSError, ValueError, TypeError):
+        return {"format_version", "job", "recipe"} <= set(json.loads((folder / IDENTITY).read_bytes()))
+    return False
+
+
+def begin(run: Path, job_files: Sequence[str]) -> None:
+    """Make the folder that of a new run: an earlier run's files go, and all others stay."""
+    Checkpoints(run).expect_none()
+    # Checkpoints first, so that a kill cannot leave a run that would resume without its other files.
+    for path in _files(run, job_files)[::-1]:
+        with files.writing(path):
+            path.unlink()
+
+
+def _files(run: Path, job_files: Sequence[str]) -> list[Path]:
+    return [path for pattern in (*job_files, *run_folder.WRITTEN) for path in run.glob(pattern) if not path.is_dir()]
+
+
 def write_lists(run: Path, splits: Splits[Any], skips: Skips) -> None:
     """List the held-out split and the skipped files, where there are any."""
     sides = (("train", splits.train), ("val", splits.val))
@@ -76,52 +102,3 @@ def _write_table(path: Path, header: Sequence[str], rows: Iterable[tuple[str, st
         table.writerow(header)
         # Spreadsheets run a cell that starts like a formula; ./ keeps it text, and the same path.
         table.writerows((f"./{name}" if name[0] in "=+-@\t\r" else name, value) for name, value in rows)
-
-
-class SaveModels(Extension):
-    """Writes `last.safetensors` with each checkpoint. Without evaluation, that is the best model too."""
-
-    state_key = "SaveModels"
-
-    def __init__(self, run: Path, model: nn.Module, metadata: ModelMetadata, evaluates: bool) -> None:
-        self._run, self._model, self._metadata, self._evaluates = run, model, metadata, evaluates
-        self._latest: dict[str, float] = {}
-
-    def after_epoch(self, loop: Loop) -> None:
-        self._latest = validation_metrics(loop) or self._latest
-
-    def before_save(self, loop: Loop) -> None:
-        if distributed.is_main():
-            model_file.save(self._run / LAST, self._model.state_dict(), replace(self._metadata, metrics=self._latest))
-            if not self._evaluates:
-                self.save_best(self._model.state_dict(), {})
-
-    def save_best(self, weights: Mapping[str, Tensor], metrics: dict[str, float]) -> None:
-        if distributed.is_main():
-            model_file.save(self._run / BEST, weights, replace(self._metadata, metrics=metrics))
-            files.write(self._run / METRICS, files.to_json(metrics, indent=2) + "\n")
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"latest": self._latest}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._latest = state["latest"]
-
-
-class SaveFigures(Extension):
-    """Writes the best model's figures with the next checkpoint, so that a quick run of new bests draws once."""
-
-    state_key = "SaveFigures"
-
-    def __init__(self, run: Path, scoring: Scoring[Any], validate: Validate, best: KeepBest) -> None:
-        self._run, self._scoring, self._validate, self._best = run, scoring, validate, best
-        self._undrawn: list[Any] = []
-
-    def after_epoch(self, loop: Loop) -> None:
-        if self._best.step == loop.step:
-            self._undrawn = self._validate.results
-
-    def before_save(self, loop: Loop) -> None:
-        if self._undrawn and distributed.is_main():
-            figures.save(self._run, "validation", self._scoring.figures(self._undrawn))
-        self._undrawn = []

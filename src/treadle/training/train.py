@@ -10,6 +10,8 @@ import torch
 from torch import nn
 
 from treadle.config.recipe import Recipe
+from treadle.data.sources.cache import Cache
+from treadle.data.sources.changes import FileChangedError
 from treadle.engine import distributed
 from treadle.engine.devices import kernels
 from treadle.engine.ema import EMA
@@ -23,9 +25,8 @@ from treadle.extensions.trackers import Track
 from treadle.extensions.validation import KeepBest, StopEarly, Validate
 from treadle.jobkit.job import AnyJob
 from treadle.messages import count, log
-from treadle.report import page
 from treadle.run_folder import BEST, REPORT, SKIPPED, read_metrics
-from treadle.training import folder
+from treadle.training import folder, saving
 from treadle.training.overrides import NO_OVERRIDES, Overrides
 from treadle.training.setup import Setup, set_up, with_folder
 
@@ -53,10 +54,19 @@ def train(
     extensions: Sequence[Extension] = (),
     machines: Machines | None = None,
     overrides: Overrides = NO_OVERRIDES,
+    publish: saving.Publish | None = None,
 ) -> Run:
-    recipe = with_folder(job, data, recipe)
-    work = partial(_train, job, data, recipe, extensions, overrides, shared=not (machines and machines.separate_disks))
-    return run_distributed(work, recipe.device, recipe.processes, machines)
+    recipe, shared = with_folder(job, data, recipe), not (machines and machines.separate_disks)
+    work = partial(_train, job, data, recipe, extensions, overrides, publish, shared)
+    try:
+        return run_distributed(work, recipe.device, recipe.processes, machines)
+    except FileChangedError as error:
+        cache = Cache(recipe.cache_dir, recipe.cache_limit).folder
+        alone = not (machines and machines.count > 1) and distributed.world_size() == 1
+        if not (alone and any(path.is_relative_to(cache) and not path.exists() for path in error.paths)):
+            raise
+    log.warning(f"Files that the run needs have gone from {cache}. It makes them again, and goes on.")
+    return train(job, data, recipe.model_copy(update={"overwrite": False}), extensions, machines, overrides, publish)
 
 
 def _train(
@@ -65,20 +75,21 @@ def _train(
     asked: Recipe,
     extra: Sequence[Extension],
     overrides: Overrides,
-    device: torch.device,
+    publish: saving.Publish | None,
     shared: bool,
+    device: torch.device,
 ) -> Run:
     with as_user_errors(TRAINING_REMEDY), kernels(asked.deterministic), folder.claimed(asked.out, shared):
         setup = set_up(job, data, asked, overrides, device)
         recipe = setup.recipe
         updates, own_extensions = job.parts(recipe, setup.plan, setup.network, device)
         ema = [EMA(setup.network, recipe.ema)] if recipe.ema else []
-        extensions, best = _extensions(setup, ema[0].model if ema else setup.network)
+        extensions, best = _extensions(setup, ema[0].model if ema else setup.network, publish)
         loop = Loop(
             [*updates, *ema],
             steps=recipe.length,
             epoch_steps=recipe.epoch_steps,
-            extensions=[*own_extensions, *extensions, *_tracking(setup), *extra],
+            extensions=[*own_extensions, *extensions, *_tracking(setup), saving.AwaitFiles(extra), *extra],
             out=recipe.out,
             save_every=recipe.save_every,
             save_seconds=recipe.save_seconds,
@@ -86,28 +97,24 @@ def _train(
         )
         log.info(_opening(setup))
         loop.run()
-        distributed.run_on_main(lambda: page.write([recipe.out], recipe.out / REPORT))
         run = Run(recipe.out, loop.step, distributed.run_on_main(lambda: read_metrics(recipe.out)))
     log.info(_closing(setup, run, data, best.step if best else 0, max(update.skipped_steps for update in updates)))
     return run
 
 
-def _extensions(setup: Setup, model: nn.Module) -> tuple[list[Extension], KeepBest | None]:
-    recipe = setup.recipe
-    saving = folder.SaveModels(recipe.out, model, setup.metadata, evaluates=setup.evaluation is not None)
-    reporting = [saving, History(), Progress()]
-    if setup.evaluation is None:
-        if recipe.patience:
-            log.warning("--patience has no effect, because this run does not evaluate.")
-        return reporting, None
-    best = KeepBest(model, recipe.best_by, setup.job.metrics(setup.plan.spec)[recipe.best_by], saving.save_best)
-    validate = Validate(model, setup.evaluation)
-    judging = [
-        validate,
-        best,
-        folder.SaveFigures(recipe.out, setup.evaluation, validate, best),
-        *([StopEarly(best, recipe.patience)] if recipe.patience else []),
-    ]
+def _extensions(
+    setup: Setup, model: nn.Module, publish: saving.Publish | None
+) -> tuple[list[Extension], KeepBest | None]:
+    recipe, run, best, judging = setup.recipe, setup.recipe.out, None, list[Extension]()
+    if setup.evaluation is not None:
+        validate = Validate(model, setup.evaluation)
+        best = KeepBest(model, recipe.best_by, setup.job.metrics(setup.plan.spec)[recipe.best_by])
+        judging = [validate, best, saving.SaveFigures(run, setup.evaluation, validate, best)]
+        judging += [StopEarly(best, recipe.patience)] if recipe.patience else []
+    elif recipe.patience:
+        log.warning("--patience has no effect, because this run does not evaluate.")
+    models = saving.SaveModels(run, model, setup.metadata, best, publish)
+    reporting = [models, History(), Progress(), saving.SaveReport(run)]
     return [*(extension.when(every(epochs=recipe.eval_every)) for extension in judging), *reporting], best
 
 

@@ -2,16 +2,21 @@
 
 import hashlib
 import json
+import os
 import shutil
+import zipfile
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from filelock import FileLock
 from platformdirs import user_cache_path
 
 from treadle import files
+from treadle.data.sources.device_cache import DeviceCache
 from treadle.errors import UserError
 
 # Raise this when the same files would decode differently.
@@ -33,6 +38,7 @@ class Cache:
     def __init__(self, folder: Path | None, limit: int) -> None:
         self.folder = (folder or user_cache_path("treadle")) / f"v{VERSION}"
         self.limit = limit
+        self.on_device = DeviceCache()
         self._in_use: dict[Path, int] = {}
 
     @contextmanager
@@ -58,14 +64,25 @@ class Cache:
             files.write(path, json.dumps(value))
             return value
 
+    def remembered_arrays(self, name: str, compute: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        """The arrays that `compute` gives, computed once. Their archive has checksums, so damage is noticed."""
+        with self.entry(f"{name}.npz") as path:
+            unreadable = OSError, ValueError, EOFError, NotImplementedError, zipfile.BadZipFile, zlib.error
+            with suppress(*unreadable), path.open("rb") as stored:
+                return dict(np.load(stored))
+            arrays: dict[str, Any] = {key: np.asarray(values) for key, values in compute().items()}
+            with files.replacing(path) as file:
+                np.savez(file, **arrays)
+            return arrays
+
     def reserve(self, path: Path, size: int) -> bool:
         """Whether `size` bytes of pixels may be kept at `path`. Evicts those used longest ago to make room."""
         others = sum(used for entry, used in self._in_use.items() if entry != path)
         if others + size > self.limit:
             return False
-        if path.exists():
-            path.touch()
-        else:
+        try:
+            os.utime(path)
+        except OSError:
             self._evict_down_to(self.limit - others - size)
             if size > SHARE_OF_FREE_DISK * shutil.disk_usage(self.folder).free:
                 return False

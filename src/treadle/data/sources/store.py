@@ -3,11 +3,13 @@
 import json
 import math
 import pickle
+import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext, suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -22,13 +24,13 @@ from treadle.data.context import DataContext
 from treadle.data.listing import Annotation, Packed, Samples
 from treadle.data.samples import Sample, Target
 from treadle.data.sources.cache import PIXELS, fingerprint
+from treadle.data.sources.changes import FileChangedError, Watch
 from treadle.data.sources.images import DamagedImageError
 from treadle.engine.devices import usable_cores
 from treadle.errors import UserError
 from treadle.messages import count, log
 
-SHARE_OF_FREE_GPU_MEMORY = 0.3
-ROWS_PER_UPLOAD = 1024
+BLOCK_BYTES = 2**24
 MOST_WORKERS = 16
 LARGE_ROW_BYTES = 2**23
 
@@ -46,6 +48,10 @@ class Preprocessor(ABC):
     def identity(self, samples: Samples[Any]) -> Iterable[object]:
         """What changes whenever the loaded arrays would, beside the files' own contents."""
         return ()
+
+    def sources(self, sample: Sample[Any]) -> Iterable[Path]:
+        """The files that `load` reads."""
+        return [sample.path]
 
     @abstractmethod
     def load(self, sample: Sample[Any]) -> Pixels:
@@ -69,33 +75,42 @@ class Store(ABC):
 
 
 class Mapped(Store):
+    """A cache file, which lasts while it is mapped even if it is deleted. After `upload` it is on the device."""
+
     def __init__(self, path: Path, shape: tuple[int, ...], workers: int) -> None:
         self._path, self._shape, self.workers = path, shape, workers
-
-    @cached_property
-    def _pixels(self) -> Pixels:
-        return np.memmap(self._path, np.uint8, "r").reshape(-1, *self._shape)
+        self._mapping: Pixels | None = self._map()
+        self._resident: Tensor | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """A spawned worker maps the file itself."""
-        return {name: value for name, value in vars(self).items() if name != "_pixels"}
+        return vars(self) | {"_mapping": None}
 
     def fetch(self, rows: Rows) -> Tensor:
-        return torch.from_numpy(np.asarray(self._pixels[rows]))
-
-
-class Resident(Store):
-    def __init__(self, source: Store, rows: int, shape: tuple[int, ...], device: torch.device) -> None:
-        self._pixels = torch.empty(rows, *shape, dtype=torch.uint8, device=device)
-        for start in range(0, rows, ROWS_PER_UPLOAD):
-            stop = min(rows, start + ROWS_PER_UPLOAD)
-            self._pixels[start:stop] = source.fetch(np.arange(start, stop))
-
-    def fetch(self, rows: Rows) -> Tensor:
-        return torch.from_numpy(rows)
+        if self._resident is not None:
+            return torch.from_numpy(rows)
+        if self._mapping is None:
+            self._mapping = self._map()
+        return torch.from_numpy(np.asarray(self._mapping[rows]))
 
     def receive(self, fetched: Tensor) -> Tensor:
-        return self._pixels[fetched]
+        return fetched if self._resident is None else self._resident[fetched]
+
+    def upload(self, device: torch.device, room: int) -> int:
+        if self._mapping is None or self._mapping.nbytes > room:
+            return 0
+        resident = torch.empty(self._mapping.shape, dtype=torch.uint8, device=device)
+        step = max(1, BLOCK_BYTES // math.prod(self._shape))
+        for start in range(0, len(resident), step):
+            resident[start : start + step] = torch.from_numpy(np.array(self._mapping[start : start + step]))
+        self._resident, self._mapping = resident, None
+        return resident.nbytes
+
+    def _map(self) -> Pixels:
+        try:
+            return np.memmap(self._path, np.uint8, "r").reshape(-1, *self._shape)
+        except FileNotFoundError:
+            raise FileChangedError(f"{self._path} was deleted. Run the command again.", (self._path,)) from None
 
 
 class Streamed(Store):
@@ -104,27 +119,28 @@ class Streamed(Store):
         # As bytes, because a forked worker would copy objects page by page as it counts references to them.
         self._targets = Packed(pickle.dumps(annotation.target) for annotation in samples.annotations)
         self._samples = replace(samples, annotations=[Annotation(None)] * len(samples.annotations))
+        self._watch = Watch(samples, preprocessor.sources)
 
     def fetch(self, rows: Rows) -> Tensor:
         loaded = np.stack([self._load(row) for row in rows.ravel().tolist()])
         return torch.from_numpy(loaded.reshape(*rows.shape, *self._preprocessor.shape))
+
+    def read(self, rows: Rows, device: torch.device) -> Tensor:
+        """Outside training there are no worker processes, so as many threads decode."""
+        parts = np.array_split(rows, max(1, min(self.workers, len(rows))))
+        with ThreadPoolExecutor(len(parts)) as threads:
+            return torch.cat(list(threads.map(self.fetch, parts))).to(device)
+
+    def upload(self, device: torch.device, room: int) -> int:
+        return 0
 
     def sample(self, row: int) -> Sample[Any]:
         return replace(self._samples[row], target=pickle.loads(self._targets[self._samples.kinds[row]]))
 
     def _load(self, row: int) -> Pixels:
         sample = self.sample(row)
-        with unchanged(sample.path):
+        with self._watch.reading(row, sample):
             return self._preprocessor.load(sample)
-
-
-@contextmanager
-def unchanged(path: Path) -> Iterator[None]:
-    """For reading a file again that was whole when the run began."""
-    try:
-        yield
-    except DamagedImageError as error:
-        raise UserError(f"{path} changed during the run: {error}. Restore it and run the command again.") from None
 
 
 def open_store(
@@ -136,7 +152,7 @@ def open_store(
         samples, preprocessor, context, len(samples), partial(_decode, samples, preprocessor, context)
     )
     if path is None:
-        return Streamed(preprocessor, kept, streaming_workers(context)), kept
+        return offered(Streamed(preprocessor, kept, streaming_workers(context)), context), kept
     return nearest_store(path, preprocessor.shape, context), kept
 
 
@@ -161,14 +177,14 @@ def decoded_once(
     with context.cache.entry(name + PIXELS) as path:
         kept = size > 0 and context.cache.reserve(path, size)
         notes = path.with_suffix(".json")
-        known = json.loads(notes.read_bytes()) if notes.exists() else None
-        if known is None or (kept and not (path.exists() and path.stat().st_size == known["bytes"])):
+        if (damaged := _known_damage(notes, path if kept else None, context)) is None:
             with files.replacing(path) if kept else nullcontext() as file:
                 damaged = decode(file)
-            known = {"damaged": sorted(damaged.items()), "bytes": path.stat().st_size if kept else -1}
-            files.write(notes, json.dumps(known))
+            with files.writing(path):
+                contents = {"bytes": path.stat().st_size, "checksum": _checksum(path, context)} if kept else {}
+            files.write(notes, json.dumps({"damaged": sorted(damaged.items()), "bytes": -1, **contents}))
     whole = np.ones(len(samples), bool)
-    for row, reason in known["damaged"]:
+    for row, reason in damaged.items():
         whole[row] = False
         context.skips.add(samples[row].path, reason)
     if not whole.any():
@@ -181,13 +197,34 @@ def decoded_once(
     return path if kept else None, samples.where(whole)
 
 
+def _known_damage(notes: Path, pixels: Path | None, context: DataContext) -> dict[int, str] | None:
+    """What an earlier decoding found, if its notes and any `pixels` are as it left them."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        known = json.loads(notes.read_bytes())
+        if pixels is None or (known["bytes"], known["checksum"]) == (pixels.stat().st_size, _checksum(pixels, context)):
+            return dict(known["damaged"])
+        log.warning(f"The cache's file {pixels} is damaged, so it is made again.")
+    return None
+
+
+def _checksum(path: Path, context: DataContext) -> str:
+    def of_block(start: int) -> int:
+        with path.open("rb") as file:
+            file.seek(start)
+            return zlib.crc32(file.read(BLOCK_BYTES))
+
+    return fingerprint(context.in_threads(of_block, range(0, path.stat().st_size, BLOCK_BYTES), "Checking the cache"))
+
+
 def nearest_store(path: Path, shape: tuple[int, ...], context: DataContext) -> Store:
-    if context.device.type != "cuda":
-        return Mapped(path, shape, workers=0)
-    mapped, size = Mapped(path, shape, 2 if context.workers is None else context.workers), path.stat().st_size
-    if size < SHARE_OF_FREE_GPU_MEMORY * torch.cuda.mem_get_info(context.device)[0]:
-        return Resident(mapped, size // math.prod(shape), shape, context.device)
-    return mapped
+    workers = 0 if context.device.type != "cuda" else 2 if context.workers is None else context.workers
+    return offered(Mapped(path, shape, workers), context)
+
+
+def offered(store: Mapped | Streamed, context: DataContext) -> Store:
+    """The store, in line for room on the device."""
+    context.cache.on_device.stores.append(store)
+    return store
 
 
 def streaming_workers(context: DataContext) -> int:

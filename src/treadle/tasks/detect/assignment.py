@@ -43,7 +43,7 @@ def assign(proposals: Proposals, boxes: Tensor, labels: Tensor, real: Tensor) ->
     numbers = torch.arange(boxes.shape[1], device=boxes.device)[:, None].expand_as(cells)
     count = proposals.boxes.shape[1]
     strongest = wanted & (claim == _most_per_cell(claim, cells, count)[image, cells])
-    objects = _most_per_cell(numbers * strongest, cells, count)
+    objects = _most_per_cell((numbers * strongest).float(), cells, count).long()  # MPS cannot reduce integers.
     won = strongest & (objects[image, cells] == numbers)
 
     # An object's best cell should score its best overlap, and the others less in proportion to their fit.

@@ -1,6 +1,5 @@
 """Scoring a detector against the annotations, in the original images' pixels."""
 
-from collections import Counter
 from itertools import chain
 from typing import Any
 
@@ -11,7 +10,7 @@ from torch import Tensor
 from treadle.data.context import DataContext
 from treadle.data.listing import Samples
 from treadle.data.sources.store import Rows, Store
-from treadle.data.structures.boxes import Objects
+from treadle.data.structures.boxes import Objects, ObjectTable
 from treadle.engine.evaluation import Scores
 from treadle.errors import UserError, did_you_mean
 from treadle.jobkit.scoring import BatchScoring
@@ -32,7 +31,7 @@ class DetectEvaluation(BatchScoring[list[Boxes]]):
     ) -> None:
         _check(samples, spec)
         super().__init__(store, samples, batch_size, context.device)
-        self._spec, self._truths = spec, [sample.target for sample in samples]
+        self._spec, self._truths = spec, [samples.annotations[kind].target for kind in samples.kinds.tolist()]
 
     def score_batch(self, model: Any, pixels: Tensor, rows: Rows) -> list[Boxes]:
         return detect(model, pixels, [(width, height) for width, height in self.samples[rows].sizes.tolist()])
@@ -78,19 +77,21 @@ class DetectEvaluation(BatchScoring[list[Boxes]]):
 
 
 def _check(samples: Samples[Objects], spec: DetectorSpec) -> None:
-    counts = [Counter(box.label for box in sample.target.boxes) for sample in samples]
-    for sample, labels in zip(samples, counts, strict=True):
-        for label in sorted(labels.keys() - set(spec.classes)):
-            raise UserError(
-                f"{sample.path} has an object of the class {label}, which the model lacks. Remove it, or train on "
-                f"that class too.{did_you_mean(label, spec.classes)}"
-            )
-    if all(box.crowd or box.difficult for sample in samples for box in sample.target.boxes):
+    table = ObjectTable.of(samples)
+    labels = table.numbered(spec.classes)
+    for row in np.flatnonzero(labels < 0):
+        label, sample = table.names[table.objects["label"][row]], samples[int(table.pictures[row])]
+        raise UserError(
+            f"{sample.path} has an object of the class {label}, which the model lacks. Remove it, or train on "
+            f"that class too.{did_you_mean(label, spec.classes)}"
+        )
+    if (table.crowd | table.difficult).all():
         raise UserError(f"Images such as {samples[0].path} have no object to find. Validate on some that do.")
-    if dense := sum(max(labels.values(), default=0) > COCO_MOST_PER_CLASS for labels in counts):
+    pairs, counts = np.unique(table.pictures * len(spec.classes) + labels, return_counts=True)
+    if dense := len(np.unique(pairs[counts > COCO_MOST_PER_CLASS] // len(spec.classes))):
         log.warning(
             f"Over {COCO_MOST_PER_CLASS} objects of one class in {count(dense, 'image')}: COCO's map counts only that "
             "many boxes, so it understates. voc_map has no such limit."
         )
-    if full := sum(labels.total() > spec.max_detections for labels in counts):
+    if full := int((table.counts > spec.max_detections).sum()):
         log.warning(f"More objects than the model's --max-detections {spec.max_detections} in {count(full, 'image')}.")

@@ -52,8 +52,5 @@ class TorchvisionLosses(Objective):
     capturable = False
 
     def __call__(self, model: Forward, batch: Batch, counts: dict[str, Tensor]) -> dict[str, Tensor]:
-        targets = [
-            {"boxes": boxes[labels >= 0], "labels": labels[labels >= 0] + 1}
-            for boxes, labels in zip(batch["boxes"], batch["labels"], strict=True)
-        ]
-        return {"loss": sum(model(batch["images"], targets).values()) * len(targets) / counts["samples"]}
+        loss = model(batch["images"], batch["boxes"], batch["labels"])
+        return {"loss": loss * len(batch["images"]) / counts["samples"]}

@@ -26,13 +26,22 @@ ANCHOR_IN_STRIDES = (2.5, 4, 6)
 
 
 class TorchvisionDetector(Detector):
-    """A call returns the losses for `targets`, whose labels count from 1."""
+    """A call returns the summed losses for each image's `boxes`. A label of -1 marks one that only pads them."""
 
-    def forward(self, images: Tensor, targets: Targets) -> dict[str, Tensor]:
-        maps = [at_least_fp32(level) for level in self.pyramid(images)]
+    def forward(self, images: Tensor, boxes: Tensor, labels: Tensor) -> Tensor:
+        return self._loss(images, [at_least_fp32(level) for level in self.pyramid(images)], boxes, labels)
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def _loss(self, images: Tensor, maps: list[Tensor], boxes: Tensor, labels: Tensor) -> Tensor:
+        """Its shapes follow the number of boxes, and each new one would be compiled anew."""
+        targets = [
+            {"boxes": own[numbers >= 0], "labels": numbers[numbers >= 0] + 1}
+            for own, numbers in zip(boxes, labels, strict=True)
+        ]
         # Their box arithmetic takes the type of its inputs, and half precision is too coarse for it.
         with torch.autocast(images.device.type, enabled=False):
-            return self._losses(ImageList(images, [images.shape[2:]] * len(images)), maps, targets)
+            first, *others = self._losses(ImageList(images, [images.shape[2:]] * len(images)), maps, targets).values()
+        return sum(others, first)
 
     @abstractmethod
     def _losses(self, images: ImageList, maps: list[Tensor], targets: Targets) -> dict[str, Tensor]: ...

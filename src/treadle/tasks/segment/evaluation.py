@@ -15,7 +15,8 @@ from treadle.data.context import DataContext
 from treadle.data.listing import Samples
 from treadle.data.samples import Sample
 from treadle.data.sources import images
-from treadle.data.sources.store import Pixels, unchanged
+from treadle.data.sources.changes import unchanged
+from treadle.data.sources.store import Pixels
 from treadle.data.structures import masks
 from treadle.data.structures.masks import IGNORED, Mask
 from treadle.engine.evaluation import Scores

@@ -8,15 +8,15 @@ from PIL import Image
 from treadle.data.augment.geometry import Floats
 from treadle.data.formats.sequences import Track
 from treadle.data.listing import Samples
+from treadle.data.sources.changes import unchanged
 from treadle.data.sources.clips import FrameFolder
 from treadle.data.sources.images import Decoder
-from treadle.data.sources.store import unchanged
 from treadle.engine.evaluation import Scores
 from treadle.jobkit.scoring import Scoring
 from treadle.report import figures, pictures
 from treadle.report.figures import Chart, Figure
 from treadle.tasks.track.crops import centred
-from treadle.tasks.track.tracker import follow, with_box
+from treadle.tasks.track.tracker import follow
 
 THRESHOLDS = np.arange(21) / 20
 NEAR_IN_PIXELS = 20
@@ -64,9 +64,9 @@ class OnePass(Scoring[Floats]):
         with unchanged(sample.path):
             frames = FrameFolder(sample.path).frames((track.first + rows).tolist(), self._decoder)
             for row, (frame, scale) in zip(rows, map(pictures.legible, frames), strict=True):
-                frame = with_box(frame, track.boxes[row] * scale, pictures.TRUTH)
+                frame = pictures.with_box(frame, track.boxes[row] * scale, pictures.TRUTH)
                 caption = [f"{sample.name}, frame {track.first + row + 1}"]
-                tiles.append((with_box(frame, boxes[row] * scale, pictures.PREDICTION), caption))
+                tiles.append((pictures.with_box(frame, boxes[row] * scale, pictures.PREDICTION), caption))
         return tiles
 
 

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from treadle.engine.devices import at_least_fp32
+from treadle.engine.devices import at_least_fp32, in_fastest_layout
 from treadle.jobkit.spec import Spec
 from treadle.nn import catalog
 from treadle.nn.backbone import MapBackbone
@@ -95,7 +95,7 @@ class SiamRPN(Network):
         for kernel, maps in zip(kernels.split(self._channels, 2), self._features(searches), strict=True):
             cosines = ((kernel * weights) @ maps.flatten(2)).gather(2, self.covered.expand(kernel.shape[0], -1, -1))
             evidence += [cosines, 4 * cosines.sum(1, keepdim=True) / weights.sum(1, keepdim=True)]
-        stacked = torch.cat(evidence, 1).unflatten(2, (side, side)).contiguous(memory_format=torch.channels_last)
+        stacked = in_fastest_layout(torch.cat(evidence, 1).unflatten(2, (side, side)))
         outputs = at_least_fp32(self.head(self.tower(stacked))).reshape(-1, 5, self.spec.anchor_count).transpose(1, 2)
         # Sizes start from the template's, so a head that has learnt nothing keeps the target's shape.
         growth = outputs[..., 3:] + (shapes[:, None] / self.anchors[:, 2:]).log()

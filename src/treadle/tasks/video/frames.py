@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
+from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
@@ -15,7 +16,8 @@ from torch import Tensor
 
 from treadle.data.context import DataContext
 from treadle.data.listing import Samples
-from treadle.data.sources.clips import Clip
+from treadle.data.samples import Sample
+from treadle.data.sources.clips import Clip, files_of
 from treadle.data.sources.images import DamagedImageError
 from treadle.data.sources.preprocessors import Stretched
 from treadle.data.sources.store import (
@@ -25,10 +27,15 @@ from treadle.data.sources.store import (
     Streamed,
     decoded_once,
     nearest_store,
+    offered,
     streaming_workers,
-    unchanged,
 )
 from treadle.tasks.video.layouts import Footage, streams_of
+
+
+def files_behind(sample: Sample[Footage]) -> list[Path]:
+    second = sample.target.second
+    return [*files_of(sample.path), *(files_of(second, prefers_flow=True) if second else [])]
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,9 @@ class Frames(Stretched):
     @property
     def shape(self) -> tuple[int, ...]:
         return self.size[1], self.size[0], sum(self.channels)
+
+    def sources(self, sample: Sample[Footage]) -> list[Path]:
+        return files_behind(sample)
 
     def of(
         self, streams: Sequence[Clip], numbers: Sequence[int], fit: Callable[[Image.Image], Pixels] | None = None
@@ -71,9 +81,8 @@ def open_reel(samples: Samples[Footage], preprocessor: Frames, context: DataCont
     whole = np.isin(samples.places, kept.places)
     if path:
         return Reel(nearest_store(path, preprocessor.shape, context), kept, starts[whole], lengths[whole])
-    return Reel(
-        _StreamedFrames(preprocessor, samples, starts, streaming_workers(context)), kept, starts[whole], lengths[whole]
-    )
+    streamed = _StreamedFrames(preprocessor, samples, starts, streaming_workers(context))
+    return Reel(offered(streamed, context), kept, starts[whole], lengths[whole])
 
 
 def _decode(
@@ -110,6 +119,6 @@ class _StreamedFrames(Streamed):
         clips, frames = np.searchsorted(self._starts, wanted, side="right") - 1, list[Pixels]()
         for clip in np.unique(clips).tolist():
             sample = self.sample(clip)
-            with unchanged(sample.path):
+            with self._watch.reading(clip, sample):
                 frames += self._frames.of(streams_of(sample), (wanted[clips == clip] - self._starts[clip]).tolist())
         return torch.from_numpy(np.stack(frames)[places.reshape(rows.shape)])

@@ -1,0 +1,156 @@
+"""The extensions that write a run's models, figures and report."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from treadle import files
+from treadle.engine import distributed
+from treadle.engine.frozen import Weights, trained_state, whole_state
+from treadle.engine.loop import Loop
+from treadle.engine.parts import Extension
+from treadle.engine.writer import snapshot
+from treadle.errors import UserError
+from treadle.extensions.validation import KeepBest, Validate, validation_metrics
+from treadle.inference import model_file
+from treadle.inference.model_file import ModelMetadata
+from treadle.jobkit.scoring import Scoring
+from treadle.messages import log
+from treadle.report import figures, page
+from treadle.run_folder import BEST, LAST, METRICS, REPORT, Record, read_metrics
+
+Publish = Callable[[Path], None]
+"""Told of each model file, and of the metrics, as soon as it is written."""
+
+
+class SaveModels(Extension):
+    """Writes each new `best`, and `last.safetensors` with each checkpoint. Without evaluation, that is the best too."""
+
+    state_key = "SaveModels"
+
+    def __init__(
+        self, run: Path, model: nn.Module, metadata: ModelMetadata, best: KeepBest | None, publish: Publish | None
+    ) -> None:
+        self._run, self._model, self._metadata, self._best = run, model, metadata, best
+        self._publish = publish or (lambda path: None)
+        self._latest: Record = {}
+
+    def before_training(self, loop: Loop) -> None:
+        # A killed run may have written a model from after its last checkpoint.
+        if self._best and self._best.weights and distributed.is_main():
+            self._write(BEST, whole_state(self._model, self._best.weights), self._best.metrics)
+
+    def after_epoch(self, loop: Loop) -> None:
+        self._latest = validation_metrics(loop) or self._latest
+        if self._best and self._best.step == loop.step and distributed.is_main():
+            self._write_later(loop, BEST, self._best.weights, self._best.metrics)
+
+    def before_save(self, loop: Loop) -> None:
+        if distributed.is_main():
+            weights = snapshot(trained_state(self._model))
+            self._write_later(loop, LAST, weights, self._latest)
+            if not self._best:
+                self._write_later(loop, BEST, weights, {})
+
+    def after_finish(self, loop: Loop) -> None:
+        distributed.run_on_main(self._repair)
+
+    def _repair(self) -> None:
+        last, best = trained_state(self._model), self._best
+        expected = {LAST: (last, self._latest), BEST: (best.weights, best.metrics) if best else (last, {})}
+        for name, (trained, metrics) in expected.items():
+            whole = whole_state(self._model, trained)
+            if trained and not _holds(self._run / name, whole):
+                self._write(name, whole, metrics)
+                log.warning(f"{self._run / name} was missing or damaged, and is rebuilt from the checkpoint.")
+        if not _has_metrics(self._run):
+            self._write_metrics(expected[BEST][1])
+            log.warning(f"{self._run / METRICS} was missing or damaged, and is rebuilt from the checkpoint.")
+
+    def _write_later(self, loop: Loop, name: str, trained: Weights, metrics: Record) -> None:
+        loop.writer.submit(name, partial(self._write, name, whole_state(self._model, trained), metrics))
+
+    def _write(self, name: str, weights: Weights, metrics: Record) -> None:
+        model_file.save(self._run / name, weights, replace(self._metadata, metrics=metrics))
+        self._publish(self._run / name)
+        if name == BEST:
+            self._write_metrics(metrics)
+
+    def _write_metrics(self, metrics: Record) -> None:
+        files.write(self._run / METRICS, files.to_json(metrics, indent=2) + "\n")
+        self._publish(self._run / METRICS)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"latest": self._latest}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._latest = state["latest"]
+
+
+def _holds(path: Path, weights: Weights) -> bool:
+    with suppress(UserError, AssertionError):
+        expected = {name: tensor.cpu() for name, tensor in weights.items()}
+        torch.testing.assert_close(model_file.read_weights(path), expected, rtol=0, atol=0, equal_nan=True)
+        return ModelMetadata.read(path) is not None
+    return False
+
+
+def _has_metrics(run: Path) -> bool:
+    with suppress(UserError):
+        read_metrics(run)
+        return (run / METRICS).exists()
+    return False
+
+
+class SaveFigures(Extension):
+    """Writes the best model's figures with the next checkpoint, so that a quick run of new bests draws once."""
+
+    state_key = "SaveFigures"
+
+    def __init__(self, run: Path, scoring: Scoring[Any], validate: Validate, best: KeepBest) -> None:
+        self._run, self._scoring, self._validate, self._best = run, scoring, validate, best
+        self._undrawn: list[Any] = []
+
+    def after_epoch(self, loop: Loop) -> None:
+        if self._best.step == loop.step:
+            self._undrawn = self._validate.results
+
+    def before_save(self, loop: Loop) -> None:
+        results, self._undrawn = self._undrawn, []
+        if results and distributed.is_main():
+            loop.writer.submit("figures", lambda: figures.save(self._run, "validation", self._scoring.figures(results)))
+
+
+class SaveReport(Extension):
+    """Writes the report while the loop still holds off signals, so that a closing terminal does not cost it."""
+
+    state_key = "SaveReport"
+
+    def __init__(self, run: Path) -> None:
+        self._run = run
+
+    def after_finish(self, loop: Loop) -> None:
+        distributed.run_on_main(lambda: page.write([self._run], self._run / REPORT, overwrite=True))
+
+
+class AwaitFiles(Extension):
+    """Holds back the `following` extensions that act when models are written, and so may read them, until they are."""
+
+    state_key = "AwaitFiles"
+
+    def __init__(self, following: Sequence[Extension]) -> None:
+        self._kinds = [type(extension) for extension in following]
+
+    def after_epoch(self, loop: Loop) -> None:
+        if any(kind.after_epoch is not Extension.after_epoch for kind in self._kinds):
+            distributed.run_on_main(loop.writer.flush)
+
+    def before_save(self, loop: Loop) -> None:
+        if any(kind.before_save is not Extension.before_save for kind in self._kinds):
+            distributed.run_on_main(loop.writer.flush)
