@@ -10,7 +10,6 @@ from torch import Tensor
 from treadle.data.augment.colour import as_floats
 from treadle.data.augment.geometry import Floats
 from treadle.errors import UserError
-from treadle.report.pictures import with_box  # noqa: F401
 from treadle.tasks.track.crops import centred, cropped, plausible, template_side
 from treadle.tasks.track.model import RATIOS, SiamRPN
 
