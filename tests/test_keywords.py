@@ -14,6 +14,8 @@ from treadle import UserError
 from treadle.cli.main import main
 from treadle.keywords import KEEP_FLAGS, PACKAGE, Call, reworded
 
+OUR_FLAG = r"(^| )--[a-z-]++(?!=)"  # Other programs' flags are written with an equals sign.
+
 
 @pytest.fixture(autouse=True)
 def as_python_callers_have_it(monkeypatch):
@@ -56,12 +58,10 @@ def test_no_flag_in_the_source_survives():
         for path in PACKAGE.rglob("*.py")
         if path.parent.name != "cli" and path.name != "keywords.py"
         for node in ast.walk(ast.parse(path.read_text()))
-        if isinstance(node, ast.Constant) and isinstance(node.value, str) and re.search(r"(^| )--[a-z]", node.value)
+        if isinstance(node, ast.Constant) and isinstance(node.value, str) and re.search(OUR_FLAG, node.value)
     ]
     assert len(texts) > 100
-    assert [
-        text for text in texts if re.search(r"(^| )--[a-z]", reworded(text, Call())) and "treadle " not in text
-    ] == []
+    assert [text for text in texts if re.search(OUR_FLAG, reworded(text, Call())) and "treadle " not in text] == []
 
 
 @pytest.mark.parametrize(

@@ -31,15 +31,17 @@ from treadle.jobkit.pooled import Pooled
 from treadle.jobkit.prediction import Input, Prediction
 from treadle.jobkit.scoring import BatchScoring, Scoring
 from treadle.jobkit.spec import Preprocessing, Spec
+from treadle.nn.backbone import Backbone, Inputs
 from treadle.nn.network import Network
 from treadle.report.figures import Chart, Drawing, Figure, Gallery, Matrix, Table
 from treadle.report.pictures import Sketch
 
 __all__ = [
-    "Annotation", "Augment", "Batch", "BatchLoader", "BatchScoring", "Cache", "Chart", "Criterion", "CroppingRecipe",
-    "DataContext", "Dataset", "Decoder", "Draw", "Drawing", "EvalOptions", "Execution", "Extension", "Facts", "Figure",
-    "Files", "Forward", "Gallery", "Graph", "Input", "Job", "JobOptions", "Loop", "Matrix", "Network", "Objective",
-    "OptimizerStep", "Parts", "Pipeline", "Pixels", "Plan", "Pooled", "PredictOptions", "Prediction", "Preprocessing",
-    "Recipe", "Rows", "Sample", "Samples", "Schedule", "Scores", "Scoring", "Size", "Sketch", "Skips", "Spec", "Splits",
-    "Store", "Table", "TrainStep", "Transform", "Update", "as_floats", "option", "whole", "write_digits",
+    "Annotation", "Augment", "Backbone", "Batch", "BatchLoader", "BatchScoring", "Cache", "Chart", "Criterion",
+    "CroppingRecipe", "DataContext", "Dataset", "Decoder", "Draw", "Drawing", "EvalOptions", "Execution", "Extension",
+    "Facts", "Figure", "Files", "Forward", "Gallery", "Graph", "Input", "Inputs", "Job", "JobOptions", "Loop", "Matrix",
+    "Network", "Objective", "OptimizerStep", "Parts", "Pipeline", "Pixels", "Plan", "Pooled", "PredictOptions",
+    "Prediction", "Preprocessing", "Recipe", "Rows", "Sample", "Samples", "Schedule", "Scores", "Scoring", "Size",
+    "Sketch", "Skips", "Spec", "Splits", "Store", "Table", "TrainStep", "Transform", "Update", "as_floats", "option",
+    "whole", "write_digits",
 ]  # fmt: skip
