@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from treadle.data.formats import class_folders
-from treadle.data.formats.folders import images_under
+from tests.data.support import labels
+from treadle import UserError
 
 
 def read(*names, asked=()):
@@ -11,8 +11,7 @@ def read(*names, asked=()):
         path = Path("data", name)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.mkdir() if name.endswith("/") else path.touch()
-    dataset = class_folders.read(Path("data"), images_under, asked)
-    return dataset and {split: [s.target for s in samples] for split, samples in dataset.splits.items()}
+    return {split: list(own.values()) for split, own in labels(splits=asked).items()}
 
 
 def test_debris_and_empty_folders_are_no_classes():
@@ -25,10 +24,9 @@ def test_a_class_may_be_called_train():
 
 
 @pytest.mark.parametrize("wrapper", ["", "archive/"])
-def test_splits(wrapper, said):
+def test_splits(wrapper):
     names = ["Train/cat/1.jpg", "Train/dog/1.jpg", "VALID/dog/1.jpg", "test/unlabelled.jpg"]
     assert read(*(wrapper + name for name in names)) == {"Train": ["cat", "dog"], "VALID": ["dog"]}
-    assert "test/unlabelled.jpg" in said.text
 
 
 def test_splits_of_other_names_when_asked_for():
@@ -43,4 +41,5 @@ def test_links_are_followed_but_not_in_a_circle():
 
 
 def test_loose_images_are_no_dataset():
-    assert read("1.jpg", "2.jpg") is None
+    with pytest.raises(UserError, match="Found no labelled images"):
+        read("1.jpg", "2.jpg")

@@ -74,7 +74,7 @@ def test_a_row_without_a_label_is_skipped_and_named(said):
         ("", "no row with an image"),
         ("id,label\n1,cat\n", "no row with an image"),
         (CLEAN + "images/a.png,cat,tabby\n", "line 4, has more cells"),
-        ("path,label\nelsewhere/a.png,cat\n", "None of the images"),
+        ("path,label\nelsewhere/z.png,cat\n", "None of the images"),
         ("path,label,label\nimages/a.png,cat,dog\n", "two columns"),
     ],
 )

@@ -54,9 +54,9 @@ def test_the_size_is_known_in_a_format_that_pillow_does_not_open(model):
     ] * 2
 
 
-def test_a_file_is_decoded_again_only_to_draw(model, sideways, monkeypatch):
-    decoded, upright_rgb = [], images.upright_rgb
-    monkeypatch.setattr(images, "upright_rgb", lambda image: decoded.append(image) or upright_rgb(image))
+def test_a_file_is_read_again_only_to_draw(model, sideways, monkeypatch):
+    decoded, opened = [], images.Decoder.opened
+    monkeypatch.setattr(images.Decoder, "opened", lambda *given: decoded.append(given) or opened(*given))
     (prediction,) = model.predict(sideways, out="out")
     assert len(decoded) == 1
     prediction.draw()
@@ -113,6 +113,6 @@ class Crack(jobs.Prediction):
 def test_an_outside_job_keeps_its_own_width_and_may_read_other_files(sideways):
     (table := Path("scan.csv")).write_text("1,2")
     made = [Crack(sideways, 9.0, 0.5), Crack(table, 8.0, 0.25)]
-    first, second = with_originals(made, [sideways, table], images.Decoder(10**6), clips=False)
+    first, second = with_originals(made, [sideways, table], images.Decoder(10**6), clips=False, sizes={})
     assert (first.length, first.width, first.height) == (9.0, 0.5, 400)
     assert second.height == 0

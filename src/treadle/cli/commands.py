@@ -5,12 +5,14 @@ from pathlib import Path
 from typing import Any
 
 import treadle
+from treadle.data.samples import Unused
 from treadle.files import to_json
 from treadle.messages import escaped, some
 from treadle.run_folder import REPORT
 
 COMPARISON = "comparison.html"
 MOST_CLASSES_LISTED = 40
+MOST_FOLDERS_LISTED = 12
 
 
 def train(job: str, data: str, **options: Any) -> None:
@@ -77,6 +79,7 @@ def check(job: str, data: str, json: bool = False, **options: Any) -> None:
         "Input": "{}x{}".format(*found.input_size),
         "Skipped": _counted([f"{path} ({reason})" for path, reason in found.unreadable.items()]),
         "Faults": "; ".join(f"{fault}, {_counted(paths)}" for fault, paths in found.faults.items()) or "none",
+        "Unused": some([Unused(**own) for own in found.unused], MOST_FOLDERS_LISTED) or "none",
         "Leaks": _counted(found.leaks),
         "Sheet": found.sheet,
     }

@@ -25,6 +25,8 @@ from treadle.errors import UserError, did_you_mean
 
 T = TypeVar("T")
 
+LONGEST_SIDE = 8192
+
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
@@ -61,8 +63,9 @@ Listed = Annotated[T, BeforeValidator(_items)]
 Location = Annotated[Path, AfterValidator(Path.expanduser)]
 Share = Annotated[float, Field(ge=0, le=1)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
+Side = Annotated[PositiveInt, Field(le=LONGEST_SIDE)]
 Size = Annotated[
-    tuple[PositiveInt, PositiveInt],
+    tuple[Side, Side],
     BeforeValidator(_sides),
     PlainSerializer(lambda size: f"{size[0]}x{size[1]}", when_used="json-unless-none"),
 ]

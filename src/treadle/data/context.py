@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import chain
+from pathlib import Path
 from typing import TypeVar
 
 import torch
@@ -35,6 +36,8 @@ class DataContext:
     skips: Skips = field(default_factory=Skips)
     layout: str | None = None
     encoding: str | None = None
+    sizes: dict[Path, tuple[int, int]] = field(default_factory=dict)
+    """The upright sizes of the files that were decoded to predict on, so that none is opened again for its own."""
 
     def in_threads(self, work: Callable[[T], R], items: Sequence[T], doing: str, large: bool = False) -> Iterator[R]:
         """Map in order and in bounded memory, saying how far a long pass is. Decoders release the GIL.

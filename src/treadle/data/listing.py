@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self, overload
 
@@ -167,6 +168,10 @@ class Samples(Sequence[Sample[Target]]):
 
         facts = np.fromiter(map(kept, samples), FACTS)
         return cls(files, annotations, np.arange(len(facts), dtype=np.int32), np.array(kinds, np.int32), facts)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Sequence[Sample[Target]]]) -> "Samples[Target]":
+        return cls.of(parts[0] if len(parts) == 1 else chain(*parts))
 
     @classmethod
     def unscanned(cls, files: Files, annotations: Sequence[Annotation], kinds: Numbers) -> Self:

@@ -8,6 +8,7 @@ from dataclasses import is_dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
+from zipfile import BadZipFile, ZipFile
 
 from treadle import files
 from treadle.data.listing import stamp
@@ -16,7 +17,10 @@ from treadle.data.sources.cache import Cache, fingerprint
 
 T = TypeVar("T")
 
-CONTAINERS = frozenset(["array._array_reconstructor", "array.array"])
+CONTAINERS = frozenset(
+    ["array._array_reconstructor", "array.array", "numpy._core._internal._convert_to_stringdtype_kwargs"]
+)
+DAMAGE = (OSError, BadZipFile, pickle.UnpicklingError, EOFError, ValueError, TypeError, LookupError, AttributeError)
 OURS = ("treadle.data.", "treadle.tasks.")
 
 
@@ -25,23 +29,26 @@ def remembered(
 ) -> T:
     """What `compute` gave for this key, unless that is out of date. It is made of arrays and our own records."""
     with where.entry(f"{fingerprint(key)}.memo") as entry:
-        with suppress(OSError, EOFError, ValueError, TypeError, pickle.UnpicklingError), entry.open("rb") as file:
-            if file.readline().strip() == _code():
-                value = pickles.Restricted(file, _admitted).load()
-                if is_current(value):
-                    return value
-                del value
+        # An archive, for its checksum. Its one member is named after the code that wrote it.
+        with suppress(*DAMAGE), ZipFile(entry) as archive, archive.open(_code()) as file:
+            value = pickles.Restricted(file, _admitted).load()
+            if not file.read() and is_current(value):
+                return value
+            del value
         value = compute()
-        with files.replacing(entry) as out:
-            out.write(_code() + b"\n")
-            pickle.dump(value, out, pickle.HIGHEST_PROTOCOL)
+        with (
+            files.replacing(entry) as out,
+            ZipFile(out, "w") as archive,
+            archive.open(_code(), "w", force_zip64=True) as file,
+        ):
+            pickle.dump(value, file, pickle.HIGHEST_PROTOCOL)
         return value
 
 
 @cache
-def _code() -> bytes:
+def _code() -> str:
     """Changes with the package's own files, so that no release is given what another one worked out."""
-    return fingerprint(map(stamp, sorted(Path(__file__).parent.parent.rglob("*.py")))).encode()
+    return fingerprint(map(stamp, sorted(Path(__file__).parent.parent.rglob("*.py"))))
 
 
 def _admitted(name: str) -> Any:

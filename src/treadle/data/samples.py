@@ -47,11 +47,31 @@ class Sample(Generic[Target]):
 
 @dataclass(frozen=True)
 class Dataset(Generic[Target]):
-    """Samples by the name of their split, or under `UNSPLIT`. `layout` is for people to read."""
+    """Samples by the name of their split, or under `UNSPLIT`. `layout` is for people to read.
+
+    `validation` names a split that can only validate, and does so for want of one called val. A dataset is `accounted`
+    where every file under `source` is known to be used, skipped or unused.
+    """
 
     source: Path
     splits: Mapping[str, Sequence[Sample[Target]]]
     layout: str
+    validation: str = ""
+    accounted: bool = False
+
+
+class Unused(NamedTuple):
+    """Files of one kind in one folder that the run does not use."""
+
+    folder: str
+    kind: str
+    number: int
+    example: str
+
+    def __str__(self) -> str:
+        return (
+            f"{count(self.number, self.kind)} in {self.folder}" if self.number > 1 else str(Path(self[0], self.example))
+        )
 
 
 def portable(name: str) -> str:
@@ -70,6 +90,7 @@ class Skips:
     def __init__(self) -> None:
         self.reasons: dict[Path, str] = {}
         self.notes: dict[str, list[Path]] = {}
+        self.unused: list[Unused] = []
 
     def add(self, path: Path, reason: str) -> None:
         if path not in self.reasons and len(self.reasons) < SKIPS_NAMED_AT_ONCE:

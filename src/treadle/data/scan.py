@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from treadle import files
 from treadle.data.context import DataContext
 from treadle.data.listing import FACTS, Samples, stamp
 from treadle.data.samples import UNSCANNED, Facts, Sample, Target
@@ -39,14 +38,13 @@ def scanned(listed: Sequence[Sample[Target]], context: DataContext) -> Samples[T
             reasons[row] = str(error)
             return UNSCANNED
 
+    def examine_all() -> dict[str, Any]:
+        facts = np.fromiter(context.in_threads(examine, range(len(samples)), "Checking files"), FACTS, len(samples))
+        return {"facts": facts, "reasons": [reasons[row] for row in sorted(reasons)]}
+
     name = fingerprint(chain([images.FORMATS, context.max_pixels], samples.files.stamps(samples.places)))
-    with context.cache.entry(f"{name}.npz") as entry:
-        if not entry.exists():
-            facts = np.fromiter(context.in_threads(examine, range(len(samples)), "Checking files"), FACTS, len(samples))
-            with files.replacing(entry) as file:
-                np.savez(file, facts=facts, reasons=[reasons[row] for row in sorted(reasons)])
-        with np.load(entry) as stored:
-            samples, why = replace(samples, facts=stored["facts"]), stored["reasons"].tolist()
+    found = context.cache.remembered_arrays(name, examine_all)
+    samples, why = replace(samples, facts=found["facts"]), found["reasons"].tolist()
     readable = samples.facts["width"] > 0
     for sample, reason in zip(samples[~readable], why, strict=True):
         context.skips.add(sample.path, reason)

@@ -1,6 +1,6 @@
 """Deciding which samples train and which validate."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Generic
 
@@ -8,14 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from treadle.data.listing import Samples
-from treadle.data.samples import UNSPLIT, Dataset, Target
+from treadle.data.samples import UNSPLIT, Dataset, Sample, Target
 from treadle.engine.randomness import generator
 from treadle.errors import UserError, did_you_mean
 from treadle.messages import count, log, some
 
 TRAINING_NAMES = ("train", "training", "trainval", UNSPLIT)
-VALIDATION_NAMES = ("val", "valid", "validation", "test", "testing")
+VALIDATION_NAMES = ("val", "valid", "validation", "validate", "test", "testing")
 SPLIT_NAMES = frozenset(TRAINING_NAMES + VALIDATION_NAMES) - {UNSPLIT}
+# They are taken for splits beside train, but never chosen unasked.
+OTHER_SPLIT_NAMES = frozenset(["dev", "eval", "evaluation", "holdout", "extra", "query", "gallery", "unlabeled"])
+ROLES = {"training": "train", "valid": "val", "validation": "val", "validate": "val", "testing": "test"}
 
 USUAL_VAL_FRACTION = 0.2
 MOST_HELD_OUT = 10_000
@@ -35,10 +38,36 @@ class Splits(Generic[Target]):
     leaks: tuple[str, ...] = ()
 
 
+def role(split: str) -> str:
+    """One spelling for the names that mean the same split."""
+    return ROLES.get(split.casefold(), split.casefold())
+
+
+def by_split(samples: Iterable[tuple[str, Sample[Target]]]) -> dict[str, list[Sample[Target]]]:
+    """Samples in order of name, so that the order in which a layout lists them does not matter."""
+    splits: dict[str, list[Sample[Target]]] = {}
+    for split, sample in sorted(samples, key=lambda pair: pair[1].name):
+        splits.setdefault(split, []).append(sample)
+    return splits
+
+
 def find(dataset: Dataset[Target], names: Sequence[str]) -> str | None:
     """The dataset's own spelling of the first of `names` that it has."""
     spellings = {name.casefold(): name for name in dataset.splits}
     return next((spellings[name.casefold()] for name in names if name.casefold() in spellings), None)
+
+
+def for_training(dataset: Dataset[Target]) -> str | None:
+    """The split called train, or else the only one that could be meant, whatever it is called."""
+    if (name := find(dataset, TRAINING_NAMES)) is not None:
+        return name
+    names = [name for name in dataset.splits if name != dataset.validation]
+    likely = [name for name in names if role(name) not in ("val", "test")] or names
+    return likely[0] if len(likely) == 1 else None
+
+
+def for_validation(dataset: Dataset[Target]) -> str | None:
+    return find(dataset, [*VALIDATION_NAMES, *filter(None, [dataset.validation])])
 
 
 def require(dataset: Dataset[Target], name: str, option: str) -> str:

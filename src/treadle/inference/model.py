@@ -103,7 +103,7 @@ class Model(Generic[P]):
         with as_user_errors(INFERENCE_REMEDY):
             place(self.network, device)
             made = self._job.predict(self.network, self._spec, found.all, options, context)
-            made = with_originals(made, found.all, decoder, self._job.takes_clips)
+            made = with_originals(made, found.all, decoder, self._job.takes_clips, context.sizes)
             for prediction, plain in recorded(made, found, options.out):
                 yield cast(P, prediction), plain
         found.account_for(context.skips)

@@ -1,6 +1,6 @@
 """Tying each prediction to the input that it is about, whatever the job."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -15,9 +15,12 @@ from treadle.jobkit.prediction import Input, Prediction, clips_of
 
 
 def with_originals(
-    predictions: Iterable[Prediction], inputs: list[Input], decoder: Decoder, clips: bool
+    predictions: Iterable[Prediction], inputs: list[Input], decoder: Decoder, clips: bool, sizes: Mapping[Path, Size]
 ) -> Iterator[Prediction]:
-    """Files are known by their paths. Inputs in memory are never skipped, and so are known by their order."""
+    """Files are known by their paths. Inputs in memory are never skipped, and so are known by their order.
+
+    `sizes` has those of the files that the job has decoded so far, if it uses Treadle's functions for that.
+    """
     in_memory: Iterator[Input | Clip] = (source for source in inputs if not isinstance(source, Path))
     if clips:
         in_memory = (clip for path, clip in clips_of(inputs) if path is None)
@@ -26,7 +29,8 @@ def with_originals(
         if clips and isinstance(source, Path):
             ((_, source),) = clips_of([source])
         if source is not None:
-            prediction.attach(_size(source, decoder), partial(_picture, source, decoder, prediction.path))
+            size = sizes[source] if isinstance(source, Path) and source in sizes else _size(source, decoder)
+            prediction.attach(size, partial(_picture, source, decoder, prediction.path))
         yield prediction
 
 

@@ -99,6 +99,8 @@ def decoded(
     def load(source: Input) -> T | DamagedImageError:
         try:
             image = decoder(source, at_least) if isinstance(source, Path) else decoder.from_memory(source, at_least)
+            if isinstance(source, Path):
+                context.sizes[source] = original_size(image)
             return prepare(image)
         except DamagedImageError as error:
             return error

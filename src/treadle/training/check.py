@@ -30,6 +30,7 @@ class Findings:
     """`classes` counts each split's samples, objects or pixels by class, and `skew` is training's most over its fewest.
 
     `sizes` has the least, median and most width and height. `leaks` are training files that validation has too.
+    `unused` has the `number` of files of each `kind` in each `folder` that the run does not use, with an `example`.
     """
 
     layout: str
@@ -41,6 +42,7 @@ class Findings:
     input_size: list[int]
     unreadable: dict[str, str]
     faults: dict[str, list[str]]
+    unused: list[dict[str, Any]]
     leaks: list[str]
     sheet: str
 
@@ -67,6 +69,7 @@ def check(job: AnyJob, data: Path, asked: Recipe) -> Findings:
         input_size=list(plan.spec.preprocessing.size),
         unreadable={str(path): reason for path, reason in skips.reasons.items()},
         faults={fault: list(map(str, paths)) for fault, paths in skips.notes.items()},
+        unused=[own._asdict() for own in skips.unused],
         leaks=list(splits.leaks),
         sheet=str(asked.out / SHEET),
     )

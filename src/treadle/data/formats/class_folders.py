@@ -1,38 +1,152 @@
 """A folder per class, directly or inside a folder per split."""
 
-from collections.abc import Callable, Collection, Iterable
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from treadle.data.listing import Samples
+from treadle.data.reading.audit import ANNOTATION_SUFFIXES
+from treadle.data.reading.index import COMPANIONS
+from treadle.data.reading.ledger import Evidence
+from treadle.data.reading.tree import IMAGE_FOLDERS, Tree, suffix_of, words_of
 from treadle.data.samples import UNSPLIT, Dataset, Sample, portable
-from treadle.data.splits import SPLIT_NAMES
-from treadle.messages import count, log, some
+from treadle.data.sources import images
+from treadle.data.splits import role
+from treadle.errors import UserError
+from treadle.messages import some
+
+CONTAINERS = IMAGE_FOLDERS | {"videos", "clips", "rawframes"}
+# Beside one of these, a split's name still means the split: train_set does, and bullet_train does not.
+FILLERS = CONTAINERS | {"set", "data", "dataset", "split", "files", "photos", "pictures", ""}
+BATCH = re.compile(
+    r"(part|batch|shard|chunk|fold|cam|camera|session|set|images?|imgs?|data|folder|dir|upload)[_\- ]?\d+",
+    re.IGNORECASE,
+)
+MOST_OF_THE_FILES = 0.6
+
+Tops = dict[str, list[str]]
+"""The paths within each folder."""
+Classes = list[tuple[str, str, list[str]]]
+"""Each class's folder, its name, and the paths within."""
 
 
-def read(root: Path, find: Callable[[Path], Iterable[Path]], split_names: Collection[str] = ()) -> Dataset[str] | None:
-    """What `find` finds in class folders under `root`, or None. `split_names` adds to the usual names of splits."""
-    known = SPLIT_NAMES | {name.casefold() for name in split_names}
-    found = ["/".join(path.parts[len(root.parts) :]) for path in find(root)]
-    tops = {name.partition("/")[0] for name in found}
-    # A class may be called "train" too; a split is told from it by the class folders inside.
-    has_splits = any(name.count("/") > 1 and name.partition("/")[0].casefold() in known for name in found)
-    if not has_splits and len(tops) == 1 and all(name.count("/") > 1 for name in found):
-        return read(root / tops.pop(), find, split_names)  # Archives often unpack to a folder inside a folder.
-    if not has_splits and {top.casefold() for top in tops} <= known | {"images"}:
+def pictures(tree: Tree) -> Iterator[str]:
+    """Each picture's path within the tree. They are known by their contents too, whatever they are called."""
+    prefixes: dict[Path, str] = {}
+    for folder, name in tree.walk(tree.root):
+        if (suffix := suffix_of(name)) not in images.SUFFIXES:
+            if suffix in ANNOTATION_SUFFIXES:
+                continue
+            tree.disk.watch(folder / name)
+        if suffix in images.SUFFIXES or images.is_image(folder / name):
+            if (prefix := prefixes.get(folder)) is None:
+                prefix = prefixes[folder] = "".join(f"{part}/" for part in folder.relative_to(tree.root).parts)
+            yield prefix + name
+
+
+def read(tree: Tree, found: Iterable[str]) -> Dataset[str] | None:
+    """`found` has the paths of the pictures or clips within the tree."""
+    root, tops = tree.root, _tops(found)
+    while wrapper := _wrapper(tree, tops):  # Archives often unpack to a folder inside a folder.
+        root, tops = root / wrapper, _tops(tops[wrapper])
+    splits = _split_folders(tree, tops)
+    groups = _in_splits(tops, splits) if splits else {UNSPLIT: _classes(tree, tops)}
+    labels = {label for classes in groups.values() for _, label, _ in classes}
+    if not labels:
         return None
-    splits: dict[str, list[str]] = {}
-    loose = []
-    for name in found:
-        if name.count("/") > has_splits:
-            splits.setdefault(portable(name.partition("/")[0]) if has_splits else UNSPLIT, []).append(name)
-        else:
-            loose.append(name)
-    if splits and loose:
-        log.warning(f"Ignoring {count(len(loose), 'file')} in no class folder: {some(loose)}.")
+    is_batches = all(map(BATCH.fullmatch, labels))
+    tree.evidence = Evidence.FAINT if len(labels) < 2 else Evidence.WEAK if is_batches else Evidence.FAIR
+    for label in (label for label in labels if re.search(r"[\ud800-\udfff]", label)):
+        raise UserError(f"The name of the folder {label} in {root} is not UTF-8, so it cannot name a class. Rename it.")
 
-    def sample(name: str) -> Sample[str]:
-        label = portable(name.split("/")[has_splits])
-        return Sample(portable(name), root / name, label, label=label, stratum=label)
+    def samples(classes: Classes) -> Iterator[Sample[str]]:
+        for folder, label, names in classes:
+            for name in (f"{folder}/{name}" for name in names):
+                yield Sample(portable(name), root / name, label, label=label, stratum=label)
 
-    listed = {split: Samples.of(map(sample, names)) for split, names in splits.items()}
-    return Dataset(root, listed, "class folders") if listed else None
+    return Dataset(root, {split: Samples.of(samples(own)) for split, own in groups.items() if own}, "class folders")
+
+
+def _tops(names: Iterable[str]) -> Tops:
+    """Files that lie in no folder are left out."""
+    tops = defaultdict(list)
+    for top, _, rest in (name.partition("/") for name in names):
+        if rest:
+            tops[top].append(rest)
+    return dict(tops)
+
+
+def _is_nested(names: list[str]) -> bool:
+    return all("/" in name for name in names)
+
+
+def _wrapper(tree: Tree, tops: Tops) -> str | None:
+    own = [top for top in tops if not COMPANIONS.fullmatch(top)] if CONTAINERS & {*map(str.casefold, tops)} else [*tops]
+    if len(own) != 1 or _split_named(tree, own[0], tops) or not any("/" in name for name in tops[own[0]]):
+        return None
+    return own[0] if _is_nested(tops[own[0]]) or len(_tops(tops[own[0]])) > 1 else None
+
+
+def _split_named(tree: Tree, top: str, tops: Iterable[str]) -> str:
+    """The split that a folder is called after, alone or with words that another split's folder has too."""
+
+    def parted(name: str) -> tuple[str, set[str]]:
+        words = words_of(re.sub(r"(?<=[a-z])(?=[A-Z\d])", "_", name))
+        split = tree.split_in(words)
+        return split, {word for word in words if word != split and word not in FILLERS and not word.isdigit()}
+
+    if top.casefold() in tree.split_names:
+        return portable(top)
+    split, rest = parted(top)
+    has_twin = any(
+        other and role(other) != role(split) and own == rest for other, own in map(parted, tops if split else ())
+    )
+    return split if not rest or has_twin else UNSPLIT
+
+
+def _split_folders(tree: Tree, tops: Tops) -> dict[str, str]:
+    """The split of each folder that is one. A class may be called train too, and may have folders inside."""
+    splits = {top: split for top in tops if (split := _split_named(tree, top, tops))}
+    inner = {name for top in splits for name in _tops(tops[top])}
+    others = tops.keys() - splits.keys()
+    if not inner:
+        return {}
+    is_alone = len(splits) == 1 and not tree.asked_splits & {*map(str.casefold, splits.values())}
+    is_unlike = not any(inner & {top, *_tops(tops[top])} for top in others)
+    share = sum(len(tops[top]) for top in splits) / sum(map(len, tops.values()))
+    if is_alone and is_unlike and len(others) > 1 and share < MOST_OF_THE_FILES:
+        tree.say(f"Taking {some([*splits])} for a class like the others. If it is a split, name it with --train-split.")
+        return {}
+    return splits
+
+
+def _in_splits(tops: Tops, splits: dict[str, str]) -> dict[str, Classes]:
+    groups: defaultdict[str, Classes] = defaultdict(list)
+    for top, names in tops.items():
+        folder, classes = top, _tops(names)
+        while len(classes) == 1 and (only := next(iter(classes))).casefold() in {top.casefold(), *CONTAINERS}:
+            folder, classes = f"{folder}/{only}", _tops(classes[only])
+        groups[splits.get(top, portable(top))] += [(f"{folder}/{own}", portable(own), classes[own]) for own in classes]
+    if not any(role(split).startswith("train") for split in splits.values()):
+        # The classes to train on may lie beside val/.
+        known = {label for split in splits.values() for _, label, _ in groups[split]}
+        if beside := [top for top in tops if top not in splits] if known & {*map(portable, tops)} else []:
+            groups = defaultdict(list, {split: groups[split] for split in splits.values()})
+            groups[UNSPLIT] = [(top, portable(top), tops[top]) for top in beside]
+    return groups
+
+
+def _classes(tree: Tree, tops: Tops) -> Classes:
+    splits = {top: role(split) for top in tops if (split := _split_named(tree, top, tops))}
+    plain = [top for top in tops if top not in splits and top.casefold() not in CONTAINERS]
+    if tree.context.layout is None:
+        if not plain or (len(plain) < len(tops) and all(map(COMPANIONS.fullmatch, plain)) and not splits):
+            return []
+        held_out = [
+            top for top in splits if splits[top] in ("val", "test") and "invalid" not in map(str.casefold, tops)
+        ]
+        if held_out and len(plain) > 1:
+            tree.say(f"Taking {some(held_out)} for no class. To make every folder one, pass --layout folders.")
+            tops = {top: names for top, names in tops.items() if top not in held_out}
+    return [(top, portable(top), names) for top, names in tops.items()]

@@ -1,74 +1,159 @@
 """COCO: JSON files that list images, categories and annotations."""
 
-import json
-from collections import defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Generic, NamedTuple, TypeVar
 
-from treadle.data.formats.tree import Index, Tree, by_split, words_of
-from treadle.data.samples import Dataset, Sample, Skips, Target, portable
-from treadle.data.sources.images import Size
-from treadle.data.structures.boxes import Box, Objects
+from msgspec import Raw, Struct
+
+from treadle.data.formats.objects import Gatherer
+from treadle.data.reading import documents
+from treadle.data.reading.index import Index, Names
+from treadle.data.reading.tree import Tree
+from treadle.data.samples import Dataset, portable
+from treadle.data.structures.boxes import Box, Objects, ObjectTable, TableBuilder
 from treadle.errors import UserError
+from treadle.messages import some
 
 OTHER_TASKS = ("captions_", "person_keypoints_", "image_info_", "stuff_", "panoptic_")
+COCO_WORDS = re.compile(r'"(annotations|images|categories)"\s*:\s*\[|"image_id"')
+OTHER_FORMATS = re.compile(r'"(shapes|imagePath|result|label_id|segments_info)"\s*:')
+USUAL_NAME = re.compile(r"instances_|.*\.coco\.json$", re.IGNORECASE)
+
+Id = int | float | str
 
 
-@dataclass(frozen=True)
-class Entry:
-    """What a file says about one image. Each annotation comes with its category's name."""
-
-    size: Size | None
-    annotations: list[tuple[str, dict[str, Any]]]
-
-
-def annotation_files(tree: Tree) -> list[Path]:
-    if tree.source.is_file():
-        return [tree.source] if tree.source.suffix.lower() == ".json" else []
-    found = [path for path in tree.with_suffix(".json") if b'"annotations"' in path.read_bytes()]
-    return [path for path in found if not path.name.startswith(OTHER_TASKS)] or found
+class _Image(Struct, gc=False):
+    id: Id
+    file_name: str
+    width: float | None = None
+    height: float | None = None
 
 
-def read(tree: Tree, skips: Skips, convert: Callable[[Entry], Target]) -> Dataset[Target]:
-    """The images of every file, each with the target that `convert` makes of its entry."""
-    index = Index(tree, tree.images)
-    samples: dict[tuple[str, Path], Sample[Target]] = {}
-    for path in annotation_files(tree):
-        split = "" if tree.source.is_file() else tree.split_in(words_of(path.stem)) or tree.split_of(path)
+class _Category(Struct):
+    id: Id
+    name: Id
+
+
+class _Annotation(Struct, gc=False):
+    image_id: Id
+    category_id: Id
+    bbox: tuple[float | None, ...] | None = None
+    iscrowd: bool | None = None
+
+
+class _Outlined(_Annotation, gc=False):
+    segmentation: Raw = Raw()
+
+
+A = TypeVar("A", bound=_Annotation)
+
+
+class _File(Struct, Generic[A]):
+    images: list[_Image] | None = None
+    categories: list[_Category] | None = None
+    annotations: list[A] | None = None
+
+
+class _Listed(NamedTuple):
+    """A file's images by name, with their objects in the same order."""
+
+    names: Names
+    table: ObjectTable
+
+
+def read(tree: Tree, outlines: bool = False) -> Dataset[Objects] | None:
+    """Outlines are most of a file, so they are kept only for the jobs that ask."""
+    files = [listed for path in _annotation_files(tree) if (listed := _listed(tree, path, outlines))]
+    if not files:
+        return None
+    tree.say(f"Reading COCO annotations: {some([tree.name(names.near) for names, _ in files])}.")
+    gatherer = Gatherer(tree, "COCO")
+    found = Index(tree, tree.pictures).find_all([names for names, _ in files])
+    for ((written, path, split), table), pictures in zip(files, found, strict=True):
+        for number, picture in enumerate(pictures):
+            if isinstance(picture, Path):
+                gatherer.add(split, picture, table[number], path)
+            else:
+                tree.skip(path.parent / written[number], f"it is listed in {path.name}, but {picture}")
+    return gatherer.dataset()
+
+
+def _annotation_files(tree: Tree) -> list[Path]:
+    """A file that is cut short may show no sign of its format but its name, and must not be passed over."""
+    glimpses = {path: tree.disk.glimpse(path) for path in tree.candidates(".json")}
+    plain = {path: text for path, text in glimpses.items() if text[:1] != "[" and not OTHER_FORMATS.search(text)}
+    found = {path for path, text in plain.items() if COCO_WORDS.search(text) or not tree.is_folder}
+    cut = (path for path, text in plain.items() if not text.rstrip().endswith("}"))
+    found |= {path for path in cut if USUAL_NAME.match(path.name) or (found and tree.split_annotated_by(path))}
+    ours = [path for path in glimpses if path in found and not path.name.startswith(OTHER_TASKS)]
+    tree.set_aside(path for path in glimpses if path.name.startswith(OTHER_TASKS))
+    return ours or [path for path in glimpses if path in found and not path.name.startswith("captions_")]
+
+
+def _listed(tree: Tree, path: Path, outlines: bool) -> _Listed | None:
+    split = tree.split_annotated_by(path)
+    with tree.trial() as ledger:
         try:
-            for name, entry in _entries(path, skips):
-                if (image := index.find(name, path, split)) is None:
-                    skips.add(path.parent / name, f"listed in {path.name}, but missing")
-                elif (split, image) in samples:
-                    raise UserError(f"{path} annotates {image} a second time. Keep one, or give one JSON file as DATA.")
-                else:
-                    samples[split, image] = Sample(tree.name(image), image, convert(entry))
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            problem = f"an entry lacks {error}" if isinstance(error, KeyError) else error
-            raise UserError(f"{path} is not a valid COCO file: {problem}. Repair it, or export it again.") from None
-    return Dataset(tree.source, by_split((split, sample) for (split, _), sample in samples.items()), "COCO")
+            content = documents.json(tree, path, "COCO", _File[_Outlined] if outlines else _File[_Annotation])
+        except UserError:
+            # Other files have a list called images too.
+            if split or not tree.is_folder or re.search('"(annotations|image_id|file_name)"', tree.disk.glimpse(path)):
+                raise
+            return None
+    if content.annotations is None:
+        tree.set_aside([path])
+        return None
+    tree.ledger.absorb(ledger)
+    builder = TableBuilder()
+    with documents.interpreting(path, "COCO"):
+        for objects in _objects(tree, path, content, outlines):
+            builder.add(objects)
+    return _Listed(Names([image.file_name for image in content.images], path, split), builder.table())
 
 
-def objects(entry: Entry) -> Objects:
-    boxes = []
-    for label, annotation in entry.annotations:
-        x, y, width, height = map(float, annotation["bbox"])
-        boxes.append(Box(label, x, y, x + width, y + height, crowd=bool(int(annotation.get("iscrowd") or 0))))
-    return Objects(tuple(boxes), entry.size)
+def _objects(tree: Tree, path: Path, content: "_File[A]", outlines: bool) -> Iterator[Objects]:
+    if content.images is None or content.categories is None:
+        raise ValueError("it needs images, categories and annotations")
+    if (twice := _repeated((_key(image.id), image.file_name) for image in content.images)) is not None:
+        raise ValueError("the images {1} and {2} both have the id {0}".format(*twice))
+    names = [(_key(category.id), portable(str(category.name))) for category in content.categories]
+    if (twice := _repeated(names)) is not None:
+        raise ValueError("the categories {1} and {2} both have the id {0}".format(*twice))
+    categories, per_image = dict(names), defaultdict(list)
+    for annotation in content.annotations or ():
+        per_image[_key(annotation.image_id)].append(annotation)
+    used = {_key(number) for number in {annotation.category_id for annotation in content.annotations or ()}}
+    for number in sorted(used - categories.keys()):
+        raise ValueError(f"category {number} is used but not listed")
+    for name in (name for name, ids in Counter(map(categories.get, used)).items() if ids > 1):
+        tree.note(path, f"several categories are called {name}, and are taken as one")
+    for image in content.images:
+        own, size = per_image.get(_key(image.id), []), (int(image.width or 0), int(image.height or 0))
+        boxes = tuple(_box(annotation, categories[_key(annotation.category_id)], outlines) for annotation in own)
+        drawn = tuple(bytes(a.segmentation) for a in own if isinstance(a, _Outlined)) if outlines else ()
+        yield Objects(boxes, size if min(size) > 1 else None, drawn)
+    for key in per_image.keys() - {_key(image.id) for image in content.images}:
+        for _ in per_image[key]:
+            tree.note(path, "annotation of an unlisted image dropped")
 
 
-def _entries(path: Path, skips: Skips) -> Iterator[tuple[str, Entry]]:
-    content = json.loads(path.read_bytes())
-    categories = {str(category["id"]): portable(str(category["name"])) for category in content["categories"]}
-    per_image = defaultdict(list)
-    for annotation in content["annotations"]:
-        if (label := categories.get(str(annotation["category_id"]))) is None:
-            raise ValueError(f"category {annotation['category_id']} is used but not listed")
-        per_image[str(annotation["image_id"])].append((label, annotation))
-    for image in content["images"]:
-        size = int(image.get("width") or 0), int(image.get("height") or 0)
-        yield image["file_name"], Entry(size if min(size) > 1 else None, per_image.pop(str(image["id"]), []))
-    for _ in (annotation for annotations in per_image.values() for annotation in annotations):
-        skips.note(path, "annotation of an unlisted image dropped")
+def _key(number: Id) -> str:
+    """Exporters write one id as 7, 7.0 and "7"."""
+    return str(number).removesuffix(".0")
+
+
+def _repeated(pairs: Iterable[tuple[str, str]]) -> tuple[str, str, str] | None:
+    first: dict[str, str] = {}
+    return next(((key, first[key], name) for key, name in pairs if first.setdefault(key, name) != name), None)
+
+
+def _box(annotation: _Annotation, label: str, may_lack: bool) -> Box:
+    values = annotation.bbox or (None,) * 4 * may_lack
+    if len(values) != 4:
+        raise ValueError("an entry lacks 'bbox', with its four numbers")
+    x, y, width, height = (math.nan if value is None else value for value in values)
+    return Box(label, x, y, x + width, y + height, False, bool(annotation.iscrowd))

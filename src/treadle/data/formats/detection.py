@@ -1,34 +1,35 @@
-"""Recognising a detection dataset."""
+"""The layouts that have objects."""
 
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 
-from treadle.data.formats import coco, voc, yolo
-from treadle.data.formats.tree import Tree
-from treadle.data.samples import Dataset, Skips
+from treadle.data.context import DataContext
+from treadle.data.formats import coco, object_tables, voc, yolo
+from treadle.data.formats.tools import exports
+from treadle.data.reading import recognition
+from treadle.data.reading.recognition import Layout
+from treadle.data.samples import Dataset
 from treadle.data.structures.boxes import Objects
-from treadle.errors import UserError
-from treadle.messages import log, some
+
+WITH_BOXES: list[Layout[Objects]] = [
+    Layout("coco", coco.read),
+    Layout("voc", voc.read),
+    Layout("yolo", yolo.read),
+    *(Layout(name, partial(exports.objects, tool=tool, as_masks=False)) for name, tool in exports.TOOLS.items()),
+    Layout("table", object_tables.boxes),
+]
+WITH_OUTLINES: list[Layout[Objects]] = [
+    Layout("coco", partial(coco.read, outlines=True)),
+    Layout("yolo", partial(yolo.read, polygons_only=True)),
+    *(Layout(name, partial(exports.objects, tool=tool, as_masks=True)) for name, tool in exports.TOOLS.items()),
+    Layout("table", object_tables.runs),
+]
+NOTHING_FOUND = (
+    "Found no images with boxes in {}. Give a Pascal VOC, COCO or YOLO dataset, a labelme, CVAT or Label Studio "
+    "export, or a table with a row for each box."
+)
 
 
-def recognised(source: Path, split_names: Collection[str], skips: Skips) -> Dataset[Objects] | None:
-    tree = Tree(source, split_names)
-    if files := coco.annotation_files(tree):
-        log.info(f"Reading COCO annotations: {some([tree.name(path) for path in files])}.")
-        return coco.read(tree, skips, coco.objects)
-    if source.is_dir() and tree.with_suffix(".xml") and (dataset := voc.read(tree, skips)).splits:
-        log.info("Reading Pascal VOC annotations.")
-        return dataset
-    if source.suffix.lower() in (".yaml", ".yml") or (source.is_dir() and yolo.label_files(tree)):
-        log.info("Reading YOLO annotations.")
-        return yolo.read(tree, skips)
-    return None
-
-
-def read(source: Path, split_names: Collection[str], skips: Skips) -> Dataset[Objects]:
-    if (dataset := recognised(source, split_names, skips)) is None:
-        raise UserError(
-            f"Found no images with boxes in {source}. Give a Pascal VOC, COCO or YOLO dataset: its folder, its JSON "
-            "file or its data.yaml."
-        )
-    return dataset
+def read(source: Path, context: DataContext, split_names: Collection[str]) -> Dataset[Objects]:
+    return recognition.read(source, context, split_names, WITH_BOXES, NOTHING_FOUND, ["boxes"])

@@ -1,81 +1,193 @@
-"""Finding a dataset's tables, which are one with perhaps a `split` column or one per split, and their labels."""
+"""Tables that give each picture or clip one class: in a column of labels, or in a column for each class."""
 
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from treadle.data.formats import records, tables
-from treadle.data.formats.folders import files_in, name_within
-from treadle.data.formats.tables import Row, Table
-from treadle.data.formats.tree import words_of
-from treadle.data.samples import UNSPLIT, Dataset, Sample, Skips
+import numpy as np
+
+from treadle.data.formats import records, table_files, values
+from treadle.data.formats.grids import JOINER
+from treadle.data.formats.table_files import LABELS_NAME, Found
+from treadle.data.formats.tables import Subjects, Table
+from treadle.data.listing import Samples
+from treadle.data.reading.ledger import Evidence
+from treadle.data.reading.tree import Tree
+from treadle.data.samples import Dataset, Sample
 from treadle.data.sources import recordio
-from treadle.data.splits import SPLIT_NAMES
+from treadle.data.splits import by_split, role
 from treadle.errors import UserError, did_you_mean
 from treadle.messages import some
 
-LABEL_COLUMNS = ("label", "class", "category", "target", "labels", "class_name")
-SPLIT_COLUMNS = ("split", "subset", "set")
+LABEL_COLUMNS = ("label", "class", "category", "target", "labels", "class_name", "class_id", "category_id", "choice")
+CAPTION_COLUMNS = ("text", "caption", "prompt", "description")
+UNLABELLED = "unlabeled"  # Roboflow's column for pictures without a class.
+
+Labelled = tuple[str, Sample[str]]
 
 
-def find(source: Path, split_names: Collection[str] = ()) -> dict[str, Path]:
-    """The table of each split, such as `train.csv` or `val_labels.csv`, or else the only one, under `UNSPLIT`."""
-    if not source.is_dir():
-        return {UNSPLIT: source} if source.suffix.lower() in (*tables.SUFFIXES, ".txt") else {}
-    known = SPLIT_NAMES | {name.casefold() for name in split_names}
-    paths = files_in(source, *tables.SUFFIXES)
-    # The shortest name comes last and wins, so that train.csv outranks train_notes.csv.
-    by_length = sorted(paths, key=lambda path: -len(path.stem))
-    per_split = {word: path for path in by_length for word in {path.stem.casefold(), *words_of(path.stem)} & known}
-    return dict(sorted(per_split.items())) or ({UNSPLIT: paths[0]} if len(paths) == 1 else {})
+def leads(tree: Tree) -> bool:
+    """Whether DATA is a table, or has one called train at its top. That is then believed before any folder."""
+    tops = (path for path in tree.candidates(".csv", ".tsv", recordio.SUFFIX) if path.parent == tree.root)
+    return not tree.is_folder or any(role(table_files.split_of(tree, path)).startswith("train") for path in tops)
 
 
-def rows_by_split(paths: dict[str, Path]) -> Iterator[tuple[str, Table, list[Row]]]:
-    """Each split's rows, with their table less any column that names the split."""
-    for split, path in paths.items():
-        table = tables.read(path)
-        if split != UNSPLIT or (column := table.column(*SPLIT_COLUMNS)) is None:
-            yield split, table, table.rows
+def read(subjects: Subjects, asked: str | None) -> Dataset[str] | None:
+    tree = subjects.tree
+    if packed := _record_files(tree):
+        return Dataset(
+            tree.source, {split: _of_records(tree, path, asked) for split, path in packed.items()}, "RecordIO"
+        )
+    if not (found := table_files.find(subjects, lambda table: bool(table.columns) or _is_held_out(tree, table))):
+        return None
+    if not any(table.columns for _, table in found):
+        return None
+    tree.evidence = _evidence(tree, found, asked)
+    return labelled(tree, found, asked, "table")
+
+
+def labelled(tree: Tree, found: Found, asked: str | None, layout: str) -> Dataset[str]:
+    samples: list[Labelled] = []
+    bare: Found = []
+    # Training's table goes first, so that one with fewer columns is seen to have no labels.
+    ordered = sorted(found, key=lambda pair: (-len(pair[1].columns), role(pair[0]) != "train"))
+    columns: list[str] = []
+    for split, table in ordered:
+        if _lacks_labels(table, columns) and (role(split) == "test" or not table.columns):
+            bare.append((split, table))
             continue
-        splits: dict[str, list[Row]] = {}
-        for row in table.rows:
-            if not row.cells[column]:
-                raise UserError(f"{path}, line {row.line}, has no {column}. Fill in every row's.")
-            splits.setdefault(row.cells[column].casefold(), []).append(row)
-        table = replace(table, columns=[name for name in table.columns if name != column])
-        yield from ((name, table, rows) for name, rows in splits.items())
+        own, labels = _labels(tree, table, asked, columns)
+        columns = columns or own
+        samples += _samples(tree, split, table, labels)
+    samples = reconciled(tree, samples)
+    for split, table in bare:
+        files = [(table.files.name(place), table.files.path(place)) for place in table.places]
+        samples += [(split, sample) for sample in by_their_folders(tree, table.path, files, samples)]
+    return Dataset(tree.source, by_split(samples), layout)
 
 
-def read(source: Path, paths: dict[str, Path], label_column: str | None, skips: Skips) -> Dataset[str]:
-    if all(path.suffix.lower() == recordio.SUFFIX for path in paths.values()):
-        return Dataset(source, {split: _of_records(p, label_column, skips) for split, p in paths.items()}, "RecordIO")
-    splits: dict[str, list[Sample[str]]] = {}
-    for split, table, rows in rows_by_split(paths):
-        column = _label_column(table, label_column)
-        spellings = tables.usual_spellings([row.cells[column] for row in table.rows])
-        for row in rows:
-            if label := spellings[row.cells[column]]:
-                sample = Sample(name_within(table.path.parent, row.image), row.image, label, label=label, stratum=label)
-                splits.setdefault(split, []).append(sample)
-            else:
-                skips.add(row.image, f"no label on line {row.line} of {table.path.name}")
-    # Sorted, so that reordering the rows does not make another dataset.
-    return Dataset(source, {split: sorted(samples, key=lambda s: s.name) for split, samples in splits.items()}, "table")
+def by_their_folders(
+    tree: Tree, listing: Path, files: list[tuple[str, Path]], known: Iterable[Labelled]
+) -> list[Sample[str]]:
+    """Samples for a list without labels, if each of its files lies in a folder that has one class."""
+    labels = defaultdict(set)
+    for _, sample in known:
+        labels[sample.path.parent.name].add(sample.label)
+    if len(labels) > 1 and all(len(labels.get(path.parent.name, ())) == 1 for _, path in files):
+        tree.say(f"{listing.name} has no labels, so its files take those of their folders.")
+        return [_sample(name, path, *labels[path.parent.name]) for name, path in files]
+    tree.say(f"{listing.name} has no labels, so its files are not used.")
+    tree.set_aside(path for _, path in files)
+    return []
 
 
-def _of_records(path: Path, label_column: str | None, skips: Skips) -> Sequence[Sample[str]]:
-    found = records.read(path)
-    return records.labelled(found, _label_column(Table(path, found.columns, []), label_column), skips)
+def _is_held_out(tree: Tree, table: Table) -> bool:
+    return leads(tree) and role(table_files.split_of(tree, table.path)) in ("val", "test")
 
 
-def _label_column(table: Table, asked: str | None) -> str:
-    candidates = table.columns
-    if column := table.column(asked) if asked else table.column(*LABEL_COLUMNS):
+def _sample(name: str, path: Path, label: str) -> Sample[str]:
+    return Sample(name, path, label, label=label, stratum=label)
+
+
+def _evidence(tree: Tree, found: Found, asked: str | None) -> Evidence:
+    """Beside class folders, a table may be their labels or only a note about them."""
+    has_labels = any(table.column(*LABEL_COLUMNS) or _flag_columns(table) for _, table in found)
+    if asked or leads(tree) or (has_labels and any(table_files.is_metadata(table.path) for _, table in found)):
+        return Evidence.STRONG
+    is_named = any(split or LABELS_NAME.search(table.path.stem) for split, table in found)
+    return Evidence.FAIR if has_labels or is_named else Evidence.WEAK
+
+
+def _lacks_labels(table: Table, columns: list[str]) -> bool:
+    if not columns or not table.columns:
+        return not table.columns
+    own = [column for column in map(table.column, columns) if column]
+    return not any(cell for column in own for cell in table[column]) and (bool(own) or not table.column(*LABEL_COLUMNS))
+
+
+def _labels(tree: Tree, table: Table, asked: str | None, earlier: list[str]) -> tuple[list[str], list[list[str]]]:
+    """The columns that hold the labels, and each row's labels."""
+    if not asked and not table.column(*LABEL_COLUMNS) and (flags := _flag_columns(table)):
+        tree.say(f"Reading the columns {some(flags)} of {table.path.name} as a class each.")
+        rows = zip(*(map(values.flag, table[name]) for name in flags), strict=True)
+        return flags, [[name for name, flag in zip(flags, row, strict=True) if flag == 1] for row in rows]
+    cells = table[column := label_column(table, asked, earlier, tree)]
+    nothing, spellings = values.missing(set(cells)), values.usual_spellings(cells)
+    rows_labels = [[] if cell in nothing else spellings[cell].split(JOINER if table.typed else "\0") for cell in cells]
+    return [column], rows_labels
+
+
+def _flag_columns(table: Table) -> list[str]:
+    flags = [name for name in table.columns if {values.flag(cell or "0") for cell in set(table[name])} <= {0, 1}]
+    flags = [name for name in flags if any(table[name])]
+    is_enough = len(flags) > 1 and table.has_header and 2 * len(flags) > len(table.columns)
+    return [name for name in flags if name.casefold() != UNLABELLED] if is_enough else []
+
+
+def label_column(table: Table, asked: str | None, earlier: Iterable[str] = (), tree: Tree | None = None) -> str:
+    if column := table.column(asked) if asked else table.column(*LABEL_COLUMNS, *earlier):
         return column
-    if not asked and len(candidates) == 1:
-        return candidates[0]
+    candidates = table.columns
+    if not asked:
+        # Or the one whose cells are all names of the dataset's folders.
+        folders = {os.path.basename(folder) for folder in tree.disk.footprint.listings} if tree else set()  # noqa: PTH119
+        plain = [name for name in candidates if name.casefold() not in CAPTION_COLUMNS]
+        likely = plain if len(candidates) == 1 else [name for name in plain if folders >= set(table[name])]
+        if len(likely) == 1:
+            return likely[0]
     problem = f"has no column {asked}" if asked else "has no single column of labels"
     raise UserError(
         f"{table.path} {problem}. Choose one with --label-column: {some(candidates, 20) or 'it has none'}."
         + did_you_mean(asked or "", candidates)
     )
+
+
+def _samples(tree: Tree, split: str, table: Table, labels: list[list[str]]) -> Iterator[Labelled]:
+    for row, (place, own) in enumerate(zip(table.places, labels, strict=True)):
+        path = table.files.path(place)
+        yield from ((split, _sample(table.files.name(place), path, label)) for label in own)
+        if not own:
+            tree.skip(path, f"no label on {table.at(row)}")
+
+
+def reconciled(tree: Tree, samples: list[Labelled]) -> list[Labelled]:
+    """With one spelling for each number, and without the files that have several labels."""
+    labels: defaultdict[str, dict[str, Sample[str]]] = defaultdict(dict)
+    for _, sample in samples:
+        labels[sample.name][values.key(sample.label) if len(sample.label) > 1 else sample.label] = sample
+    conflicts = {name: list(own.values()) for name, own in labels.items() if len(own) > 1}
+    for own in conflicts.values():
+        names = some([sample.label for sample in own])
+        if 2 * len(conflicts) > len(labels):
+            raise UserError(
+                f"Most pictures in {tree.source} have several labels, as {own[0].path} has {names}. Give each one "
+                "class, or train multitask on tags or detect on boxes."
+            )
+        tree.skip(own[0].path, f"it has several labels: {names}")
+    for name in labels.keys() - conflicts.keys():
+        tree.ledger.skipped.pop(str(next(iter(labels[name].values())).path), None)  # Another row gave it a label.
+    numbers = {label for label in {s.label for _, s in samples} if values.whole(label).lstrip("-").isdigit()}
+    spellings = values.usual_spellings(numbers)
+    kept = ((split, sample) for split, sample in samples if sample.name not in conflicts)
+    return [(split, _sample(s.name, s.path, spellings.get(s.label, s.label))) for split, s in kept]
+
+
+def _record_files(tree: Tree) -> dict[str, Path]:
+    """The RecordIO files at the top, unless a table has as good a name."""
+    paths = [path for path in tree.candidates(".csv", ".tsv", recordio.SUFFIX) if path.parent == tree.root]
+    found = {table_files.split_of(tree, path): path for path in sorted(paths, key=lambda path: -len(path.stem))}
+    named = {split: path for split, path in sorted(found.items()) if split} or found
+    if not named or any(path.suffix.lower() != recordio.SUFFIX for path in named.values()):
+        return {}
+    if "" in named and sum(path.suffix.lower() == recordio.SUFFIX for path in paths) > 1:
+        raise UserError(f"{tree.source} has several RecordIO files, none of them called train. Give one as DATA.")
+    tree.evidence = Evidence.STRONG if leads(tree) else Evidence.WEAK
+    return named
+
+
+def _of_records(tree: Tree, path: Path, asked: str | None) -> Samples[str]:
+    found = records.in_tree(tree, path)
+    empty = np.empty(0, np.int32)
+    header = Table(path, found.columns, np.empty((0, len(found.columns)), str), empty.astype(np.int64), found, empty)
+    return records.labelled(tree, found, label_column(header, asked))

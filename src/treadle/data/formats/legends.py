@@ -3,9 +3,11 @@
 import re
 from pathlib import Path
 
-from treadle.data.formats.tree import Tree, lines_of
-from treadle.data.structures.masks import Legend, colour
+from treadle.data.formats import voc
+from treadle.data.reading.tree import Tree, nearest_to
+from treadle.data.structures.masks import Legend, colour, shown
 from treadle.errors import UserError
+from treadle.messages import some
 
 FILES = (
     "class_dict.csv", "class_dict_seg.csv", "label_colors.txt", "labelmap.txt", "colors.txt", "colors.csv",
@@ -19,16 +21,79 @@ COLUMN_NAMES = {
     **{word: word[0] for word in ("r", "g", "b", "red", "green", "blue")},
     "id": "id",
 }
+CITYSCAPES_IDS = {
+    "road": 7, "sidewalk": 8, "building": 11, "wall": 12, "fence": 13, "pole": 17, "traffic light": 19,
+    "traffic sign": 20, "vegetation": 21, "terrain": 22, "sky": 23, "person": 24, "rider": 25, "car": 26,
+    "truck": 27, "bus": 28, "train": 31, "motorcycle": 32, "bicycle": 33,
+}  # fmt: skip
+CITYSCAPES = Legend(
+    tuple(CITYSCAPES_IDS),
+    tuple((number,) for number in CITYSCAPES_IDS.values()),
+    tuple(sorted(set(range(34)) - set(CITYSCAPES_IDS.values()))),
+)
+PASCAL = Legend(
+    voc.CLASSES,
+    tuple((number, colour(*voc.palette_colour(number))) for number in range(len(voc.CLASSES))),
+    (VOC_BORDER,),
+)
+ADE_CLASSES, ADE_LIST = 150, "objectinfo150"
 
 
-def find(tree: Tree) -> Legend | None:
-    path = tree.named(*FILES)
-    return read(path) if path else None
+def known(tree: Tree, photos: list[Path], is_voc: bool, is_cityscapes: bool) -> tuple[str, Legend | None]:
+    """The layout's name, and its classes if it is a dataset that is known by sight."""
+    if is_cityscapes:
+        return "Cityscapes", CITYSCAPES
+    listed = Finder(tree).lists
+    if is_voc:
+        # Other data borrows VOC's layout, but not its classes, nor file names such as 2007_000032.
+        is_pascal = all(re.fullmatch(r"20(0[7-9]|1[0-2])_\d{6}", path.stem) for path in photos)
+        return "Pascal VOC", PASCAL if is_pascal and not listed else None
+    tables = [path for path in tree.with_suffix(".txt", ".csv") if path.stem.casefold() == ADE_LIST]
+    if tables or all(re.match(r"ADE_(train|val|test)_\d+$", path.stem) for path in photos):
+        return "ADE20K", _ade20k(tree, tables, listed)
+    return "images and masks", None
 
 
-def read(path: Path) -> Legend:
+def _ade20k(tree: Tree, tables: list[Path], listed: list[Path]) -> Legend | None:
+    """Its ids count from 1, and 0 is unlabelled."""
+    names = {number: str(number) for number in range(1, ADE_CLASSES + 1)}
+    if tables:  # An id, three or four figures, and names that mean the same.
+        rows = (re.fullmatch(r'(\d+)(?:[\s,]+[\d.]+)*[\s,]+"?(.+?)"?', line) for line in tree.lines(tables[0]))
+        names = {int(row[1]): row[2] for row in rows if row}
+        firsts = [re.split("[,;]", name)[0] for name in names.values()]
+        names = {n: first if firsts.count(first) == 1 else names[n] for n, first in zip(names, firsts, strict=True)}
+    elif listed:
+        own = read(tree, listed[0])
+        if len(own.names) != ADE_CLASSES:
+            return own
+        names = dict(enumerate(own.names, 1))
+    legend = Legend(tuple(names.values()), tuple((number,) for number in names), (0,))
+    return _checked(legend, tables[0]) if tables else legend
+
+
+class Finder:
+    """The list of classes that holds for a mask: the one nearest to it."""
+
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+        lists = (path for path in tree.with_suffix(".txt", ".csv") if path.name.lower() in FILES)
+        self.lists = sorted(lists, key=lambda path: (len(path.parts), FILES.index(path.name.lower())))
+        self._by_folder: dict[Path, Legend | None] = {}
+
+    def of(self, mask: Path) -> Legend | None:
+        if mask.parent not in self._by_folder:
+            nearest = {path.parent: path for path in reversed(nearest_to(mask.parent, self.lists))}.values()
+            if len(found := {read(self._tree, path) for path in nearest}) > 1:
+                raise UserError(
+                    f"{mask.parent} has no list of classes, and {some([*nearest])} differ. Copy the right one there."
+                )
+            self._by_folder[mask.parent] = next(iter(found), None)
+        return self._by_folder[mask.parent]
+
+
+def read(tree: Tree, path: Path) -> Legend:
     """Each line is a name, with an id, or a colour as three numbers or #rrggbb, or both, or neither."""
-    lines = [line for line in lines_of(path) if re.search(r"\w", line) and line != IGNORE_NAME]
+    lines = [line for line in tree.lines(path) if re.search(r"\w", line) and line != IGNORE_NAME]
     if rows := _under_header(lines, path):
         return _legend(rows, path)
     # Where most lines have numbers, one without is a title or a header.
@@ -82,4 +147,8 @@ def _legend(rows: list[tuple[str, list[int]]], path: Path) -> Legend:
 def _checked(legend: Legend, path: Path) -> Legend:
     if not legend.names or len(set(legend.names)) < len(legend.names):
         raise UserError(f"{path} should list each class once, one a line.")
+    meanings: dict[int, str] = {}
+    for name, value in ((name, value) for name, own in zip(legend.names, legend.values, strict=True) for value in own):
+        if meanings.setdefault(value, name) != name:
+            raise UserError(f"{path} gives both {meanings[value]} and {name} {shown(value)}. Give each its own.")
     return legend

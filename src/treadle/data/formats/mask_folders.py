@@ -1,83 +1,140 @@
-"""Images beside masks of the same names: plain paired folders, Pascal VOC and Cityscapes."""
+"""Images beside masks of the same names: plain paired folders, Pascal VOC, Cityscapes and ADE20K."""
 
 import re
+from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 from treadle.data.formats import legends, voc
-from treadle.data.formats.tree import Index, Tree, by_split, words_of
-from treadle.data.samples import Dataset, Sample, Skips
-from treadle.data.structures.masks import Legend, Mask, colour
+from treadle.data.reading.index import Index, Names
+from treadle.data.reading.tree import Tree, words_of
+from treadle.data.samples import UNSPLIT, Dataset, Sample, portable
+from treadle.data.splits import by_split, role
+from treadle.data.structures.drawings import BACKGROUND, Layers, Renumbered
+from treadle.data.structures.masks import IGNORED, Legend, Mask
+from treadle.messages import some
 
+VOC_MASKS, VOC_MORE_MASKS = "segmentationclass", "segmentationclassaug"
 MASK_WORDS = frozenset(
     ["mask", "masks", "label", "labels", "annotation", "annotations", "annot", "ann", "gt", "groundtruth", "truth",
-     "trimaps", "segmentationclass", "trainannot", "valannot", "testannot", "gtfine"]
+     "trimaps", VOC_MASKS, VOC_MORE_MASKS, "trainannot", "valannot", "testannot", "gtfine"]
 )  # fmt: skip
-OTHER_PICTURES = re.compile(r"segmentation(object|class.)|visuali[sz]ation|gtcoarse", re.IGNORECASE)
+OTHER_PICTURES = re.compile(r"segmentation(object|class(?!aug\b)\w)|visuali[sz]ation|gtcoarse", re.IGNORECASE)
 MASK_ENDING = re.compile(r"[_\-.](mask|label|gt|seg|segmentation)$", re.IGNORECASE)
+FURTHER_MASK = re.compile(r"(?<=[_\-.]mask)[_\- ]?\d{1,2}$", re.IGNORECASE)
 # These mark a mask only inside a folder of masks.
 SHORT_ENDING = re.compile(r"(_gtFine_labelIds|_[LmP])$")
-CITYSCAPES_IDS = {
-    "road": 7, "sidewalk": 8, "building": 11, "wall": 12, "fence": 13, "pole": 17, "traffic light": 19,
-    "traffic sign": 20, "vegetation": 21, "terrain": 22, "sky": 23, "person": 24, "rider": 25, "car": 26,
-    "truck": 27, "bus": 28, "train": 31, "motorcycle": 32, "bicycle": 33,
-}  # fmt: skip
-CITYSCAPES = Legend(
-    tuple(CITYSCAPES_IDS),
-    tuple((number,) for number in CITYSCAPES_IDS.values()),
-    tuple(sorted(set(range(34)) - set(CITYSCAPES_IDS.values()))),
-)
-PASCAL = Legend(
-    voc.CLASSES,
-    tuple((number, colour(*voc.palette_colour(number))) for number in range(len(voc.CLASSES))),
-    (legends.VOC_BORDER,),
-)
 
 
-def read(tree: Tree, skips: Skips) -> Dataset[Mask] | None:
+def read(tree: Tree) -> Dataset[Mask] | None:
     """None where no image has a mask."""
-    pictures = [path for path in tree.images if not OTHER_PICTURES.search(str(Path(tree.name(path)).parent))]
-    masks = {path for path in pictures if _is_mask(tree, path)}
-    photos = [path for path in pictures if path not in masks]
-    cityscapes = any(path.stem.endswith("_gtFine_labelIds") for path in masks)
-    index = Index(tree, photos)
-    pairs: dict[Path, Path] = {}
-    unpaired = []
-    for mask in sorted(masks):
-        if cityscapes and not mask.stem.endswith("_labelIds"):
-            continue
-        stem = SHORT_ENDING.sub("_leftImg8bit" if cityscapes else "", MASK_ENDING.sub("", mask.stem))
-        photo = index.find(mask.name, mask) or index.find(f"{stem}.png", mask)
-        if photo is None or photo in pairs:
-            unpaired.append(mask)
-        else:
-            pairs[photo] = mask
-    if not pairs:
+    pictures = tree.pictures if tree.is_folder else []
+    pictures = [path for path in pictures if not OTHER_PICTURES.search("/".join(tree.folders_of(path)))]
+    masks = sorted(path for path in pictures if _is_mask(tree, path))
+    photos = sorted({*pictures} - {*masks}) if masks else []
+    if cityscapes := any(path.stem.endswith("_gtFine_labelIds") for path in masks):
+        masks = [path for path in masks if path.stem.endswith("_labelIds")]
+    if not (pairs := _paired(tree, photos, masks, cityscapes)):
         return None
 
-    is_voc = any(mask.parent.name.casefold() == "segmentationclass" for mask in pairs.values())
-    for mask in unpaired:
-        skips.add(mask, "a mask without an image of its own")
-    folders = {photo.parent for photo in pairs}
-    for photo in photos:
-        if photo not in pairs and photo.parent in folders and not is_voc:  # VOC has masks for a part of its photos.
-            skips.add(photo, "it has no mask")
-    legend = CITYSCAPES if cityscapes else legends.find(tree) or (PASCAL if is_voc and _is_pascal(tree) else None)
-    samples = [Sample(tree.name(photo), photo, Mask(mask, legend)) for photo, mask in pairs.items()]
-    layout = "Cityscapes" if cityscapes else "Pascal VOC" if is_voc else "images and masks"
-    return Dataset(tree.source, by_split(voc.in_splits(tree, samples, "segmentation", skips)), layout)
-
-
-def _is_pascal(tree: Tree) -> bool:
-    """Other data borrows VOC's layout, but not its classes, nor file names such as 2007_000032."""
-    return all(re.fullmatch(r"20(0[7-9]|1[0-2])_\d{6}", path.stem) for path in tree.images)
+    kinds = {mask.parent.name.casefold() for own in pairs.values() for mask in own}
+    is_voc, folders = bool(kinds & {VOC_MASKS, VOC_MORE_MASKS}), {photo.parent for photo in pairs}
+    for photo in (photo for photo in photos if photo not in pairs and photo.parent in folders):
+        # VOC has masks for a part of its photos.
+        tree.set_aside([photo]) if is_voc else tree.skip(photo, "it has no mask")
+    layout, known = legends.known(tree, photos, is_voc, cityscapes)
+    targets = _by_class_folders(tree, pairs) or _by_photo(tree, pairs, known)
+    placed = list(voc.in_splits(tree, pairs, voc.image_sets(tree, "segmentation", "segmentationaug")))
+    if VOC_MORE_MASKS in kinds:
+        placed = _with_more_masks(tree, placed, [*pairs])
+    samples = ((split, Sample(tree.name(photo), photo, targets[photo])) for split, photo in placed)
+    return Dataset(tree.source, by_split(samples), layout)
 
 
 def _is_mask(tree: Tree, path: Path) -> bool:
-    folders = [words_of(name) for name in tree.name(path).split("/")[:-1]]
     # The nearest telling folder decides: images_and_masks/images holds images.
-    for words in reversed(folders):
+    for words in map(words_of, reversed(tree.folders_of(path))):
         if {"image", "images", "img", "imgs"} & set(words) and not MASK_WORDS & set(words):
             break
         if MASK_WORDS & set(words):
             return True
-    return bool(MASK_ENDING.search(path.stem))
+    return bool(MASK_ENDING.search(FURTHER_MASK.sub("", path.stem)))
+
+
+def _paired(tree: Tree, photos: list[Path], masks: list[Path], cityscapes: bool) -> dict[Path, list[Path]]:
+    index, by_folder = Index(tree, photos), defaultdict(list)
+    for mask in masks:
+        by_folder[mask.parent].append(mask)
+
+    def photo_name(mask: Path) -> str:
+        stem = MASK_ENDING.sub("", FURTHER_MASK.sub("", mask.stem))
+        return mask.stem if index.knows(mask.stem) else SHORT_ENDING.sub("_leftImg8bit" if cityscapes else "", stem)
+
+    found = index.find_all([Names([*map(photo_name, own)], own[0]) for own in by_folder.values()])
+    pairs = defaultdict(list)
+    for own, their_photos in zip(by_folder.values(), found, strict=True):
+        for mask, photo in zip(own, their_photos, strict=True):
+            if isinstance(photo, Path):
+                pairs[photo].append(mask)
+            else:
+                photo.skip_sidecar(tree, mask)
+    return pairs
+
+
+def _by_class_folders(tree: Tree, pairs: dict[Path, list[Path]]) -> dict[Path, Mask] | None:
+    """Where `masks/` has a folder for each class, and photos have a black and white mask in several of them."""
+    folders = {mask.parent for own in pairs.values() for mask in own}
+    names = sorted({portable(folder.name) for folder in folders})
+    are_classes = not any(MASK_WORDS & {*words_of(name)} or tree.split_in([name]) for name in names)
+    # Folders that differ only in a number hold the work of several people.
+    is_numbered = len({re.sub(r"\d+", "", name) for name in names}) == 1 and not names[0].startswith("class")
+    if not are_classes or is_numbered or not any(len({mask.parent for mask in own}) > 1 for own in pairs.values()):
+        return None
+    tree.say(f"Taking each folder of masks for a class: {some(names)}.")
+    legend = Legend.numbered((BACKGROUND, *(name for name in names if name != BACKGROUND)), (IGNORED,))
+    targets = {}
+    for photo, own in pairs.items():
+        layers = tuple((mask, legend.names.index(portable(mask.parent.name))) for mask in own)
+        targets[photo] = Mask(own[0], legend, drawing=Layers(layers))
+        for mask in own:
+            tree.use(mask)
+    return targets
+
+
+def _by_photo(tree: Tree, pairs: dict[Path, list[Path]], known: Legend | None) -> dict[Path, Mask]:
+    finder, targets = legends.Finder(tree), {}
+    for photo, (first, *others) in pairs.items():
+        parts = [mask for mask in others if mask.parent == first.parent and FURTHER_MASK.search(mask.stem)]
+        for mask in (first, *parts):
+            tree.use(mask)
+        for mask in (mask for mask in others if mask not in parts):
+            if mask.parent.name.casefold() == VOC_MORE_MASKS:
+                tree.set_aside([mask])
+            else:
+                tree.skip(mask, f"a second mask of {photo}, for which {first} is used")
+        if parts:
+            tree.note(photo, "several masks, which are joined")
+        drawing = Layers(tuple((mask, None) for mask in (first, *parts))) if parts else None
+        targets[photo] = Mask(first, known or finder.of(first), drawing=drawing)
+    own_legends = list(dict.fromkeys(mask.legend for mask in targets.values() if mask.legend))
+    if len(own_legends) < 2:
+        return targets
+    tree.say("The folders have different lists of classes, which are matched by name.")
+    joint = Legend.numbered(tuple(dict.fromkeys(name for own in own_legends for name in own.names)), (IGNORED,))
+    return {
+        photo: replace(mask, legend=joint, drawing=Renumbered(mask.path, mask.legend or joint, joint.names))
+        for photo, mask in targets.items()
+    }
+
+
+def _with_more_masks(tree: Tree, placed: list[tuple[str, Path]], photos: list[Path]) -> list[tuple[str, Path]]:
+    """VOC's augmented training set: as listed, or else every photo with a mask that is not held out."""
+    lists = [path for path in tree.with_suffix(".txt") if re.fullmatch(r"train_?aug", path.stem, re.IGNORECASE)]
+    held_out = [(split, photo) for split, photo in placed if role(split) in ("val", "test")]
+    if not lists and not held_out:
+        return [(UNSPLIT, photo) for photo in photos]
+    listed = [photo for _, photo in voc.in_splits(tree, photos, [("train", lists[0])])] if lists else photos
+    excluded = {photo for _, photo in held_out}
+    train = [("train", photo) for photo in dict.fromkeys(listed) if photo not in excluded]
+    tree.say(f"Training on the {len(train):,} photos of the augmented set, with SegmentationClassAug.")
+    return train + held_out

@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from treadle.data.listing import Annotation, Files, Numbers, Samples, stamp
-from treadle.data.samples import Skips
+from treadle.data.reading.tree import Tree
 from treadle.data.sources import recordio
 from treadle.data.sources.cache import fingerprint
+from treadle.data.sources.images import open_file
 from treadle.errors import UserError
 from treadle.messages import count
 
@@ -39,10 +40,18 @@ class Records(Files):
         return ["label"] if width == 1 else [str(place + 1) for place in range(width)]
 
 
+def in_tree(tree: Tree, path: Path) -> Records:
+    tree.use(path)
+    tree.disk.glimpse(path)  # Refuses what cannot be opened.
+    tree.disk.watch(path.with_suffix(".idx"))
+    tree.set_aside([path.with_suffix(".lst")])
+    return read(path)
+
+
 def read(path: Path) -> Records:
     """The images in order of key."""
     index = recordio.read_index(path)
-    with path.open("rb") as file:
+    with open_file(path) as file:
         first, image = recordio.read_record(file, *index[0].tolist()) if len(index) else ((), b"")
         # InsightFace's first record has no image. It says where the images end and records of identities begin.
         has_header = bool(first) and not image
@@ -66,11 +75,11 @@ def as_text(label: np.float32) -> str:
     return "" if math.isnan(label) else str(int(label)) if label.is_integer() else str(label)
 
 
-def labelled(records: Records, column: str, skips: Skips) -> Samples[str]:
+def labelled(tree: Tree, records: Records, column: str) -> Samples[str]:
     labels = records.labels[:, records.columns.index(column)]
     values = np.unique(labels)
     kinds = np.searchsorted(values, labels).astype(np.int32)
     samples = Samples[str].unscanned(records, [Annotation(*[as_text(value)] * 3) for value in values], kinds)
     for sample in samples[np.isnan(labels)]:
-        skips.add(sample.path, "no label")
+        tree.skip(sample.path, "no label")
     return samples.where(~np.isnan(labels))

@@ -2,21 +2,19 @@
 
 import math
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from treadle.data.augment.geometry import Floats
-from treadle.data.formats.folders import files_in, files_under, name_within, subfolders
-from treadle.data.formats.tables import read_text
-from treadle.data.formats.tree import by_split
-from treadle.data.samples import UNSPLIT, Dataset, Sample, Skips
+from treadle.data.reading.tree import Tree
+from treadle.data.samples import UNSPLIT, Dataset, Sample
 from treadle.data.sources.cache import fingerprint
 from treadle.data.sources.clips import FrameFolder
 from treadle.data.sources.images import DamagedImageError
-from treadle.data.splits import SPLIT_NAMES
+from treadle.data.splits import by_split
 from treadle.errors import UserError
 from treadle.messages import count
 
@@ -43,33 +41,42 @@ class Track:
         return np.flatnonzero(~np.isnan(self.boxes[:, 0]))
 
 
-def read(source: Path, split_names: Collection[str], skips: Skips) -> Dataset[Track] | None:
+def truths_in(tree: Tree) -> list[Path]:
+    return [path for path in tree.with_suffix(".txt") if TRUTH.fullmatch(path.name)] if tree.is_folder else []
+
+
+def read(tree: Tree) -> Dataset[Track] | None:
     """A sample's path is its folder of frames."""
-    truths = list(files_under(source, lambda path: bool(TRUTH.fullmatch(path.name)))) if source.is_dir() else []
-    known = SPLIT_NAMES | {name.casefold() for name in split_names}
+    truths = truths_in(tree)
 
     def placed() -> Iterator[tuple[str, Sample[Track]]]:
         for path in truths:
-            frames = next((f for f in subfolders(path.parent) if f.name.casefold() in FRAME_FOLDERS), path.parent)
-            folder = name_within(source, path.parent)
+            inside = (name for name, kind in tree.disk.entries(path.parent).items() if kind == "folder")
+            frames = path.parent / next((name for name in inside if name.casefold() in FRAME_FOLDERS), "")
+            folders = tree.folders_of(path)
             try:
-                track = _track(path, len(FrameFolder(frames)), skips)
+                track = _track(tree, path, len(FrameFolder(frames)))
             except DamagedImageError as error:
-                skips.add(path, str(error))
+                tree.skip(path, str(error))
+                tree.set_aside([frames])
                 continue
-            split = next((part for part in folder.casefold().split("/")[:-1] if part in known), UNSPLIT)
-            name = (source.absolute().name if folder == "." else folder) + TRUTH.sub(r"\1", path.name)
+            split = next((part for part in map(str.casefold, folders[:-1]) if part in tree.split_names), UNSPLIT)
+            name = ("/".join(folders) or tree.source.absolute().name) + TRUTH.sub(r"\1", path.name)
             yield split, Sample(name, frames, track, fingerprint([track.first, track.boxes.tobytes()]))
 
     is_otb = any("_rect" in path.name.lower() for path in truths)
-    return Dataset(source, by_split(placed()), "OTB" if is_otb else "GOT-10k") if truths else None
+    is_lasot = any(ABSENCE_FILES[1] in tree.disk.entries(path.parent) for path in truths)
+    layout = "OTB" if is_otb else "LaSOT" if is_lasot else "GOT-10k"
+    return Dataset(tree.source, by_split(placed()), layout) if truths else None
 
 
-def _track(path: Path, frames: int, skips: Skips) -> Track:
-    boxes = np.array(list(_boxes(path))).reshape(-1, 4)
-    for listing in files_in(path.parent, *ABSENCE_FILES):
-        absent = [flag == "1" for flag in re.findall(r"\d+", read_text(listing))]
-        if len(boxes) > 1 and len(absent) != len(boxes):
+def _track(tree: Tree, path: Path, frames: int) -> Track:
+    boxes = _by_frame(tree, path, frames)
+    for listing in (
+        path.parent / name for name in tree.disk.entries(path.parent) if name.lower().endswith(ABSENCE_FILES)
+    ):
+        absent = [flag == "1" for flag in re.findall(r"\d+", tree.text(listing))]
+        if len(boxes) > 1 and len(absent) != len(boxes) and not (len(absent) == frames and all(absent[len(boxes) :])):
             raise UserError(
                 f"{listing} has {count(len(absent), 'flag')}, and {path.name} {len(boxes)} boxes. Match them."
             )
@@ -81,14 +88,35 @@ def _track(path: Path, frames: int, skips: Skips) -> Track:
     if len(track.present) < 2:
         raise DamagedImageError("it has fewer than two boxes")
     if track.first + len(boxes) < frames:
-        skips.note(path, "fewer boxes than frames, so the last frames are left out")
+        tree.note(path, "fewer boxes than frames, so the last frames are left out")
     return track
 
 
-def _boxes(path: Path) -> Iterator[list[float]]:
-    began = False
-    for number, line in enumerate(read_text(path).splitlines(), 1):
+def _by_frame(tree: Tree, path: Path, frames: int) -> Floats:
+    """A blank line is a frame without the target, unless the other lines are enough for every frame."""
+    rows = list(_rows(path, tree.text(path).splitlines()))
+    while rows and not rows[-1]:
+        rows.pop()
+    filled = [row for row in rows if row]
+    if len(filled) < frames < len(rows) and any(rows[1::2]):
+        raise UserError(
+            f"{path} has {len(filled)} boxes and {len(rows) - len(filled)} blank lines for {count(frames, 'frame')}. "
+            "Give each frame one line."
+        )
+    if len(filled) < len(rows) <= frames:
+        tree.note(path, "blank lines, which are taken as frames without the target")
+        filled = [row or [math.nan] * 4 for row in rows]
+    return np.array(filled).reshape(-1, 4)
+
+
+def _rows(path: Path, lines: list[str]) -> Iterator[list[float]]:
+    """The four numbers of each line after any title or header; none for a blank one."""
+    is_heading = (re.search(r'[^\d\s,;."+-]|--', re.sub(r"(?i)nan|inf|(?<=[\d.])e", "", line)) for line in lines)
+    first_box = next((row for row, words in enumerate(is_heading) if not words and _cells(lines[row])), len(lines))
+    start = next((row + 1 for row in reversed(range(first_box)) if _cells(lines[row])), 0)
+    for number, line in enumerate(lines[start:], start + 1):
         if not (words := _cells(line)):
+            yield []
             continue
         try:
             values = [float(word) for word in words]
@@ -97,11 +125,9 @@ def _boxes(path: Path) -> Iterator[list[float]]:
         if len(values) == 8:  # The corners of a turned box, as VOT has them.
             xs, ys = values[::2], values[1::2]
             values = [min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)]
-        if len(values) == 4:
-            began = True
-            yield values
-        elif began or values:
+        if len(values) != 4:
             raise UserError(f"{path}, line {number}: expected x, y, width and height. Correct it.")
+        yield values
 
 
 def _cells(line: str) -> list[str]:

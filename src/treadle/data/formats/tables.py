@@ -1,160 +1,255 @@
-"""Tables that list image files, as spreadsheets save them."""
+"""Tables with a row for a picture or a clip, as people and programs save them."""
 
-import csv
-import io
-from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import lru_cache
-from pathlib import Path, PureWindowsPath
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Self
 
-from bs4 import UnicodeDammit
+import numpy as np
+from numpy.dtypes import StringDType
+from numpy.typing import NDArray
 
-from treadle.data.formats import records
-from treadle.data.formats.folders import entries
-from treadle.data.samples import folded, portable
+from treadle.data.formats import grids, records, values
+from treadle.data.formats.grids import Grid, Line
+from treadle.data.listing import Files, Numbers, OnDisk
+from treadle.data.reading.index import Index, Names, Unfound
+from treadle.data.reading.tree import Tree, suffix_of
 from treadle.data.sources import images, recordio
 from treadle.errors import UserError
-from treadle.messages import count, log, some
+from treadle.messages import count, some
 
-SUFFIXES = (".csv", ".tsv", recordio.SUFFIX)
-DELIMITERS = ",;\t|"
-SAMPLED_CHARACTERS = 65_536
+SUFFIXES = (*grids.TEXT_SUFFIXES, recordio.SUFFIX, *grids.OTHER_SUFFIXES)
+ID_COLUMN = re.compile(r"(?i)(^|[\W_])(id|name)$|image|img|file|path|photo|picture|video|clip|^id")
+LONGEST_PATH = 4096
+ROWS_PROBED = 200
+KINETICS = ("youtube_id", "time_start", "time_end")
 
-
-@dataclass(frozen=True, slots=True)
-class Row:
-    line: int
-    image: Path
-    cells: dict[str, str]
+Header = list[str] | None
 
 
-@dataclass(frozen=True)
+class NoPicturesError(UserError):
+    """The file names no pictures, so it may be about something else."""
+
+
+@dataclass(frozen=True, eq=False)
 class Table:
-    """`columns` are those beside the paths; where the file has no header they are named by their number."""
+    """Row i is about the file `places[i]`. `columns` are those beside the paths, numbered where there is no header."""
 
     path: Path
     columns: list[str]
-    rows: list[Row]
+    cells: NDArray[np.str_]
+    lines: NDArray[np.int64]
+    files: Files
+    places: Numbers
     delimiter: str = ","
+    sheet: str = ""
+    typed: bool = False
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __getitem__(self, column: str) -> list[str]:
+        return self.cells[:, self.columns.index(column)].tolist()
+
+    @property
+    def has_header(self) -> bool:
+        return not all(map(str.isdigit, self.columns))
 
     def column(self, *names: str) -> str | None:
-        """The table's own spelling of the first of `names` that it has."""
-        spellings = {column.casefold(): column for column in self.columns}
-        return next((spellings[name.casefold()] for name in names if name.casefold() in spellings), None)
+        """The table's own spelling of the first of `names` that it has, whatever parts the words."""
+        exact, loose = {own.casefold(): own for own in self.columns}, {_letters(own): own for own in self.columns}
+        return next(filter(None, (exact.get(name.casefold()) or loose.get(_letters(name)) for name in names)), None)
+
+    def where(self, keep: Sequence[bool]) -> Self:
+        rows = np.flatnonzero(keep)
+        return replace(self, cells=self.cells[rows], lines=self.lines[rows], places=self.places[rows])
+
+    def without(self, column: str) -> Self:
+        kept = [place for place, name in enumerate(self.columns) if name != column]
+        return replace(self, columns=[self.columns[place] for place in kept], cells=self.cells[:, kept])
+
+    def locations(self) -> Iterator[str]:
+        return map(self.files.location, self.places)
+
+    def at(self, row: int) -> str:
+        return f"line {self.lines[row]} of {self.path.name}"
 
 
-def read_text(path: Path) -> str:
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
-    return (UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or "") if content else ""
+class Subjects:
+    """What a table's rows can be about: the tree's pictures, or else the `clips` given."""
+
+    def __init__(
+        self, tree: Tree, suffixes: Collection[str] = images.SUFFIXES, clips: Callable[[], list[Path]] | None = None
+    ) -> None:
+        self.tree, self.suffixes, self._clips = tree, suffixes, clips
+
+    @cached_property
+    def index(self) -> Index:
+        return Index(self.tree, self._clips() if self._clips else self.tree.pictures)
+
+    def is_path(self, cell: str) -> bool:
+        return len(cell) < LONGEST_PATH and "\n" not in cell and suffix_of(cell) in self.suffixes
+
+    def is_id(self, cell: str) -> bool:
+        return len(cell) < LONGEST_PATH and self.index.knows(values.whole(cell))
+
+    def fitness(self, lines: list[Line]) -> tuple[int, int, int]:
+        """How many rows a delimiter makes sense of, and into how many cells."""
+        rows = [cells for _, cells in lines if len(cells) > 1 and any(map(self.is_path, cells))]
+        if rows or any(self.is_path(cells[0]) for _, cells in lines):
+            return 1, len(rows), min(map(len, rows), default=0)
+        rows = [cells for _, cells in lines[:ROWS_PROBED] if len(cells) > 1 and any(map(self.is_id, cells))]
+        return 0, len(rows), min(map(len, rows), default=0)
+
+    def find(self, table: Path, written: list[str]) -> list[Path | Unfound]:
+        """Paths are relative to the table, to `images/` or to a folder of its name. Others are searched for."""
+        bases = [table.parent, table.parent / "images", table.with_suffix("")]
+        probed = written[:: 1 + len(written) // ROWS_PROBED]
+        hits = {base: sum(self._at(base, name) is not None for name in probed) for base in bases}
+        if max(hits.values()) * 2 <= len(probed):
+            names = Names(list(map(values.whole, written)), table, self.tree.split_annotated_by(table))
+            found = self.index.find(names)
+            if sum(isinstance(path, Path) for path in found) * len(probed) >= max(hits.values()) * len(written):
+                return found
+        bases = sorted((base for base in bases if hits[base]), key=lambda base: -hits[base])
+        # A second folder serves only if it has names of its own, and so holds no namesakes.
+        first = self.tree.disk.entries(bases[0]).keys()
+        bases[1:] = [base for base in bases[1:] if not any(map(self.is_path, first & self.tree.disk.entries(base)))]
+        return [next(filter(None, (self._at(base, name) for base in bases)), Unfound()) for name in written]
+
+    def _at(self, base: Path, name: str) -> Path | None:
+        path = self.tree.disk.locate(base, name) if name and len(name) < LONGEST_PATH else None
+        return path if path and (self._clips or self.tree.disk.kind(path) != "folder") else None
 
 
-def read(path: Path) -> Table:
-    """The rows that name an image. Titles, blank rows and blank columns are passed over."""
+def read(subjects: Subjects, path: Path) -> list[Table]:
+    """The file's table, or one for each sheet that names pictures."""
     if path.suffix.lower() == recordio.SUFFIX:
-        return _of_records(path)
-    text = read_text(path)
-    delimiter = max(DELIMITERS, key=lambda candidate: _fitness(path, text[:SAMPLED_CHARACTERS], candidate))
-    lines = _lines(path, text, delimiter)
-    first = next((i for i, (_, cells) in enumerate(lines) if _is_data(cells)), None)
-    if first is None:
-        raise UserError(f"{path} has no row with an image's path beside its label, such as photos/1.jpg,cat.")
-    path_column = next(i for i, cell in enumerate(lines[first][1]) if _names_image(cell))
-    headers = [cells for _, cells in lines[:first] if sum(map(bool, cells)) > 1 and _cell(cells, path_column)]
-    names = headers[-1] if headers else [str(i + 1) if cell else "" for i, cell in enumerate(lines[first][1])]
-    columns = {i: name for i, name in enumerate(names) if name and i != path_column}
+        return [_of_records(subjects.tree, path)]
+    found, problem = [], NoPicturesError(f"{path} is empty. Fill it in.")
+    for grid in grids.read(subjects.tree, path, subjects.fitness):
+        try:
+            found.append(of_grid(subjects, path, grid))
+        except NoPicturesError as error:
+            problem = error
+    if not found:
+        raise problem
+    return found
+
+
+def of_grid(subjects: Subjects, path: Path, grid: Grid) -> Table:
+    """The rows that name a picture. Titles, notes, totals, blank rows and blank columns are passed over."""
+    lines = _with_plain_ids(subjects, grid.lines)
+    at, first, header = _shape(subjects, path, lines)
+    names = header or [str(place + 1) if cell else "" for place, cell in enumerate(lines[first][1])]
+    columns = {place: name for place, name in enumerate(names) if name and place != at}
     if len(set(columns.values())) < len(columns):
         raise UserError(f"{path} has two columns of one name. Rename one.")
-
-    finder = _Finder(path)
-    rows, pathless = [], []
-    for line, cells in lines[first:]:
-        if any(cells[max(path_column, *columns, 0) + 1 :]):
-            raise UserError(
-                f"{path}, line {line}, has more cells than the header. Quote values that hold {delimiter!r}."
-            )
-        image = finder.find(written := _cell(cells, path_column))
-        if _names_image(written) or image.is_file():  # Not so for a row of totals, or a repeated header.
-            rows.append(Row(line, image, {name: _cell(cells, i) for i, name in columns.items()}))
+    body = [(line, cells) for line, cells in lines[first:] if cells != header]
+    if path.suffix.lower() not in grids.OTHER_SUFFIXES:
+        _refuse_open_quotes(subjects, path, lines, at, grid.delimiter)
+    written = [_cell(cells, at) for _, cells in body]
+    found = subjects.find(path, written)
+    if not any(isinstance(picture, Path) for picture in found):
+        problem = found[0] if found[0] != Unfound() else "is missing"
+        raise UserError(
+            f"None of the images in {path} is found: {written[0]} {problem}. Give paths relative to the table."
+        )
+    tree, files, rows, pathless = subjects.tree, OnDisk(), [], []
+    shape = _shape_of(next(name for name, picture in zip(written, found, strict=True) if isinstance(picture, Path)))
+    for (line, cells), name, picture in zip(body, written, found, strict=True):
+        if isinstance(picture, Path):
+            if any(cells[max(at, *columns, 0) + 1 :]):
+                raise UserError(
+                    f"{path}, line {line}, has more cells than the header. Quote values that hold {grid.delimiter!r}."
+                )
+            files.append(tree.name(picture), picture)
+            rows.append((line, cells))
+        elif subjects.is_path(name) or _shape_of(name) == shape:
+            tree.skip(path.parent / name, f"it is listed on line {line} of {path.name}, but {picture}")
         else:
             pathless.append(line)
     if pathless:
-        log.warning(
-            f"{path}: ignoring {count(len(pathless), 'row')} without an image's path, on line {some(pathless)}."
-        )
-    if not any(row.image.is_file() for row in rows):
-        raise UserError(
-            f"None of the images in {path} exists, such as {rows[0].image}. Give paths relative to the table."
-        )
-    return Table(path, list(columns.values()), rows, delimiter)
+        tree.warn(f"{path}: ignoring {count(len(pathless), 'row')} without an image's path, on line {some(pathless)}.")
+    content = np.array([[_cell(cells, place) for place in columns] for _, cells in rows], StringDType())
+    numbers, places = np.array([line for line, _ in rows]), np.arange(len(rows), dtype=np.int32)
+    return Table(path, list(columns.values()), content, numbers, files, places, grid.delimiter, grid.sheet, grid.typed)
 
 
-def usual_spellings(words: Iterable[str]) -> dict[str, str]:
-    """Each word's commonest letter case among them. Single letters keep theirs, as an alphabet needs."""
-    counts, usual = Counter(words), dict[str, str]()
-    for word in sorted(counts, key=lambda word: (-counts[word], word.swapcase())):
-        usual.setdefault(folded(word), word)
-    return {word: usual[folded(word)] if len(word) > 1 else word for word in counts}
+def _shape(subjects: Subjects, path: Path, lines: list[Line]) -> tuple[int, int, Header]:
+    """The column of paths or ids, the first row of data, and the header."""
+    width = min(2, max((len(cells) for _, cells in lines), default=0))
+    rows = ((row, cells) for row, (_, cells) in enumerate(lines) if len(cells) >= width)
+    first, cells = next(((row, cells) for row, cells in rows if any(map(subjects.is_path, cells))), (None, []))
+    if first is not None:
+        at = next(place for place, cell in enumerate(cells) if subjects.is_path(cell))
+        headers = [cells for _, cells in lines[:first] if sum(map(bool, cells)) >= width and _cell(cells, at)]
+        return at, first, headers[-1] if headers else None
+    return _shape_with_ids(subjects, path, [cells for _, cells in lines[:ROWS_PROBED]], width)
 
 
-def _of_records(path: Path) -> Table:
-    found = records.read(path)
-    cells = (dict(zip(found.columns, map(records.as_text, labels), strict=True)) for labels in found.labels)
-    return Table(path, found.columns, [Row(place + 1, found.path(place), own) for place, own in enumerate(cells)])
+def _shape_with_ids(subjects: Subjects, path: Path, rows: list[list[str]], width: int) -> tuple[int, int, Header]:
+    """The column that names most files without their extensions."""
+    most, best = 0, None
+    for at in range(max(map(len, rows), default=0)):
+        known = {cell for cells in rows if subjects.is_id(cell := _cell(cells, at))}
+        first = next((row for row, cells in enumerate(rows) if _cell(cells, at) in known), 0)
+        above = [row for row in reversed(range(first)) if sum(map(bool, rows[row])) >= width and _cell(rows[row], at)]
+        headers = [row for row in above if not re.search(r"\d", rows[row][at])]
+        named = [row for row in headers if ID_COLUMN.search(rows[row][at])]
+        # Numbers that count the rows or name classes are ids only by accident, unless their column says so.
+        is_accident = not named and all(values.whole(cell).isdigit() for cell in known) and (at > 0 or first > 0)
+        if len(known) > most and not is_accident:
+            header = next(iter(named or headers), None)
+            most, best = len(known), (at, 0, None) if header is None else (at, header + 1, rows[header])
+    if best is None:
+        raise NoPicturesError(f"{path} has no row with an image's path or id and a label, such as photos/1.jpg,cat.")
+    return best
 
 
-def _lines(path: Path, text: str, delimiter: str) -> list[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-    try:
-        lines = [(reader.line_num, [portable(cell.strip()) for cell in cells]) for cells in reader]
-    except csv.Error as error:
-        raise UserError(f"{path}, line {reader.line_num}: {error}. Save it as CSV.") from None
-    return [(line, cells) for line, cells in lines if any(cells) and not cells[0].startswith("# ")]
+def _with_plain_ids(subjects: Subjects, lines: list[Line]) -> list[Line]:
+    """Kaggle may join a picture and a class in one cell, as `a.jpg_1`. Kinetics names a clip by three."""
+    header = [cell.casefold() for cell in lines[0][1]] if lines else []
+    if header[:1] in (["imageid_classid"], ["image_label"]):
+        return [(line, [*cells[0].rpartition("_")[::2], *cells[1:]]) for line, cells in lines]
+    if {*KINETICS} <= {*header}:
+        places = [header.index(name) for name in KINETICS]
+        for _, cells in lines[1:]:
+            video, start, end = (values.whole(_cell(cells, place)) for place in places)
+            if len(cells) > places[0] and not subjects.is_id(video):
+                cells[places[0]] = f"{video}_{start:0>6}_{end:0>6}"
+    return lines
 
 
-def _fitness(path: Path, text: str, delimiter: str) -> tuple[int, int]:
-    """How many rows the delimiter makes sense of, and into how many cells."""
-    rows = [cells for _, cells in _lines(path, text, delimiter) if _is_data(cells)]
-    return len(rows), min(map(len, rows), default=0)
+def _refuse_open_quotes(subjects: Subjects, path: Path, lines: list[Line], at: int, delimiter: str) -> None:
+    """A quote that is never closed makes one cell of the rows after it."""
+    for line, cells in lines:
+        for swallowed in (text for cell in cells if "\n" in cell or "\r" in cell for text in cell.splitlines()[1:]):
+            own = [cell.strip(' "') for cell in swallowed.split(delimiter)]
+            if len(own) > 1 and (subjects.is_path(_cell(own, at)) or subjects.is_id(_cell(own, at))):
+                raise UserError(
+                    f"{path}, line {line}, opens a quote that takes in the rows after it. Close or remove it."
+                )
 
 
-def _is_data(cells: list[str]) -> bool:
-    return len(cells) > 1 and any(map(_names_image, cells))
+def _of_records(tree: Tree, path: Path) -> Table:
+    found = records.in_tree(tree, path)
+    labels, kinds = np.unique(found.labels, return_inverse=True)
+    cells = np.array(list(map(records.as_text, labels)), StringDType())[kinds]
+    places = np.arange(len(cells), dtype=np.int32)
+    return Table(path, found.columns, cells, places + np.int64(1), found, places)
 
 
-def _names_image(cell: str) -> bool:
-    return PureWindowsPath(cell).suffix.lower() in images.SUFFIXES
+def _shape_of(name: str) -> tuple[bool, bool]:
+    """Enough to tell an id from a note or a total."""
+    return bool(re.search(r"\d", name)), " " in name or not name
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\s_\-]+", "", name.casefold())
 
 
 def _cell(cells: list[str], index: int) -> str:
     return cells[index] if index < len(cells) else ""
-
-
-class _Finder:
-    """Finds the file that a cell means: beside the table, in `images/`, or in a folder named like the table."""
-
-    def __init__(self, table: Path) -> None:
-        self._bases = [table.parent, table.parent / "images", table.with_suffix("")]
-        self._listing = lru_cache(maxsize=1024)(self._list)
-
-    def find(self, cell: str) -> Path:
-        written = Path(cell.replace("\\", "/"))
-        for base in self._bases:
-            if (base / written).is_file():
-                return base / written
-        return next(filter(None, (self._in_any_case(base, written) for base in self._bases)), self._bases[0] / written)
-
-    def _in_any_case(self, base: Path, written: Path) -> Path | None:
-        """Windows and macOS ignore letter case, so a table typed there may not match it."""
-        for part in written.parts:
-            if (name := self._listing(base).get(part.casefold())) is None:
-                return None
-            base /= name
-        return base
-
-    @staticmethod
-    def _list(folder: Path) -> dict[str, str]:
-        return {portable(e.name).casefold(): e.name for e in entries(folder)} if folder.is_dir() else {}

@@ -1,11 +1,16 @@
 """Pascal VOC: an XML file per image, and perhaps lists of splits under `ImageSets`."""
 
-from collections.abc import Iterator
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from xml.etree import ElementTree
 
-from treadle.data.formats.tree import Index, Tree, by_split, listed_splits
-from treadle.data.samples import Dataset, Sample, Skips, Target, folded, portable
+from treadle.data.formats.objects import Gatherer
+from treadle.data.reading import documents
+from treadle.data.reading.index import Index, Names
+from treadle.data.reading.tree import Tree, is_within
+from treadle.data.samples import Dataset, portable
 from treadle.data.structures.boxes import Box, Objects
 from treadle.errors import UserError
 
@@ -14,6 +19,8 @@ CLASSES = (
     "diningtable", "dog", "horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train", "tvmonitor",
 )  # fmt: skip
 NOT_PHOTOS = ("segmentationclass", "segmentationobject")
+# A list for one class marks each name with 1, 0 or -1.
+MARKED = re.compile(r"\s-?[01]$")
 
 
 def palette_colour(number: int) -> tuple[int, int, int]:
@@ -22,53 +29,81 @@ def palette_colour(number: int) -> tuple[int, int, int]:
     return red, green, blue
 
 
-def read(tree: Tree, skips: Skips) -> Dataset[Objects]:
-    photos = [path for path in tree.images if not path.parent.name.casefold().startswith(NOT_PHOTOS)]
-    index = Index(tree, photos)
-    annotated: dict[Path, Objects] = {}
-    for path in tree.with_suffix(".xml"):
-        if (root := _parse(path)).tag != "annotation":
-            continue
-        # The file's own name comes first, because the one inside goes stale when files are renamed.
-        image = index.find(path.name, path) or index.find(root.findtext("filename", "").strip(), path)
-        if image is None:
-            skips.add(path, "its image is missing")
-        elif image in annotated:
-            raise UserError(f"{path} is a second annotation of {image}. Keep one, or give the folder of one set.")
-        else:
-            annotated[image] = _objects(root, path)
-    folders = {image.parent for image in annotated}
-    samples = [Sample(tree.name(p), p, annotated.get(p, Objects())) for p in photos if p.parent in folders]
-    splits = by_split(in_splits(tree, samples, "main", skips))
-    # A split with no annotation at all is an unlabelled test set, not a set of empty scenes.
-    splits = {name: members for name, members in splits.items() if any(s.path in annotated for s in members)}
-    for sample in {s.path: s for members in splits.values() for s in members if s.path not in annotated}.values():
-        skips.note(sample.path, "no XML file, so taken to show no object")
-    return Dataset(tree.source, splits, "Pascal VOC")
+def read(tree: Tree) -> Dataset[Objects] | None:
+    annotated = _annotated(tree) if tree.is_folder else None
+    if annotated is None:
+        return None
+    tree.say("Reading Pascal VOC annotations.")
+    folders = {picture.parent for picture in annotated}
+    photos = [path for path in tree.pictures if path.parent in folders and str(path) not in tree.ledger.skipped]
+    gatherer, placed = Gatherer(tree, "Pascal VOC"), list(in_splits(tree, photos, image_sets(tree, "main")))
+    for split, picture in placed:
+        source, objects = annotated.get(picture, (picture, Objects()))
+        gatherer.add(split, picture, objects, source, repeats=True)
+    dataset = gatherer.dataset()
+    for picture in {picture: None for split, picture in placed if split in dataset.splits and picture not in annotated}:
+        tree.note(picture, "no XML file, so taken to show no object")
+    return dataset
 
 
-def in_splits(
-    tree: Tree, samples: list[Sample[Target]], kind: str, skips: Skips
-) -> Iterator[tuple[str, Sample[Target]]]:
-    """Each sample with each split that `ImageSets/KIND` lists it in, or else with the split of its folder."""
-    lists = [p for p in tree.with_suffix(".txt") if [f.casefold() for f in p.parts[-3:-1]] == ["imagesets", kind]]
+def image_sets(tree: Tree, *kinds: str) -> list[tuple[str, Path]]:
+    """Each list in `ImageSets/KIND` with its split. CVAT's one subset is called default."""
+    lists = [path for path in tree.with_suffix(".txt") if path.parent.parent.name.casefold() == "imagesets"]
+    tree.set_aside(lists)
+    found = []
+    for path in (path for path in lists if path.parent.name.casefold() in kinds):
+        first = tree.disk.glimpse(path).partition("\n")[0].strip()
+        if split := tree.split_in([path.stem]) or (path.stem.casefold() if first and not MARKED.search(first) else ""):
+            found.append((split, path))
+    return found
+
+
+def in_splits(tree: Tree, photos: Collection[Path], lists: list[tuple[str, Path]]) -> Iterator[tuple[str, Path]]:
+    """Each photo with each split that lists it, or else with the split of its folder."""
     if not lists:
-        yield from ((tree.split_of(sample.path), sample) for sample in samples)
-    for path in lists:
-        here = {folded(s.path.stem): s for s in samples if s.path.is_relative_to(path.parents[2])}
-        for split, names in listed_splits(tree, [path]).items():
-            for name in names:
-                if sample := here.get(folded(name)) or here.get(folded(Path(name).stem)):
-                    yield split, sample
-                else:
-                    skips.add(path.parents[2] / name, f"listed in {path.name}, but its image or annotation is missing")
+        yield from ((tree.split_of(photo), photo) for photo in photos)
+        return
+    tree.set_aside(photos)  # Those that the dataset's own lists leave out.
+    indexes: dict[Path, Index] = {}
+    for split, path in lists:
+        root = path.parents[2] if path.parent.parent.name.casefold() == "imagesets" else path.parents[1]
+        if root not in indexes:
+            indexes[root] = Index(tree, (photo for photo in photos if is_within(photo, root)))
+        # A line may go on with the path of a mask.
+        names = [re.sub(r"(\.\w+)\s+\S+\.\w+$", r"\1", line) for line in tree.lines(path)]
+        for name, photo in zip(names, indexes[root].find(Names(names, path, split)), strict=True):
+            if isinstance(photo, Path):
+                yield split, photo
+            else:
+                problem = photo if photo.rivals else "its image or annotation is missing"
+                tree.skip(root / name.lstrip("/"), f"it is listed in {path.name}, but {problem}")
 
 
-def _parse(path: Path) -> ElementTree.Element:
-    try:
-        return ElementTree.parse(path).getroot()
-    except (ElementTree.ParseError, OSError, ValueError) as error:
-        raise UserError(f"{path} is not valid XML ({error}). Repair or remove it.") from None
+def _annotated(tree: Tree) -> dict[Path, tuple[Path, Objects]] | None:
+    """Each picture's XML file and objects; None where no file is VOC's."""
+    parsed, inner_names = {}, {}
+    for path in tree.with_suffix(".xml"):
+        glimpse = tree.disk.glimpse(path)
+        is_cut = not glimpse.rstrip().endswith(">") and not re.search(r"<(?!annotation\b)\w+>", glimpse)
+        is_ours = is_cut or (re.search(r"<annotation[\s>/]", glimpse) and "<pt>" not in glimpse)
+        if is_ours and (root := documents.xml(tree, path)).tag == "annotation":
+            parsed[path], inner_names[path] = _objects(root, path), root.findtext("filename", "").strip()
+    if not parsed:
+        return None
+    index = Index(tree, (path for path in tree.pictures if not path.parent.name.casefold().startswith(NOT_PHOTOS)))
+    found = index.for_named_sidecars(inner_names)
+    sources = defaultdict(list)
+    for path, picture in found.items():
+        if isinstance(picture, Path):
+            sources[picture].append(path)
+        else:
+            picture.skip_sidecar(tree, path)
+    for picture, (first, *others) in sources.items():
+        for other in (other for other in others if parsed[other] != parsed[first]):
+            raise UserError(
+                f"{other} and {first} both annotate {picture}, and differ. Keep one, or give the folder of one set."
+            )
+    return {picture: (paths[0], parsed[paths[0]]) for picture, paths in sources.items()}
 
 
 def _objects(root: ElementTree.Element, path: Path) -> Objects:

@@ -1,132 +1,149 @@
-"""YOLO: a text file per image, with names from Roboflow's and Ultralytics' `data.yaml` or from Darknet's list."""
+"""YOLO: a text file per image, with a row for each object: a box, a polygon, or a box and its keypoints."""
 
 import re
+from array import array
+from collections import defaultdict
 from collections.abc import Iterator
-from pathlib import Path, PureWindowsPath
-from typing import Any
+from pathlib import Path
 
-import yaml
-
-from treadle.data.formats.tables import read_text
-from treadle.data.formats.tree import Index, Tree, by_split, lines_of, listed_splits
-from treadle.data.samples import Dataset, Sample, Skips, portable
-from treadle.data.structures.boxes import Box, Objects
+from treadle.data.formats import yolo_config
+from treadle.data.formats.objects import Gatherer
+from treadle.data.formats.yolo_config import ClassNames, Config, Naming
+from treadle.data.reading.index import Index, Names
+from treadle.data.reading.tree import Tree, nearest_to
+from treadle.data.samples import Dataset
+from treadle.data.structures import outlines
+from treadle.data.structures.boxes import SHARES, Box, Objects
 from treadle.errors import UserError
 
-NAME_LISTS = ("obj.names", "classes.names", "classes.txt", "_darknet.labels")
 # Beyond this a coordinate is in pixels, and not a share that overshoots.
 LARGEST_SHARE = 2
+ROW = re.compile(r"^\s*\d+(\.0*)?[ \t,;]+-?[\d.]", re.MULTILINE)
+VISIBLE = 2.0
+
+Placed = tuple[str, Path, Config | None]
 
 
-def label_files(tree: Tree) -> dict[Path, Path]:
-    """Each annotated image's text file: beside it, under `labels` in place of `images`, or the only one so named."""
-    texts = [path for path in tree.with_suffix(".txt") if path.name.lower() not in NAME_LISTS]
-    index = Index(tree, tree.images)
-    found = {}
-    for text in texts:
-        image = index.find(text.name, text)
-        if image and tree.split_of(text) in ("", tree.split_of(image) or tree.split_of(text)):
-            found[image] = text
-    return found
+def read(tree: Tree, polygons_only: bool = False) -> Dataset[Objects] | None:
+    configs = yolo_config.configs(tree)
+    if not tree.is_folder and tree.source.suffix.lower() not in (".yaml", ".yml"):
+        return None
+    stated = [(config, *place) for config in configs for place in _places(tree, config, len(configs))]
+    naming = Naming(tree)
+    texts = [path for path in tree.with_suffix(".txt") if path not in naming.lists]
+    index = Index(tree, tree.pictures if texts else ())
+    labels = _label_files(tree, index, texts)
+    if not any(ROW.search(tree.disk.glimpse(path)) for path in labels.values()):
+        return None
+    placed = list(_configured(tree, index, stated)) or list(_unconfigured(tree, index, texts, labels, configs))
+    gatherer, has_polygons = Gatherer(tree, "YOLO"), False
+    for split, picture, config in placed:
+        if str(picture) not in tree.ledger.skipped:
+            path = labels.get(picture)
+            objects = _objects(tree, path, naming.of(path, config), config) if path else Objects()
+            has_polygons |= any(objects.outlines)
+            gatherer.add(split, picture, objects, path or picture, repeats=True)
+    if polygons_only and not has_polygons:
+        return None
+    tree.say("Reading YOLO annotations.")
+    dataset = gatherer.dataset()
+    for picture in {picture: None for split, picture, _ in placed if split in dataset.splits and picture not in labels}:
+        tree.note(picture, "no text file, so taken to show no object")
+    return dataset
 
 
-def read(tree: Tree, skips: Skips) -> Dataset[Objects]:
-    config_path, config = _config(tree)
-    names, labels = _names(tree, config), label_files(tree)
-    placed = list(_configured(tree, config_path, config, skips)) or list(_unconfigured(tree, labels, skips))
-    folders, used = {text.parent for text in labels.values()}, set(labels.values())
-    for text in tree.with_suffix(".txt"):
-        if text.parent in folders and text not in used and re.match(r"\d+ +[\d.,]+ ", read_text(text)):
-            skips.add(text, "its image is missing")
-    labelled = {split for split, image in placed if image in labels}
-    return Dataset(
-        tree.source,
-        by_split(
-            (split, Sample(tree.name(image), image, _objects(labels[image], names) if image in labels else Objects()))
-            for split, image in placed
-            if split in labelled
-        ),
-        "YOLO",
-    )
+def _places(tree: Tree, config: Config, configs: int) -> Iterator[tuple[str, Path]]:
+    """Where each split is. What lies outside the tree is taken into it."""
+    for split, entry, place in yolo_config.places(tree, config):
+        if place is None:
+            if split == "train" and configs == 1:
+                raise UserError(f"{config.path} puts {split} at {entry}, which is not there. Correct that line.")
+            tree.note(config.path, f"{split} is not at {entry}")
+            continue
+        folder = place if tree.disk.kind(place) == "folder" else place.parent
+        tree.include(folder)
+        if "images" in folder.parts:
+            at = len(folder.parts) - folder.parts[::-1].index("images")
+            tree.include(Path(*folder.parts[: at - 1], "labels", *folder.parts[at:]))
+        yield split, place
 
 
-def _config(tree: Tree) -> tuple[Path, dict[str, Any]]:
-    for path in [tree.source] if tree.source.is_file() else tree.with_suffix(".yaml", ".yml"):
-        try:
-            content = yaml.safe_load(path.read_bytes())
-        except yaml.YAMLError as error:
-            raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
-        if isinstance(content, dict) and "names" in content:
-            return path, content
-    return tree.root, {}
+def _label_files(tree: Tree, index: Index, texts: list[Path]) -> dict[Path, Path]:
+    """Each annotated picture's text file: beside it, under `labels` in place of `images`, or the only one so named."""
+    found, rivals = index.for_sidecars({path: path.stem for path in texts}), defaultdict(list)
+    for path, picture in found.items():
+        if isinstance(picture, Path):
+            rivals[picture].append(path)
+    folders = {path.parent for paths in rivals.values() for path in paths}
+    for path, picture in found.items():
+        is_among_labels = path.parent in folders or "labels" in tree.folders_of(path)
+        if not isinstance(picture, Path) and is_among_labels and ROW.match(tree.disk.glimpse(path)):
+            picture.skip_sidecar(tree, path)
+    return {picture: _only(tree, picture, paths) for picture, paths in rivals.items()}
 
 
-def _names(tree: Tree, config: dict[str, Any]) -> dict[str, str]:
-    """Class names by their number as text; nothing where the dataset names none."""
-    names = config.get("names")
-    if not isinstance(names, dict | list):
-        path = tree.named(*NAME_LISTS) or next(iter(tree.with_suffix(".names")), None)
-        names = lines_of(path) if path else []
-    return {str(n): portable(str(name)) for n, name in (names.items() if isinstance(names, dict) else enumerate(names))}
+def _only(tree: Tree, picture: Path, paths: list[Path]) -> Path:
+    if len(paths) > 1:
+        paths = [path for path in paths if ROW.search(tree.disk.glimpse(path))] or paths[:1]
+        paths = [path for path in paths if "labels" in tree.folders_of(path)] or paths
+    for other in paths[1:]:
+        if tree.text(other).split() != tree.text(paths[0]).split():
+            raise UserError(f"{other} and {paths[0]} both annotate {picture}, and differ. Keep one.")
+    return paths[0]
 
 
-def _configured(tree: Tree, path: Path, config: dict[str, Any], skips: Skips) -> Iterator[tuple[str, Path]]:
-    for key, entries in config.items():
-        if (split := tree.split_in([str(key)])) and entries:
-            for entry in entries if isinstance(entries, list) else [entries]:
-                if (place := _locate(path.parent, str(entry))) is None:
-                    if split == "train":
-                        raise UserError(f"{path} puts {key} at {entry}, which is not there. Correct that line.")
-                    skips.note(path, f"{key} is not at {entry}")
-                elif place.is_dir():
-                    yield from ((split, image) for image in tree.images if image.is_relative_to(place))
-                else:
-                    yield from _listed(tree, split, lines_of(place), place, skips)
-
-
-def _locate(folder: Path, written: str) -> Path | None:
-    """Such paths suit the machine that wrote them, so leading folders are dropped until the rest is found."""
-    reference = PureWindowsPath(written)
-    parts = [part for part in reference.parts if part not in ("..", reference.anchor)]
-    places = (folder.joinpath(*parts[start:]) for start in range(max(1, len(parts))))
-    return next((place for place in places if place.exists()), None)
-
-
-def _unconfigured(tree: Tree, labels: dict[Path, Path], skips: Skips) -> Iterator[tuple[str, Path]]:
-    """Darknet's lists of images where there are any, or else the splits that folders are named after."""
-    lists = sorted(set(tree.with_suffix(".txt")) - set(labels.values()))
-    listed = [(split, names, path) for path in lists for split, names in listed_splits(tree, [path]).items()]
-    for split, names, path in listed:
-        yield from _listed(tree, split, names, path, skips)
-    if not listed:
-        folders = {image.parent for image in labels}
-        yield from ((tree.split_of(image), image) for image in tree.images if image.parent in folders)
-
-
-def _listed(tree: Tree, split: str, names: list[str], source: Path, skips: Skips) -> Iterator[tuple[str, Path]]:
-    index = Index(tree, tree.images)
-    for name in names:
-        if image := index.find(name, source, split):
-            yield split, image
+def _configured(tree: Tree, index: Index, stated: list[tuple[Config, str, Path]]) -> Iterator[Placed]:
+    owners: dict[Path, Config] = {}
+    for config, split, place in stated:
+        if tree.disk.kind(place) == "folder":
+            prefix = str(place / "_")[:-1]
+            pictures = [picture for picture in tree.pictures if str(picture).startswith(prefix)]
         else:
-            skips.add(source.parent / name, f"listed in {source.name}, but missing")
+            pictures = list(_listed(tree, index, split, place))
+        yield from ((split, picture, config) for picture in pictures if owners.setdefault(picture, config) is config)
 
 
-def _objects(path: Path, names: dict[str, str]) -> Objects:
-    boxes = []
-    for number, line in enumerate(read_text(path).splitlines(), 1):
+def _unconfigured(
+    tree: Tree, index: Index, texts: list[Path], labels: dict[Path, Path], configs: list[Config]
+) -> Iterator[Placed]:
+    """Darknet's lists of images where there are any, or else the splits that folders are named after."""
+    lists = [(split, path) for path in sorted({*texts} - {*labels.values()}) if (split := tree.split_in([path.stem]))]
+    placed = [(split, picture) for split, path in lists for picture in _listed(tree, index, split, path)]
+    if not lists:
+        folders = {picture.parent for picture in labels}
+        placed = [(tree.split_of(picture), picture) for picture in tree.pictures if picture.parent in folders]
+    by_path = {config.path: config for config in configs}
+    for split, picture in placed:
+        nearest = nearest_to(picture.parent, list(by_path))
+        yield split, picture, by_path[nearest[0]] if nearest else None
+
+
+def _listed(tree: Tree, index: Index, split: str, path: Path) -> Iterator[Path]:
+    names = tree.lines(path)
+    for name, picture in zip(names, index.find(Names(names, path, split)), strict=True):
+        if isinstance(picture, Path):
+            yield picture
+        else:
+            tree.skip(path.parent / name, f"it is listed in {path.name}, but {picture}")
+
+
+def _objects(tree: Tree, path: Path, names: ClassNames, config: Config | None) -> Objects:
+    rows = []
+    for number, line in enumerate(tree.text(path).splitlines(), 1):
         if line.strip() and not line.startswith("#"):
             try:
-                boxes.append(_box(line, names))
+                rows.append(_object(line, names, config.points if config else None))
             except ValueError as error:
                 raise UserError(f"{path}, line {number}: {error}. Correct it.") from None
-    return Objects(tuple(boxes), frame=(1, 1))
+    boxes, drawn, points = zip(*rows, strict=True) if rows else ((), (), ())
+    return Objects(boxes, SHARES, drawn, points)
 
 
-def _box(line: str, names: dict[str, str]) -> Box:
+def _object(line: str, names: ClassNames, shape: tuple[int, int] | None) -> tuple[Box, bytes, bytes]:
     # Commas are decimal ones where spaces separate the numbers, and are the separators otherwise.
     words = line.replace(",", ".").split() if re.match(r"\s*[\d.]+\s", line) else re.split(r"[,;]", line)
     kind, *values = map(float, words)
+    values, points = _without_points(values, shape)
     if len(values) < 4 or len(values) % 2:
         raise ValueError("expected a class, then a centre and a size, or a polygon")
     if not all(abs(value) <= LARGEST_SHARE for value in values):
@@ -134,6 +151,21 @@ def _box(line: str, names: dict[str, str]) -> Box:
     if (label := names.get(f"{kind:g}") if names else f"{kind:g}") is None:
         raise ValueError(f"class {kind:g} is not among the dataset's {len(names)} names")
     if len(values) > 4:
-        return Box(label, min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2]))
+        xs, ys = values[::2], values[1::2]
+        return Box(label, min(xs), min(ys), max(xs), max(ys)), outlines.of_polygons([values]), b""
     x, y, width, height = values
-    return Box(label, x - width / 2, y - height / 2, x + width / 2, y + height / 2)
+    return Box(label, x - width / 2, y - height / 2, x + width / 2, y + height / 2), b"", points
+
+
+def _without_points(values: list[float], shape: tuple[int, int] | None) -> tuple[list[float], bytes]:
+    """The rest of a row, and its keypoints. Without `kpt_shape`, their marks of visibility give them away."""
+    box, rest = values[:4], values[4:]
+    if shape and rest and len(rest) != shape[0] * shape[1]:
+        raise ValueError(f"`kpt_shape` asks for a class, a box, and {shape[0]} points of {shape[1]} values")
+    if shape and shape[1] == 2:
+        rest = [v for x, y in zip(rest[::2], rest[1::2], strict=True) for v in (x, y, VISIBLE * bool(x or y))]
+    marks = {*rest[2::3]}
+    is_pose = shape or (
+        rest and len(rest) % 3 == 0 and marks <= {0, 1, VISIBLE} and (VISIBLE in marks or len(rest) % 2)
+    )
+    return (box, array("f", rest).tobytes()) if is_pose else (values, b"")

@@ -2,7 +2,7 @@
 
 import pickle
 from collections.abc import Callable
-from typing import Any, BinaryIO
+from typing import IO, Any
 
 # What NumPy's arrays and scalars are rebuilt with, in its first and second versions.
 ARRAYS = frozenset(
@@ -18,7 +18,7 @@ ARRAYS = frozenset(
 class Restricted(pickle.Unpickler):
     """`admitted` gives the class or function of a dotted name, or None to refuse it."""
 
-    def __init__(self, file: BinaryIO, admitted: Callable[[str], Any]) -> None:
+    def __init__(self, file: IO[bytes], admitted: Callable[[str], Any]) -> None:
         super().__init__(file, encoding="bytes")  # Python 2 wrote bytes as its strings.
         self._admitted = admitted
 

@@ -37,6 +37,8 @@ def read_index(path: Path) -> NDArray[np.int64]:
     """A row of key and offset for each record of a `.rec` file, in order of key: 16 bytes each."""
     listing = path.with_suffix(".idx")
     try:
+        if not listing.is_file():
+            raise FileNotFoundError("it is not there")
         index = np.loadtxt(listing, np.int64, ndmin=2, usecols=(0, 1))
     except (OSError, ValueError) as error:
         raise UserError(f"{path} needs its index, {listing.name}, with a key and an offset a line ({error}).") from None

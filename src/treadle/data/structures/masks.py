@@ -1,6 +1,7 @@
 """Masks of class ids or colours, and what their values mean."""
 
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,14 +38,34 @@ class Legend:
         return cls(names, tuple((number,) for number in range(len(names))), ignored)
 
 
+class Drawing(ABC):
+    """How to make a mask that is in no one file."""
+
+    @abstractmethod
+    def identity(self) -> Iterable[object]:
+        """What changes whenever the mask would."""
+
+    @abstractmethod
+    def draw(self, photo: Facts, decoder: Decoder) -> Pixels:
+        """Raises `ValueError` for an annotation that is not valid."""
+
+    def faults(self) -> list[str]:
+        return []
+
+
 @dataclass(frozen=True)
 class Mask:
-    """A mask's file. `values` and `pixels`, which a scan fills in, say what it holds and how much of each."""
+    """A mask's file, which a scan makes if there is a `drawing`.
+
+    The scan also fills in the `values` that it holds, how many `pixels` each has, and their colours in its `palette`.
+    """
 
     path: Path
     legend: Legend | None = None
     values: tuple[int, ...] = ()
     pixels: tuple[int, ...] = ()
+    palette: tuple[int, ...] = ()
+    drawing: Drawing | None = None
 
 
 def colour(red: int, green: int, blue: int) -> int:
@@ -53,6 +74,12 @@ def colour(red: int, green: int, blue: int) -> int:
 
 def channels(value: int) -> tuple[int, int, int]:
     return value >> 16 & 255, value >> 8 & 255, value & 255
+
+
+def grey_level(value: int) -> int | None:
+    """An RGB file may hold plain ids, as three equal channels."""
+    red, green, blue = channels(value)
+    return value if value < COLOUR else red if red == green == blue else None
 
 
 def shown(value: int) -> str:
@@ -74,6 +101,13 @@ def read(path: Path, content: bytes, photo: Facts, decoder: Decoder) -> Values:
             return COLOUR | red << 16 | green << 8 | blue
         # A palette image's ids are its indices, which is what its array holds.
         return np.asarray(image.convert("L") if image.mode in ("1", "LA") else image).astype(np.int32)
+
+
+def palette(path: Path, content: bytes, decoder: Decoder) -> list[int]:
+    """The colour of each id, for a file with a palette."""
+    with decoder.opened(path, content) as image:
+        levels = image.getpalette() if image.mode == "P" else None
+    return [colour(*levels[start : start + 3]) for start in range(0, len(levels), 3)] if levels else []
 
 
 def _is_nearly_binary(grey: Pixels) -> bool:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,29 +10,47 @@ import numpy as np
 from numpy.typing import NDArray
 
 from treadle.data.context import DataContext
-from treadle.data.formats import class_folders, label_tables
-from treadle.data.formats.folders import images_under
+from treadle.data.formats import class_folders, file_names, label_tables, values
+from treadle.data.formats.tables import Subjects
+from treadle.data.formats.tools import exports
 from treadle.data.listing import Samples
-from treadle.data.samples import UNSPLIT, Dataset
+from treadle.data.reading import recognition
+from treadle.data.reading.recognition import Layout
+from treadle.data.reading.tree import Tree
+from treadle.data.samples import Dataset
 from treadle.errors import UserError, did_you_mean
 from treadle.messages import log, some
+
+NOTHING_FOUND = (
+    "Found no labelled images in {}. Give a folder with a folder per class, directly or inside train/ and val/; a "
+    "table of path and label; or a RecordIO file. For labels at the start of file names, give --layout names."
+)
 
 
 def read(
     source: Path, context: DataContext, split_names: Collection[str], label_column: str | None = None
 ) -> Dataset[str]:
-    found = label_tables.find(source, split_names)
-    # A lone table beside class folders is more likely a note about them.
-    if source.is_dir() and found.keys() <= {UNSPLIT}:
-        folders = class_folders.read(source, images_under, split_names)
-        if folders and (not found or any(len(labels_of(Samples.of(side))) > 1 for side in folders.splits.values())):
-            return folders
-    if found:
-        return label_tables.read(source, found, label_column, context.skips)
-    raise UserError(
-        f"Found no labelled images in {source}. Give a folder with a folder per class, directly or inside train/ "
-        "and val/; a CSV of path and label; or a RecordIO file."
-    )
+    return recognition.read(source, context, split_names, layouts(label_column), NOTHING_FOUND, ["class", label_column])
+
+
+def layouts(label_column: str | None, names_unasked: bool = False) -> list[Layout[str]]:
+    def table(tree: Tree, leading: bool) -> Dataset[str] | None:
+        return label_tables.read(Subjects(tree), label_column) if label_tables.leads(tree) == leading else None
+
+    def folders(tree: Tree) -> Dataset[str] | None:
+        return class_folders.read(tree, class_folders.pictures(tree)) if tree.is_folder else None
+
+    def tagged(tree: Tree, tool: exports.Tool) -> Dataset[str] | None:
+        found = exports.tags(tree, tool)
+        return label_tables.labelled(tree, found, label_column, tool.NAME) if found else None
+
+    return [
+        Layout("table", partial(table, leading=True)),
+        Layout("folders", folders),
+        Layout("table", partial(table, leading=False)),
+        *(Layout(name, partial(tagged, tool=tool)) for name, tool in exports.TOOLS.items()),
+        Layout("names", partial(file_names.read, unasked=names_unasked)),
+    ]
 
 
 def labels_of(samples: Samples[Any]) -> list[str]:
@@ -55,7 +74,7 @@ def class_numbers(samples: Samples[Any], classes: Sequence[str]) -> NDArray[np.i
     labels, codes = samples.coded(lambda annotation: annotation.label)
     for code, label in enumerate(labels):
         if label not in numbers:
-            if len(spellings := alike.get(label.casefold(), [])) != 1:
+            if len(spellings := alike.get(values.key(label), [])) != 1:
                 raise UserError(
                     f"{samples[codes == code][0].path} is of the class {label}, which the training data lacks. "
                     f"Remove it, or train on that class too.{did_you_mean(label, classes)}"
@@ -67,5 +86,5 @@ def class_numbers(samples: Samples[Any], classes: Sequence[str]) -> NDArray[np.i
 def _by_letters(classes: Sequence[str]) -> dict[str, list[str]]:
     spellings = defaultdict(list)
     for name in classes:
-        spellings[name.casefold()].append(name)
+        spellings[values.key(name)].append(name)
     return spellings

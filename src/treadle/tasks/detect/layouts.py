@@ -12,7 +12,7 @@ from treadle.data.structures.settling import settled
 
 
 def read(source: Path, context: DataContext, split_names: Collection[str]) -> Dataset[Objects]:
-    return detection.read(source, split_names, context.skips)
+    return detection.read(source, context, split_names)
 
 
 def inspect(samples: Samples[Objects], context: DataContext) -> Samples[Objects]:

@@ -8,7 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from treadle.data.formats.tables import read_text
+from treadle.data import text
+from treadle.data.formats import verification_sets
+from treadle.data.reading.disk import Disk
 from treadle.data.samples import Sample, Skips, portable
 from treadle.data.sources.store import Rows
 from treadle.engine.randomness import generator
@@ -36,13 +38,18 @@ class Pairs:
 
 def listed(path: Path, samples: Sequence[Sample[Face]], skips: Skips, encoding: str | None = None) -> Pairs | None:
     """None where most of the file's images are not among the samples."""
+    if path.suffix.lower() == verification_sets.SUFFIX:
+        return _in_order(path, samples, skips)
     found: dict[tuple[str, int], int] = {}
     for identity, members in _by_identity(samples).items():
         endings = [re.search(r"(\d+)$", samples[row].path.stem) for row in members]
         # LFW numbers a person's images in their names. Others count from 1 in order of name.
         numbers = [int(ending[1]) for ending in endings if ending] if all(endings) else range(1, len(members) + 1)
         found |= {(identity.casefold(), number): row for number, row in zip(numbers, members, strict=True)}
-    named, folds = _parse(path)
+    content, is_assumed = text.decoded(Disk().read(path), path, encoding)
+    if is_assumed:
+        skips.note(path, text.TAKEN_AS_WESTERN)
+    named, folds = _parse(path, content)
     rows = np.array([[found.get(image, -1) for image in pair] for pair in named])
     usable = (rows >= 0).all(axis=1)
     if usable.mean() < 0.5:
@@ -52,9 +59,26 @@ def listed(path: Path, samples: Sequence[Sample[Face]], skips: Skips, encoding: 
     return Pairs(rows[usable], (np.arange(len(rows)) * folds // len(rows))[usable])
 
 
-def _parse(path: Path) -> tuple[list[list[tuple[str, int]]], int]:
+def _in_order(path: Path, samples: Sequence[Sample[Face]], skips: Skips) -> Pairs:
+    """A verification set's pictures are named by their number, and each two are a pair."""
+    if any(sample.target.pairs != path for sample in samples):
+        raise UserError(f"{path} holds its own pictures. Give it as DATA, or choose it with --split.")
+    numbers = np.array([int(sample.name.rpartition("/")[2]) for sample in samples])
+    firsts = np.flatnonzero((numbers[:-1] % 2 == 0) & (np.diff(numbers) == 1))
+    for _ in range(len(numbers) - 2 * len(firsts)):
+        skips.note(path, "pair with a missing image dropped")
+    same = np.array([samples[row].label == samples[row + 1].label for row in firsts.tolist()])
+    if same.all() or not same.any():
+        raise UserError(f"{path} needs pairs of one person and pairs of two. Give another set.")
+    places = np.arange(len(firsts))
+    # With all pairs of one kind first, folds in a row would each have one kind.
+    folds = places % FOLDS if np.count_nonzero(np.diff(same)) == 1 else places * FOLDS // len(places)
+    return Pairs(np.stack([firsts, firsts + 1], axis=1), folds)
+
+
+def _parse(path: Path, content: str) -> tuple[list[list[tuple[str, int]]], int]:
     pairs, folds = [], FOLDS
-    for number, line in enumerate(read_text(path).splitlines(), 1):
+    for number, line in enumerate(content.splitlines(), 1):
         words = [
             word.strip()
             for word in re.split(r"[\t,;]" if re.search(r"[\t,;]", line) else r"\s+", portable(line).casefold())

@@ -6,10 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
+from treadle.data.formats.tables import Table
+from treadle.data.formats.values import NO_VALUE
 from treadle.errors import UserError
 
 MISSING = frozenset(["", "na", "n/a", "#n/a", "nan", "null"])
-FLAGS = {"0": 0, "1": 1, "0.0": 0, "1.0": 1, "0,0": 0, "1,0": 1, "false": 0, "true": 1}
 TAG_SEPARATORS = "|;,"
 # A mark before exactly three digits may be a decimal one or may group thousands.
 EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
@@ -35,10 +39,27 @@ class Entry:
         """The cell, or nothing where it is empty or says that it is."""
         if (cell := self.cells.get(column.casefold())) is None:
             raise UserError(f"{self.table} has no column {column}. Add it, even if it is empty.")
-        return "" if cell.casefold() in MISSING else cell
+        return "" if cell.casefold() in MISSING or NO_VALUE.fullmatch(cell) else cell
 
     def where(self, column: str) -> str:
         return f"{self.table}, line {self.line}: {column} is {self[column]!r}"
+
+
+@dataclass(frozen=True, eq=False)
+class Entries:
+    """Rows of tables, which stay in their arrays. `rows` has the number of each one's table, and its number there."""
+
+    tables: tuple[Table, ...]
+    rows: NDArray[np.int64]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: int) -> Entry:
+        number, row = self.rows[index].tolist()
+        table = self.tables[number]
+        cells = dict(zip(map(str.casefold, table.columns), table.cells[row].tolist(), strict=True))
+        return Entry(cells, table.path, int(table.lines[row]), tuple(table.columns), table.delimiter)
 
 
 def number(text: str, point: str) -> float | None:

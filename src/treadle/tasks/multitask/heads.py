@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from treadle.data.formats.tables import usual_spellings
+from treadle.data.formats.values import flag, key, usual_spellings
 from treadle.errors import UserError, did_you_mean
 from treadle.messages import count, log, some
 from treadle.tasks.multitask import cells
@@ -28,7 +28,7 @@ FEWEST_ROWS_TO_TELL_AN_ID = 20
 class Head(BaseModel):
     """Tags come from one column's cells, parted by `separator`, or else from a 0/1 column for each label.
 
-    A number is learnt as its distance from `mean` in units of `std`.
+    `minus_one` is what -1 means in such a column. A number is learnt as its distance from `mean` in units of `std`.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -37,6 +37,7 @@ class Head(BaseModel):
     weight: float = 1
     labels: tuple[str, ...] = ()
     separator: str = ""
+    minus_one: Literal["unknown", "no"] = "unknown"
     mean: float = 0
     std: float = 1
 
@@ -77,7 +78,7 @@ def _asked(target: str, entries: Sequence[Entry]) -> Head:
     if "+" in name and name.casefold() not in map(str.casefold, columns):
         group, _, members = name.rpartition("=")
         flags = [spelt(member, columns, "--targets") for member in members.split("+")]
-        return Head(name=group or _group_name(flags), kind="tags", labels=tuple(flags), weight=weight)
+        return _of_flags(group or _group_name(flags), flags, entries, weight)
     column = spelt(name, columns, "--targets")
     return _head(column, kind or _kind(column, entries), entries, weight)
 
@@ -89,17 +90,36 @@ def _inferred(columns: Sequence[str], entries: Sequence[Entry]) -> list[Head]:
             log.info(f"Leaving out {column}, which {reason}.")
         else:
             usable.append(column)
-    flags = [column for column in usable if all(value.casefold() in cells.FLAGS for value in _values(column, entries))]
+    flags = [column for column in usable if None not in map(flag, set(_values(column, entries)))]
     flags = flags if len(flags) > 1 else []
     heads = [_head(column, _kind(column, entries), entries) for column in usable if column not in flags]
-    return [*heads, Head(name=_group_name(flags), kind="tags", labels=tuple(flags))] if flags else heads
+    return [*heads, _of_flags(_group_name(flags), flags, entries)] if flags else heads
+
+
+def _of_flags(name: str, columns: list[str], entries: Sequence[Entry], weight: float = 1) -> Head:
+    """CelebA writes no as -1. CheXpert has 0 for that, and -1 where the reader was unsure."""
+    uses = Counter(flag(value) for column in columns for value in _values(column, entries))
+    head = Head(name=name, kind="tags", labels=tuple(columns), weight=weight)
+    if uses[-1] and uses[0]:
+        log.warning(
+            f"Taking -1 as unknown in {count(uses[-1], 'cell')} of {some(columns)}, like an empty cell, since 0 means "
+            "no there. Write 0 or 1 to learn from them, or pass --targets COLUMN:class."
+        )
+    elif uses[-1]:
+        log.info(f"Taking -1 as no in {some(columns)}, which have no 0.")
+        return head.model_copy(update={"minus_one": "no"})
+    return head
+
+
+def is_named_like_an_id(column: str) -> bool:
+    return bool(ID_NAME.search(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", column))) and not CLASS_NAME.search(column)
 
 
 def _why_useless(column: str, values: list[str]) -> str:
     distinct = set(values)
-    if len(distinct) < 2:
+    if len({key(value) if len(value) > 1 else value for value in distinct}) < 2:
         return "has one value" if distinct else "is empty"
-    if ID_NAME.search(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", column)) and not CLASS_NAME.search(column):
+    if is_named_like_an_id(column):
         return "is named like an id"
     if len(values) >= FEWEST_ROWS_TO_TELL_AN_ID:
         if all(value.isdigit() for value in distinct):

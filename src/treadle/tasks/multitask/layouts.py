@@ -1,41 +1,103 @@
 """Reading a table of images and their columns."""
 
 import csv
+from collections import defaultdict
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from treadle.data.context import DataContext
-from treadle.data.formats import label_tables
-from treadle.data.formats.folders import name_within
-from treadle.data.samples import Dataset, Sample
+from treadle.data.formats import table_files, values
+from treadle.data.formats.label_tables import LABEL_COLUMNS
+from treadle.data.formats.table_files import Found
+from treadle.data.formats.tables import Subjects, Table
+from treadle.data.formats.tools import exports
+from treadle.data.listing import Annotations, OnDisk, Samples
+from treadle.data.reading import recognition
+from treadle.data.reading.ledger import Evidence
+from treadle.data.reading.recognition import Layout
+from treadle.data.reading.tree import Tree
+from treadle.data.samples import Dataset
 from treadle.data.sources.cache import fingerprint
+from treadle.data.splits import role
 from treadle.data.toy import digits
 from treadle.errors import UserError
-from treadle.tasks.multitask.cells import Entry
-from treadle.tasks.multitask.heads import spelt
+from treadle.tasks.multitask.cells import Entries, Entry
+from treadle.tasks.multitask.heads import is_named_like_an_id, spelt
+
+NOTHING_FOUND = (
+    "Found no table in {}. Give a table of image paths and columns to learn, a RecordIO file, a folder with train.csv "
+    "and val.csv, or a labelling tool's export with tags."
+)
 
 
 def read(source: Path, context: DataContext, split_names: Collection[str], group_by: str | None) -> Dataset[Entry]:
-    if not (paths := label_tables.find(source, split_names)):
+    def table(tree: Tree) -> Dataset[Entry] | None:
+        found = table_files.find(Subjects(tree))
+        tree.evidence = Evidence.STRONG
+        return _dataset(tree, found, group_by, "table")
+
+    def tagged(tree: Tree, tool: exports.Tool) -> Dataset[Entry] | None:
+        return _dataset(tree, exports.tags(tree, tool), group_by, tool.NAME)
+
+    known = [
+        Layout("table", table),
+        *(Layout(name, partial(tagged, tool=tool)) for name, tool in exports.TOOLS.items()),
+    ]
+    return recognition.read(source, context, split_names, known, NOTHING_FOUND, ["multitask", group_by])
+
+
+def _dataset(tree: Tree, found: Found, group_by: str | None, layout: str) -> Dataset[Entry] | None:
+    by_split = defaultdict(list)
+    for split, table in found:
+        if role(split) == "test" and any(_is_unlabelled(table, other) for own, other in found if own != split):
+            tree.say(f"{table.path.name} has no labels, so its files are not used.")
+            tree.set_aside(map(Path, table.locations()))
+        else:
+            by_split[split].append(table)
+    splits = {split: _samples(tree, own, group_by) for split, own in by_split.items()}
+    return Dataset(tree.source, splits, layout) if splits else None
+
+
+def _is_unlabelled(test: Table, train: Table) -> bool:
+    filled = {column.casefold() for column in test.columns if any(test[column])}
+    label = train.column(*LABEL_COLUMNS)
+    return label.casefold() not in filled if label else filled.isdisjoint(map(str.casefold, train.columns))
+
+
+def _samples(tree: Tree, tables: list[Table], group_by: str | None) -> Samples[Entry]:
+    rows = [
+        (table.files.name(p), number, row) for number, table in enumerate(tables) for row, p in enumerate(table.places)
+    ]
+    rows.sort(key=lambda own: own[0])  # So that reordering the rows does not make another dataset.
+    entries, files = Entries(tuple(tables), np.array([own[1:] for own in rows])), OnDisk()
+    for name, number, row in rows:
+        files.append(name, tables[number].files.location(tables[number].places[row]))
+    labels = (fingerprint(sorted(entries[row].cells.items())) for row in range(len(entries)))
+    grouping = spelt(group_by, tables[0].columns, "--group-by") if group_by else ""
+    groups = (entries[row][grouping].casefold() for row in range(len(entries) if grouping else 0))
+    annotations = Annotations.of(entries, labels, groups)
+    return _without_conflicts(tree, Samples.unscanned(files, annotations, np.arange(len(rows), dtype=np.int32)))
+
+
+def _without_conflicts(tree: Tree, samples: Samples[Entry]) -> Samples[Entry]:
+    names, conflicts = list(samples.names()), dict[str, str]()
+    for row in (row for row in range(1, len(names)) if names[row] == names[row - 1]):
+        first, second = samples[row - 1].target, samples[row].target
+        for column in (column for column in first.columns if column in second.columns):
+            cells = {values.key(entry[column]) for entry in (first, second) if entry[column]}
+            if len(cells) > 1 and not is_named_like_an_id(column):
+                conflicts[names[row]] = f"lines {first.line} and {second.line} of {first.table.name} differ in {column}"
+                tree.skip(samples[row].path, conflicts[names[row]])
+    if 2 * len(conflicts) > len(set(names)):
         raise UserError(
-            f"Found no table in {source}. Give a CSV of image paths and columns to learn, a RecordIO file, or a "
-            "folder with train.csv and val.csv."
+            f"Most pictures in {tree.source} have several rows: {next(iter(conflicts.values()))}. Give each one row, "
+            "with its tags in one cell, such as cat|dog."
         )
-    splits: dict[str, list[Sample[Entry]]] = {}
-    for split, table, rows in label_tables.rows_by_split(paths):
-        columns = tuple(table.columns)
-        grouping = spelt(group_by, columns, "--group-by") if group_by else None
-        for row in rows:
-            cells = {column.casefold(): row.cells[column] for column in columns}
-            entry = Entry(cells, table.path, row.line, columns, table.delimiter)
-            name, group = name_within(table.path.parent, row.image), entry[grouping].casefold() if grouping else ""
-            splits.setdefault(split, []).append(
-                Sample(name, row.image, entry, fingerprint(sorted(cells.items())), group=group)
-            )
-    return Dataset(source, {split: sorted(samples, key=lambda s: s.name) for split, samples in splits.items()}, "table")
+    return samples.where([name not in conflicts for name in names])
 
 
 def write_digits(root: Path) -> None:

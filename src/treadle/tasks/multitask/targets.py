@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from treadle.data.augment.geometry import Floats
-from treadle.data.samples import folded
+from treadle.data.formats import values
 from treadle.errors import UserError, did_you_mean
 from treadle.tasks.multitask import cells
 from treadle.tasks.multitask.cells import Entry
@@ -35,15 +35,15 @@ def _encoded(head: Head, entries: Sequence[Entry]) -> Floats:
     if head.kind == "number":
         return (np.array(cells.numbers(entries, head.name))[:, None] - head.mean) / head.std
     if head.kind == "tags" and not head.separator:
-        return np.array([[_flag(entry, column) for column in head.labels] for entry in entries])
+        return np.array([[_flag(head, entry, column) for column in head.labels] for entry in entries])
     exact = {label: number for number, label in enumerate(head.labels)}
-    numbers = {folded(label): number for label, number in exact.items()} | exact
+    numbers = {values.key(label): number for label, number in exact.items()} | exact
     rows = np.full((len(entries), head.width), np.nan)
     for row, entry in zip(rows, entries, strict=True):
         if cell := entry[head.name]:
             row[:] = 0
             for label in cells.tags(cell, head.separator) if head.separator else [cell]:
-                if (number := numbers.get(label, numbers.get(folded(label)))) is None:
+                if (number := numbers.get(label, numbers.get(values.key(label)))) is None:
                     raise UserError(
                         f"{entry.where(head.name)}, and the model has no label {label}. Correct it, or train on that "
                         f"label too.{did_you_mean(label, head.labels)}"
@@ -52,7 +52,9 @@ def _encoded(head: Head, entries: Sequence[Entry]) -> Floats:
     return rows
 
 
-def _flag(entry: Entry, column: str) -> float:
-    if entry[column] and entry[column].casefold() not in cells.FLAGS:
+def _flag(head: Head, entry: Entry, column: str) -> float:
+    if not entry[column]:
+        return np.nan
+    if (flag := values.flag(entry[column])) is None:
         raise UserError(f"{entry.where(column)}, and a tag's column holds 0 or 1. Correct it.")
-    return cells.FLAGS.get(entry[column].casefold(), np.nan)
+    return flag if flag >= 0 else 0 if head.minus_one == "no" else np.nan

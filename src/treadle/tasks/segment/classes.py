@@ -1,26 +1,36 @@
 """Deciding what the values in a dataset's masks mean."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from treadle.data.samples import Sample
 from treadle.data.structures import masks
-from treadle.data.structures.masks import COLOUR, IGNORED, Legend, Mask
+from treadle.data.structures.masks import COLOUR, IGNORED, Legend, Mask, grey_level
 from treadle.errors import UserError, did_you_mean
+from treadle.messages import log, some
 
 BLACK, WHITE = 0, 255
 MOST_VALUES_ALONG_EDGES = 24
+MOST_USUAL_IGNORED = 0.2
 
 
 def legend_of(samples: Sequence[Sample[Mask]], ignore: int) -> Legend:
     """The classes to learn: those that the dataset lists, or else the values that its masks hold."""
+    _compare_palettes(samples)
+    legend = _legend(samples, ignore)
+    _tell_of_ignored(legend, samples, ignore)
+    return legend
+
+
+def _legend(samples: Sequence[Sample[Mask]], ignore: int) -> Legend:
     listed = samples[0].target.legend
     present = {value for sample in samples for value in sample.target.values}
-    # An RGB file may hold plain ids, as three equal channels.
-    ids = {_grey_level(value) for value in present}
+    ids = {grey_level(value) for value in present}
     if WHITE in ids and ids <= {BLACK, WHITE} and ignore == WHITE and (listed is None or len(listed.names) <= 2):
         return _binary(listed)
     if listed:
@@ -31,9 +41,8 @@ def legend_of(samples: Sequence[Sample[Mask]], ignore: int) -> Legend:
     else:
         _refuse_smoothed(samples)
         used = sorted(value for value in ids - {ignore} if value is not None)
-        # Small gaps are filled, so that a class's number is its id; grey levels such as 0, 128 are not ids.
-        dense = not used or (used[0] >= 0 and used[-1] < 2 * len(used) + 8)
-        used = list(range(max(used, default=0) + 1)) if dense else used
+        # Small gaps are filled, so that a class's number is its id.
+        used = list(range(max(used, default=0) + 1)) if not used or _are_ids(used) else used
         legend = Legend(tuple(map(str, used)), tuple((value,) for value in used), (ignore,))
     if not 2 <= len(legend.names) <= IGNORED:
         raise UserError(
@@ -43,11 +52,16 @@ def legend_of(samples: Sequence[Sample[Mask]], ignore: int) -> Legend:
     return legend
 
 
+def _are_ids(levels: list[int]) -> bool:
+    """Grey levels such as 0 and 128 are not."""
+    return levels[0] >= 0 and levels[-1] < 2 * len(levels) + 8
+
+
 def _refuse_smoothed(samples: Sequence[Sample[Mask]]) -> None:
     """Each grey level along the edges of a smoothed black and white mask would become a class."""
     for mask in (sample.target for sample in samples):
         extremes = sum(
-            n for value, n in zip(mask.values, mask.pixels, strict=True) if _grey_level(value) in (BLACK, WHITE)
+            n for value, n in zip(mask.values, mask.pixels, strict=True) if grey_level(value) in (BLACK, WHITE)
         )
         if len(mask.values) > MOST_VALUES_ALONG_EDGES and extremes > 0.8 * sum(mask.pixels):
             raise UserError(
@@ -58,16 +72,55 @@ def _refuse_smoothed(samples: Sequence[Sample[Mask]]) -> None:
 
 def _binary(listed: Legend | None) -> Legend:
     names = ("background", "foreground")
-    if listed and len(listed.names) == 2 and any(_grey_level(value) == WHITE for value in listed.values[0]):
+    if listed and len(listed.names) == 2 and any(grey_level(value) == WHITE for value in listed.values[0]):
         names = listed.names[1], listed.names[0]
     elif listed:
         names = ("background", *listed.names)[-2], listed.names[-1]
     return Legend(names, ((BLACK,), (WHITE,)))
 
 
-def _grey_level(value: int) -> int | None:
-    red, green, blue = masks.channels(value)
-    return value if value < COLOUR else red if red == green == blue else None
+def _tell_of_ignored(legend: Legend, samples: Sequence[Sample[Mask]], ignore: int) -> None:
+    numbers = numbering(legend, samples)
+    pixels = pixels_per_class(samples, numbers)
+    if not pixels[IGNORED]:
+        return
+    share, ignored = pixels[IGNORED] / pixels.sum(), [value for value, number in numbers.items() if number == IGNORED]
+    which = some([masks.shown(value) for value in ignored], 3)
+    taken = f"Ignoring {pixels[IGNORED]:,} of the masks' pixels, {share:.1%}: those with {which}"
+    if ignore == WHITE and WHITE in map(grey_level, ignored) and _white_is_a_class(samples, share):
+        log.warning(f"{taken}. 255 looks like a class here. If it is one, pass --ignore 256.")
+    else:
+        log.info(f"{taken}." + " --ignore chooses that id." * (ignore in map(grey_level, ignored)))
+
+
+def _white_is_a_class(samples: Sequence[Sample[Mask]], share: float) -> bool:
+    """It is the last of evenly spread greys, or the only foreground of several masks, or covers much."""
+    levels = [{grey_level(value) for value in sample.target.values} for sample in samples]
+    others = sorted(level for level in set.union(*levels) - {WHITE} if level is not None)
+    is_spread = samples[0].target.legend is None and bool(others) and not _are_ids(others)
+    return is_spread or share > MOST_USUAL_IGNORED or 10 * levels.count({BLACK, WHITE}) > len(levels)
+
+
+def _compare_palettes(samples: Sequence[Sample[Mask]]) -> None:
+    """A palette's indices are the classes, and a program that optimises PNGs numbers each file's colours anew."""
+    uses: dict[tuple[int, int], Path] = {}
+    for mask in (sample.target for sample in samples if sample.target.palette):
+        for pair in zip(mask.values, mask.palette, strict=True):
+            uses.setdefault(pair, mask.path)
+    colours_of, ids_of = defaultdict(list), defaultdict(list)
+    for value, colour in uses:
+        colours_of[value].append(colour)
+        ids_of[colour].append(value)
+    clashes = [(value, own) for value, own in colours_of.items() if len(own) > 1]
+    for value, (first, second, *_) in sorted(clashes, key=lambda clash: all(len(ids_of[c]) == 1 for c in clash[1])):
+        problem = (
+            f"The palettes of {uses[value, first]} and {uses[value, second]} differ: the id {value} is "
+            f"{masks.channels(first)} in one and {masks.channels(second)} in the other."
+        )
+        if any(len(ids_of[colour]) > 1 for colour in colours_of[value]):
+            raise UserError(f"{problem} Save the masks as RGB, or with one palette.")
+        log.warning(f"{problem} The ids are taken as the classes. If the colours are, save the masks as RGB.")
+        return
 
 
 def numbering(model: Legend, samples: Sequence[Sample[Mask]]) -> dict[int, int]:
@@ -80,7 +133,7 @@ def numbering(model: Legend, samples: Sequence[Sample[Mask]]) -> dict[int, int]:
     numbers: dict[int, int] = {}
     for sample in samples:
         for value in set(sample.target.values) - numbers.keys():
-            key = value if value in meanings or value in ids_ignored else _grey_level(value)
+            key = value if value in meanings or value in ids_ignored else grey_level(value)
             name = meanings.get(key) if key is not None else None
             if key in ids_ignored or name in ignored_names:
                 numbers[value] = IGNORED

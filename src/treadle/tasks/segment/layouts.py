@@ -1,45 +1,66 @@
 """Recognising a segmentation dataset, and scanning its masks."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from treadle.data.context import DataContext
-from treadle.data.formats import coco, coco_masks, mask_folders
-from treadle.data.formats.tree import Tree
+from treadle.data.formats import detection, mask_folders
 from treadle.data.listing import Samples
+from treadle.data.reading import recognition
+from treadle.data.reading.recognition import Layout
 from treadle.data.samples import Dataset, Sample
 from treadle.data.scan import digest, measured, scanned
 from treadle.data.sources import images
-from treadle.data.sources.images import Decoder
-from treadle.data.structures import masks
-from treadle.data.structures.masks import Mask
+from treadle.data.sources.cache import fingerprint
+from treadle.data.sources.images import DamagedImageError, Decoder
+from treadle.data.structures import boxes, masks
+from treadle.data.structures.boxes import Objects
+from treadle.data.structures.drawings import BACKGROUND, SPECIAL_NUMBERS, Outlined
+from treadle.data.structures.masks import IGNORED, Legend, Mask
 from treadle.data.toy import digit_scenes
 from treadle.errors import UserError
 
 MOST_VALUES = 1024
+JPEG = b"\xff\xd8"
+NOTHING_FOUND = (
+    "Found no images with masks in {}. Give a folder with images/ and masks/ whose files share their names; a Pascal "
+    "VOC, Cityscapes, COCO or YOLO dataset; a labelme, CVAT or Label Studio export; or a table of run lengths."
+)
 
 
 def read(source: Path, context: DataContext, split_names: Collection[str]) -> Dataset[Mask]:
-    tree = Tree(source, split_names)
-    if source.is_dir() and (dataset := mask_folders.read(tree, context.skips)):
-        return dataset
-    if coco.annotation_files(tree):
-        return coco_masks.read(tree, context)
-    raise UserError(
-        f"Found no images with masks in {source}. Give a folder with images/ and masks/ whose files share their "
-        "names, or a Pascal VOC, Cityscapes or COCO dataset."
-    )
+    known: list[Layout[Any]] = [Layout("masks", mask_folders.read), *detection.WITH_OUTLINES]
+    dataset = recognition.read(source, context, split_names, known, NOTHING_FOUND, ["segment"])
+    return dataset if isinstance(next(iter(dataset.splits.values()))[0].target, Mask) else _outlined(dataset)
 
 
-def inspect(samples: Samples[Mask], context: DataContext) -> list[Sample[Mask]]:
+def _outlined(dataset: Dataset[Any]) -> Dataset[Mask]:
+    """The classes are the background and the names in use."""
+    used = [name for name in boxes.classes_in(*dataset.splits.values()) if name not in (BACKGROUND, *SPECIAL_NUMBERS)]
+    legend = Legend.numbered((BACKGROUND, *used), (IGNORED,))
+    if len(legend.names) > IGNORED:
+        raise UserError(f"{dataset.source} has {len(legend.names)} classes, and a mask can hold {IGNORED}.")
+
+    def masked(objects: Objects) -> Mask:
+        return Mask(dataset.source, legend, drawing=Outlined(objects, legend.names))
+
+    splits = {
+        split: Samples.of(samples).annotated(lambda own: own._replace(target=masked(own.target)))
+        for split, samples in dataset.splits.items()
+    }
+    return replace(dataset, splits=splits)
+
+
+def inspect(listed: Sequence[Sample[Mask]], context: DataContext) -> list[Sample[Mask]]:
     """The samples whose image and mask open, each with the values that its mask holds."""
-    samples, decoder = scanned(samples, context), Decoder(context.max_pixels)
+    samples, decoder = _drawn(scanned(listed, context), context), Decoder(context.max_pixels)
 
-    def measure(sample: Sample[Mask]) -> list[object]:
+    def describe(sample: Sample[Mask]) -> list[object]:
         path, photo = sample.target.path, sample.facts
         content = images.read(path)
         mask = masks.read(path, content, photo, decoder)
@@ -48,21 +69,49 @@ def inspect(samples: Samples[Mask], context: DataContext) -> list[Sample[Mask]]:
                 f"{path} is {mask.shape[1]}x{mask.shape[0]}, and its image {sample.path} is "
                 f"{photo.width}x{photo.height}. Give them one size."
             )
-        values, pixels = np.unique(mask, return_counts=True)
+        values, pixels = (own.tolist() for own in np.unique(mask, return_counts=True))
         if len(values) > MOST_VALUES:
             raise UserError(
                 f"{path} has {len(values):,} colours, so it is no mask. Save masks as PNG, without smoothing."
             )
-        return [f"{digest([content]):016x}", values.tolist(), pixels.tolist()]
+        colours = masks.palette(path, content, decoder)
+        palette = [colours[value] for value in values] if len(colours) > values[-1] >= 0 else []
+        return [f"{digest([content]):016x}", content.startswith(JPEG) and 255 in values, values, pixels, palette]
 
-    found = measured(samples, measure, context, lambda sample: (sample.target.path, sample.path))
-    return [
-        replace(
-            sample, label=result[0], target=replace(sample.target, values=tuple(result[1]), pixels=tuple(result[2]))
-        )
-        for sample, result in zip(samples, found, strict=True)
-        if result
-    ]
+    found, kept = measured(samples, describe, context, lambda sample: (sample.target.path, sample.path)), []
+    for sample, result in zip(samples, found, strict=True):
+        if result:
+            label, is_lossy, values, pixels, palette = result
+            if is_lossy and len(values) <= 2:
+                context.skips.note(sample.target.path, "mask in JPEG, whose greys are made black or white")
+            mask = Mask(sample.target.path, sample.target.legend, tuple(values), tuple(pixels), tuple(palette))
+            kept.append(replace(sample, label=label, target=mask))
+    return kept
+
+
+def _drawn(samples: Samples[Mask], context: DataContext) -> Sequence[Sample[Mask]]:
+    """The samples, with a file in the cache for each mask that has a drawing."""
+    if not any(samples.annotations[kind].target.drawing for kind in samples.kinds):
+        return samples
+
+    def drawn(sample: Sample[Mask]) -> Sample[Mask] | None:
+        if (drawing := sample.target.drawing) is None:
+            return sample
+        path = folder / f"{fingerprint([*sample.facts[1:], *drawing.identity()])}.png"
+        for fault in drawing.faults():
+            context.skips.note(sample.path, fault)
+        try:
+            if not path.exists():
+                images.save(path, Image.fromarray(drawing.draw(sample.facts, Decoder(context.max_pixels))))
+        except DamagedImageError as error:
+            context.skips.add(sample.path, f"a mask of it is {error}")
+            return None
+        except (ValueError, KeyError, TypeError, RuntimeError, OverflowError) as error:
+            raise UserError(f"The annotation of {sample.path} is not valid: {error}. Correct it.") from None
+        return replace(sample, target=Mask(path, sample.target.legend))
+
+    with context.cache.entry(f"masks-{fingerprint([samples[0].target.path.resolve().parent])}") as folder:
+        return list(filter(None, context.in_threads(drawn, samples, "Drawing masks")))
 
 
 def write_digits(root: Path) -> None:

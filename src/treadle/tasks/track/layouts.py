@@ -2,7 +2,9 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -10,33 +12,43 @@ from treadle.data.context import DataContext
 from treadle.data.formats import detection, sequences
 from treadle.data.formats.sequences import Track
 from treadle.data.listing import Samples
+from treadle.data.reading import recognition
+from treadle.data.reading.recognition import Layout
+from treadle.data.reading.tree import Tree
 from treadle.data.samples import Dataset, Facts, Sample
 from treadle.data.scan import measured
 from treadle.data.sources.clips import FrameFolder, files_of
 from treadle.data.sources.images import Decoder
-from treadle.data.splits import TRAINING_NAMES, find
+from treadle.data.splits import for_training
 from treadle.data.structures.boxes import Objects
 from treadle.data.structures.settling import settled
 from treadle.errors import UserError
 
+NOTHING_FOUND = (
+    "Found no sequences in {}. Give folders of frames that each have a groundtruth_rect.txt or a groundtruth.txt, or a "
+    "detection dataset."
+)
+
 
 def read(source: Path, context: DataContext, split_names: Collection[str]) -> Dataset[Track]:
-    if dataset := sequences.read(source, split_names, context.skips):
+    known: list[Layout[Any]] = [Layout("sequences", sequences.read)]
+    known += [Layout(layout.name, partial(_photos, layout)) for layout in detection.WITH_BOXES]
+    dataset = recognition.read(source, context, split_names, known, NOTHING_FOUND, ["track"])
+    if isinstance(next(iter(dataset.splits.values()))[0].target, Track):
         return dataset
-    if (photos := detection.recognised(source, split_names, context.skips)) is None:
-        raise UserError(
-            f"Found no sequences in {source}. Give folders of frames that each have a groundtruth_rect.txt or a "
-            "groundtruth.txt, or a detection dataset."
-        )
-    splits = {split: stills for split, samples in photos.splits.items() if (stills := list(_stills(samples, context)))}
-    return Dataset(source, splits, photos.layout)
+    splits = {split: stills for split, own in dataset.splits.items() if (stills := list(_stills(own, context)))}
+    return replace(dataset, splits=splits)
+
+
+def _photos(layout: Layout[Objects], tree: Tree) -> Dataset[Objects] | None:
+    return layout.read(tree) if tree.context.layout or not sequences.truths_in(tree) else None
 
 
 def training_stills(source: Path, context: DataContext) -> Iterator[Sample[Track]]:
     if not source.exists():
         raise UserError(f"There is no dataset at --stills {source}. Give a Pascal VOC, COCO or YOLO dataset.")
-    photos = detection.read(source, (), context.skips)
-    if (split := find(photos, TRAINING_NAMES)) is None:
+    photos = recognition.beside(context, lambda own: detection.read(source, own, ()))
+    if (split := for_training(photos)) is None:
         raise UserError(f"--stills {source} has no training split. Give the folder or file of one split.")
     return _stills(photos.splits[split], context)
 

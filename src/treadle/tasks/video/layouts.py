@@ -2,16 +2,26 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from treadle.data.context import DataContext
-from treadle.data.formats import class_folders, clip_lists
+from treadle.data.formats import class_folders, clip_lists, label_tables
+from treadle.data.formats.tables import Subjects
+from treadle.data.reading import recognition
+from treadle.data.reading.recognition import Layout
+from treadle.data.reading.tree import Tree
 from treadle.data.samples import Dataset, Facts, Sample, folded
 from treadle.data.scan import digest, measured
 from treadle.data.sources.clips import VIDEO_SUFFIXES, StoredClip, clip_at, clips_under, files_of
 from treadle.data.sources.images import DamagedImageError, Decoder
 from treadle.errors import UserError
 from treadle.tasks.video.spec import Stream
+
+NOTHING_FOUND = (
+    "Found no labelled clips in {}. Give a folder per class that holds video files or folders of frames, lists of "
+    "`folder frame_count label`, or a table of path and label."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,14 +39,8 @@ def streams_of(sample: Sample[Footage]) -> list[StoredClip]:
 
 
 def read(source: Path, context: DataContext, split_names: Collection[str], second: Path | None) -> Dataset[Footage]:
-    lists = clip_lists.find(source, split_names)
-    dataset = clip_lists.read(source, lists, context.skips) if lists else None
-    dataset = dataset or (class_folders.read(source, clips_under, split_names) if source.is_dir() else None)
-    if dataset is None:
-        raise UserError(
-            f"Found no labelled clips in {source}. Give a folder per class that holds video files or folders of "
-            "frames, or lists of `folder frame_count label`."
-        )
+    known = [Layout("lists", clip_lists.read), Layout("folders", _in_folders), Layout("table", _in_a_table)]
+    dataset = recognition.read(source, context, split_names, known, NOTHING_FOUND, ["video"])
     partners = Partners(second) if second else None
     splits = {
         split: [
@@ -45,7 +49,25 @@ def read(source: Path, context: DataContext, split_names: Collection[str], secon
         ]
         for split, samples in dataset.splits.items()
     }
-    return Dataset(source, splits, dataset.layout)
+    return Dataset(source, splits, dataset.layout, accounted=dataset.accounted)
+
+
+def _clips(tree: Tree) -> list[Path]:
+    folders = {folder for folder, _ in tree.walk(tree.root)}
+    folders |= {folder.parent for folder in folders if folder.name.lower().startswith("flow_")}
+    return [clip for clip in clips_under(tree.root) if (clip if clip.is_dir() else clip.parent) in folders]
+
+
+def _in_folders(tree: Tree) -> Dataset[str] | None:
+    names = (clip.relative_to(tree.root).as_posix() for clip in _clips(tree)) if tree.is_folder else ()
+    return class_folders.read(tree, names)
+
+
+def _in_a_table(tree: Tree) -> Dataset[str] | None:
+    """Such as Kinetics' own, or Hugging Face's metadata."""
+    if not tree.context.layout and clip_lists.find(tree):
+        return None
+    return label_tables.read(Subjects(tree, VIDEO_SUFFIXES, partial(_clips, tree)), None)
 
 
 class Partners:

@@ -1,0 +1,178 @@
+"""Tables with a row for each box, or for each mask as runs of pixels."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from treadle.data.formats import table_files, values
+from treadle.data.formats.label_tables import LABEL_COLUMNS
+from treadle.data.formats.objects import Gatherer
+from treadle.data.formats.tables import Subjects, Table
+from treadle.data.reading import documents
+from treadle.data.reading.ledger import Evidence
+from treadle.data.reading.tree import Tree
+from treadle.data.samples import Dataset
+from treadle.data.sources import images
+from treadle.data.sources.images import DamagedImageError, Decoder, Size
+from treadle.data.structures import outlines
+from treadle.data.structures.boxes import SHARES, Box, Objects
+from treadle.errors import UserError
+
+# Spaces, dashes and underscores in a column's name do not count.
+CORNERS = [names.split() for names in ("xmin ymin xmax ymax", "x1 y1 x2 y2", "left top right bottom", "x0 y0 x1 y1",
+                                       "xtl ytl xbr ybr", "minx miny maxx maxy")]  # fmt: skip
+CENTRES = [["xcenter", "ycenter"], ["centerx", "centery"], ["xcentre", "ycentre"], ["cx", "cy"], ["xc", "yc"]]
+STARTS = [["x", "y"], ["xmin", "ymin"], ["left", "top"], ["x1", "y1"]]
+SIDES = [["w", "h"], ["bboxwidth", "bboxheight"], ["boxwidth", "boxheight"], ["width", "height"]]
+LISTED = ("bbox", "box", "objects")
+RUNS = ("encodedpixels", "rle", "rlemask", "maskrle", "encoding", "segmentation", "annotation")
+NAMES = (*LABEL_COLUMNS[:3], "classname", "labelname", "categoryname", *LABEL_COLUMNS[3:], "name", "type", "species")
+ONE_CLASS = "object"
+MASKS_PROBED = 8
+
+Row = tuple[list[Box], list[bytes]]
+
+
+def boxes(tree: Tree) -> Dataset[Objects] | None:
+    return _read(tree, "table of boxes", lambda table: _box_columns(table) is not None, _box_rows)
+
+
+def runs(tree: Tree) -> Dataset[Objects] | None:
+    return _read(tree, "table of run lengths", lambda table: _runs_column(table) is not None, _run_rows)
+
+
+def _read(
+    tree: Tree, layout: str, suits: Callable[[Table], bool], rows_of: Callable[[Tree, Table], Iterator[Row]]
+) -> Dataset[Objects] | None:
+    if not (found := table_files.find(Subjects(tree), suits)):
+        return None
+    tree.evidence, gatherer = Evidence.STRONG, Gatherer(tree, layout)
+    for split, table in found:
+        pictures: defaultdict[str, Row] = defaultdict(lambda: ([], []))
+        rows = rows_of(tree, table)
+        for row, location in enumerate(table.locations()):
+            try:
+                own = next(rows)
+            except (ValueError, KeyError, TypeError) as error:
+                raise UserError(f"{table.path}, line {table.lines[row]}: {error}. Correct it.") from None
+            pictures[location][0].extend(own[0])
+            pictures[location][1].extend(own[1])
+        extent = max((abs(value) for own, _ in pictures.values() for box in own for value in box[1:5]), default=0)
+        frames = dict.fromkeys(pictures, SHARES) if 0 < extent < 1.5 else _frames(table)
+        for location, (own_boxes, drawn) in pictures.items():
+            objects = Objects(tuple(own_boxes), frames.get(location), tuple(drawn))
+            gatherer.add(split or tree.split_of(Path(location)), Path(location), objects, table.path)
+    return gatherer.dataset()
+
+
+def _frames(table: Table) -> dict[str, Size]:
+    """Columns called width and height are the picture's, unless they are the box's."""
+    sides = _columns(table, [["imagewidth", "imageheight"], ["width", "height"]])
+    if not sides or sides[0] in (_box_columns(table) or ("", sides))[1]:
+        return {}
+    with suppress(ValueError, OverflowError):
+        sizes = zip(*([int(float(cell)) for cell in table[side]] for side in sides), strict=True)
+        return {place: size for place, size in zip(table.locations(), sizes, strict=True) if min(size) > 1}
+    return {}
+
+
+def _columns(table: Table, choices: list[list[str]]) -> list[str]:
+    for names in choices:
+        found = [own for name in names if (own := table.column(name, f"bbox{name}", f"box{name}"))]
+        if len(found) == len(names):
+            return found
+    return []
+
+
+def _box_columns(table: Table) -> tuple[str, list[str]] | None:
+    """The form of the table's boxes, and their columns."""
+    if corners := _columns(table, CORNERS):
+        return "corners", corners
+    for form, choices in (("centre", CENTRES), ("start", STARTS)):
+        if (first := _columns(table, choices)) and (sides := _columns(table, SIDES)):
+            return form, first + sides
+    if listed := table.column(*LISTED):
+        return "start", [listed]
+    # keras-retinanet's has no header: the path, four corners and the class.
+    if not table.has_header and len(table.columns) == 5:
+        is_number = [all(re.fullmatch(r"[-\d.]*", cell) for cell in table[name]) for name in table.columns]
+        return ("corners", table.columns[:4]) if is_number == [True] * 4 + [False] else None
+    return None
+
+
+def _labels(tree: Tree, table: Table, otherwise: str) -> list[str]:
+    column = table.column(*NAMES) if table.has_header else table.columns[-1]
+    if column is None:
+        tree.say(f"{table.path.name} has no column called label or class, so all that it marks is one class.")
+        return [otherwise] * len(table)
+    nothing, spellings = values.missing(set(table[column])), values.usual_spellings(table[column])
+    return ["" if cell in nothing else spellings[cell] for cell in table[column]]
+
+
+def _box_rows(tree: Tree, table: Table) -> Iterator[Row]:
+    form, columns = _box_columns(table) or ("", [])
+    if form == "start":
+        tree.say(f"Reading {', '.join(columns)} in {table.path.name} as the top left corner, the width and the height.")
+    if columns[0].casefold() == "objects":
+        yield from (([_box(*own, form) for own in _nested(table, cell)], []) for cell in table[columns[0]])
+        return
+    rows = zip(*(table[name] for name in columns), strict=True)
+    for label, cells in zip(_labels(tree, table, ONE_CLASS), rows, strict=True):
+        words = re.findall(r"[^\s,;|\[\]()]+", cells[0]) if len(cells) == 1 else [c.replace(",", ".") for c in cells]
+        is_empty = all(values.NO_VALUE.fullmatch(word) for word in words)  # A picture without objects.
+        yield [] if is_empty else [_box(label, words, form)], []
+
+
+def _nested(table: Table, cell: str) -> Iterator[tuple[str, Any]]:
+    """Hugging Face's `objects`: a list for each field, or a record for each object."""
+    content = documents.parsed(cell.encode() or b"[]", table.path, "metadata")
+    if isinstance(content, dict):
+        lists = {name: own for name, own in content.items() if isinstance(own, list)}
+        content = [dict(zip(lists, own, strict=True)) for own in zip(*lists.values(), strict=True)]
+    for entry in content:
+        label = next((entry[name] for name in ("categories", *NAMES) if name in entry), ONE_CLASS)
+        yield "" if label is None else str(label), entry["bbox"]
+
+
+def _box(label: str, numbers: Any, form: str) -> Box:
+    if not label or len(numbers) != 4:
+        raise ValueError("a box needs a class and four numbers")
+    x, y, third, fourth = map(float, numbers)
+    if form == "corners":
+        return Box(label, x, y, third, fourth)
+    x, y = (x - third / 2, y - fourth / 2) if form == "centre" else (x, y)
+    return Box(label, x, y, x + third, y + fourth)
+
+
+def _runs_column(table: Table) -> str | None:
+    columns = filter(None, map(table.column, RUNS))
+    return next((name for name in columns if any(re.match(r"\d+ \d+", cell) for cell in table[name])), None)
+
+
+def _run_rows(tree: Tree, table: Table) -> Iterator[Row]:
+    cells = table[_runs_column(table) or ""]
+    cells = ["" if values.NO_VALUE.fullmatch(cell) or cell == "-1" else cell for cell in cells]
+    order = _order(tree, [(Path(place), cell) for place, cell in zip(table.locations(), cells, strict=True) if cell])
+    tree.say(f"Reading the runs in {table.path.name} {'down the columns' if order == 'F' else 'along the rows'}.")
+    for label, cell in zip(_labels(tree, table, "foreground"), cells, strict=True):
+        if cell and not (label and re.fullmatch(r"[\d\s]+", cell)):
+            raise ValueError("a mask needs a class, and pairs of a start and a length")
+        yield ([Box(label, 0, 0, 0, 0)], [outlines.of_starts(cell, order)]) if cell else ([], [])
+
+
+def _order(tree: Tree, masks: list[tuple[Path, str]]) -> str:
+    """Most tables run down the columns. Read the wrong way, a mask falls into streaks unless its picture is square."""
+    edges = {"F": 0, "C": 0}
+    for path, cell in masks[:: 1 + len(masks) // MASKS_PROBED]:
+        with suppress(DamagedImageError, ValueError, OverflowError):
+            tree.disk.watch(path)
+            size = Decoder(tree.context.max_pixels).measure(path, images.read(path))[:2]
+            for order in edges:
+                inside = outlines.from_starts(cell, size, order)
+                edges[order] += sum(int(np.diff(inside, axis=axis).sum()) for axis in (0, 1))
+    return "C" if 1.5 * edges["C"] < edges["F"] else "F"

@@ -1,0 +1,56 @@
+"""Gathering pictures and their objects into a dataset, for every layout that has objects."""
+
+from pathlib import Path
+
+import numpy as np
+
+from treadle.data.listing import Annotations, OnDisk, Samples
+from treadle.data.reading.tree import Tree
+from treadle.data.samples import Dataset
+from treadle.data.splits import role
+from treadle.data.structures.boxes import Objects, TableBuilder
+from treadle.errors import UserError
+
+
+class Gatherer:
+    """One picture gets one set of objects. Where two files give it different ones, neither is believed."""
+
+    def __init__(self, tree: Tree, layout: str) -> None:
+        self._tree, self._layout = tree, layout
+        self._builder, self._files = TableBuilder(), OnDisk()
+        self._splits: dict[str, list[int]] = {}
+        self._annotated: set[str] = set()
+        self._seen: dict[str, list[tuple[str, int, Path]]] = {}
+
+    def add(self, split: str, picture: Path, objects: Objects, source: Path, repeats: bool = False) -> None:
+        """`source` is the file that says so. A list that `repeats` a picture wants it trained on more often."""
+        content, seen = hash(frozenset(objects.boxes)), self._seen.setdefault(str(picture), [])
+        for other_split, other_content, other in seen:
+            is_leak = {role(split) or "train", role(other_split) or "train"} == {"train", "val"}
+            if content != other_content and (split == other_split or is_leak):
+                raise UserError(
+                    f"{source} annotates {picture} a second time, and differs from {other}. Keep one, or give one "
+                    "file or folder as DATA."
+                )
+            if split == other_split and not repeats:
+                return
+        seen.append((split, content, source))
+        self._files.append(self._tree.name(picture), picture)
+        self._splits.setdefault(split, []).append(self._builder.add(objects))
+        if objects.boxes:
+            self._annotated.add(split)
+
+    def dataset(self) -> Dataset[Objects]:
+        """Samples go in order of name, so that the order in which a layout lists them does not matter."""
+        table = self._builder.table()
+        samples = Samples[Objects].unscanned(self._files, Annotations.of(table), np.arange(len(table), dtype=np.int32))
+        splits = {}
+        for split, rows in self._splits.items():
+            members = samples[np.array(sorted(rows, key=self._files.name))]
+            # A split without any object is an unlabelled test set, not a set of empty scenes.
+            if split in self._annotated or not self._annotated or role(split) in ("train", ""):
+                splits[split] = members
+            else:
+                self._tree.warn(f"Leaving out the split {split}, in which no picture has an object.")
+                self._tree.set_aside(map(Path, members.locations()))
+        return Dataset(self._tree.source, splits, self._layout)

@@ -1,0 +1,82 @@
+"""A labelling tool's export as objects, or as a table of its tags."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+from numpy.dtypes import StringDType
+
+from treadle.data.formats import grids
+from treadle.data.formats.objects import Gatherer
+from treadle.data.formats.table_files import Found
+from treadle.data.formats.tables import Table
+from treadle.data.formats.tools import cvat, label_studio, labelme
+from treadle.data.formats.tools.shapes import Shape, Sheet
+from treadle.data.listing import OnDisk
+from treadle.data.reading.ledger import Evidence
+from treadle.data.reading.tree import Tree
+from treadle.data.samples import Dataset
+from treadle.data.structures import outlines
+from treadle.data.structures.boxes import Box, Objects
+
+# labelme's names for what is no object.
+IGNORE, BACKGROUND = "__ignore__", "_background_"
+
+
+class Tool(Protocol):
+    NAME: str
+
+    def sheets(self, tree: Tree) -> Iterator[Sheet]: ...
+
+
+TOOLS: dict[str, Tool] = {"labelme": labelme, "cvat": cvat, "label-studio": label_studio}
+
+
+def objects(tree: Tree, tool: Tool, as_masks: bool) -> Dataset[Objects] | None:
+    gatherer, has_shapes, is_empty = Gatherer(tree, tool.NAME), False, True
+    for sheet in tool.sheets(tree):
+        kept = [shape for shape in sheet.shapes if as_masks or shape.box.label not in (IGNORE, BACKGROUND)]
+        for kind in sheet.passed_over + [shape.box.label for shape in sheet.shapes if shape not in kept]:
+            tree.note(sheet.picture, f"{kind} left out, which is no object with an area")
+        if as_masks and any(shape.is_rectangle for shape in kept):
+            tree.note(sheet.picture, "rectangle filled with its class")
+        boxes, drawn = zip(*_merged(kept), strict=True) if kept else ((), ())
+        gatherer.add(sheet.split, sheet.picture, Objects(boxes, sheet.frame, drawn), sheet.source)
+        has_shapes, is_empty = has_shapes or bool(kept), False
+    if not has_shapes and not (is_empty and tree.ledger.skipped):
+        return None
+    tree.say(f"Reading {tool.NAME} annotations.")
+    return gatherer.dataset()
+
+
+def _merged(shapes: Iterable[Shape]) -> Iterator[tuple[Box, bytes]]:
+    groups: defaultdict[object, list[Shape]] = defaultdict(list)
+    for number, shape in enumerate(shapes):
+        groups[(shape.box.label, shape.group) if shape.group and not shape.pixels else number].append(shape)
+    for parts in groups.values():
+        corners = np.array([part.box[1:5] for part in parts])
+        box = Box(parts[0].box.label, *corners[:, :2].min(axis=0).tolist(), *corners[:, 2:].max(axis=0).tolist())
+        yield box, parts[0].pixels or outlines.of_polygons([polygon for part in parts for polygon in part.polygons])
+
+
+def tags(tree: Tree, tool: Tool) -> Found:
+    """A table for each split, with a row for each picture. Nothing where no picture has a tag."""
+    tree.evidence = Evidence.FAINT  # Most exports have only shapes, and then say nothing against class folders.
+    sheets = [(sheet.split, sheet.picture, sheet.source, sheet.tags) for sheet in tool.sheets(tree)]
+    columns = list(dict.fromkeys(column for *_, own in sheets for column in own))
+    by_split: defaultdict[str, list[tuple[Path, Path, list[str]]]] = defaultdict(list)
+    for split, picture, source, own in sheets if columns else ():
+        by_split[split].append((picture, source, [grids.as_text(own.get(column)) for column in columns]))
+        tree.evidence = Evidence.FAIR
+    return [(split, _table(tree, columns, rows)) for split, rows in by_split.items()]
+
+
+def _table(tree: Tree, columns: list[str], rows: list[tuple[Path, Path, list[str]]]) -> Table:
+    files, places = OnDisk(), np.arange(len(rows), dtype=np.int32)
+    for picture, *_ in rows:
+        files.append(tree.name(picture), picture)
+    cells = np.array([own for *_, own in rows], StringDType())
+    source = rows[0][1] if rows[0][1] == rows[-1][1] else rows[0][1].with_stem("*")
+    return Table(source, columns, cells, places + np.int64(1), files, places, typed=True)

@@ -1,0 +1,137 @@
+"""Label Studio: a JSON list of tasks, in full or as JSON-MIN, or a file for each task."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+
+from treadle.data.formats.tools import shapes
+from treadle.data.formats.tools.shapes import Shape, Sheet
+from treadle.data.reading import documents
+from treadle.data.reading.index import Index, Names
+from treadle.data.reading.tree import Tree, suffix_of
+from treadle.data.sources import images
+from treadle.data.structures.boxes import SHARES
+from treadle.data.structures.outlines import Flags
+
+NAME = "Label Studio"
+SIGN = re.compile(r'"result"\s*:\s*\[|"(annotation_id|from_name|rectanglelabels|polygonlabels|brushlabels)"\s*:')
+UPLOAD_PREFIX = re.compile(r"(?<=/)[0-9a-f]{8}-(?=[^/]+$)")
+BOOKKEEPING = ("id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time")
+
+Json = dict[str, Any]
+
+
+def sheets(tree: Tree) -> Iterator[Sheet]:
+    index = None
+    for path in (path for path in tree.candidates(".json") if SIGN.search(tree.disk.glimpse(path))):
+        content = documents.json(tree, path, NAME, list[Json] | Json)
+        tasks, index = content if isinstance(content, list) else [content], index or Index(tree, tree.pictures)
+        with documents.interpreting(path, NAME):
+            names, split = [_picture_name(index, task) for task in tasks], tree.split_annotated_by(path)
+            for task, name, picture in zip(tasks, names, index.find(Names(names, path, split)), strict=True):
+                if not isinstance(picture, Path):
+                    tree.skip(path.parent / name.rpartition("/")[2], f"it is listed in {path.name}, but {picture}")
+                    continue
+                own = split or tree.split_of(picture)
+                made = [_sheet(tree, Sheet(picture, path, own, None), results) for results in _annotations(task)]
+                if not made or any(other != made[0] for other in made):
+                    problem = "several annotations that differ, and none is the ground truth" if made else "none"
+                    tree.skip(picture, f"of annotations in {path.name}, it has {problem}")
+                else:
+                    yield made[0]
+
+
+def _picture_name(index: Index, task: Json) -> str:
+    """From a URL, or from the name of an upload, before which Label Studio puts eight digits of its own."""
+    data = task.get("data") or task.get("task", {}).get("data") or task
+    urls = (unquote(re.sub(r"\?(?!d=).*", "", url).replace("?d=", "")) for url in data.values() if isinstance(url, str))
+    if (name := next((url for url in urls if suffix_of(url) in images.SUFFIXES), None)) is None:
+        raise ValueError(f"task {task.get('id')} names no image")
+    name = re.sub(r"^/data/(upload/\d+|local-files)/", "", name)
+    return name if index.knows(name) else UPLOAD_PREFIX.sub("", f"/{name}")
+
+
+def _annotations(task: Json) -> list[list[Json]]:
+    """The results of each annotation that counts. Predictions are no annotations."""
+    if "data" not in task and "result" not in task:
+        return [list(_of_minimal(task))] if task.get("annotation_id", True) else []
+    annotations = [task] if "result" in task else task.get("annotations") or task.get("completions") or []
+    annotations = [annotation for annotation in annotations if not annotation.get("was_cancelled")]
+    return [own["result"] for own in [a for a in annotations if a.get("ground_truth")] or annotations]
+
+
+def _of_minimal(task: Json) -> Iterator[Json]:
+    for name, content in task.items():
+        for value in content if isinstance(content, list) else [content]:
+            if isinstance(value, dict):
+                yield value | {"from_name": name, "value": value}
+            elif name not in BOOKKEEPING and suffix_of(str(value).partition("?X")[0]) not in images.SUFFIXES:
+                yield {"from_name": name, "value": {"choices": [value]}}
+
+
+def _sheet(tree: Tree, sheet: Sheet, results: list[Json]) -> Sheet:
+    # A region and its label, or a choice about it, are results with one id.
+    regions: dict[object, Json] = {}
+    for number, result in enumerate(results):
+        value = result.get("value") or {}
+        if value.keys() & {"x", "points", "rle"}:
+            sheet.frame = shapes.frame_of(result.get("original_width"), result.get("original_height")) or SHARES
+            regions.setdefault(result.get("id") or number, {}).update(value)
+        elif (tag := _tag(value)) is not None and result.get("id") not in regions:
+            sheet.tags[result.get("from_name", "label")] = tag
+    for value in regions.values():
+        labels = next((own for name, own in value.items() if name.endswith("labels")), None) or []
+        made = [_shape(tree, sheet, str(label), value) for label in labels]
+        sheet.shapes += filter(None, made)
+        if not made or None in made:
+            sheet.passed_over.append("point" if made else "region without a label")
+    sheet.shapes.sort()
+    return sheet
+
+
+def _tag(value: Json) -> object:
+    if "taxonomy" in value:
+        return [steps[-1] for steps in value["taxonomy"]]
+    return next((value[kind] for kind in ("choices", "number", "rating") if kind in value), None)
+
+
+def _shape(tree: Tree, sheet: Sheet, label: str, value: Json) -> Shape | None:
+    """Lengths are in hundredths of the picture's sides."""
+    scale, degrees = np.divide(sheet.frame or SHARES, 100), value.get("rotation") or 0
+    if "rle" in value:
+        frame = shapes.canvas(sheet.frame, tree.context.max_pixels)
+        return shapes.bitmap(label, _brushed(bytes(value["rle"]), frame), (0, 0), frame)
+    if "points" in value:
+        return shapes.polygon(label, np.array(value["points"], np.float64) * scale)
+    corner = np.array([value["x"], value["y"]], np.float64)
+    if "radiusX" in value:
+        return shapes.ellipse(label, corner * scale, scale * (value["radiusX"], value["radiusY"]), degrees)
+    if "height" in value:
+        corners = [*corner * scale, *np.add(corner, (value["width"], value["height"])) * scale]
+        return shapes.rectangle(label, corners, degrees, about_corner=True)
+    return None
+
+
+def _brushed(packed: bytes, frame: images.Size) -> Flags:
+    """A stream of bits: the count and width of the RGBA values, four widths for lengths, and then the runs."""
+    bits, position = f"{int.from_bytes(packed):0{8 * len(packed)}b}", 0
+
+    def take(width: int) -> int:
+        nonlocal position
+        position += width
+        return int(bits[position - width : position], 2)
+
+    if (total := take(32)) != 4 * frame[0] * frame[1]:
+        raise ValueError("a brush stroke is not of its image's size")
+    value_width, length_widths = take(5) + 1, [take(4) + 1 for _ in range(4)]
+    values, start = np.zeros(total, np.uint8), 0
+    while start < total:
+        repeats, length = take(1), take(length_widths[take(2)]) + 1
+        values[start : start + length] = take(value_width) if repeats else [take(value_width) for _ in range(length)]
+        start += length
+    alpha = values[3::4].reshape(frame[::-1])
+    return alpha > alpha.max() // 2

@@ -1,0 +1,243 @@
+"""Finding the picture that an annotation names, without ever taking a namesake for it."""
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from treadle.data.reading.tree import IMAGE_FOLDERS, Tree, common_length, suffix_of
+from treadle.data.samples import UNSPLIT, folded
+from treadle.data.splits import role
+
+# Folders that say what kind of file they hold, and nothing of which pictures.
+GENERIC = IMAGE_FOLDERS | {"", ".", "..", "data", "annotations", "annotation", "labels", "label", "masks", "mask"}
+COMPANIONS = re.compile(
+    r"(?<![a-z])(masks?|segmentation\w*|segs?|labels?|annotations?|gt(fine|coarse)?|trimaps?|panoptic|stuff\w*|depths?|"
+    r"disparity|flow|normals|thumb(nail)?s|vis|viz|visuali[sz]\w+|previews?|overlays?|crops)(?![a-z])",
+    re.IGNORECASE,
+)
+"""Folders of pictures that were made from the photos."""
+
+Parts = tuple[str, ...]
+
+
+class Names(NamedTuple):
+    """Names that one file, or one folder of files, gives. `near` is that file, or one of those."""
+
+    written: Sequence[str]
+    near: Path
+    split: str = UNSPLIT
+
+
+class Unfound(NamedTuple):
+    """`rivals` are files that the name fits equally well."""
+
+    rivals: tuple[Path, ...] = ()
+
+    def __str__(self) -> str:
+        return f"could be {' or '.join(map(str, self.rivals[:2]))}" if self.rivals else "is missing"
+
+    def skip_sidecar(self, tree: Tree, path: Path) -> None:
+        """Pictures that the file may be about are not known to be empty scenes either."""
+        tree.skip(path, f"its image {self}")
+        for rival in self.rivals:
+            tree.skip(rival, f"{path.name} may annotate it or a namesake")
+
+
+class _Match(NamedTuple):
+    """Matches compare by how well they fit. A picture is `at_home` in the folder that has most of its list."""
+
+    at_home: bool
+    fit: tuple[int, ...]
+    exactness: tuple[bool, bool]
+    path: Path
+
+
+@dataclass(eq=False)
+class _Folder:
+    parts: Parts
+    role: str
+    by_stem: dict[str, list[Path]] = field(default_factory=dict)
+    suffixes: set[str] = field(default_factory=set)
+
+    def mirrors(self, other: "_Folder") -> bool:
+        """Whether the two use the same names, so that a name alone does not tell their pictures apart."""
+        smaller, larger = sorted((self.by_stem, other.by_stem), key=len)
+        return 4 * sum(stem in larger for stem in smaller) >= len(smaller)
+
+
+class Index:
+    """A name may have another extension, letter case or leading folders than its file, since datasets get moved."""
+
+    def __init__(self, tree: Tree, paths: Iterable[Path]) -> None:
+        self._tree = tree
+        self._homes: defaultdict[str, list[_Folder]] = defaultdict(list)
+        self._by_ending: defaultdict[Parts, list[_Folder]] = defaultdict(list)
+        folders: dict[str, _Folder] = {}
+        for path in paths:
+            parent, name = os.path.split(path)
+            if (folder := folders.get(parent)) is None:
+                folder = folders[parent] = _Folder(self._parts(path), role(tree.split_of(path)))
+                for start in range(len(folder.parts)):
+                    self._by_ending[folder.parts[start:]].append(folder)
+            stem = folded(name).removesuffix(suffix := suffix_of(name))
+            if stem not in folder.by_stem:
+                self._homes[stem].append(folder)
+            folder.by_stem.setdefault(stem, []).append(path)
+            folder.suffixes.add(suffix)
+        self._folders = {folder.parts: folder for folder in folders.values()}
+        self._suffixes = {suffix for folder in folders.values() for suffix in folder.suffixes}
+        self._unpadded = {stem.lstrip("0"): stem for stem in self._homes if stem.isdigit()}
+
+    def knows(self, written: str) -> bool:
+        return self._stem(written.replace("\\", "/").rpartition("/")[2], lenient=False) in self._homes
+
+    def find(self, names: Names) -> list[Path | Unfound]:
+        return self.find_all([names])[0]
+
+    def find_all(self, lists: Sequence[Names], exclusive: bool = False) -> list[list[Path | Unfound]]:
+        """The file for each name. Where several names lead to one, those that fit it worse are missing.
+
+        That holds across the lists only if they are `exclusive`, as files for one picture each are.
+        """
+        found = [self._matches(names) for names in lists]
+        overall = _best(match for matches in found for match in matches) if len(found) > 1 else {}
+
+        def settled(matches: list[_Match | Unfound]) -> Iterator[Path | Unfound]:
+            own = _best(matches)
+            for match in matches:
+                if isinstance(match, _Match):
+                    best = (overall if overall and (exclusive or not match.at_home) else own)[match.path]
+                    yield match.path if match == best else Unfound()
+                else:
+                    yield match
+
+        return [list(settled(matches)) for matches in found]
+
+    def for_sidecars(self, stems: dict[Path, str]) -> dict[Path, Path | Unfound]:
+        """The picture of each file that annotates just one, whose name without folders `stems` gives."""
+        by_folder = defaultdict(list)
+        for path in stems:
+            by_folder[path.parent].append(path)
+        lists = [Names([stems[path] for path in paths], paths[0]) for paths in by_folder.values()]
+        found = zip(by_folder.values(), self.find_all(lists, exclusive=True), strict=True)
+        pictures = {path: picture for paths, own in found for path, picture in zip(paths, own, strict=True)}
+        return {path: pictures[path] for path in stems}
+
+    def for_named_sidecars(self, inner_names: dict[Path, str]) -> dict[Path, Path | Unfound]:
+        """For such files that also name their picture. That comes second, as it goes stale when files are renamed."""
+
+        def own_name(path: Path, inner: str) -> str:
+            suffix = suffix_of(inner)  # It tells a.jpg from a.png.
+            agrees = suffix in self._suffixes and folded(inner).endswith(folded(path.stem) + suffix)
+            return path.stem + inner[-len(suffix) :] if agrees else path.stem
+
+        found = self.for_sidecars({path: own_name(path, inner) for path, inner in inner_names.items()})
+        taken = set(found.values())
+        lost = {path: inner for path, inner in inner_names.items() if inner and not isinstance(found[path], Path)}
+        return found | {path: own for path, own in self.for_sidecars(lost).items() if own not in taken}
+
+    def _matches(self, names: Names) -> list[_Match | Unfound]:
+        by_folder: defaultdict[str, dict[int, str]] = defaultdict(dict)
+        for number, written in enumerate(names.written):
+            folder, _, name = written.replace("\\", "/").rpartition("/")
+            by_folder[folder][number] = name
+        written_parts = {own: tuple(p for p in folded(own).split("/") if p not in ("", ".", "..")) for own in by_folder}
+        # A folder that is not there does not stand for another one that the same list names.
+        named = {folder for parts in written_parts.values() for folder in self._named_by(parts)}
+        found: dict[int, _Match | Unfound] = {}
+        for folder, members in by_folder.items():
+            parts = written_parts[folder]
+            is_stale = not GENERIC.issuperset(parts) and not self._named_by(parts)
+            matches = list(self._within(parts, list(members.values()), names, named if is_stale else set()))
+            if is_stale and any(isinstance(match, _Match) and not match.fit[1] for match in matches):
+                self._tree.note(names.near, "folder that is not there, whose pictures were found by their names alone")
+            found.update(zip(members, matches, strict=True))
+        return [found[number] for number in range(len(found))]
+
+    def _within(
+        self, written: Parts, members: list[str], names: Names, taken: set[_Folder]
+    ) -> Iterator[_Match | Unfound]:
+        """The files for names that were all written with the same folders."""
+        stems, near = [self._stem(name) for name in members], self._parts(names.near)
+        named = self._named_by(written)
+        homes = [[f for f in named if stem in f.by_stem] if named else self._homes.get(stem, []) for stem in stems]
+        votes = Counter(folder for folders in homes for folder in folders)
+        wanted, suffixes = role(names.split or self._tree.split_of(names.near)), set(map(suffix_of, members))
+        fits = {
+            folder: (
+                common_length(written[::-1], folder.parts[::-1]),
+                len({*written} & {*folder.parts}),
+                folder.role == wanted,
+                len({*near} & {*folder.parts} - GENERIC),
+                folder.parts == near,
+                not suffixes.isdisjoint(folder.suffixes),
+                not any(map(COMPANIONS.search, folder.parts)),
+                not IMAGE_FOLDERS.isdisjoint(folder.parts),
+            )
+            for folder in votes
+            if folder not in taken and not self._has_better_twin(folder, {*written, *near})
+        }
+        most = max((votes[folder] for folder in fits), default=0)
+        home = max((f for f in fits if 4 * votes[f] >= most), key=lambda f: (fits[f], votes[f]), default=None)
+        mirrors = {folder for folder in fits if home and folder is not home and folder.mirrors(home)}
+        for name, stem, folders in zip(members, stems, homes, strict=True):
+            ranked = sorted((f for f in folders if f in fits), key=lambda f: (fits[f], votes[f]), reverse=True)
+            if not ranked or home is None:
+                yield Unfound()
+                continue
+            first, *others = ranked
+            if others and fits[others[0]] == fits[first] and 2 * votes[others[0]] > votes[first]:
+                yield Unfound((others[0].by_stem[stem][0], first.by_stem[stem][0]))
+            elif first in mirrors and fits[first] <= fits[home]:
+                yield Unfound()
+            else:
+                yield _among(first.by_stem[stem], name, first is home, fits[first])
+
+    def _named_by(self, written: Parts) -> list[_Folder]:
+        """A name that gives a folder of the dataset means that folder, whatever the others hold."""
+        endings = (written[start:] for start in range(len(written)) if not GENERIC.issuperset(written[start:]))
+        return next((self._by_ending[ending] for ending in endings if ending in self._by_ending), [])
+
+    def _has_better_twin(self, folder: _Folder, hints: set[str]) -> bool:
+        """As `images/train` has in `images/val`, for labels in `labels/val`, if the two use the same names."""
+        own = folder.parts
+        twins = (
+            self._folders.get((*own[:place], hint, *own[place + 1 :]))
+            for hint in hints - GENERIC - {*own}
+            for place, part in enumerate(own)
+            if part not in hints
+        )
+        return any(twin and not twin.by_stem.keys().isdisjoint(folder.by_stem.keys()) for twin in twins)
+
+    def _stem(self, name: str, lenient: bool = True) -> str:
+        """A dot need not begin an extension, and a spreadsheet drops the zeros that a number begins with."""
+        whole, suffix = folded(name), suffix_of(name)
+        if whole in self._homes and suffix not in self._suffixes:
+            return whole
+        if whole.isdigit() and not whole.startswith("0" * 2):
+            return self._unpadded.get(whole.lstrip("0"), whole)
+        is_extension = suffix in self._suffixes or (lenient and suffix[1:2].isalpha())
+        return whole.removesuffix(suffix) if is_extension else whole
+
+    def _parts(self, path: Path) -> Parts:
+        return tuple(folded(part) for part in self._tree.folders_of(path) if part != "..")
+
+
+def _among(paths: list[Path], name: str, at_home: bool, fit: tuple[int, ...]) -> _Match | Unfound:
+    """Of files that differ only in extension or letter case, the one that is spelt as `name` is."""
+    ranked = sorted(((folded(p.name) == folded(name), name in (p.name, p.stem)), p) for p in paths)
+    if len(ranked) > 1 and ranked[-1][0] == ranked[-2][0]:
+        return Unfound((ranked[-2][1], ranked[-1][1]))
+    return _Match(at_home, fit, *ranked[-1])
+
+
+def _best(matches: Iterable[_Match | Unfound]) -> dict[Path, _Match]:
+    best: dict[Path, _Match] = {}
+    for match in matches:
+        if isinstance(match, _Match) and match > best.setdefault(match.path, match):
+            best[match.path] = match
+    return best

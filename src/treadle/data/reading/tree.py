@@ -1,0 +1,217 @@
+"""A dataset's files, as a reader sees them."""
+
+import logging
+import operator
+import os
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from itertools import takewhile
+from pathlib import Path
+
+from treadle import files
+from treadle.data import text
+from treadle.data.context import DataContext
+from treadle.data.formats.folders import name_within
+from treadle.data.reading.disk import Disk
+from treadle.data.reading.ledger import Evidence, Ledger
+from treadle.data.samples import UNSPLIT, portable
+from treadle.data.sources import images
+from treadle.data.sources.cache import fingerprint
+from treadle.data.splits import SPLIT_NAMES
+from treadle.errors import UserError
+from treadle.run_folder import IDENTITY, RECIPE
+
+IMAGE_FOLDERS = frozenset(["images", "image", "imgs", "img", "jpegimages"])
+MOST_DEPTH = 100
+
+
+class Tree:
+    """The files under `source`, or beside it where it is a file. `split_names` adds to the usual names of splits.
+
+    A reader takes every file through the tree, and tells it what is left out. So the account of the files is whole, and
+    the listing can be remembered until one of them changes.
+    """
+
+    def __init__(self, source: Path, context: DataContext, split_names: Collection[str] = ()) -> None:
+        self.source, self.context, self.is_folder = source, context, source.is_dir()
+        self.root = source if self.is_folder else source.parent
+        self.asked_splits = {name.casefold() for name in split_names}
+        self.split_names = SPLIT_NAMES | self.asked_splits
+        self.disk, self.ledger, self.evidence = Disk(), Ledger(), Evidence.STRONG
+        self._outside: list[Path] = []
+        self._folder_names: dict[str, str] = {}
+
+    def walk(self, folder: Path, above: tuple[Path, ...] = ()) -> Iterator[tuple[Path, str]]:
+        """The folder and name of each file at any depth. Links are followed, but never in a circle."""
+        entries = self.disk.entries(folder)
+        if (real := folder.resolve()) in above or (above and _is_a_run(entries)):
+            return
+        if len(above) > MOST_DEPTH:
+            raise UserError(f"{self.root} has folders more than {MOST_DEPTH} levels deep. Flatten them.")
+        for name, kind in entries.items():
+            if kind == "folder":
+                yield from self.walk(folder / name, (*above, real))
+            elif kind == "file" or suffix_of(name) in images.SUFFIXES:  # The scan says why it is no picture.
+                yield folder, name
+
+    @cached_property
+    def _by_suffix(self) -> dict[str, list[tuple[int, Path, str]]]:
+        found = defaultdict(list)
+        for number, (folder, name) in enumerate(
+            file for root in [self.root, *self._outside] for file in self.walk(root)
+        ):
+            found[suffix_of(name)].append((number, folder, name))
+        return found
+
+    def with_suffix(self, *suffixes: str) -> list[Path]:
+        found = sorted(file for suffix in suffixes for file in self._by_suffix.get(suffix, ()))
+        return [folder / name for _, folder, name in found]
+
+    def candidates(self, *suffixes: str) -> list[Path]:
+        """The files of these kinds that may be the annotations: only DATA itself, where that is a file."""
+        return (
+            self.with_suffix(*suffixes) if self.is_folder else [self.source] * (self.source.suffix.lower() in suffixes)
+        )
+
+    @cached_property
+    def pictures(self) -> list[Path]:
+        """Those in the tree. One that holds annotations alone may have them in a folder beside it."""
+        if inside := self.with_suffix(*images.SUFFIXES):
+            return inside
+        parent = Path(os.path.normpath(self.root / ".."))
+        beside = [
+            name for name in self.disk.entries(parent) if name.casefold() in IMAGE_FOLDERS or self.split_in([name])
+        ]
+        found = (file for name in beside for file in self.walk(parent / name))
+        return [folder / name for folder, name in found if suffix_of(name) in images.SUFFIXES]
+
+    def include(self, folder: Path) -> None:
+        """Take in a folder elsewhere, which one of the dataset's files points to."""
+        if not any(is_within(folder, root) for root in [self.root, *self._outside]):
+            self._outside = [*(root for root in self._outside if not is_within(root, folder)), folder]
+            vars(self).pop("_by_suffix", None)
+            vars(self).pop("pictures", None)
+
+    def name(self, path: Path) -> str:
+        """The path within the dataset, as it is on every machine."""
+        folder, name = os.path.split(path)
+        if (known := self._folder_names.get(folder)) is None:
+            base = self._unpacked if Path(folder).is_relative_to(self._unpacked) else self.root
+            known = self._folder_names[folder] = name_within(base, Path(folder))
+        return portable(name) if known == "." else f"{known}/{portable(name)}"
+
+    def folders_of(self, path: Path) -> list[str]:
+        return self.name(path).split("/")[:-1]
+
+    def split_in(self, words: Iterable[str]) -> str:
+        """The first word that names a split, perhaps with a year after it."""
+        for word in map(str.casefold, words):
+            for name in (word, re.sub(r"(19|20)\d\d$", "", word)):
+                if name in self.split_names:
+                    return name
+        return UNSPLIT
+
+    def split_of(self, path: Path) -> str:
+        """The split that one of the file's folders is named after, as `val2017` and `obj_train_data` are."""
+        folders = self.folders_of(path)
+        return self.split_in(folders) or self.split_in(word for name in folders for word in words_of(name))
+
+    def split_annotated_by(self, path: Path) -> str:
+        """The split that a file of annotations is named after, or lies in."""
+        return self.split_in(words_of(path.stem)) or self.split_of(path) if self.is_folder else UNSPLIT
+
+    def use(self, path: Path) -> None:
+        self.ledger.read[str(path)] = None
+
+    def read(self, path: Path) -> bytes:
+        self.use(path)
+        return self.disk.read(path)
+
+    def text(self, path: Path) -> str:
+        return self.decoded(self.read(path), path)
+
+    def decoded(self, content: bytes, path: Path, declared: str | None = None) -> str:
+        written, is_assumed = text.decoded(content, path, self.context.encoding or declared)
+        if is_assumed:
+            self.note(path, text.TAKEN_AS_WESTERN)
+        return written
+
+    def lines(self, path: Path) -> list[str]:
+        """The lines that are neither blank nor comments."""
+        lines = (line.strip() for line in self.text(path).splitlines())
+        return [portable(line) for line in lines if line and not line.startswith("#")]
+
+    @contextmanager
+    def trial(self) -> Iterator[Ledger]:
+        """For reading what may turn out to be no part of the dataset. Nothing counts unless the ledger is absorbed."""
+        kept, self.ledger = self.ledger, Ledger()
+        try:
+            yield self.ledger
+        finally:
+            self.ledger = kept
+
+    @cached_property
+    def _unpacked(self) -> Path:
+        return self.context.cache.folder / f"unpacked-{fingerprint([self.root.resolve()])}"
+
+    def unpack(self, container: Path, name: str, content: bytes) -> Path:
+        """A picture that is stored inside another file, as a file of its own in the cache."""
+        path = self._unpacked / self.name(container) / name
+        with files.writing(path):
+            if not path.is_file() or path.read_bytes() != content:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(content)
+        self.disk.watch(path)
+        return path
+
+    def skip(self, path: Path, reason: str) -> None:
+        self.ledger.skipped[str(path)] = reason
+
+    def note(self, path: Path, fault: str) -> None:
+        self.ledger.faults.append((str(path), fault))
+
+    def set_aside(self, paths: Iterable[Path]) -> None:
+        """These files are known, and no part of what this job learns. They are counted, and cause no refusal."""
+        self.ledger.aside.update(map(str, paths))
+
+    def say(self, message: str) -> None:
+        self.ledger.messages[message] = logging.INFO
+
+    def warn(self, message: str) -> None:
+        self.ledger.messages[message] = logging.WARNING
+
+
+def suffix_of(name: str) -> str:
+    """In lower case, and without the cost of a Path."""
+    return name[dot:].lower() if (dot := name.rfind(".")) > 0 else ""
+
+
+def words_of(name: str) -> list[str]:
+    return re.split(r"[_.\- ]+", name.casefold())
+
+
+def is_within(path: Path, folder: Path) -> bool:
+    return Path(os.path.abspath(path)).is_relative_to(os.path.abspath(folder))  # noqa: PTH100 - links stay as they are.
+
+
+def nearest_to(folder: Path, paths: list[Path]) -> list[Path]:
+    """Those in the folder or the closest one above it, or else those that share most of its path."""
+
+    def nearness(path: Path) -> tuple[int, bool]:
+        return common_length(folder.parts, path.parent.parts), folder.is_relative_to(path.parent)
+
+    best = max(map(nearness, paths), default=None)
+    return [path for path in paths if nearness(path) == best]
+
+
+def common_length(first: Sequence[str], second: Sequence[str]) -> int:
+    """Of the parts that both begin with."""
+    return sum(takewhile(bool, map(operator.eq, first, second)))
+
+
+def _is_a_run(entries: Collection[str]) -> bool:
+    """What `train` and `check` leave in DATA when that is the current folder."""
+    return (IDENTITY in entries and RECIPE in entries) or (len(entries) == 1 and "samples.jpg" in entries)

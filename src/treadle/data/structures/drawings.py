@@ -1,0 +1,115 @@
+"""Masks that are in no one file. They are drawn once into the cache, and then read like any other."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from treadle.data.listing import stamp
+from treadle.data.samples import Facts
+from treadle.data.sources import images
+from treadle.data.sources.images import Decoder
+from treadle.data.sources.store import Pixels
+from treadle.data.structures import masks, outlines
+from treadle.data.structures.boxes import SHARES, Objects
+from treadle.data.structures.masks import IGNORED, Drawing, Legend, Values
+from treadle.errors import UserError
+
+BACKGROUND = "background"
+SPECIAL_NUMBERS = {"_background_": 0, "__ignore__": IGNORED}  # labelme's.
+NO_OUTLINE = "object without an outline, whose box is ignored"
+
+
+@dataclass(frozen=True)
+class Outlined(Drawing):
+    """Objects on a background. Crowds count as their class."""
+
+    objects: Objects
+    classes: tuple[str, ...]
+
+    def identity(self) -> Iterable[object]:
+        return self.objects.boxes, self.objects.frame, self.classes, *self.objects.outlines
+
+    def faults(self) -> list[str]:
+        # Too short to hold a polygon of three points, or runs.
+        return [NO_OUTLINE for outline in self._outlines if outline.count(b",") < 5 and b"{" not in outline]
+
+    @property
+    def _outlines(self) -> tuple[bytes, ...]:
+        return self.objects.outlines or (b"",) * len(self.objects.boxes)
+
+    def draw(self, photo: Facts, decoder: Decoder) -> Pixels:
+        frame = self.objects.frame
+        size = frame if frame and frame != SHARES else (photo.width, photo.height)
+        if math.prod(size) > decoder.max_pixels:
+            raise ValueError("its image's stated size is more than --max-pixels")
+        scale, canvas, regions = size if frame == SHARES else (1, 1), np.zeros(size[::-1], np.uint8), []
+        for box, outline in zip(self.objects.boxes, self._outlines, strict=True):
+            if region := outlines.region(outline, size, scale):
+                number = SPECIAL_NUMBERS[box.label] if box.label in SPECIAL_NUMBERS else self.classes.index(box.label)
+                regions.append((outlines.area(region), number, region))
+            else:
+                x1, y1, x2, y2 = np.multiply(box[1:5], scale * 2).tolist()
+                x, y, across, down = (max(0, round(round(value, 6))) for value in (x1, y1, x2 - x1, y2 - y1))
+                canvas[y : y + down, x : x + across] = IGNORED
+        # The largest first, so that a small object in front of a large one stays visible.
+        for _, number, region in sorted(regions, key=lambda entry: -entry[0]):
+            canvas[outlines.pixels(region)] = number
+        return canvas
+
+
+@dataclass(frozen=True)
+class Layers(Drawing):
+    """Several files, each with the class number of all that it marks, or with None to keep its own values."""
+
+    files: tuple[tuple[Path, int | None], ...]
+
+    def identity(self) -> Iterable[object]:
+        return ((stamp(path), number) for path, number in self.files)
+
+    def draw(self, photo: Facts, decoder: Decoder) -> Pixels:
+        canvas, layers = np.zeros((photo.height, photo.width), np.uint8), []
+        for path, number in self.files:
+            values = _values(path, photo, decoder)
+            found = np.unique(values).tolist()
+            levels = {value: masks.grey_level(value) for value in found}
+            if number is not None and len(found) > 2:
+                raise ValueError(f"{path} is in the folder of one class, and has {len(found)} values")
+            own = {value: 0 if level == 0 else number or level or 255 for value, level in levels.items()}
+            layers.append(masks.translate(values, own))
+        for layer in sorted(layers, key=lambda layer: -np.count_nonzero(layer)):
+            canvas[layer > 0] = layer[layer > 0]
+        return canvas
+
+
+@dataclass(frozen=True)
+class Renumbered(Drawing):
+    """A file whose values mean what its `own` legend says, in the numbers of the dataset's `classes`."""
+
+    path: Path
+    own: Legend
+    classes: tuple[str, ...]
+
+    def identity(self) -> Iterable[object]:
+        return stamp(self.path), self.own, self.classes
+
+    def draw(self, photo: Facts, decoder: Decoder) -> Pixels:
+        values = _values(self.path, photo, decoder)
+        numbers = dict.fromkeys(self.own.ignored, IGNORED)
+        numbers[255] = self.classes.index(self.own.names[1]) if len(self.own.names) == 2 else IGNORED
+        for name, meant in zip(self.own.names, self.own.values, strict=True):
+            numbers |= dict.fromkeys(meant, self.classes.index(name))
+        for value in np.unique(values).tolist():
+            if (key := value if value in numbers else masks.grey_level(value)) not in numbers:
+                raise ValueError(f"{self.path} holds {masks.shown(value)}, which its folder's list of classes lacks")
+            numbers[value] = numbers[key]
+        return masks.translate(values, numbers)
+
+
+def _values(path: Path, photo: Facts, decoder: Decoder) -> Values:
+    values = masks.read(path, images.read(path), photo, decoder)
+    if values.shape != (photo.height, photo.width):
+        raise UserError(f"{path} is {values.shape[1]}x{values.shape[0]}, and its image is not. Give them one size.")
+    return values
