@@ -28,3 +28,11 @@ def test_it_counts_bad_boxes_and_fails_where_training_would(capsys):
     next(Path("data").rglob("*.xml")).write_text("<annotation>")
     assert main(["check", "detect", "data"]) == 2
     assert "is not valid XML" in capsys.readouterr().err
+
+
+def test_it_replaces_only_its_own_sheet(photos, capsys):
+    command = ["check", "classify", str(photos), *flags(**TINY, out="seen")]
+    assert main(command) == main(command) == 0
+    shutil.copy(photos / "val/red/0.png", "seen/samples.jpg")
+    assert main(command) == 2
+    assert "Treadle did not write it" in capsys.readouterr().err

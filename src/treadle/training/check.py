@@ -1,7 +1,7 @@
 """`treadle check`: what training would see, found with training's own readers."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, count, islice
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from PIL import Image, ImageDraw, ImageOps
 
+from treadle import files
 from treadle.config.recipe import Recipe
 from treadle.data.sources import images
 from treadle.engine.devices import choose_device
@@ -18,9 +19,10 @@ from treadle.jobkit.job import AnyJob, Plan
 from treadle.report import pictures
 from treadle.report.figures import printable
 from treadle.report.pictures import Sketch
+from treadle.training.folder import is_run
 from treadle.training.setup import new_network, prepare, with_folder
 
-SHEET = "samples.jpg"
+SHEET, MARK = "samples.jpg", b"treadle check"
 SHEET_WIDTH, SKETCHES, LINE, MARGIN = 1400, 24, 16, 8
 MOST_CAPTION_LINES = 6
 
@@ -42,18 +44,20 @@ class Findings:
     input_size: list[int]
     unreadable: dict[str, str]
     faults: dict[str, list[str]]
-    unused: list[dict[str, Any]]
     leaks: list[str]
     sheet: str
+    unused: list[dict[str, Any]] = field(default_factory=list)
 
 
 def check(job: AnyJob, data: Path, asked: Recipe) -> Findings:
     """Raises the `UserError` that would keep training from starting. It downloads no weights."""
     device, asked = choose_device(asked.device), with_folder(job, data, asked)
+    if not asked.overwrite:
+        files.require_own(asked.out / SHEET, lambda path: MARK in path.read_bytes() or is_run(path.parent))
     prepared = prepare(job, data, asked, device)
     plan, splits, skips = prepared.plan, prepared.splits, prepared.skips
     defaults.resolve_training(plan.recipe, plan.samples, new_network(job, plan, pretrained=False), device)
-    images.save(asked.out / SHEET, _sheet(_sketches(job, plan, device)), quality=90)
+    images.save(asked.out / SHEET, _sheet(_sketches(job, plan, device)), quality=90, comment=MARK)
 
     sides = {"train": splits.train.without_skipped(skips), "val": splits.val.without_skipped(skips)}
     classes = {side: job.census(plan.spec, samples) for side, samples in sides.items() if samples}
