@@ -30,8 +30,8 @@ class CommonOptions(TypedDict, total=False):
     """Steps in an epoch. Auto is one pass over the training data."""
     batch_size: int | Literal["auto"] | None
     """Samples in a step, over all processes and accumulation."""
-    accumulate: int
-    """Compute each batch in this many parts, to save memory."""
+    accumulate: int | Literal["auto"] | None
+    """Compute each batch in this many pieces. Auto is 1, if that fits."""
     patience: int
     """Stop after this many evaluations without a new best; 0 for never."""
     lr: float | Literal["auto"] | None

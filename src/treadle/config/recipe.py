@@ -57,7 +57,7 @@ class LengthOptions(Options):
     minutes: PositiveFloat | None = option(None, "Time a few steps, and take as many as fit in this many minutes.")
     epoch_steps: Auto[PositiveInt] = option(AUTO, "Steps in an epoch. Auto is one pass over the training data.")
     batch_size: Auto[PositiveInt] = option(AUTO, "Samples in a step, over all processes and accumulation.")
-    accumulate: PositiveInt = option(1, "Compute each batch in this many parts, to save memory.")
+    accumulate: Auto[PositiveInt] = option(AUTO, "Compute each batch in this many pieces. Auto is 1, if that fits.")
     patience: NonNegativeInt = option(0, "Stop after this many evaluations without a new best; 0 for never.")
 
     @property

@@ -107,6 +107,7 @@ def resolve_training(recipe: R, samples: int, network: Network, device: torch.de
         tune_backbone="all",
         cache_features="off",
         layer_decay=LAYER_DECAY if tunes_transformer else 1,
+        accumulate=1,
         compile="on" if compiles else "off",
     )
     if recipe.final_lr > recipe.lr:

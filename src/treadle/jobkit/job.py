@@ -91,6 +91,8 @@ class Job(ABC, Generic[R, S, Target]):
     """Whether one prediction is about a clip, and not about a picture."""
     own_backbones: tuple[str, ...] = ()
     """The names that stand for backbones which the job builds itself."""
+    run_files: tuple[str, ...] = ()
+    """The files that the job writes to a run folder, beside those that every run has."""
 
     def write_digits(self, folder: Path) -> None:
         """Fill `folder` with a small dataset made from the bundled digits: by default, a folder for each digit."""

@@ -38,4 +38,4 @@ def optimizer_step(recipe: Recipe, network: Network, parameters: Iterable[nn.Par
 
 def execution(recipe: Recipe) -> Execution:
     compiles = recipe.compile == "on"
-    return Execution(recipe.seed, recipe.precision, recipe.accumulate, compiles, sync_batchnorm=recipe.sync_batchnorm)
+    return Execution(recipe.seed, recipe.precision, recipe.accumulate, compiles, recipe.capture, recipe.sync_batchnorm)

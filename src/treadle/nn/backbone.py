@@ -8,6 +8,7 @@ import torch
 from timm.models import group_parameters
 from torch import Tensor, nn
 
+from treadle.engine.devices import in_fastest_layout
 from treadle.engine.evaluation import eval_mode
 from treadle.errors import UserError
 
@@ -46,7 +47,7 @@ class Normalise(nn.Module):
         self.register_buffer("std", torch.tensor(std).view(-1, 1, 1), persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
-        return ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
+        return in_fastest_layout((images - self.mean) / self.std)
 
 
 class Backbone(nn.Module):

@@ -39,8 +39,8 @@ class Network(nn.Module):
 
 
 def place(network: nn.Module, device: torch.device) -> None:
-    """Move a network to `device`, with its convolutions in the channels-last layout."""
+    """Move a network to `device`, with its convolutions in the channels-last layout, except on MPS."""
     network.to(device)
-    for parameter in network.parameters():
+    for parameter in network.parameters() if device.type != "mps" else ():
         if layout := {4: torch.channels_last, 5: torch.channels_last_3d}.get(parameter.ndim):
             parameter.data = parameter.data.to(memory_format=layout)

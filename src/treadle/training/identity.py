@@ -82,6 +82,7 @@ class Identity:
             if name not in LENGTH
             and value != before[name]
             and (asked.names(name) or name not in (*self.automatic, "minutes"))
+            and not (name == "accumulate" and (before[name], value) == (1, None))  # Its default in release 0.1.
             and not (name in asked.locations and value and before[name])
         ]
         length = {name: getattr(asked if asked.epochs or asked.steps else stored, name) for name in LENGTH}

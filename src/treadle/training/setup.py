@@ -12,6 +12,7 @@ from treadle.config import recipe_file
 from treadle.config.operation import DataOperation
 from treadle.config.recipe import Recipe
 from treadle.data.samples import Skips
+from treadle.data.sources.cache import Cache
 from treadle.data.splits import Splits
 from treadle.engine import distributed
 from treadle.engine.checkpoints import Checkpoints
@@ -24,7 +25,7 @@ from treadle.jobkit.scoring import Scoring
 from treadle.nn import catalog
 from treadle.nn.network import Network, place
 from treadle.run_folder import RECIPE
-from treadle.training import budget, folder, frozen_weights, identity, weights
+from treadle.training import budget, folder, frozen_weights, identity, memory, weights
 from treadle.training.identity import Identity
 from treadle.training.overrides import Overrides
 
@@ -38,6 +39,7 @@ class Prepared:
     plan: Plan[Any, Any]
     evaluation: Scoring[Any] | None
     skips: Skips
+    cache: Cache
 
     def sizes(self) -> dict[str, int]:
         sides = {"train": self.splits.train, "val": self.splits.val}
@@ -80,13 +82,13 @@ def prepare(job: AnyJob, data: Path, asked: Recipe, device: torch.device, stored
         options = job.options.eval.parse({name: getattr(recipe, name) for name in DataOperation.model_fields})
         options = options.resolve(eval_batch_size=defaults.eval_batch_size(plan.spec.preprocessing.size, device))
         evaluation = job.evaluation(plan.spec, splits.val, options, context)
-    return Prepared(splits, fingerprint, plan, evaluation, context.skips)
+    return Prepared(splits, fingerprint, plan, evaluation, context.skips, context.cache)
 
 
 def set_up(job: AnyJob, data: Path, asked: Recipe, overrides: Overrides, device: torch.device) -> Setup:
     """Prepare a new or resumed run, and describe it in its folder. A refused one changes nothing there."""
     run, began = asked.out, time.monotonic()
-    stored = distributed.run_on_main(lambda: Identity.read(run))
+    stored = None if asked.overwrite else distributed.run_on_main(lambda: _stored(job, run))
     if stored:
         stored.require_overrides(overrides.names(), run)
     prepared = prepare(job, data, asked, device, stored)
@@ -95,10 +97,12 @@ def set_up(job: AnyJob, data: Path, asked: Recipe, overrides: Overrides, device:
         raise UserError(
             f"The run in {run} has another network than --network now gives. Undo that, or choose another --out."
         )
-    network = _network(job, plan, resumes=distributed.run_on_main(lambda: bool(Checkpoints(run).newest_first())))
+    resumes = not asked.overwrite and distributed.run_on_main(lambda: bool(Checkpoints(run).newest_first()))
+    network = _network(job, plan, resumes)
     for backbone in network.backbones():
         backbone.exempts_from_decay = not (stored and stored.decays_tokens)
     place(network, device)
+    plan = memory.fitted(job, plan, network, prepared.cache, device, asked)
     recipe = plan.recipe
     if recipe.minutes:
         recipe = budget.fitted(
@@ -118,8 +122,13 @@ def set_up(job: AnyJob, data: Path, asked: Recipe, overrides: Overrides, device:
         job.name, spec, defining, np.unique(splits.val.digests).tolist() if splits.held_out else []
     )
     setup = Setup(job, recipe, current, plan, network, prepared.evaluation, metadata, prepared.skips, device)
-    distributed.run_on_main(lambda: _describe(setup, splits))
+    distributed.run_on_main(lambda: _describe(setup, splits, resumes))
     return setup
+
+
+def _stored(job: AnyJob, run: Path) -> Identity | None:
+    folder.require_nothing_to_lose(run, job.run_files)
+    return Identity.read(run)
 
 
 def _with_backbone(job: AnyJob, recipe: Recipe) -> Recipe:
@@ -162,8 +171,10 @@ def _network(job: AnyJob, plan: Plan[Any, Any], resumes: bool) -> Network:
     return network
 
 
-def _describe(setup: Setup, splits: Splits[Any]) -> None:
+def _describe(setup: Setup, splits: Splits[Any], resumes: bool) -> None:
     run = setup.recipe.out
+    if not resumes:
+        folder.begin(run, setup.job.run_files)
     identity.write_manifest(run, splits)
     folder.write_lists(run, splits, setup.skips)
     recipe_file.write(run / RECIPE, setup.job.name, setup.recipe)

@@ -23,7 +23,7 @@ from treadle.jobkit.job import Parts
 from treadle.jobkit.spec import Preprocessing
 from treadle.messages import log
 from treadle.nn.cells import architecture
-from treadle.tasks.search import defaults, methods
+from treadle.tasks.search import defaults, methods, results
 from treadle.tasks.search.methods import SearchPlan
 from treadle.tasks.search.recipe import OPTIONS, SearchRecipe
 from treadle.tasks.search.supernet import Supernet, SupernetSpec
@@ -34,6 +34,7 @@ class Search(ClassificationJob[SearchRecipe, SupernetSpec]):
     options = OPTIONS
     spec_type = SupernetSpec
     own_backbones = ("cells",)
+    run_files = (architecture.FILE, results.CHOICES, results.DRAWING, "figures/search.json")
 
     def divide(self, splits: Splits[str], recipe: SearchRecipe, context: DataContext) -> Splits[str]:
         """The validation split goes unseen, so that the retrained network's score on it is honest."""

@@ -16,6 +16,7 @@ from treadle.nn import catalog
 from treadle.nn.backbone import MapBackbone
 from treadle.nn.layers import convolution
 from treadle.nn.network import Network
+from treadle.nn.pooling import AdaptiveAvgPool2d
 from treadle.tasks.segment.recipe import Architecture
 
 STRIDE = MapBackbone.size_multiple
@@ -78,7 +79,10 @@ def _decoder(spec: SegmenterSpec, channels: list[int]) -> tuple[nn.Module, int]:
         case "fpn":
             return FPNDecoder(channels, pyramid_channels=width, segmentation_channels=width // 2), width // 2
         case "pspnet":
-            return PSPDecoder(channels, out_channels=2 * width), 2 * width
+            decoder = PSPDecoder(channels, out_channels=2 * width)
+            for block in decoder.psp.blocks:
+                block.pool[0] = AdaptiveAvgPool2d(block.pool_size)
+            return decoder, 2 * width
         case "deeplabv3":
             return DeepLabV3Decoder(channels[-1], width, rates, aspp_separable=False, aspp_dropout=0.1), width
         case "deeplabv3plus":

@@ -73,6 +73,9 @@ class PiecePreprocessor(Preprocessor):
     def identity(self, samples: Samples[Piece]) -> Iterable[object]:
         return ((sample.label, sample.target.box) for sample in samples)
 
+    def sources(self, sample: Sample[Piece]) -> Iterable[Path]:
+        return sample.path, sample.target.mask
+
     def load(self, sample: Sample[Piece]) -> Pixels:
         source, box = (sample.path, sample.target.mask, sample.facts), sample.target.box
         if box == (0, 0, sample.facts.width, sample.facts.height):

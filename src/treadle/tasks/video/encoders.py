@@ -7,6 +7,7 @@ import torch
 import torchvision
 from torch import Tensor, nn
 
+from treadle.engine.devices import in_fastest_layout
 from treadle.engine.evaluation import eval_mode
 from treadle.errors import UserError
 from treadle.nn import catalog
@@ -33,8 +34,8 @@ class ClipBackbone(Backbone):
     def encode(self, images: Tensor, **arguments: Any) -> Tensor:
         frames = self.normalise(images.flatten(0, 1)).unflatten(0, images.shape[:2])
         if self._spec.network == "tsn":
-            return self(frames.flatten(1, 2).contiguous(memory_format=torch.channels_last))
-        return self(frames.transpose(1, 2).contiguous(memory_format=torch.channels_last_3d))
+            return self(in_fastest_layout(frames.flatten(1, 2)))
+        return self(in_fastest_layout(frames.transpose(1, 2)))
 
     def probe(self) -> Tensor:
         spec, (width, height) = self._spec, self.size

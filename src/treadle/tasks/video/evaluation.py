@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from treadle.errors import UserError
 from treadle.jobkit.classification.evaluation import ClassifyEvaluation
 from treadle.report.pictures import filmstrip
 from treadle.tasks.video.batches import as_clips
-from treadle.tasks.video.frames import Frames
+from treadle.tasks.video.frames import Frames, files_behind
 from treadle.tasks.video.layouts import Footage, streams_of
 from treadle.tasks.video.model import fused
 from treadle.tasks.video.recipe import Fusion, Views
@@ -39,6 +40,9 @@ class Viewer(Preprocessor):
     def shape(self) -> tuple[int, ...]:
         spec = self.spec
         return self.clips * self.crops, spec.segments, spec.frames, *spec.preprocessing.size[::-1], sum(spec.channels)
+
+    def sources(self, sample: Sample[Footage]) -> list[Path]:
+        return files_behind(sample)
 
     def load(self, sample: Sample[Footage]) -> Pixels:
         return self.views(streams_of(sample))
