@@ -11,7 +11,11 @@ from PIL import Image
 from treadle import tasks
 from treadle.data.context import DataContext
 from treadle.data.sources.cache import Cache
+from treadle.data.sources.images import Decoder
+from treadle.data.structures.masks import read as read_mask
+from treadle.data.structures.masks import translate
 from treadle.jobkit import datasets
+from treadle.tasks.segment import classes
 
 DATA = Path("data")
 SIZE = (40, 30)
@@ -80,3 +84,18 @@ def coco(*images, categories=("cat", "dog")):
         "annotations": [{"image_id": number, "category_id": row[0], "bbox": row[1:]} for number, row in rows],
         "categories": [{"id": number, "name": name} for number, name in enumerate(categories)],
     }
+
+
+def masks(ignore=255, context=None):
+    """The class names, and each picture's mask as class numbers."""
+    context = context or new_context()
+    inspect = tasks.job_named("segment").inspect
+    samples = [sample for own in read("segment", DATA, context).values() for sample in inspect(own, context)]
+    legend = classes.legend_of(samples, ignore)
+    numbers = classes.numbering(legend, samples)
+
+    def translated(sample):
+        path = sample.target.path
+        return translate(read_mask(path, path.read_bytes(), sample.facts, Decoder(10**6)), numbers).tolist()
+
+    return legend.names, {sample.name: translated(sample) for sample in samples}

@@ -107,6 +107,7 @@ class Annotations(Sequence[Annotation]):
         return len(self.targets)
 
     def __getitem__(self, row: int) -> Annotation:  # type: ignore[override]
+        row = int(row)  # NumPy's integers are slow to index with.
         label = self.labels[row].decode() if self.labels.content else ""
         group = self.groups[row].decode() if self.groups.content else ""
         return Annotation(self.targets[row], label, "", group)

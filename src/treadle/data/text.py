@@ -22,7 +22,7 @@ def encoding_of(content: bytes, other: str | None) -> str:
 
 def decoded(content: bytes, path: Path, other: str | None) -> tuple[str, bool]:
     """The text, and whether Windows-1252 was only assumed."""
-    encoding = encoding_of(content + b"\n" * 4, other)  # A last byte that is no UTF-8 would pass for a cut one.
+    encoding = encoding_of(content + content[:4], other)  # Or a last é would pass for UTF-8 that is cut short.
     try:
         return content.decode(encoding), encoding == WESTERN and not other
     except UnicodeError as error:

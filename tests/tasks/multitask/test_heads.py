@@ -102,3 +102,21 @@ def test_an_ambiguous_column_is_named_and_targets_decide(said):
 def test_what_cannot_be_read_names_its_cause(text, asked, message):
     with pytest.raises(UserError, match=message):
         read(text, asked)
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected", "told"),
+    [
+        (["1.0", "0", "-1.0", ""], [1, 0, np.nan, np.nan], "Taking -1 as unknown in 6 cells"),
+        (["1", "-1", "-1", ""], [1, 0, 0, np.nan], "Taking -1 as no"),
+    ],
+)
+def test_flags_are_read_alike_and_minus_one_is_explained(cells, expected, told, said):
+    (head,), encoded = read(table({"a": cells * 6, "b": cells[:2] * 12}))
+    np.testing.assert_array_equal(encoded[:4], np.c_[expected, expected[:2] * 2])
+    assert (head.kind, told in said.text) == ("tags", True)
+
+
+def test_a_number_is_one_class_however_it_is_written():
+    (head,), encoded = read(table({"label": ["0", "0.0", "2", "#REF!"] * 6}))
+    assert (head.labels, np.nansum(encoded, axis=0).tolist()) == (("0", "2"), [12, 6])

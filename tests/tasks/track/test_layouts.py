@@ -39,3 +39,15 @@ def test_a_bad_list_of_boxes_is_named(context, text, problem):
     write_sequence(Path("data/a")).write_text(text)
     with pytest.raises(UserError, match=f"groundtruth_rect.txt.*{problem}"):
         tracks(context)
+
+
+@pytest.mark.parametrize("blank", ["", " ", ",,,"])
+def test_a_blank_line_keeps_its_frame(context, blank):
+    rows = [blank if frame in (0, 2, 3) else ",".join(map(str, box)) for frame, box in enumerate(BOXES)]
+    path = write_sequence(Path("data/a"))
+    path.write_text("x,y,w,h\n" + "\n".join(rows) + "\n\n")
+    found = tracks(context)["a"]
+    assert (found[[1, 4, 5]].tolist(), np.isnan(found[[0, 2, 3]]).all()) == ([BOXES[1], *BOXES[4:]], True)
+    path.write_text("\n".join([*rows, rows[1]]))
+    with pytest.raises(UserError, match="4 boxes and 3 blank lines for 6 frames"):
+        tracks(context)

@@ -9,7 +9,7 @@ import numpy as np
 
 from treadle.data.formats import records, table_files, values
 from treadle.data.formats.grids import JOINER
-from treadle.data.formats.table_files import LABELS_NAME, Found
+from treadle.data.formats.table_files import Found
 from treadle.data.formats.tables import Subjects, Table
 from treadle.data.listing import Samples
 from treadle.data.reading.ledger import Evidence
@@ -95,7 +95,7 @@ def _evidence(tree: Tree, found: Found, asked: str | None) -> Evidence:
     has_labels = any(table.column(*LABEL_COLUMNS) or _flag_columns(table) for _, table in found)
     if asked or leads(tree) or (has_labels and any(table_files.is_metadata(table.path) for _, table in found)):
         return Evidence.STRONG
-    is_named = any(split or LABELS_NAME.search(table.path.stem) for split, table in found)
+    is_named = any(table_files.is_named_as_labels(tree, table.path) for _, table in found)
     return Evidence.FAIR if has_labels or is_named else Evidence.WEAK
 
 
@@ -112,10 +112,8 @@ def _labels(tree: Tree, table: Table, asked: str | None, earlier: list[str]) -> 
         tree.say(f"Reading the columns {some(flags)} of {table.path.name} as a class each.")
         rows = zip(*(map(values.flag, table[name]) for name in flags), strict=True)
         return flags, [[name for name, flag in zip(flags, row, strict=True) if flag == 1] for row in rows]
-    cells = table[column := label_column(table, asked, earlier, tree)]
-    nothing, spellings = values.missing(set(cells)), values.usual_spellings(cells)
-    rows_labels = [[] if cell in nothing else spellings[cell].split(JOINER if table.typed else "\0") for cell in cells]
-    return [column], rows_labels
+    labels = values.labels(table[column := label_column(table, asked, earlier, tree)])
+    return [column], [(label.split(JOINER) if table.typed else [label]) if label else [] for label in labels]
 
 
 def _flag_columns(table: Table) -> list[str]:

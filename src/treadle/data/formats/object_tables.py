@@ -110,8 +110,7 @@ def _labels(tree: Tree, table: Table, otherwise: str) -> list[str]:
     if column is None:
         tree.say(f"{table.path.name} has no column called label or class, so all that it marks is one class.")
         return [otherwise] * len(table)
-    nothing, spellings = values.missing(set(table[column])), values.usual_spellings(table[column])
-    return ["" if cell in nothing else spellings[cell] for cell in table[column]]
+    return values.labels(table[column])
 
 
 def _box_rows(tree: Tree, table: Table) -> Iterator[Row]:

@@ -19,7 +19,7 @@ SPLIT_COLUMNS = ("split", "subset", "set")
 # These have other meanings too, so their cells must all name splits.
 LIKELY_SPLIT_COLUMNS = ("partition", "phase", "stage", "usage", "dataset", "data split")
 LABELS_NAME = re.compile(r"label|class|annotation|truth|target|(?<![a-z])gt(?![a-z])", re.IGNORECASE)
-NEVER = re.compile(r"submission|class_dict|manifest\.jsonl", re.IGNORECASE)
+NEVER = re.compile(r"submission|class_dict|manifest\.jsonl|_test_split\d\.txt", re.IGNORECASE)
 SHARD = re.compile(r"-\d+-of-\d+")
 DEEPEST = 3
 
@@ -92,7 +92,7 @@ def _of_split(subjects: Subjects, paths: list[Path], suits: Callable[[Table], bo
                 problems.append(error)
                 continue
             if own and earlier and not SHARD.search(path.stem):
-                tree.evidence = Evidence.FAIR if _is_named_as_labels(tree, path) else Evidence.WEAK
+                tree.evidence = Evidence.FAIR if is_named_as_labels(tree, path) else Evidence.WEAK
                 names = some([earlier[0].path.name, path.name])
                 raise UserError(f"{path.parent} has several tables that name its pictures: {names}. Give one as DATA.")
             if own:
@@ -112,17 +112,19 @@ def _suitable(subjects: Subjects, path: Path, suits: Callable[[Table], bool]) ->
             found = _sheets(tree, [table for table in tables.read(subjects, path) if suits(table)])
     except UserError as error:
         tree.ledger.faults += ledger.faults  # Such as an encoding that was assumed.
-        if isinstance(error, NoPicturesError) or not _is_named_as_labels(tree, path):
+        if isinstance(error, NoPicturesError) or not (is_named_as_labels(tree, path) or is_metadata(path)):
             raise NoPicturesError(*error.args) from None
         tree.evidence = Evidence.FAIR
+        tree.use(path)
         raise
     if found:
         tree.ledger.absorb(ledger)
     return found
 
 
-def _is_named_as_labels(tree: Tree, path: Path) -> bool:
-    return bool(not tree.is_folder or LABELS_NAME.search(path.stem) or is_metadata(path) or split_of(tree, path))
+def is_named_as_labels(tree: Tree, path: Path) -> bool:
+    is_of_a_split = tree.split_in(words_of(path.stem)) or split_listed_by(tree, path)
+    return bool(not tree.is_folder or is_of_a_split or LABELS_NAME.search(path.stem))
 
 
 def _precedence(path: Path) -> tuple[bool, bool, bool, int, int]:
@@ -156,8 +158,10 @@ def _divided(tree: Tree, split: str, table: Table) -> Iterator[tuple[str, Table]
     if column and split and not (len(set(splits)) > 1 and all(tree.split_in([own]) for own in splits)):
         yield split, table
         return
-    if column is None and not split and is_metadata(table.path):
-        splits = [tree.split_of(Path(location)) for location in table.locations()]
+    if column is None and not split and tree.is_folder:
+        by_folders = [tree.split_of(Path(location)) for location in table.locations()]
+        if is_metadata(table.path) or {*map(role, set(by_folders))} in ({"val"}, {"test"}):
+            splits = by_folders
     if column and "" in splits:
         raise UserError(f"{table.path}, line {table.lines[splits.index('')]}, has no {column}. Fill in every row's.")
     table = table.without(column) if column else table

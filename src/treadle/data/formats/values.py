@@ -32,6 +32,13 @@ def missing(labels: Collection[str]) -> set[str]:
     return found - {"NA"} if others and all(re.fullmatch("[A-Z]{2}", label) for label in others) else found
 
 
+def labels(cells: list[str]) -> list[str]:
+    """Each cell in its usual spelling, and empty where it says that there is no value."""
+    nothing = missing(set(cells))
+    spellings = usual_spellings(cell for cell in cells if cell not in nothing)
+    return [spellings.get(cell, "") for cell in cells]
+
+
 def usual_spellings(words: Iterable[str]) -> dict[str, str]:
     """Each word's commonest letter case among them, and 0 for 0.0 where both occur.
 

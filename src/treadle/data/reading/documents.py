@@ -16,7 +16,8 @@ from treadle.errors import UserError
 
 # Python writes these for numbers that JSON has no spelling of.
 NOT_FINITE = re.compile(rb"(?<=[:,\[\s])(?:NaN|-?Infinity)(?=\s*[,\]}])")
-DECLARED = re.compile(rb"""<\?xml[^>]+encoding=["'](?!utf)([\w-]+)""", re.IGNORECASE)
+# Many tools declare UTF-8 whatever they write.
+DECLARED = re.compile(rb"""<\?xml[^>]+encoding=["'](?!utf|unicode)([\w-]+)""", re.IGNORECASE)
 
 
 def json(tree: Tree, path: Path, kind: str, schema: Any = Any) -> Any:
@@ -45,8 +46,9 @@ def xml(tree: Tree, path: Path) -> ElementTree.Element:
     content = tree.read(path)
     declared = DECLARED.match(content)
     try:
-        return ElementTree.fromstring(tree.decoded(content, path, declared[1].decode() if declared else None).lstrip())
-    except (ElementTree.ParseError, LookupError) as error:
+        written = content.decode(declared[1].decode()) if declared else tree.decoded(content, path)
+        return ElementTree.fromstring(written.lstrip())
+    except (ElementTree.ParseError, LookupError, ValueError) as error:
         raise UserError(f"{path} is not valid XML ({error}). Repair or remove it.") from None
 
 

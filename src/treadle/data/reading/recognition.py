@@ -134,7 +134,8 @@ def _chosen(tree: Tree, layouts: Sequence[Layout[Any]], nothing_found: str) -> t
     assert isinstance(best.result, Dataset)
     tree.ledger = best.ledger
     for failed in readings:
-        if isinstance(failed.result, UserError) and failed.evidence > Evidence.FAINT:
+        is_unread = not failed.ledger.read.keys() <= best.ledger.read.keys()
+        if isinstance(failed.result, UserError) and failed.evidence > Evidence.FAINT and is_unread:
             tree.warn(f"Not reading the layout {failed.name} beside {best.name}: {failed.result}")
     return best.name, replace(best.result, accounted=True)
 
@@ -143,7 +144,8 @@ def _outweighs(failed: _Reading, best: _Reading, readings: list[_Reading]) -> bo
     """A broken file stops the run unless sound ones say as much, in a layout that comes first."""
     earlier = takewhile(lambda reading: reading is not failed, readings)
     is_spare = any(own.evidence == Evidence.STRONG and isinstance(own.result, Dataset) for own in earlier)
-    return failed.evidence >= best.evidence and not is_spare
+    is_understood = failed.ledger.read and failed.ledger.read.keys() <= best.ledger.read.keys()
+    return failed.evidence >= best.evidence and not is_spare and not is_understood
 
 
 def _better(tree: Tree, best: _Reading, rival: _Reading) -> _Reading:

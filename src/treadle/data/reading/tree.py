@@ -133,8 +133,8 @@ class Tree:
     def text(self, path: Path) -> str:
         return self.decoded(self.read(path), path)
 
-    def decoded(self, content: bytes, path: Path, declared: str | None = None) -> str:
-        written, is_assumed = text.decoded(content, path, self.context.encoding or declared)
+    def decoded(self, content: bytes, path: Path) -> str:
+        written, is_assumed = text.decoded(content, path, self.context.encoding)
         if is_assumed:
             self.note(path, text.TAKEN_AS_WESTERN)
         return written
