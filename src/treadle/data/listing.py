@@ -179,6 +179,8 @@ class Samples(Sequence[Sample[Target]]):
         facts = np.broadcast_to(np.array(UNSCANNED, FACTS), len(kinds))
         return cls(files, annotations, np.arange(len(kinds), dtype=np.int32), kinds, facts)
 
+    unsurveyed = unscanned  # Its name in the first release, which outside jobs may use.
+
     def __len__(self) -> int:
         return len(self.places)
 

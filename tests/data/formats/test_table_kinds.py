@@ -31,14 +31,25 @@ def workbook(name, **sheets):
 ROWS = [{"id": name, "label": label} for name, label in PETS.items()]
 WRITERS = [
     lambda: put("labels.csv", lines("id,label", *map(",".join, PETS.items()))),
-    lambda: put("labels.csv", lines("Survey;May", "", "Nr;Image ID;Label", *(f"{n};{k};{v}" for n, (k, v) in enumerate(PETS.items())), "Total;4;")),
+    lambda: put(
+        "labels.csv",
+        lines(
+            "Survey;May",
+            "",
+            "Nr;Image ID;Label",
+            *(f"{n};{k};{v}" for n, (k, v) in enumerate(PETS.items())),
+            "Total;4;",
+        ),
+    ),
     lambda: put("labels.csv", lines(*(f"{name.lstrip('0')},{label}" for name, label in PETS.items()))),
     lambda: put("meta/labels.txt", lines(*(f"{name}.png {label}" for name, label in PETS.items()))),
     lambda: put("metadata.jsonl", lines(*(json.dumps(row | {"text": "A pet."}) for row in ROWS))),
     lambda: parquet.write_table(pa.Table.from_pylist(ROWS), DATA / "labels.parquet"),
-    lambda: workbook("labels.xlsx", About=[["Pets"]], Data=[["Pets"], [], ["id", "label"], [7, "cat"], *[*PETS.items()][1:]]),
+    lambda: workbook(
+        "labels.xlsx", About=[["Pets"]], Data=[["Pets"], [], ["id", "label"], [7, "cat"], *[*PETS.items()][1:]]
+    ),
     lambda: put("labels.csv", lines("id,cat,dog", *(f"{k},{int(v == 'cat')}.0,{v == 'dog'}" for k, v in PETS.items()))),
-]  # fmt: skip
+]
 
 
 @pytest.mark.parametrize("write", WRITERS)
@@ -81,8 +92,12 @@ def test_metadata_outranks_folders_unless_it_has_only_captions(table):
 
 @pytest.mark.parametrize(
     ("folder", "table", "row"),
-    [("val", "val.csv", "{},{}"), ("val/images", "val/val_annotations.txt", "{}\t{}\t0\t3\t9\t9"), ("val", "truth.csv", "val/{},{}")],
-)  # fmt: skip
+    [
+        ("val", "val.csv", "{},{}"),
+        ("val/images", "val/val_annotations.txt", "{}\t{}\t0\t3\t9\t9"),
+        ("val", "truth.csv", "val/{},{}"),
+    ],
+)
 def test_a_labelled_flat_val_beside_class_folders(folder, table, row):
     pictures("train/cat/1.png", "train/dog/1.png", f"{folder}/x.png", f"{folder}/y.png")
     put(table, lines(row.format("x.png", "dog"), row.format("y.png", "cat")))

@@ -113,12 +113,20 @@ def test_every_job_reads_every_tool(export):
     ("export", "extra", "corners"),
     [
         (labelme, [{"label": "x", "points": [[20, 15], [23, 19]], "shape_type": "circle"}], (15, 10, 25, 20)),
-        (labelme, [{"label": "x", "points": [[n, n], [n + 2, n], [n, n + 2]], "group_id": 0} for n in (1, 9)], (1, 1, 11, 11)),
+        (
+            labelme,
+            [{"label": "x", "points": [[n, n], [n + 2, n], [n, n + 2]], "group_id": 0} for n in (1, 9)],
+            (1, 1, 11, 11),
+        ),
         (cvat, '<box label="x" xtl="10" ytl="12" xbr="30" ybr="18" rotation="90"/>', (17, 5, 23, 25)),
         (cvat, '<ellipse label="x" cx="20" cy="15" rx="8" ry="4"/>', (12, 11, 28, 19)),
-        (label_studio, [{"x": 50, "y": 10, "width": 25, "height": 20, "rotation": 90, "labels": ["x"]}], (14, 3, 20, 13)),
+        (
+            label_studio,
+            [{"x": 50, "y": 10, "width": 25, "height": 20, "rotation": 90, "labels": ["x"]}],
+            (14, 3, 20, 13),
+        ),
     ],
-)  # fmt: skip
+)
 def test_round_turned_and_grouped_shapes(export, extra, corners):
     export(extra)
     assert boxes()[""]["images/a.png"][3:] == [("x", *corners)]

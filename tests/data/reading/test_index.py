@@ -90,7 +90,7 @@ def test_two_text_files_for_one_picture_are_refused():
     put("images/a.png")
     put("first/a.txt", "0 0.5 0.5 0.2 0.2")
     put("second/a.txt", "1 0.5 0.5 0.2 0.2")
-    with pytest.raises(UserError, match="both annotate data/images/a.png"):
+    with pytest.raises(UserError, match=r"both annotate data/images/a\.png"):
         boxes()
 
 

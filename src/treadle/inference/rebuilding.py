@@ -1,0 +1,79 @@
+"""Building the network that a model file describes, without letting a small file claim much memory."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from treadle.config.options import LONGEST_SIDE
+from treadle.errors import UserError
+from treadle.inference import model_file
+
+N = TypeVar("N", bound=nn.Module)
+
+FACTORIES = frozenset([torch.empty, torch.zeros, torch.ones, torch.full, torch.rand, torch.randn, torch.arange])
+# Beyond twice what the file holds. Builders make some parts, such as a backbone's own classifier, only to drop them.
+SPARE_VALUES, SPARE_TENSORS = 25_000_000, 5_000
+
+
+class _OverBudgetError(BaseException):
+    """No `Exception`, which a builder may catch."""
+
+
+class _Budget(TorchFunctionMode):
+    """Counts the tensors that are made, each before it takes any memory."""
+
+    def __init__(self, weights: Mapping[str, Tensor]) -> None:
+        super().__init__()
+        self._values = 2 * sum(tensor.numel() for tensor in weights.values()) + SPARE_VALUES
+        self._tensors = 2 * len(weights) + SPARE_TENSORS
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func in FACTORIES:
+            self._tensors -= 1
+            if str(kwargs.get("device")) != "meta":
+                shaped = torch.empty if func in (torch.rand, torch.randn) else func
+                self._values -= shaped(*args, **_on_meta(kwargs)).numel()
+            if self._values < 0 or self._tensors < 0:
+                raise _OverBudgetError
+        return func(*args, **kwargs)
+
+
+def _on_meta(kwargs: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in kwargs.items() if name not in ("generator", "out")} | {"device": "meta"}
+
+
+def rebuilt(path: Path, size: tuple[int, int], build: Callable[[], N]) -> N:
+    """The network that `build` makes for inputs of this size, with the file's weights."""
+    if max(size) > LONGEST_SIDE:
+        raise UserError(
+            f"{path} names an input of {size[0]}x{size[1]}, and the most is {LONGEST_SIDE}. Train it again."
+        )
+    weights = model_file.read_weights(path)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            network = _within_budget(weights, build)
+        network.load_state_dict(weights)
+    except (_OverBudgetError, RuntimeError, OverflowError) as error:
+        problem = " ".join(str(error).split())[:200] or "it is much larger than they are"
+        raise UserError(
+            f"The weights in {path} do not fit the network that it describes: {problem}. Give a model from a run."
+        ) from None
+    return network
+
+
+def _within_budget(weights: Mapping[str, Tensor], build: Callable[[], N]) -> N:
+    """A build that passes the budget goes on only if one without memory ends with just the file's tensors."""
+    try:
+        with _Budget(weights):
+            return build()
+    except _OverBudgetError:
+        with _Budget(weights), torch.device("meta"):
+            shapes = {name: tensor.shape for name, tensor in build().state_dict().items()}
+        if shapes != {name: tensor.shape for name, tensor in weights.items()}:
+            raise
+    return build()
