@@ -8,7 +8,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from treadle.data.structures.boxes import Box, Objects
-from treadle.tasks.detect.metrics import box_scores
+from treadle.tasks.detect.metrics import Matching
 from treadle.tasks.detect.predictor import Boxes
 
 CLASSES = "abc"
@@ -63,7 +63,7 @@ def test_coco_map_equals_pycocotools(seed):
         for image, boxes in enumerate(found)
         for corners, label, score in zip(boxes.corners, boxes.labels, boxes.scores, strict=True)
     ]
-    metrics = box_scores(truths, found, CLASSES).metrics
+    metrics = Matching(truths, found, CLASSES).scores().metrics
     assert [metrics["map"], metrics["map50"]] == pytest.approx(pycocotools_map(content, results), abs=1e-12)
 
 
@@ -99,7 +99,7 @@ def voc_by_the_book(truths, found, label):
 @given(seed=st.integers(0, 10_000))
 def test_voc_ap_equals_a_plain_reading_of_its_definition(seed):
     truths, found = random_case(seed)
-    per_class = box_scores(truths, found, CLASSES).per_class
+    per_class = Matching(truths, found, CLASSES).scores().per_class
     assert per_class
     for name, figures in per_class.items():
         expected = voc_by_the_book(truths, found, CLASSES.index(name))
@@ -110,4 +110,6 @@ def test_voc_ap_equals_a_plain_reading_of_its_definition(seed):
 def test_voc07_counts_a_recall_that_is_exactly_on_a_point(hits):
     truth = Objects(tuple(Box("a", 20.0 * n, 0.0, 20.0 * n + 10, 10.0) for n in range(10)))
     found = Boxes(truth.corners()[:hits], np.zeros(hits, int), np.linspace(1, 0.5, hits))
-    assert box_scores([truth], [found], CLASSES).metrics["voc07_map"] == pytest.approx((hits + 1) / 11 if hits else 0)
+    assert Matching([truth], [found], CLASSES).scores().metrics["voc07_map"] == pytest.approx(
+        (hits + 1) / 11 if hits else 0
+    )

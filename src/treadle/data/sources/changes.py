@@ -26,15 +26,6 @@ class FileChangedError(UserError):
         self.paths = paths
 
 
-@contextmanager
-def unchanged(path: Path) -> Iterator[None]:
-    """For reading a file again that was whole when the run began."""
-    try:
-        yield
-    except DamagedImageError as error:
-        raise _changed([path], str(error)) from None
-
-
 class Watch:
     """Remembers how the files of some samples stood, in four bytes a sample."""
 

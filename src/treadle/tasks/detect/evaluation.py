@@ -1,6 +1,6 @@
 """Scoring a detector against the annotations, in the original images' pixels."""
 
-from itertools import chain
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from treadle.jobkit.scoring import BatchScoring
 from treadle.messages import count, log
 from treadle.report import figures, pictures
 from treadle.report.figures import Chart, Figure
-from treadle.tasks.detect.metrics import COCO_MOST_PER_CLASS, box_scores, coco_precisions, errors
+from treadle.tasks.detect.metrics import COCO_MOST_PER_CLASS, Matching
 from treadle.tasks.detect.predictor import Boxes, detect, fitted
 from treadle.tasks.detect.recipe import USUAL_THRESHOLD
 from treadle.tasks.detect.spec import DetectorSpec
@@ -25,7 +25,15 @@ from treadle.tasks.detect.spec import DetectorSpec
 WORST_SHOWN, CLASS_CURVES_SHOWN = 6, 7
 
 
-class DetectEvaluation(BatchScoring[list[Boxes]]):
+@dataclass
+class Detections:
+    """A batch's result. The first of an evaluation keeps the `matching` of all, which is slow, for the report."""
+
+    images: list[Boxes]
+    matching: Matching | None = None
+
+
+class DetectEvaluation(BatchScoring[Detections]):
     def __init__(
         self, spec: DetectorSpec, store: Store, samples: Samples[Objects], batch_size: int, context: DataContext
     ) -> None:
@@ -33,16 +41,23 @@ class DetectEvaluation(BatchScoring[list[Boxes]]):
         super().__init__(store, samples, batch_size, context.device)
         self._spec, self._truths = spec, [samples.annotations[kind].target for kind in samples.kinds.tolist()]
 
-    def score_batch(self, model: Any, pixels: Tensor, rows: Rows) -> list[Boxes]:
-        return detect(model, pixels, [(width, height) for width, height in self.samples[rows].sizes.tolist()])
+    def score_batch(self, model: Any, pixels: Tensor, rows: Rows) -> Detections:
+        sizes = [(width, height) for width, height in self.samples[rows].sizes.tolist()]
+        return Detections(detect(model, pixels, sizes))
 
-    def merge(self, results: list[list[Boxes]]) -> Scores:
-        return box_scores(self._truths, list(chain(*results)), self._spec.classes)
+    def merge(self, results: list[Detections]) -> Scores:
+        return self._matching(results).scores()
 
-    def figures(self, results: list[list[Boxes]]) -> list[Figure]:
-        found, classes = list(chain(*results)), self._spec.classes
-        table = figures.per_class(self.merge(results).per_class)
-        precisions = coco_precisions(self._truths, found, classes)[0].T
+    def _matching(self, results: list[Detections]) -> Matching:
+        if results[0].matching is None:
+            found = [boxes for batch in results for boxes in batch.images]
+            results[0].matching = Matching(self._truths, found, self._spec.classes)
+        return results[0].matching
+
+    def figures(self, results: list[Detections]) -> list[Figure]:
+        matching, classes = self._matching(results), self._spec.classes
+        table = figures.per_class(matching.scores().per_class)
+        precisions = matching.precisions[0].T
         scored = sorted(
             (number for number, own in enumerate(precisions) if own[0] >= 0), key=lambda n: precisions[n].mean()
         )
@@ -51,10 +66,11 @@ class DetectEvaluation(BatchScoring[list[Boxes]]):
         series = {name: figures.points(np.linspace(0, 1, len(own)), own) for name, own in curves.items()}
         note = "At IoU 0.5, for the weakest classes."
         chart = Chart(title="Precision against recall", note=note, x="recall", y="precision", series=series)
-        return [table, chart, self._worst([boxes.above(USUAL_THRESHOLD) for boxes in found])]
+        return [table, chart, self._worst(matching)]
 
-    def _worst(self, found: list[Boxes]) -> Figure:
-        faults = [errors(truth, boxes, self._spec.classes) for truth, boxes in zip(self._truths, found, strict=True)]
+    def _worst(self, matching: Matching) -> Figure:
+        found = [boxes.above(USUAL_THRESHOLD) for boxes in matching.found]
+        faults = [matching.errors(row, USUAL_THRESHOLD) for row in range(len(found))]
         worst = sorted(range(len(found)), key=lambda row: -sum(faults[row]))[:WORST_SHOWN]
         tiles = (
             (self._beside_truth(row, found[row]), ["{} missed, {} false".format(*faults[row]), self.samples[row].name])

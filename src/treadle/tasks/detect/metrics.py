@@ -7,6 +7,7 @@ from faster_coco_eval import COCO, COCOeval_faster
 from numpy.typing import NDArray
 
 from treadle.data.augment.geometry import Floats
+from treadle.data.sources.store import Rows
 from treadle.data.structures.boxes import Objects
 from treadle.engine.evaluation import Scores
 from treadle.tasks.detect.predictor import Boxes
@@ -15,26 +16,45 @@ COCO_MOST_PER_CLASS = 100
 VOC_OVERLAP = 0.5
 MEANS = {"map": "ap", "map50": "ap50", "voc_map": "voc_ap", "voc07_map": "voc07_ap"}
 
-
-def box_scores(truths: Sequence[Objects], found: Sequence[Boxes], classes: Sequence[str]) -> Scores:
-    """Difficult objects and crowds need not be found. A class with no other object has no AP, and is left out."""
-    precisions = coco_precisions(truths, found, classes)
-    per_class = {}
-    for number, name in enumerate(classes):
-        hits, objects = _voc_hits(truths, found, number, name)
-        if objects:
-            area, eleven_points = _voc_precisions(hits, objects)
-            ap, ap50 = float(precisions[:, :, number].mean()), float(precisions[0, :, number].mean())
-            per_class[name] = {"ap": ap, "ap50": ap50, "voc_ap": area, "voc07_ap": eleven_points, "objects": objects}
-    means = {mean: float(np.mean([metrics[each] for metrics in per_class.values()])) for mean, each in MEANS.items()}
-    return Scores({**means, "samples": len(truths)}, per_class)
+Flags = NDArray[np.bool_]
 
 
-def errors(truth: Objects, found: Boxes, classes: Sequence[str]) -> tuple[int, int]:
-    """How many of an image's objects were missed, and how many of its detections are false."""
-    names = {box.label for box in truth.boxes} | {classes[label] for label in found.labels}
-    outcomes = [_voc_hits([truth], [found], classes.index(name), name) for name in names]
-    return sum(objects - int(hits.sum()) for hits, objects in outcomes), sum(int((~hits).sum()) for hits, _ in outcomes)
+class Matching:
+    """Detections matched to objects, once for all that is said of them. Difficult ones and crowds need not be found."""
+
+    def __init__(self, truths: Sequence[Objects], found: Sequence[Boxes], classes: Sequence[str]) -> None:
+        self._classes, self.found = classes, found
+        numbers = {name: number for number, name in enumerate(classes)}
+        self._hits, self._false, self._wanted = zip(
+            *(_voc_matches(truth, boxes, numbers) for truth, boxes in zip(truths, found, strict=True)), strict=True
+        )
+        self.precisions = coco_precisions(truths, found, classes)
+
+    def scores(self) -> Scores:
+        """A class with no object to find has no AP, and is left out."""
+        hits, false = np.concatenate(self._hits), np.concatenate(self._false)
+        order = np.argsort(-np.concatenate([boxes.scores for boxes in self.found]), kind="stable")
+        counted = order[(hits | false)[order]]
+        hits, labels = hits[counted], np.concatenate([boxes.labels for boxes in self.found])[counted]
+        per_class = {}
+        for number, objects in enumerate(np.bincount(np.concatenate(self._wanted)).tolist()):
+            if objects:
+                area, eleven_points = _voc_precisions(hits[labels == number], objects)
+                own = self.precisions[:, :, number]
+                per_class[self._classes[number]] = {
+                    "ap": float(own.mean()),
+                    "ap50": float(own[0].mean()),
+                    "voc_ap": area,
+                    "voc07_ap": eleven_points,
+                    "objects": objects,
+                }
+        means = {mean: float(np.mean([row[each] for row in per_class.values()])) for mean, each in MEANS.items()}
+        return Scores({**means, "samples": len(self.found)}, per_class)
+
+    def errors(self, image: int, threshold: float) -> tuple[int, int]:
+        """How many of an image's objects the detections from `threshold` up miss, and how many of those are false."""
+        sure = self.found[image].scores >= threshold
+        return len(self._wanted[image]) - int(self._hits[image][sure].sum()), int(self._false[image][sure].sum())
 
 
 def coco_precisions(truths: Sequence[Objects], found: Sequence[Boxes], classes: Sequence[str]) -> Floats:
@@ -71,26 +91,18 @@ def coco_precisions(truths: Sequence[Objects], found: Sequence[Boxes], classes: 
     return evaluator.eval["precision"][:, :, :, 0, 0]
 
 
-def _voc_hits(
-    truths: Sequence[Objects], found: Sequence[Boxes], label: int, name: str
-) -> tuple[NDArray[np.bool_], int]:
-    """Whether each counted detection of a class is right, best first, and how many objects there are to find."""
-    scores, hits, objects = [], [], 0
-    for truth, boxes in zip(truths, found, strict=True):
-        own = Objects(tuple(box for box in truth.boxes if box.label == name))
-        optional = np.array([box.difficult or box.crowd for box in own.boxes], bool)
-        objects += int((~optional).sum())
-        score, corners = boxes.scores[boxes.labels == label], boxes.corners[boxes.labels == label]
-        hit, counted = np.zeros(len(score), bool), np.ones(len(score), bool)
-        if own.boxes and len(score):
-            overlap = _inclusive_iou(corners[:, None], own.corners())
-            nearest, near = overlap.argmax(axis=1), overlap.max(axis=1) >= VOC_OVERLAP
-            counted = ~(near & optional[nearest])
-            # Detections are in order of score, so the first on each object is its hit and the rest are false.
-            hit[np.flatnonzero(near)[np.unique(nearest[near], return_index=True)[1]]] = True
-        scores.append(score[counted])
-        hits.append(hit[counted])
-    return np.concatenate(hits)[np.argsort(-np.concatenate(scores), kind="stable")], objects
+def _voc_matches(truth: Objects, found: Boxes, numbers: Mapping[str, int]) -> tuple[Flags, Flags, Rows]:
+    """Which of an image's detections are right and which are false, and the class of each object to find."""
+    labels = np.array([numbers[box.label] for box in truth.boxes], np.int64)
+    optional = np.array([box.difficult or box.crowd for box in truth.boxes], bool)
+    hit, counted = np.zeros(len(found.labels), bool), np.ones(len(found.labels), bool)
+    if len(labels) and len(hit):
+        overlap = _inclusive_iou(found.corners[:, None], truth.corners()) * (found.labels[:, None] == labels)
+        nearest, near = overlap.argmax(axis=1), overlap.max(axis=1) >= VOC_OVERLAP
+        counted = ~(near & optional[nearest])
+        # Detections are in order of score, so the first on each object is its hit and the rest are false.
+        hit[np.flatnonzero(near)[np.unique(nearest[near], return_index=True)[1]]] = True
+    return hit & counted, ~hit & counted, labels[~optional]
 
 
 def _inclusive_iou(first: Floats, second: Floats) -> Floats:
@@ -100,7 +112,7 @@ def _inclusive_iou(first: Floats, second: Floats) -> Floats:
     return shared / (sum((box[..., 2:] - box[..., :2] + 1).prod(axis=-1) for box in (first, second)) - shared)
 
 
-def _voc_precisions(hits: NDArray[np.bool_], objects: int) -> tuple[float, float]:
+def _voc_precisions(hits: Flags, objects: int) -> tuple[float, float]:
     """The area under the precision's envelope, and its mean at eleven recalls."""
     right = hits.cumsum()
     envelope = np.maximum.accumulate((right / np.arange(1, len(hits) + 1))[::-1])[::-1]

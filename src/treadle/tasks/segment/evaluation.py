@@ -1,21 +1,20 @@
 """Scoring masks, each at its own size."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 from torch import Tensor, nn
 
 from treadle.data.context import DataContext
 from treadle.data.listing import Samples
-from treadle.data.samples import Sample
 from treadle.data.sources import images
-from treadle.data.sources.changes import unchanged
+from treadle.data.sources.changes import Watch
 from treadle.data.sources.store import Pixels
 from treadle.data.structures import masks
 from treadle.data.structures.masks import IGNORED, Mask
@@ -25,9 +24,9 @@ from treadle.jobkit.scoring import Scoring
 from treadle.report import figures, pictures
 from treadle.report.figures import Figure
 from treadle.tasks.segment.prediction import colours
-from treadle.tasks.segment.predictor import Predictor, likeliest
+from treadle.tasks.segment.predictor import VALUES_PER_STRIP, Predictor, likeliest
 
-IMAGES_PER_UNIT = 8
+IMAGES_PER_UNIT, PIXELS_PER_UNIT = 32, 2**24
 WORST_SHOWN = 6
 THUMBNAIL_SIZE = (200, 200)
 
@@ -45,30 +44,37 @@ class Totals:
 
 
 class SegmentEvaluation(Scoring[list[Totals]]):
+    """Images are scored in order of size, so that those of a unit can pass the network together."""
+
     def __init__(
         self, predictor: Predictor, samples: Samples[Mask], numbers: dict[int, int], context: DataContext
     ) -> None:
-        self._predictor, self._samples, self._numbers, self._context = predictor, samples, numbers, context
+        self._samples = samples[np.lexsort(samples.sizes.T)]
+        self._predictor, self._numbers, self._context = predictor, numbers, context
         self._classes = predictor.spec.classes
         self._decoder = predictor.spec.preprocessing.decoder(context.max_pixels)
-        self.units = -(-len(samples) // IMAGES_PER_UNIT)
+        self._watch = Watch(self._samples, lambda sample: (sample.path, sample.target.path))
+        self._units = list(_units(self._samples.sizes.prod(axis=1).tolist()))
+        self.units = len(self._units)
 
     def score(self, model: nn.Module, unit: int) -> list[Totals]:
-        samples = self._samples[unit * IMAGES_PER_UNIT : (unit + 1) * IMAGES_PER_UNIT]
-        loaded = self._context.in_threads(self._load, samples, "Evaluating", large=True)
-        return [self._totals(model, image, truth) for image, truth in loaded]
+        """Nothing is read back from the device until the whole unit is done."""
+        images, truths = zip(*self._context.in_threads(self._load, self._units[unit], "Evaluating"), strict=True)
+        device, areas = self._predictor.device, [truth.size for truth in truths]
+        labels = torch.from_numpy(np.concatenate([truth.ravel() for truth in truths])).to(device)
+        guesses, losses = torch.empty_like(labels), torch.zeros(len(truths), device=device)
+        own_labels, own_guesses = labels.split(areas), guesses.split(areas)
+        for number, region, probabilities in self._predictor.strips(model, images):
+            shape = truths[number].shape
+            own_guesses[number].view(shape)[region] = likeliest(probabilities)
+            losses[number] += _summed_loss(probabilities, own_labels[number].view(shape)[region].long())
+        results = list(zip(truths, guesses.cpu().split(areas), losses.tolist(), strict=True))
+        return list(self._context.in_threads(lambda result: self._totals(*result), results, "Evaluating"))
 
-    def _totals(self, model: nn.Module, image: Image.Image, truth: Pixels) -> Totals:
-        pixels, loss, mask = np.zeros((3, len(self._classes)), np.int64), 0.0, np.empty_like(truth)
-        for region, probabilities in self._predictor.strips(model, image):
-            labels, guesses = torch.from_numpy(truth[region]).to(probabilities.device).long(), likeliest(probabilities)
-            counted = labels != IGNORED
-            own = probabilities.gather(0, (labels * counted)[None])[0][counted]
-            loss -= own.clamp(min=1e-30).log().cpu().numpy().sum(dtype=np.float64)
-            pixels += pixel_counts(guesses[counted], labels[counted], len(self._classes))
-            mask[region] = guesses.cpu().numpy()
+    def _totals(self, truth: Pixels, guesses: Tensor, loss: float) -> Totals:
+        mask = guesses.numpy().reshape(truth.shape)
         _reduced(mask).save(thumbnail := io.BytesIO(), "PNG", compress_level=1)
-        return Totals(pixels, float(loss), thumbnail.getvalue())
+        return Totals(pixel_counts(mask, truth, len(self._classes)), loss, thumbnail.getvalue())
 
     def merge(self, results: list[list[Totals]]) -> Scores:
         pixels = np.sum([totals.pixels for totals in chain(*results)], axis=0)
@@ -89,25 +95,42 @@ class SegmentEvaluation(Scoring[list[Totals]]):
         return [figures.per_class(self.merge(results).per_class), worst]
 
     def _beside_truth(self, row: int, totals: Totals) -> Image.Image:
-        image, truth = self._load(self._samples[row])
+        image, truth = self._load(row)
         image, palette = pictures.legible(image)[0], colours(self._predictor.spec.legend)
         both = _reduced(truth), Image.open(io.BytesIO(totals.thumbnail))
         return pictures.in_a_row([pictures.with_mask(image, np.asarray(mask), palette) for mask in both])
 
-    def _load(self, sample: Sample[Mask]) -> tuple[Image.Image, Pixels]:
-        path = sample.target.path
-        with unchanged(sample.path):
-            values = masks.read(path, images.read(path), sample.facts, self._decoder)
+    def _load(self, row: int) -> tuple[Image.Image, Pixels]:
+        sample = self._samples[row]
+        with self._watch.reading(row, sample):
+            values = masks.read(sample.target.path, images.read(sample.target.path), sample.facts, self._decoder)
             return self._decoder(sample.path), masks.translate(values, self._numbers)
+
+
+def _units(areas: list[int]) -> Iterator[range]:
+    start = 0
+    while start < len(areas):
+        fitting = int(np.searchsorted(np.cumsum(areas[start : start + IMAGES_PER_UNIT]), PIXELS_PER_UNIT, "right"))
+        yield range(start, start := start + max(1, fitting))
+
+
+def _summed_loss(probabilities: Tensor, labels: Tensor) -> Tensor:
+    counted = labels != IGNORED
+    return -(probabilities.gather(0, (labels * counted)[None])[0].clamp(min=1e-30).log() * counted).sum()
 
 
 def _reduced(mask: Pixels) -> Image.Image:
     return Image.fromarray(mask).resize(THUMBNAIL_SIZE, Image.Resampling.NEAREST)
 
 
-def pixel_counts(guesses: Tensor, labels: Tensor, classes: int) -> NDArray[np.int64]:
-    counted = (labels[guesses == labels], labels, guesses)
-    return np.stack([np.bincount(numbers.cpu().numpy(), minlength=classes) for numbers in counted])
+def pixel_counts(guesses: ArrayLike, labels: ArrayLike, classes: int) -> NDArray[np.int64]:
+    """For each class, the pixels that are right, truly it, and called it. Ignored ones are none of those."""
+    pairs = (np.asarray(labels, np.uint16) * classes + np.asarray(guesses, np.uint16)).ravel()
+    # In parts, because counting takes eight bytes for each pixel.
+    parts = np.array_split(pairs, 1 + len(pairs) // VALUES_PER_STRIP)
+    counts = np.sum([np.bincount(part, minlength=classes**2)[: classes**2] for part in parts], axis=0)
+    confusion = counts.reshape(classes, classes)
+    return np.stack([confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)])
 
 
 def mask_scores(pixels: NDArray[np.int64], classes: Sequence[str]) -> Scores:

@@ -1,9 +1,13 @@
 """Class probabilities at an image's own size, in memory that does not grow with the image."""
 
 import math
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property, partial
 from itertools import pairwise, product
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,7 +19,6 @@ from treadle.data.augment import geometry
 from treadle.data.augment.colour import GREY, as_floats
 from treadle.data.sources.images import Size
 from treadle.data.sources.store import Pixels
-from treadle.nn import catalog
 from treadle.tasks.segment.classes import never_predicted
 from treadle.tasks.segment.model import STRIDE, SegmenterSpec
 from treadle.tasks.segment.pieces import working_scale
@@ -23,56 +26,108 @@ from treadle.tasks.segment.recipe import Inference
 
 # The share of a tile, on each side, that only gives context to its middle.
 MARGIN = 1 / 8
-VALUES_PER_STRIP = 2**23
+VALUES_PER_STRIP, VALUES_PER_BATCH = 2**23, 2**26
 
 Region = tuple[slice, slice]
 
 
+class Tile(NamedTuple):
+    """The `rows` and `columns` of the image with this `number`, and the part around them that the network sees."""
+
+    number: int
+    rows: range
+    seen_rows: range
+    columns: range
+    seen_columns: range
+    sizes: tuple[Size, ...]
+    """What the seen part is resized to, at each scale."""
+
+
 @dataclass(frozen=True)
 class Predictor:
+    """The network sees as many pixels at once as `batch_size` training crops have. `threads` resize them."""
+
     spec: SegmenterSpec
     options: Inference
     device: torch.device
+    batch_size: int = 1
+    threads: int = 1
 
     def mask(self, model: nn.Module, image: Image.Image) -> Pixels:
-        numbers = np.empty((image.height, image.width), np.uint8)
-        for region, estimate in self.strips(model, image):
-            numbers[region] = likeliest(estimate).cpu().numpy()
-        return numbers
+        numbers = torch.empty(image.height, image.width, dtype=torch.uint8, device=self.device)
+        for _, region, estimate in self.strips(model, [image]):
+            numbers[region] = likeliest(estimate)
+        return numbers.cpu().numpy()
 
-    def strips(self, model: nn.Module, image: Image.Image) -> Iterator[tuple[Region, Tensor]]:
-        """Regions that cover the image once, each with its probabilities of shape (classes, rows, columns)."""
-        base = working_scale(image.size, self.spec.base_size)
-        longest = (min(self._fixed_size) if self._fixed_size else self.options.tile) / (base * max(self.options.scales))
-        for (rows, seen_rows), (columns, seen_columns) in product(*(_spans(n, longest) for n in image.size[::-1])):
-            seen = image.crop((seen_columns.start, seen_rows.start, seen_columns.stop, seen_rows.stop))
-            estimates = [self._estimate(model, seen, base * scale) for scale in self.options.scales]
-            step = max(1, VALUES_PER_STRIP // (len(columns) * len(self.spec.classes)))
-            for strip in (rows[top : top + step] for top in range(0, len(rows), step)):
-                y, x = self._places(strip, seen_rows), self._places(columns, seen_columns)
-                grid = torch.stack(torch.meshgrid(x, y, indexing="xy"), -1)[None]
-                mean = torch.cat([geometry.warp(estimate, grid) for estimate in estimates]).mean(0)
-                yield (slice(strip.start, strip.stop), slice(columns.start, columns.stop)), mean
+    def strips(self, model: nn.Module, images: Sequence[Image.Image]) -> Iterator[tuple[int, Region, Tensor]]:
+        """Regions that cover each image once: its number, the region, and probabilities of (classes, rows, columns)."""
+        for tiles in self._batches(images):
+            with ThreadPoolExecutor(min(self.threads, len(tiles))) as threads:
+                by_scale = zip(*threads.map(partial(_resized, images), tiles), strict=True)
+            for tile, *estimates in zip(tiles, *(self._estimates(model, own) for own in by_scale), strict=True):
+                step = max(1, VALUES_PER_STRIP // (len(tile.columns) * len(self.spec.classes)))
+                x = self._places(tile.columns, tile.seen_columns)
+                for rows in (tile.rows[top : top + step] for top in range(0, len(tile.rows), step)):
+                    grid = torch.stack(torch.meshgrid(x, self._places(rows, tile.seen_rows), indexing="xy"), -1)[None]
+                    mean = torch.cat([geometry.warp(estimate, grid) for estimate in estimates]).mean(0)
+                    yield (
+                        tile.number,
+                        (slice(rows.start, rows.stop), slice(tile.columns.start, tile.columns.stop)),
+                        mean,
+                    )
+
+    def _batches(self, images: Sequence[Image.Image]) -> Iterator[list[Tile]]:
+        """Tiles go together only if they are padded alike, so that none's result depends on its neighbours."""
+        alike: dict[tuple[Size, ...], list[Tile]] = defaultdict(list)
+        for number, image in enumerate(images):
+            for tile in self._tiles(number, image.size):
+                alike[tuple(map(self._padded, tile.sizes))].append(tile)
+        pixels = self.batch_size * math.prod(self.spec.preprocessing.size)
+        pixels = min(pixels, VALUES_PER_BATCH // len(self.spec.classes)) // (1 + self.options.flip)
+        for sizes, tiles in alike.items():
+            step = max(1, pixels // sum(map(math.prod, sizes)))
+            yield from (tiles[start : start + step] for start in range(0, len(tiles), step))
+
+    def _tiles(self, number: int, size: Size) -> Iterator[Tile]:
+        scales = [working_scale(size, self.spec.base_size) * scale for scale in self.options.scales]
+        longest = (min(self._fixed_size) if self._fixed_size else self.options.tile) / max(scales)
+        for (rows, seen_rows), (columns, seen_columns) in product(*(_spans(side, longest) for side in size[::-1])):
+            sizes = ((max(1, round(len(seen_columns) * own)), max(1, round(len(seen_rows) * own))) for own in scales)
+            yield Tile(number, rows, seen_rows, columns, seen_columns, tuple(sizes))
 
     def _places(self, part: range, whole: range) -> Tensor:
         """The centres of the part's pixels, where the whole runs from -1 to 1."""
         pixels = torch.arange(part.start - whole.start, part.stop - whole.start, device=self.device)
         return (2 * pixels + 1) / len(whole) - 1
 
-    @property
+    @cached_property
     def _fixed_size(self) -> Size | None:
-        return self.spec.preprocessing.size if catalog.describe(self.spec.backbone).fixed_input_size else None
+        return self.spec.fixed_size
 
-    def _estimate(self, model: nn.Module, image: Image.Image, scale: float) -> Tensor:
-        width, height = (max(1, round(side * scale)) for side in image.size)
-        pixels = np.array(image.resize((width, height), Image.Resampling.BILINEAR))
-        inputs = as_floats(torch.from_numpy(pixels)[None].to(self.device))
-        if self.options.flip:
-            inputs = torch.cat([inputs, inputs.flip(3)])
-        padded = self._fixed_size or [math.ceil(side / STRIDE) * STRIDE for side in (width, height)]
-        inputs = F.pad(inputs, (0, padded[0] - width, 0, padded[1] - height), value=GREY)
-        plain, *mirrored = probabilities(model, self.spec, inputs)[:, :, :height, :width].split(1)
-        return (plain + mirrored[0].flip(3)) / 2 if mirrored else plain
+    def _padded(self, size: Size) -> Size:
+        return self._fixed_size or (math.ceil(size[0] / STRIDE) * STRIDE, math.ceil(size[1] / STRIDE) * STRIDE)
+
+    def _estimates(self, model: nn.Module, tiles: Sequence[Pixels]) -> list[Tensor]:
+        """Each tile's probabilities, of shape (1, classes, height, width)."""
+        inputs = []
+        for pixels in tiles:
+            views = as_floats(torch.from_numpy(pixels)[None].to(self.device, non_blocking=True))
+            views = torch.cat([views, views.flip(3)]) if self.options.flip else views
+            width, height = self._padded((pixels.shape[1], pixels.shape[0]))
+            inputs.append(F.pad(views, (0, width - pixels.shape[1], 0, height - pixels.shape[0]), value=GREY))
+        estimates = []
+        for pixels, own in zip(
+            tiles, probabilities(model, self.spec, torch.cat(inputs)).chunk(len(tiles)), strict=True
+        ):
+            plain, *mirrored = own[:, :, : pixels.shape[0], : pixels.shape[1]].split(1)
+            estimates.append((plain + mirrored[0].flip(3)) / 2 if mirrored else plain)
+        return estimates
+
+
+def _resized(images: Sequence[Image.Image], tile: Tile) -> list[Pixels]:
+    box = tile.seen_columns.start, tile.seen_rows.start, tile.seen_columns.stop, tile.seen_rows.stop
+    seen = images[tile.number].crop(box)
+    return [np.array(seen.resize(size, Image.Resampling.BILINEAR)) for size in tile.sizes]
 
 
 def probabilities(model: nn.Module, spec: SegmenterSpec, images: Tensor) -> Tensor:

@@ -1,5 +1,8 @@
 """OTB's one-pass evaluation: each sequence is followed from its first box to its end."""
 
+import math
+from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -8,60 +11,77 @@ from PIL import Image
 from treadle.data.augment.geometry import Floats
 from treadle.data.formats.sequences import Track
 from treadle.data.listing import Samples
-from treadle.data.sources.changes import unchanged
-from treadle.data.sources.clips import FrameFolder
+from treadle.data.sources.changes import Watch
+from treadle.data.sources.clips import FrameFolder, files_of
 from treadle.data.sources.images import Decoder
 from treadle.engine.evaluation import Scores
 from treadle.jobkit.scoring import Scoring
 from treadle.report import figures, pictures
 from treadle.report.figures import Chart, Figure
 from treadle.tasks.track.crops import centred
-from treadle.tasks.track.tracker import follow
+from treadle.tasks.track.tracker import follow_together
 
 THRESHOLDS = np.arange(21) / 20
 NEAR_IN_PIXELS = 20
+MOST_SEQUENCES_AT_ONCE = 32
 SEQUENCES_SHOWN, FRAMES_SHOWN = 5, 4
 
 
-class OnePass(Scoring[Floats]):
-    """A unit's result has a box for each of its sequence's true ones, and NaN before the target first appears."""
+class OnePass(Scoring[list[Floats]]):
+    """A unit is up to `batch_size` sequences of like length, which are followed side by side.
 
-    def __init__(self, samples: Samples[Track], decoder: Decoder) -> None:
-        self._samples, self._decoder, self.units = samples, decoder, len(samples)
+    Its result has a box for each of a sequence's true ones, and NaN before the target first appears.
+    """
 
-    def score(self, model: Any, unit: int) -> Floats:
-        sample = self._samples[unit]
-        track, start = sample.target, sample.target.present[0]
-        frames = FrameFolder(sample.path).frames(
-            range(track.first + start, track.first + len(track.boxes)), self._decoder
-        )
-        with unchanged(sample.path):
-            return np.array([*track.boxes[:start], *follow(model, frames, track.boxes[start])])
+    def __init__(self, samples: Samples[Track], decoder: Decoder, batch_size: int = 1, threads: int = 1) -> None:
+        self._samples, self._decoder, self._threads = samples, decoder, threads
+        self._watch = Watch(samples, lambda sample: files_of(sample.path))
+        self._order = np.argsort([len(sample.target.boxes) for sample in samples], kind="stable")
+        self.units = math.ceil(len(samples) / min(batch_size, MOST_SEQUENCES_AT_ONCE))
 
-    def merge(self, results: list[Floats]) -> Scores:
-        each = {s.name: sequence_scores(boxes, s.target.boxes) for s, boxes in zip(self._samples, results, strict=True)}
+    def score(self, model: Any, unit: int) -> list[Floats]:
+        rows = np.array_split(self._order, self.units)[unit].tolist()
+        tracks = [self._samples[row].target for row in rows]
+        first_boxes = [track.boxes[track.present[0]] for track in tracks]
+        paths = follow_together(model, list(map(self._from_first_box, rows)), first_boxes, self._threads)
+        return [np.array([*track.boxes[: track.present[0]], *own]) for track, own in zip(tracks, paths, strict=True)]
+
+    def _from_first_box(self, row: int) -> Iterator[Image.Image]:
+        sample = self._samples[row]
+        numbers = sample.target.first + np.arange(sample.target.present[0], len(sample.target.boxes))
+        with self._watch.reading(row, sample):
+            yield from FrameFolder(sample.path).frames(numbers.tolist(), self._decoder)
+
+    def _by_sequence(self, results: list[list[Floats]]) -> list[Floats]:
+        by_length = list(chain(*results))
+        return [by_length[place] for place in np.argsort(self._order)]
+
+    def merge(self, results: list[list[Floats]]) -> Scores:
+        paths = self._by_sequence(results)
+        each = {s.name: sequence_scores(boxes, s.target.boxes) for s, boxes in zip(self._samples, paths, strict=True)}
         means = {name: float(np.mean([own[name] for own in each.values()])) for name in ("success", "precision")}
-        return Scores({**means, "samples": len(results)}, each)
+        return Scores({**means, "samples": len(paths)}, each)
 
-    def figures(self, results: list[Floats]) -> list[Figure]:
-        curves = np.array([success_curve(b, s.target.boxes) for s, b in zip(self._samples, results, strict=True)])
+    def figures(self, results: list[list[Floats]]) -> list[Figure]:
+        paths = self._by_sequence(results)
+        curves = np.array([success_curve(b, s.target.boxes) for s, b in zip(self._samples, paths, strict=True)])
         worst = np.argsort(curves.mean(axis=1))[:SEQUENCES_SHOWN].tolist()
         shown = {"all sequences": curves.mean(axis=0)} | {
             figures.printable(self._samples[i].name): curves[i] for i in worst
         }
         series = {name: figures.points(THRESHOLDS, curve) for name, curve in shown.items()}
-        tiles = (tile for unit in worst for tile in self._frames(unit, results[unit]))
+        tiles = (tile for number in worst for tile in self._frames(number, paths[number]))
         return [
             figures.per_class(self.merge(results).per_class, "Scores by sequence"),
             Chart(title="Success plot", x="overlap threshold", y="share of frames above it", series=series),
             figures.gallery("The hardest sequences", "The truth is green, and the tracker red.", tiles),
         ]
 
-    def _frames(self, unit: int, boxes: Floats) -> list[tuple[Image.Image, list[str]]]:
-        sample = self._samples[unit]
+    def _frames(self, number: int, boxes: Floats) -> list[tuple[Image.Image, list[str]]]:
+        sample = self._samples[number]
         track, tiles = sample.target, []
         rows = np.unique(track.present[np.linspace(0, len(track.present) - 1, FRAMES_SHOWN + 1)[1:].astype(int)])
-        with unchanged(sample.path):
+        with self._watch.reading(number, sample):
             frames = FrameFolder(sample.path).frames((track.first + rows).tolist(), self._decoder)
             for row, (frame, scale) in zip(rows, map(pictures.legible, frames), strict=True):
                 frame = pictures.with_box(frame, track.boxes[row] * scale, pictures.TRUTH)

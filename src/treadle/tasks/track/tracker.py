@@ -1,6 +1,7 @@
 """Following a target from its first box."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
@@ -9,38 +10,69 @@ from torch import Tensor
 
 from treadle.data.augment.colour import as_floats
 from treadle.data.augment.geometry import Floats
+from treadle.data.sources.store import Pixels
 from treadle.errors import UserError
 from treadle.tasks.track.crops import centred, cropped, plausible, template_side
-from treadle.tasks.track.model import RATIOS, SiamRPN
+from treadle.tasks.track.model import RATIOS, SiamRPN, TrackerSpec
 
 SCALE_PENALTY, WINDOW_WEIGHT, SIZE_RATE = 0.16, 0.40, 0.30
 LEAST_SIDE = 4
 
 
-def follow(model: SiamRPN, frames: Iterable[Image.Image], first_box: Floats) -> Iterator[Floats]:
+class _Target:
+    """One sequence's target, as the host follows it."""
+
+    def __init__(self, spec: TrackerSpec, frames: Iterable[Image.Image], first_box: Floats) -> None:
+        self._spec, self._frames, self.path = spec, iter(frames), [first_box]
+        self._window = np.tile(np.outer(*[np.hanning(2 * spec.reach + 1)] * 2).ravel(), len(RATIOS))
+        frame = next(self._frames)
+        if (first_box[:2] >= frame.size).any() or (first_box[:2] + first_box[2:] <= 0).any():
+            raise UserError(
+                f"The first box {','.join(f'{n:g}' for n in first_box)} is outside its frame of {frame.width}x"
+                f"{frame.height}. Give it as X,Y,W,H in pixels."
+            )
+        self._box = plausible(centred(first_box), frame.size)
+        self.template = self._crop(frame, spec.template_size)
+        self.shape = self._box[2:] * self._scale
+
+    def next_search(self) -> Pixels | None:
+        """Where to look in the next frame, if there is one."""
+        frame = next(self._frames, None)
+        return None if frame is None else self._crop(frame, self._spec.search_size)
+
+    def move(self, scores: Floats, proposals: Floats) -> None:
+        self._box = box = plausible(moved(self._box, scores, proposals / self._scale, self._window), self._frame_size)
+        self.path.append(np.concatenate([box[:2] - box[2:] / 2, box[2:]]))
+
+    def _crop(self, frame: Image.Image, pixels: int) -> Pixels:
+        self._scale, self._frame_size = self._spec.template_size / float(template_side(self._box[2:])), frame.size
+        return cropped(frame, self._box[:2], pixels / self._scale, pixels)
+
+
+def follow(model: SiamRPN, frames: Iterable[Image.Image], first_box: Floats) -> list[Floats]:
     """The x, y, width and height of the target in each frame, beginning with `first_box`."""
-    spec, device, frames = model.spec, model.anchors.device, iter(frames)
+    return follow_together(model, [frames], [first_box])[0]
 
-    def crop(frame: Image.Image, box: Floats, pixels: int) -> tuple[Tensor, float]:
-        scale = spec.template_size / float(template_side(box[2:]))
-        return as_floats(torch.from_numpy(cropped(frame, box[:2], pixels / scale, pixels))[None].to(device)), scale
 
-    frame = next(frames)
-    if (first_box[:2] >= frame.size).any() or (first_box[:2] + first_box[2:] <= 0).any():
-        raise UserError(
-            f"The first box {','.join(f'{n:g}' for n in first_box)} is outside its frame of {frame.width}x"
-            f"{frame.height}. Give it as X,Y,W,H in pixels."
-        )
-    box = plausible(centred(first_box), frame.size)
-    template, scale = crop(frame, box, spec.template_size)
-    kernels, shape = model.kernels(template), template.new_tensor(box[None, 2:] * scale)
-    window = np.tile(np.outer(*[np.hanning(2 * spec.reach + 1)] * 2).ravel(), len(RATIOS))
-    yield first_box
-    for frame in frames:
-        search, scale = crop(frame, box, spec.search_size)
-        scores, boxes = (own[0].cpu().double().numpy() for own in scored_boxes(model, kernels, shape, search))
-        box = plausible(moved(box, scores, boxes / scale, window), frame.size)
-        yield np.concatenate([box[:2] - box[2:] / 2, box[2:]])
+def follow_together(
+    model: SiamRPN, sequences: Sequence[Iterable[Image.Image]], first_boxes: Sequence[Floats], threads: int = 1
+) -> list[list[Floats]]:
+    """`follow` for several sequences, with a frame of each in every batch. `threads` decode and crop them."""
+
+    def on_device(crops: Sequence[Pixels]) -> Tensor:
+        return as_floats(torch.from_numpy(np.stack(crops)).to(model.anchors.device))
+
+    targets = [_Target(model.spec, *own) for own in zip(sequences, first_boxes, strict=True)]
+    kernels = model.kernels(on_device([target.template for target in targets]))
+    shapes = kernels.new_tensor(np.stack([target.shape for target in targets]))
+    with ThreadPoolExecutor(threads) as pool:
+        each = pool.map if min(threads, len(targets)) > 1 else map
+        while searches := {n: crop for n, crop in enumerate(each(_Target.next_search, targets)) if crop is not None}:
+            going = list(searches)
+            scores, boxes = scored_boxes(model, kernels[going], shapes[going], on_device(list(searches.values())))
+            for number, own in zip(going, torch.cat([scores[..., None], boxes], 2).cpu().double().numpy(), strict=True):
+                targets[number].move(own[:, 0], own[:, 1:])
+    return [target.path for target in targets]
 
 
 def scored_boxes(model: SiamRPN, kernels: Tensor, shapes: Tensor, searches: Tensor) -> tuple[Tensor, Tensor]:
