@@ -162,8 +162,8 @@ def test_a_checkpoint_cannot_run_code():
 
 def test_a_newer_format_is_refused_and_kept():
     run()
-    torch.save({"format_version": 2}, "run/checkpoints/step-99.pt")
-    with pytest.raises(UserError, match="format version 2"):
+    torch.save({"format_version": 99}, "run/checkpoints/step-99.pt")
+    with pytest.raises(UserError, match="format version 99"):
         run()
     assert 99 in checkpoints("run")
 

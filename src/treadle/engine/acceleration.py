@@ -17,6 +17,7 @@ from treadle.messages import log
 
 # DistributedDataParallel times its first ten passes, which a graph cannot hold.
 PASSES_BEFORE_CAPTURE, PARALLEL_PASSES_BEFORE_CAPTURE = 2, 11
+NOT_CAPTURED = "The step cannot be captured as a CUDA graph"
 
 
 class AcceleratedStep:
@@ -74,7 +75,7 @@ class AcceleratedStep:
             failure = _on_any_process(check.mismatch(replay))
         if not failure:
             return replay
-        log.warning(f"The step cannot be captured as a CUDA graph ({failure}), so it runs eagerly.")
+        log.warning(f"{NOT_CAPTURED} ({failure}), so it runs eagerly.")
         if self._step.parallel:  # It may still be waiting for the gradients of the pass that broke off.
             self._unwrap()
             self._wrap()

@@ -16,9 +16,6 @@ from torch.overrides import TorchFunctionMode
 Function = Callable[..., Any]
 Sides = int | Sequence[int]
 
-# https://github.com/pytorch/pytorch/issues/188344
-CUDA_MISPLACES_PADDING = torch.__version__ < (2, 14)  # type: ignore[operator]
-
 
 class Replacing(TorchFunctionMode):
     """Inside this context, each of torch's functions that has a replacement calls that."""
@@ -39,7 +36,8 @@ def workarounds(device: torch.device) -> AbstractContextManager[object]:
     if device.type == "mps":
         # Their backward passes go wrong on channels-last: pytorch/pytorch issues 175189 and 175190.
         replacements |= {own: partial(_channels_first, own) for own in (F.batch_norm, F.avg_pool2d, F.max_pool2d)}
-    if device.type == "cuda" and CUDA_MISPLACES_PADDING:
+    if device.type == "cuda" and torch.__version__ < "2.14":
+        # Its backward pass ignores the padding of channels-last maps: pytorch/pytorch issue 188344.
         replacements[F.avg_pool2d] = _avg_pool2d
     if device.type == "mps" or (device.type == "cuda" and torch.are_deterministic_algorithms_enabled()):
         replacements |= {

@@ -1,0 +1,79 @@
+"""What every job promises on a GPU and on a Mac. Where the machine has no such device, it is simulated."""
+
+import math
+import shutil
+
+import pytest
+
+import treadle
+from tests.simulator import real_or_simulated
+from tests.support import CrashAt, history, same, untimed, weights
+from tests.test_contract import CASES, JOBS
+from treadle.data.sources.cache import Cache
+from treadle.data.toy import digits
+
+BRIEF = {"steps": 3, "batch_size": 4, "val_fraction": 0.01, "eval_every": 1, "log_every": 1, "clip": 1}
+FOUND = (
+    "Genotype(normal=[('avg_pool_3x3',0),('sep_conv_3x3',1)],normal_concat=[2],"
+    "reduce=[('avg_pool_3x3',0),('max_pool_3x3',1)],reduce_concat=[2])"
+)
+# Networks and methods with operators of their own, and whether their step can be captured.
+VARIANTS = {
+    "found": ("classify", {"network": FOUND, "backbone": None, "cells": 3, "channels": 4, "aux_weight": 0.4}, True),
+    "i3d": ("video", {"network": "i3d", "backbone": "resnet10t"}, True),
+    "pspnet": ("segment", {"network": "pspnet"}, True),
+    "ssd": ("detect", {"network": "ssd"}, False),
+    "second-order": ("search", {"second_order": True}, True),
+    "sng": ("search", {"method": "sng", "candidates": 8, "steps": 2}, False),
+}
+
+
+def briefly(task, **options):
+    case = CASES[task]
+    enough = {"val_fraction": 0.2} if task == "face" else {}  # Two identities.
+    return treadle.train(JOBS[task], "digits", **case.network | case.randomness | BRIEF | enough | options)
+
+
+def assert_it_scores_and_predicts(task, run, device):
+    model = treadle.load(shutil.copy(run.model, "alone.safetensors"), job=JOBS[task], device=device)
+    assert model.evaluate("digits").metrics == pytest.approx(run.metrics, rel=1e-3, nan_ok=True)
+    inputs = sorted(JOBS[task].inputs_in(digits.written(Cache(None, 0), task, JOBS[task].write_digits)))[:2]
+    assert [own.path for own in model.predict(inputs, out="predicted", **CASES[task].predicting)] == inputs
+
+
+@pytest.mark.parametrize("task", JOBS)
+def test_on_cuda_a_captured_and_resumed_run_equals_an_eager_one(task, said):
+    exact = {"device": "cuda", "deterministic": True}
+    with real_or_simulated("cuda") as gpu:
+        with pytest.raises(ZeroDivisionError):
+            briefly(task, **exact, save_every=1, out="captured", extensions=[CrashAt(2)])
+        captured = briefly(task, **exact, out="captured")
+        eager = briefly(task, **exact, capture=False, device_cache=False, workers=0, out="eager")
+        assert_it_scores_and_predicts(task, captured, "cuda")
+    assert "Resuming from step 1" in said.text
+    assert "cannot be captured" not in said.text
+    assert gpu is None or gpu.counts["replay"] >= BRIEF["steps"]
+    assert same(weights(captured), weights(eager))
+    assert untimed(history(captured)) == untimed(history(eager))
+
+
+@pytest.mark.parametrize("task", JOBS)
+def test_on_a_mac_it_trains_resumes_scores_and_predicts(task, said):
+    with real_or_simulated("mps"):
+        with pytest.raises(ZeroDivisionError):
+            briefly(task, device="mps", steps=2, save_every=1, extensions=[CrashAt(2)])
+        run = briefly(task, device="mps", steps=2)
+        assert_it_scores_and_predicts(task, run, "mps")
+    assert "Resuming from step 1" in said.text
+
+
+@pytest.mark.parametrize("device", ["cuda", "mps"])
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_other_networks_train_too(variant, device, said):
+    task, options, capturable = VARIANTS[variant]
+    options = {"steps": 1, "precision": "fp32"} | options
+    with real_or_simulated(device) as gpu:
+        run = briefly(task, **options, device=device, deterministic=device == "cuda")
+    assert all(math.isfinite(record["train/loss"]) for record in history(run))
+    assert "cannot be captured" not in said.text
+    assert gpu is None or bool(gpu.counts["replay"]) == (capturable and device == "cuda")
