@@ -4,13 +4,19 @@ import json
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TextIO
 
 from filelock import FileLock, Timeout
 
 from treadle.errors import UserError
+
+Admit = Callable[[Path, Path], None]
+"""Given a path and the finished file that is about to take its place. It raises to refuse."""
+
+_admit: ContextVar[Admit | None] = ContextVar("admit", default=None)
 
 
 @contextmanager
@@ -26,7 +32,17 @@ def writing(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
+def admitting(admit: Admit) -> Iterator[None]:
+    """Have `admit` see each file that is written inside this context, by whatever code."""
+    token = _admit.set(admit)
+    try:
+        yield
+    finally:
+        _admit.reset(token)
+
+
+@contextmanager
+def replacing(path: Path, admit: Admit | None = None) -> Iterator[BinaryIO]:
     """Open a file that takes the place of `path` only once it is whole and on disk."""
     partial = path.with_name(f".{path.name}.partial")
     with writing(path):
@@ -36,6 +52,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
+            if admit := admit or _admit.get():
+                admit(path, partial)
             partial.replace(path)
         finally:
             with suppress(OSError):
@@ -55,6 +73,25 @@ def require_own(path: Path, is_own: Callable[[Path], bool]) -> None:
             raise UserError(
                 f"{path} exists, and Treadle did not write it. Choose another --out, or replace it with --overwrite."
             )
+
+
+class GuardedStream:
+    """A text stream whose writes happen inside `guard()`, which decides what a failure means."""
+
+    def __init__(self, stream: TextIO, guard: Callable[[], AbstractContextManager[object]]) -> None:
+        self._stream, self._guard = stream, guard
+
+    def write(self, text: str) -> int:
+        with self._guard():
+            self._stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with self._guard():
+            self._stream.flush()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
 
 
 def to_json(metrics: Mapping[str, Any], indent: int | None = None) -> str:

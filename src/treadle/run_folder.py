@@ -29,6 +29,12 @@ WRITTEN = (
 Record = dict[str, float]
 
 
+def is_run(folder: Path) -> bool:
+    with suppress(OSError, ValueError, TypeError):
+        return {"format_version", "job", "recipe"} <= set(json.loads((folder / IDENTITY).read_bytes()))
+    return False
+
+
 def read_history(run: Path, until: float = float("inf")) -> Iterator[Record]:
     """The records up to step `until`. A line that a kill cut short ends them."""
     with suppress(FileNotFoundError, ValueError), (run / HISTORY).open("rb") as lines:

@@ -96,6 +96,10 @@ class CommonOptions(TypedDict, total=False):
     """Where decoded images are kept; by default the user's cache folder."""
     cache_limit: int | str
     """Disk space for them, such as 500MB. Larger data is streamed."""
+    capture: bool
+    """Replay each step as one CUDA graph."""
+    device_cache: bool
+    """Keep decoded images in the GPU's memory, where training leaves room for them."""
     out: str | os.PathLike[str] | None
     """The run folder. Auto is runs/TASK-DATA."""
     overwrite: bool
@@ -110,10 +114,6 @@ class CommonOptions(TypedDict, total=False):
     """Epochs between evaluations; 0 for never. Auto is 1, or more where a job's evaluation is slow."""
     tracker: Literal["wandb", "mlflow"] | None
     """Send the recipe, curves and metrics there too."""
-    capture: bool
-    """Replay each step as one CUDA graph."""
-    device_cache: bool
-    """Keep decoded images in the GPU's memory, where training leaves room for them."""
 
 class AnyJobOptions(CommonOptions, total=False):
     """Options that every job has."""

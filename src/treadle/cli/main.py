@@ -5,18 +5,21 @@ import gc
 import os
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout, suppress
 from importlib.metadata import version
-from typing import Any
+from typing import Any, TextIO, cast
 
 from treadle import tasks
 from treadle.allocator import keep_freed_memory
 from treadle.cli import commands
 from treadle.cli.flags import Parser
-from treadle.config.inference import ExportOptions
+from treadle.config.inference import DoctorOptions, ExportOptions
 from treadle.config.options import Options
+from treadle.engine.signals import exit_on_second_signal
 from treadle.environment import environment_defaults
 from treadle.errors import Interrupted, UserError, did_you_mean
+from treadle.files import GuardedStream
 from treadle.keywords import KEEP_FLAGS
 from treadle.messages import escaped
 from treadle.run_folder import REPORT
@@ -32,23 +35,54 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return exit_status(lambda: _run(arguments))
 
 
-def exit_status(command: Callable[[], object]) -> int:
+def exit_status(command: Callable[[], int | None]) -> int:
     keep_freed_memory()
+    output = cast(TextIO, GuardedStream(sys.stdout, _printing))
     try:
-        with environment_defaults(**{KEEP_FLAGS: "1"}):
-            command()
+        with environment_defaults(**{KEEP_FLAGS: "1"}), exit_on_second_signal(), redirect_stdout(output):
+            status = command()
+            output.flush()
+            return status or 0
     except UserError as error:
-        print(f"Error: {escaped(str(error))}", file=sys.stderr)
+        with suppress(OSError):
+            print(f"Error: {escaped(str(error))}", file=sys.stderr)
         return USER_ERROR
     except KeyboardInterrupt as stop:
         return 128 + (stop.signal if isinstance(stop, Interrupted) else signal.SIGINT)
-    except BrokenPipeError:  # As in `treadle predict ... | head`. Python would fail again when it flushes.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # As in `treadle predict ... | head`.
         return 1
-    return 0
+    finally:
+        for stream in (sys.stdout, sys.stderr):
+            _drop_unwritable(stream)
 
 
-def _run(arguments: Sequence[str] | None) -> None:
+@contextmanager
+def _printing() -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise UserError(
+            f"Cannot write the output: {error.strerror}. Free some space, or send it somewhere else."
+        ) from error
+
+
+def _drop_unwritable(stream: TextIO) -> None:
+    """Or Python would fail on it again as it exits, and change the exit status."""
+    try:
+        stream.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def _doctor(**options: Any) -> int:
+    from treadle.cli.doctor import doctor  # It imports torch.
+
+    return doctor(**options)
+
+
+def _run(arguments: Sequence[str] | None) -> int | None:
     parsed, unknown = _parser().parse_known_args(arguments)
     options = vars(parsed)
     command, parser = options.pop("command"), options.pop("parser")
@@ -56,7 +90,7 @@ def _run(arguments: Sequence[str] | None) -> None:
         word = unknown[0].partition("=")[0]
         problem = f"There is no option {word}." if word.startswith("-") else f"Unexpected argument {word}."
         raise UserError(problem + did_you_mean(word, parser.flags()))
-    command(**options)
+    return command(**options)
 
 
 def _parser() -> Parser:
@@ -65,7 +99,7 @@ def _parser() -> Parser:
     subcommands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def add(name: str, summary: str, usage: str, parent: Any = subcommands, **defaults: Any) -> Parser:
-        added = parent.add_parser(name, help=summary, usage=f"%(prog)s {usage} [options]")
+        added = parent.add_parser(name, help=summary, usage=f"%(prog)s {usage}".strip() + " [options]")
         added.set_defaults(**defaults, parser=added)
         return added
 
@@ -103,4 +137,8 @@ def _parser() -> Parser:
     report = add("report", "write a run's HTML page, or compare several", "RUN...", command=commands.report)
     report.add_argument("runs", metavar="RUN", nargs="+", help="run folders")
     report.add_argument("--out", metavar="FILE", help=f"by default RUN/{REPORT}, or {commands.COMPARISON} for several")
+    report.add_argument("--overwrite", action="store_true", help="replace a file that Treadle did not write")
+    doctor = add("doctor", "show versions and devices, and try each job on this machine", "", command=_doctor)
+    doctor.add_options(DoctorOptions)
+    doctor.add_json()
     return parser

@@ -1,6 +1,6 @@
 """The options of the commands that use a stored model."""
 
-from treadle.config.operation import DataOperation, Hardware
+from treadle.config.operation import DataOperation, GpuSwitches, Hardware, overwrite_option
 from treadle.config.options import AUTO, Auto, Location, Options, option
 
 
@@ -12,9 +12,15 @@ class EvalOptions(DataOperation):
 class PredictOptions(Hardware):
     title = "Prediction"
     out: Location | None = option(None, "Write predictions.jsonl, and the job's pictures, to this folder.")
+    overwrite: bool = overwrite_option("Replace files in --out that Treadle did not write.")
 
 
 class ExportOptions(Options):
     title = "Export"
 
     out: Auto[Location] = option(AUTO, "The ONNX file. Auto is the model's own path, ending in .onnx.")
+    overwrite: bool = overwrite_option("Replace a file that Treadle did not write.")
+
+
+class DoctorOptions(GpuSwitches):
+    device: str = option("auto", str(Hardware.model_fields["device"].description))

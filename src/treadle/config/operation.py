@@ -37,7 +37,13 @@ class DataOperation(Hardware, ReadingOptions):
     cache_limit: ByteSize = option(ByteSize(20 * 10**9), "Disk space for them, such as 500MB. Larger data is streamed.")
 
 
-class Operation(DataOperation):
+class GpuSwitches(Options):
+    title = "Operation"
+    capture: bool = option(True, "Replay each step as one CUDA graph.")
+    device_cache: bool = option(True, "Keep decoded images in the GPU's memory, where training leaves room for them.")
+
+
+class Operation(GpuSwitches, DataOperation):
     """Options that leave the weights alone, and so may change when a run resumes."""
 
     out: Auto[Location] = option(AUTO, "The run folder. Auto is runs/TASK-DATA.")
@@ -49,5 +55,3 @@ class Operation(DataOperation):
         AUTO, "Epochs between evaluations; 0 for never. Auto is 1, or more where a job's evaluation is slow."
     )
     tracker: Literal["wandb", "mlflow"] | None = option(None, "Send the recipe, curves and metrics there too.")
-    capture: bool = option(True, "Replay each step as one CUDA graph.")
-    device_cache: bool = option(True, "Keep decoded images in the GPU's memory, where training leaves room for them.")

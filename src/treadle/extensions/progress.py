@@ -5,7 +5,7 @@ import sys
 import time
 from contextlib import suppress
 from datetime import timedelta
-from typing import Any, TextIO, cast
+from typing import TextIO, cast
 
 import rich.progress
 from rich.console import Console
@@ -13,6 +13,7 @@ from rich.table import Column
 
 from treadle.engine.loop import Loop
 from treadle.engine.parts import Extension
+from treadle.files import GuardedStream
 from treadle.messages import log
 
 
@@ -26,10 +27,11 @@ class Progress(Extension):
     def before_training(self, loop: Loop) -> None:
         self._began, self._first_step, self._metrics = time.monotonic(), loop.step, ""
         if sys.stderr.isatty() and log.isEnabledFor(logging.INFO):
+            terminal = GuardedStream(sys.stderr, lambda: suppress(OSError))  # It may close while the run goes on.
             self._bar = rich.progress.Progress(
                 rich.progress.BarColumn(bar_width=16),
                 rich.progress.TextColumn("{task.description}", markup=False, table_column=Column(overflow="fold")),
-                console=Console(file=cast(TextIO, _Terminal(sys.stderr)), soft_wrap=True),
+                console=Console(file=cast(TextIO, terminal), soft_wrap=True),
                 transient=True,
                 redirect_stdout=False,
                 refresh_per_second=4,
@@ -58,24 +60,6 @@ class Progress(Extension):
         if self._bar:
             self._bar.stop()
             self._bar = None
-
-
-class _Terminal:
-    """A terminal that may be closed while the run goes on."""
-
-    def __init__(self, stream: TextIO) -> None:
-        self._stream = stream
-
-    def write(self, text: str) -> None:
-        with suppress(OSError):
-            self._stream.write(text)
-
-    def flush(self) -> None:
-        with suppress(OSError):
-            self._stream.flush()
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)
 
 
 def _training_metrics(record: dict[str, float]) -> str:

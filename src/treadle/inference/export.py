@@ -13,10 +13,17 @@ from treadle.jobkit.graphs import Graph
 from treadle.messages import log, silenced
 
 OPSET = 18
+# As protobuf frames them.
+METADATA_KEYS = (b"\n\x0eformat_version\x12", b"\n\x03job\x12")
 NOISY_LOGGERS = ("torch.onnx", "torch.export", "torch._export", "onnxscript", "onnx_ir")
 
 
-def write_onnx(network: nn.Module, graphs: list[Graph], metadata: dict[str, str], out: Path) -> list[Path]:
+def write_onnx(
+    network: nn.Module, graphs: list[Graph], metadata: dict[str, str], out: Path, overwrite: bool = False
+) -> list[Path]:
+    paths = [out.with_stem(f"{out.stem}.{graph.part}") if graph.part else out for graph in graphs]
+    for path in [] if overwrite else paths:
+        files.require_own(path, _is_exported)
     try:
         import onnxruntime
         import onnxscript  # noqa: F401 - torch's exporter needs it.
@@ -26,7 +33,7 @@ def write_onnx(network: nn.Module, graphs: list[Graph], metadata: dict[str, str]
     quiet = onnxruntime.SessionOptions()
     quiet.log_severity_level = 3
     contents = {}
-    for graph in graphs:
+    for path, graph in zip(paths, graphs, strict=True):
         content = _converted(network, graph, metadata)
         # Another batch, and other sides where they are free, than the graph was made with.
         inputs = _noise(graph, batch=3, longer=graph.side_step)
@@ -38,11 +45,16 @@ def write_onnx(network: nn.Module, graphs: list[Graph], metadata: dict[str, str]
             raise UserError(
                 "ONNX Runtime's results differ from PyTorch's, so nothing was written. Use another network."
             )
-        contents[out.with_stem(f"{out.stem}.{graph.part}") if graph.part else out] = content
+        contents[path] = content
     for path, content in contents.items():
         files.write(path, content)
     log.info("ONNX Runtime gives the same results as PyTorch.")
     return list(contents)
+
+
+def _is_exported(path: Path) -> bool:
+    content = path.read_bytes()
+    return all(key in content for key in METADATA_KEYS)
 
 
 class _Computation(nn.Module):

@@ -11,6 +11,7 @@ from treadle import files
 from treadle.report import charts, figures
 from treadle.report.figures import Chart
 from treadle.report.runs import Summary
+from treadle.run_folder import REPORT, is_run
 
 UNCHARTED = ("step", "epoch", "val/samples", "val/pairs")
 MARK = " · Treadle</title>".encode()
@@ -21,7 +22,7 @@ MOST_SKIPS_LISTED = 500
 def write(folders: Sequence[Path], out: Path, overwrite: bool = False) -> None:
     """One run's report, or a comparison of several."""
     if not overwrite:
-        files.require_own(out, lambda path: MARK in path.read_bytes())
+        files.require_own(out, lambda path: MARK in path.read_bytes() or _is_in_a_run(path))
     read = [Summary.read(folder) for folder in dict.fromkeys(folders)]
     names = [run.folder.resolve().name for run in read]
     runs = dict(zip(names if len(set(names)) == len(names) else [str(run.folder) for run in read], read, strict=True))
@@ -39,6 +40,11 @@ def write(folders: Sequence[Path], out: Path, overwrite: bool = False) -> None:
         options={k: row for k, row in options.items() if alone or (k != "out" and row.count(row[0]) < len(row))},
     )
     files.write(out, figures.printable(page))
+
+
+def _is_in_a_run(path: Path) -> bool:
+    """A run's own report is Treadle's, even if it is cut short."""
+    return path.name == REPORT and is_run(path.parent)
 
 
 def _side_by_side(tables: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:

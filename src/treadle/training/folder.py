@@ -2,11 +2,10 @@
 
 import codecs
 import csv
-import json
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ from treadle.data.splits import Splits
 from treadle.engine import distributed
 from treadle.engine.checkpoints import Checkpoints
 from treadle.errors import UserError
-from treadle.run_folder import BEST, IDENTITY, LAST, SKIPPED, SPLIT
+from treadle.run_folder import BEST, LAST, SKIPPED, SPLIT, is_run
 
 SECONDS_FOR_A_FILE_TO_APPEAR = 10
 
@@ -63,12 +62,6 @@ def require_nothing_to_lose(run: Path, job_files: Sequence[str]) -> None:
             f"The run in {run} has lost its checkpoints, and starting again would replace its model. To go on from "
             f"that model, give --weights {models[0]} and another --out. To start afresh, give --overwrite."
         )
-
-
-def is_run(folder: Path) -> bool:
-    with suppress(OSError, ValueError, TypeError):
-        return {"format_version", "job", "recipe"} <= set(json.loads((folder / IDENTITY).read_bytes()))
-    return False
 
 
 def begin(run: Path, job_files: Sequence[str]) -> None:

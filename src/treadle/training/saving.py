@@ -136,7 +136,7 @@ class SaveReport(Extension):
         self._run = run
 
     def after_finish(self, loop: Loop) -> None:
-        distributed.run_on_main(lambda: page.write([self._run], self._run / REPORT, overwrite=True))
+        distributed.run_on_main(lambda: page.write([self._run], self._run / REPORT))
 
 
 class AwaitFiles(Extension):
