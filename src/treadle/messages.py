@@ -10,6 +10,7 @@ log = logging.getLogger("treadle")
 
 # Control characters, those that turn the direction of text, and the bytes of a name that is not UTF-8.
 UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+KEPT_AT_EACH_END = 1000
 
 
 def escaped(text: str) -> str:
@@ -17,10 +18,15 @@ def escaped(text: str) -> str:
     return UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1].replace(r"\udc", r"\x"), text)
 
 
+def _shortened(text: str) -> str:
+    """A line of a file that is quoted in a message may have any length."""
+    return text if len(text) <= 2 * KEPT_AT_EACH_END else f"{text[:KEPT_AT_EACH_END]} ... {text[-KEPT_AT_EACH_END:]}"
+
+
 def _escape(record: logging.LogRecord) -> bool:
     """A warning is one line. Other messages, such as a run's summary, may have several."""
     message = record.getMessage()
-    lines = [message] if record.levelno >= logging.WARNING else message.split("\n")
+    lines = [_shortened(message)] if record.levelno >= logging.WARNING else message.split("\n")
     record.msg, record.args = "\n".join(map(escaped, lines)), None
     return True
 

@@ -49,12 +49,12 @@ def export(model: str, **options: Any) -> None:
     print(*treadle.load(model).export(**options), sep="\n")
 
 
-def report(runs: list[str], out: str | None = None) -> None:
+def report(runs: list[str], out: str | None = None, overwrite: bool = False) -> None:
     from treadle.report import page  # Only this command needs matplotlib without torch.
 
     folders = [Path(run).expanduser() for run in runs]
     path = Path(out).expanduser() if out else folders[0] / REPORT if len(folders) == 1 else Path(COMPARISON)
-    page.write(folders, path)
+    page.write(folders, path, overwrite)
     print(path)
 
 

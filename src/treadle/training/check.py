@@ -19,7 +19,7 @@ from treadle.jobkit.job import AnyJob, Plan
 from treadle.report import pictures
 from treadle.report.figures import printable
 from treadle.report.pictures import Sketch
-from treadle.training.folder import is_run
+from treadle.run_folder import is_run
 from treadle.training.setup import new_network, prepare, with_folder
 
 SHEET, MARK = "samples.jpg", b"treadle check"

@@ -212,3 +212,27 @@ def test_a_row_for_each_mask(order, header, joint):
     put("train.csv", lines(header, f"a.png{joint}1,1190 20"))
     with pytest.raises(UserError, match="within the image"):
         masks()
+
+
+@pytest.mark.parametrize("numbers", [(0, 1, 2, 0, 1, 2), (0, 2, 4, 1, 3, 5)])
+@pytest.mark.parametrize(
+    ("name", "content"), [("labels.txt", "0 dog\n1 cat"), ("classes.csv", "id,name\n0,dog\n1,cat")]
+)
+def test_a_list_of_numbered_classes_labels_no_numbered_picture(numbers, name, content):
+    pictures(*(f"{('cat', 'dog')[row > 2]}/{number}.png" for row, number in enumerate(numbers)))
+    put(name, content)
+    assert list(labels()[""].values()) == ["cat"] * 3 + ["dog"] * 3
+
+
+def test_numbers_in_a_table_for_training_mean_the_training_pictures():
+    pictures(*(f"{split}/{number}.png" for split in ("train", "test") for number in (1, 2)))
+    put("trainLabels.csv", "id,label\n1,frog\n2,ship\n")
+    assert labels() == {"train": {"train/1.png": "frog", "train/2.png": "ship"}}
+
+
+def test_folders_that_are_parts_of_a_download_are_no_classes_beside_a_table():
+    pictures("skin_images_part_1/ISIC_1.png", "skin_images_part_2/ISIC_2.png")
+    put("skin.csv", "lesion_id,image_id,dx,age\nL1,ISIC_1,mel,40\nL2,ISIC_2,nv,50\n")
+    with pytest.raises(UserError, match="--label-column: lesion_id, dx, age"):
+        labels()
+    assert list(labels(label_column="dx")[""].values()) == ["mel", "nv"]

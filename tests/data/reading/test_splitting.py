@@ -178,3 +178,14 @@ def test_a_test_table_without_labels_does_not_validate(job, test):
     put("sample_submission.csv", "image,label\nc.png,cat\n")
     assert names(job, context=(context := new_context())) == {"train": ["train/a.png", "train/b.png"]}
     assert ("data/test", "picture", 1, "c.png") in context.skips.unused
+
+
+@pytest.mark.parametrize("wrapper", ["training_data", "dataset"])
+def test_a_lone_folder_around_the_classes_is_no_split(wrapper):
+    pictures(*(f"{wrapper}/{name}" for name in PETS))
+    assert names() == {"": PETS}
+
+
+def test_numbered_classes_that_begin_like_a_split():
+    pictures(*(paths := [f"Test {number}/1.png" for number in (1, 2, 3)]))
+    assert names() == {"": paths}

@@ -20,7 +20,7 @@ CONTAINERS = IMAGE_FOLDERS | {"videos", "clips", "rawframes"}
 # Beside one of these, a split's name still means the split: train_set does, and bullet_train does not.
 FILLERS = CONTAINERS | {"set", "data", "dataset", "split", "files", "photos", "pictures", ""}
 BATCH = re.compile(
-    r"(part|batch|shard|chunk|fold|cam|camera|session|set|images?|imgs?|data|folder|dir|upload)[_\- ]?\d+",
+    r"(.*[_\- ])?(part|batch|shard|chunk|fold|cam|camera|session|set|images?|imgs?|data|folder|upload)[_\- ]?\d+",
     re.IGNORECASE,
 )
 MOST_OF_THE_FILES = 0.6
@@ -83,7 +83,7 @@ def _is_nested(names: list[str]) -> bool:
 
 def _wrapper(tree: Tree, tops: Tops) -> str | None:
     own = [top for top in tops if not COMPANIONS.fullmatch(top)] if CONTAINERS & {*map(str.casefold, tops)} else [*tops]
-    if len(own) != 1 or _split_named(tree, own[0], tops) or not any("/" in name for name in tops[own[0]]):
+    if len(own) != 1 or own[0].casefold() in tree.split_names or not any("/" in name for name in tops[own[0]]):
         return None
     return own[0] if _is_nested(tops[own[0]]) or len(_tops(tops[own[0]])) > 1 else None
 
@@ -99,10 +99,10 @@ def _split_named(tree: Tree, top: str, tops: Iterable[str]) -> str:
     if top.casefold() in tree.split_names:
         return portable(top)
     split, rest = parted(top)
-    has_twin = any(
-        other and role(other) != role(split) and own == rest for other, own in map(parted, tops if split else ())
-    )
-    return split if not rest or has_twin else UNSPLIT
+    others = [parted(other) for other in tops if other != top] if split else []
+    has_twin = any(other and own == rest for other, own in others)
+    is_one_of_several = any(role(other) == role(split) and own == rest for other, own in others)
+    return split if (has_twin or not rest) and not is_one_of_several else UNSPLIT
 
 
 def _split_folders(tree: Tree, tops: Tops) -> dict[str, str]:

@@ -20,7 +20,7 @@ from treadle.messages import some
 
 OTHER_TASKS = ("captions_", "person_keypoints_", "image_info_", "stuff_", "panoptic_")
 COCO_WORDS = re.compile(r'"(annotations|images|categories)"\s*:\s*\[|"image_id"')
-OTHER_FORMATS = re.compile(r'"(shapes|imagePath|result|label_id|segments_info)"\s*:')
+OTHER_FORMATS = re.compile(r'"(shapes|imagePath|result|label_id)"\s*:')
 USUAL_NAME = re.compile(r"instances_|.*\.coco\.json$", re.IGNORECASE)
 
 Id = int | float | str
@@ -42,7 +42,7 @@ class _Annotation(Struct, gc=False):
     image_id: Id
     category_id: Id
     bbox: tuple[float | None, ...] | None = None
-    iscrowd: bool | None = None
+    iscrowd: bool | float | None = None
 
 
 class _Outlined(_Annotation, gc=False):
@@ -85,13 +85,18 @@ def read(tree: Tree, outlines: bool = False) -> Dataset[Objects] | None:
 def _annotation_files(tree: Tree) -> list[Path]:
     """A file that is cut short may show no sign of its format but its name, and must not be passed over."""
     glimpses = {path: tree.disk.glimpse(path) for path in tree.candidates(".json")}
-    plain = {path: text for path, text in glimpses.items() if text[:1] != "[" and not OTHER_FORMATS.search(text)}
+    plain = {path: text for path, text in glimpses.items() if _may_be_coco(text)}
     found = {path for path, text in plain.items() if COCO_WORDS.search(text) or not tree.is_folder}
     cut = (path for path, text in plain.items() if not text.rstrip().endswith("}"))
     found |= {path for path in cut if USUAL_NAME.match(path.name) or (found and tree.split_annotated_by(path))}
     ours = [path for path in glimpses if path in found and not path.name.startswith(OTHER_TASKS)]
     tree.set_aside(path for path in glimpses if path.name.startswith(OTHER_TASKS))
     return ours or [path for path in glimpses if path in found and not path.name.startswith("captions_")]
+
+
+def _may_be_coco(glimpse: str) -> bool:
+    is_other = OTHER_FORMATS.search(glimpse) and '"image_id"' not in glimpse
+    return not (glimpse.startswith("[") or is_other or '"segments_info"' in glimpse)
 
 
 def _listed(tree: Tree, path: Path, outlines: bool) -> _Listed | None:

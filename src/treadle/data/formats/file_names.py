@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
+from treadle.data.formats import label_tables, tables
 from treadle.data.reading.ledger import Evidence
 from treadle.data.reading.tree import Tree, words_of
 from treadle.data.samples import Dataset, Sample, portable
@@ -13,7 +14,7 @@ WITH_CAMERA = re.compile(r"(-?\d+)_c\d")
 NUMBERED = re.compile(r"(-?\d+)[_\-].+|(.+?)[_\-. (]+\d+\)?")
 CAMERAS = re.compile(r"img|image|dsc[fn]?|pxl|photo|pic|frame|screenshot|20\d{6}", re.IGNORECASE)
 # Market-1501's detections of nobody, and the folder of drawn boxes that repeats its people.
-JUNK, REPEATS = ("-1", "0000"), "gt_bbox"
+NOBODY, DISTRACTOR, REPEATS = "-1", "0000", "gt_bbox"
 
 
 def read(tree: Tree, unasked: bool) -> Dataset[str] | None:
@@ -26,12 +27,20 @@ def read(tree: Tree, unasked: bool) -> Dataset[str] | None:
         labels = {path: portable(m[1] or m[2]) for path, m in matches if m and not CAMERAS.fullmatch(m[1] or m[2])}
     if not labels or not (tree.context.layout or _folders_mix(tree, labels, has_cameras)):
         return None
-    tree.evidence = Evidence.STRONG if has_cameras else Evidence.FAINT
+    has_tables = tree.with_suffix(*tables.SUFFIXES)
+    tree.evidence = (
+        Evidence.STRONG
+        if has_cameras and not label_tables.leads(tree)
+        else Evidence.FAINT
+        if has_tables
+        else Evidence.WEAK
+    )
     example = next(iter(labels))
     tree.say(f"Taking each label from the start of its file's name, such as {labels[example]} of {example.name}.")
     samples = []
     for path, label in labels.items():
-        if has_cameras and (label in JUNK or REPEATS in tree.folders_of(path)):
+        is_junk = label == NOBODY or (label == DISTRACTOR and role(tree.split_of(path)) == "test")
+        if has_cameras and (is_junk or REPEATS in tree.folders_of(path)):
             tree.set_aside([path])
         else:
             is_query = any("query" in words_of(folder) for folder in tree.folders_of(path))

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import math
+import re
 import warnings
 import zipfile
 import zlib
@@ -140,7 +141,7 @@ def _parquet(tree: Tree, path: Path) -> Iterator[dict[str, Any]]:
             for column, value in record.items():
                 stored = value.get("bytes") or value.get("path") if _is_picture(value) else value
                 if isinstance(stored, bytes):
-                    stored = tree.unpack(path, f"{columns.index(column)}-{number:07}.jpg", stored).absolute()
+                    stored = tree.unpack(path, f"{columns.index(column)}-{number:07}.jpg", stored)
                 record[column] = _named(stored, (features or {}).get(column))
             yield record
     except (pyarrow.ArrowException, OSError, ValueError, AttributeError) as error:
@@ -166,6 +167,6 @@ def _named(value: Any, feature: Any) -> Any:
 
 
 def _json_lines(tree: Tree, path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    for number, line in enumerate(tree.text(path).split("\n"), 1):
+    for number, line in enumerate(re.split(r"\r\n?|\n", tree.text(path)), 1):
         if line.strip():
             yield number, documents.parsed(line.encode(), f"{path}, line {number},", "JSON Lines", dict[str, Any])

@@ -16,12 +16,13 @@ from treadle.data.formats.tables import Subjects, Table
 from treadle.data.reading import documents
 from treadle.data.reading.ledger import Evidence
 from treadle.data.reading.tree import Tree
-from treadle.data.samples import Dataset
+from treadle.data.samples import Dataset, folded
 from treadle.data.sources import images
 from treadle.data.sources.images import DamagedImageError, Decoder, Size
 from treadle.data.structures import outlines
 from treadle.data.structures.boxes import SHARES, Box, Objects
 from treadle.errors import UserError
+from treadle.messages import some
 
 # Spaces, dashes and underscores in a column's name do not count.
 CORNERS = [names.split() for names in ("xmin ymin xmax ymax", "x1 y1 x2 y2", "left top right bottom", "x0 y0 x1 y1",
@@ -141,7 +142,10 @@ def _nested(table: Table, cell: str) -> Iterator[tuple[str, Any]]:
 def _box(label: str, numbers: Any, form: str) -> Box:
     if not label or len(numbers) != 4:
         raise ValueError("a box needs a class and four numbers")
-    x, y, third, fourth = map(float, numbers)
+    try:
+        x, y, third, fourth = (float(folded(str(number))) for number in numbers)
+    except ValueError:
+        raise ValueError(f"a box needs four numbers, and has {some(numbers)}") from None
     if form == "corners":
         return Box(label, x, y, third, fourth)
     x, y = (x - third / 2, y - fourth / 2) if form == "centre" else (x, y)

@@ -1,7 +1,7 @@
 """Which of a dataset's tables hold its labels, and which split each row is in."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -21,7 +21,7 @@ LIKELY_SPLIT_COLUMNS = ("partition", "phase", "stage", "usage", "dataset", "data
 LABELS_NAME = re.compile(r"label|class|annotation|truth|target|(?<![a-z])gt(?![a-z])", re.IGNORECASE)
 NEVER = re.compile(r"submission|class_dict|manifest\.jsonl|_test_split\d\.txt", re.IGNORECASE)
 SHARD = re.compile(r"-\d+-of-\d+")
-DEEPEST = 3
+DEEPEST, MOST_IN_A_FOLDER = 3, 30
 
 Found = list[tuple[str, Table]]
 
@@ -70,7 +70,12 @@ def is_metadata(path: Path) -> bool:
 
 
 def _candidates(tree: Tree) -> Iterator[Path]:
-    for path in tree.candidates(*tables.SUFFIXES, ".txt"):
+    paths = tree.candidates(*tables.SUFFIXES, ".txt")
+    alike = Counter((path.parent, path.suffix) for path in paths)
+    for path in paths:
+        # Where a folder has very many, each is about one picture.
+        if alike[path.parent, path.suffix] > MOST_IN_A_FOLDER and not (SHARD.search(path.stem) or path.stem.isalpha()):
+            continue
         depth = len(tree.folders_of(path))
         is_list = path.suffix.lower() != ".txt" or split_listed_by(tree, path) or LABELS_NAME.search(path.stem)
         is_shallow = depth < DEEPEST or is_metadata(path)

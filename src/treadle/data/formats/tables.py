@@ -15,13 +15,14 @@ from treadle.data.formats import grids, records, values
 from treadle.data.formats.grids import Grid, Line
 from treadle.data.listing import Files, Numbers, OnDisk
 from treadle.data.reading.index import Index, Names, Unfound
-from treadle.data.reading.tree import Tree, suffix_of
+from treadle.data.reading.tree import Tree, suffix_of, words_of
 from treadle.data.sources import images, recordio
 from treadle.errors import UserError
 from treadle.messages import count, some
 
 SUFFIXES = (*grids.TEXT_SUFFIXES, recordio.SUFFIX, *grids.OTHER_SUFFIXES)
-ID_COLUMN = re.compile(r"(?i)(^|[\W_])(id|name)$|image|img|file|path|photo|picture|video|clip|^id")
+PICTURE_COLUMN = re.compile("image|img|file|path|photo|picture|video|clip", re.IGNORECASE)
+ID_COLUMN = re.compile(rf"(^|[\W_])(id|name)$|^id|{PICTURE_COLUMN.pattern}", re.IGNORECASE)
 LONGEST_PATH = 4096
 ROWS_PROBED = 200
 KINETICS = ("youtube_id", "time_start", "time_end")
@@ -152,6 +153,8 @@ def of_grid(subjects: Subjects, path: Path, grid: Grid) -> Table:
         _refuse_open_quotes(subjects, path, lines, at, grid.delimiter)
     written = [_cell(cells, at) for _, cells in body]
     found = subjects.find(path, written)
+    if _numbers_something_else(subjects, path, _cell(header, at) if header else "", written, found):
+        raise NoPicturesError(f"The numbers in {path} are too few to be ids of pictures. Call their column image.")
     if not any(isinstance(picture, Path) for picture in found):
         problem = found[0] if found[0] != Unfound() else "is missing"
         raise UserError(
@@ -176,6 +179,18 @@ def of_grid(subjects: Subjects, path: Path, grid: Grid) -> Table:
     content = np.array([[_cell(cells, place) for place in columns] for _, cells in rows], StringDType())
     numbers, places = np.array([line for line, _ in rows]), np.arange(len(rows), dtype=np.int32)
     return Table(path, list(columns.values()), content, numbers, files, places, grid.delimiter, grid.sheet, grid.typed)
+
+
+def _numbers_something_else(
+    subjects: Subjects, path: Path, column: str, written: list[str], found: list[Path | Unfound]
+) -> bool:
+    """A list of numbered classes, or a log, names a few pictures by accident where those are numbered too."""
+    tree = subjects.tree
+    is_meant = not tree.is_folder or tree.split_in(words_of(path.stem)) or PICTURE_COLUMN.search(column)
+    if is_meant or not all(values.whole(name).isdigit() for name in written):
+        return False
+    pictures = [picture for picture in found if isinstance(picture, Path)]
+    return not pictures or 2 * len(pictures) <= subjects.index.neighbours(pictures)
 
 
 def _shape(subjects: Subjects, path: Path, lines: list[Line]) -> tuple[int, int, Header]:

@@ -13,7 +13,7 @@ FLAGS = {"0": 0, "1": 1, "-1": -1, "false": 0, "true": 1}
 
 def whole(text: str) -> str:
     """A whole number without the decimals that a column of floats gives it. Other text stays, 010 and 1.10 too."""
-    return match[1] if (match := re.fullmatch(r"(-?(?:0|[1-9]\d*))[.,]00?", text)) else text
+    return match[1] if (match := re.fullmatch(r"(-?(?:0|[1-9]\d*))(?:[.,]00?|(?:\.0+)?[eE]\+00)", text)) else text
 
 
 def key(label: str) -> str:
@@ -47,4 +47,4 @@ def usual_spellings(words: Iterable[str]) -> dict[str, str]:
     counts, usual = Counter(words), dict[str, str]()
     for word in sorted(counts, key=lambda word: (word != whole(word), -counts[word], word.swapcase())):
         usual.setdefault(key(word), word)
-    return {word: usual[key(word)] if len(word) > 1 else word for word in counts}
+    return {word: usual[key(word)] if len(word) > 1 or word.isdigit() else word for word in counts}

@@ -33,7 +33,7 @@ def read(tree: Tree, polygons_only: bool = False) -> Dataset[Objects] | None:
     texts = [path for path in tree.with_suffix(".txt") if path not in naming.lists]
     index = Index(tree, tree.pictures if texts else ())
     labels = _label_files(tree, index, texts)
-    if not any(ROW.search(tree.disk.glimpse(path)) for path in labels.values()):
+    if not any(configs or ROW.search(tree.disk.glimpse(path)) for path in labels.values()):
         return None
     placed = list(_configured(tree, index, stated)) or list(_unconfigured(tree, index, texts, labels, configs))
     gatherer, has_polygons = Gatherer(tree, "YOLO"), False

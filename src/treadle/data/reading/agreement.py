@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from treadle.data.listing import Samples
-from treadle.data.samples import UNSPLIT, Dataset
+from treadle.data.samples import UNSPLIT, Dataset, folded
 from treadle.data.splits import role
 from treadle.data.structures.boxes import Objects
 
@@ -44,12 +44,24 @@ class Gist:
         is_shuffled = any(mine != their and their in ours and not their.isdigit() for mine, their in renamings)
         return len(ours) == len(theirs) == len(renamings) and not is_shuffled
 
+    def renames(self, other: "Gist") -> bool:
+        """Whether it has another word for one of the other's labels. A number says less than the word does."""
+        pairs = {
+            (own, other.targets[place])
+            for place, own in self.targets.items()
+            if isinstance(own, str) and place in other.targets
+        }
+        return any(folded(own) != folded(theirs) and not own.isdigit() for own, theirs in pairs)
+
     def complements(self, other: "Gist") -> bool:
         """Whether each has splits and files of its own, with targets of one kind."""
         ours, theirs = ({name or "train" for own in gist.roles.values() for name in own} for gist in (self, other))
+        return self.is_like(other) and ours.isdisjoint(theirs) and self.roles.keys().isdisjoint(other.roles)
+
+    def is_like(self, other: "Gist") -> bool:
+        """Whether their targets are of one kind, and so can be compared."""
         first, second = (next(iter(gist.targets.values())) for gist in (self, other))
-        alike = type(first) is type(second) or (isinstance(first, Objects) and isinstance(second, Objects))
-        return alike and ours.isdisjoint(theirs) and self.roles.keys().isdisjoint(other.roles)
+        return type(first) is type(second) or (isinstance(first, Objects) and isinstance(second, Objects))
 
 
 def _paired(ours: Objects, theirs: Objects) -> list[tuple[str, str]] | None:

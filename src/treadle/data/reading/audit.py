@@ -120,9 +120,11 @@ class Audit:
         unused, used = self._spellings
         glimpse = self._tree.disk.glimpse(path)
         words = {folded(word) for word in re.findall(r"""[^\s,;:|=/\\"'<>\[\]{}]+""", glimpse)}
-        if len(named := {unused[word] for word in words if word in unused and word not in used}) > 1:
+        # A dataset may come with a few more pictures, such as one to show each class.
+        matters = self._tree.split_annotated_by(path) or 50 * sum(map(len, self._missed.values())) > len(self._samples)
+        if matters and len(named := {unused[word] for word in words if word in unused and word not in used}) > 1:
             return f"names pictures that are unused, such as {min(named)}"
-        if (stem := folded(path.stem)) in unused and stem not in used and glimpse:
+        if matters and (stem := folded(path.stem)) in unused and stem not in used and glimpse:
             return f"seems to annotate {unused[stem]}, which is unused"
         is_parallel = "split" in path.stem.casefold() and len(glimpse.splitlines()) == len(self._samples)
         return "seems to split the samples" if may_split and (len(words & used.keys()) > 1 or is_parallel) else None

@@ -1,6 +1,7 @@
 """Listing folders and reading files, with a record from which to tell whether doing so again would give the same."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -44,7 +45,11 @@ class Disk:
         return found
 
     def kind(self, path: Path) -> Kind | None:
-        return "folder" if path.name in ("", "..") else self.entries(path.parent).get(path.name)
+        with suppress(UserError):
+            if path.name and not path.name.startswith("."):
+                return self.entries(path.parent).get(path.name)
+        # It is hidden, or the folder above it may not be listed.
+        return "folder" if os.path.isdir(path) else "file" if os.path.isfile(path) else None  # noqa: PTH112, PTH113
 
     def locate(self, base: Path, written: str) -> Path | None:
         """What a path typed on Windows or macOS means, where separators, letter case and accents may differ."""

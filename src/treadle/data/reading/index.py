@@ -95,6 +95,12 @@ class Index:
     def knows(self, written: str) -> bool:
         return self._stem(written.replace("\\", "/").rpartition("/")[2], lenient=False) in self._homes
 
+    def neighbours(self, paths: Iterable[Path]) -> int:
+        """How many files there are in the folders of these."""
+        return sum(
+            len(self._folders[parts].by_stem) for parts in set(map(self._parts, paths)) if parts in self._folders
+        )
+
     def find(self, names: Names) -> list[Path | Unfound]:
         return self.find_all([names])[0]
 
@@ -172,6 +178,7 @@ class Index:
                 common_length(written[::-1], folder.parts[::-1]),
                 len({*written} & {*folder.parts}),
                 folder.role == wanted,
+                folder.role == "train" and not wanted,
                 len({*near} & {*folder.parts} - GENERIC),
                 folder.parts == near,
                 not suffixes.isdisjoint(folder.suffixes),

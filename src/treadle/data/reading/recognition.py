@@ -160,7 +160,8 @@ def _better(tree: Tree, best: _Reading, rival: _Reading) -> _Reading:
         both = replace(first, splits={**first.splits, **second.splits}, layout=f"{first.layout} and {second.layout}")
         return replace(best, result=both)
     level = logging.INFO
-    if ours.covers(theirs):
+    is_overruled = rival.evidence > best.evidence and (best.evidence <= Evidence.WEAK or theirs.renames(ours))
+    if not ours.is_like(theirs) or (not is_overruled and ours.covers(theirs)):
         kept, left = best, rival
     elif rival.evidence >= best.evidence and theirs.covers(ours):
         kept, left = rival, best

@@ -17,7 +17,7 @@ from treadle.data.splits import OTHER_SPLIT_NAMES, role
 from treadle.messages import count, some
 
 MEDIA = images.SUFFIXES | set(VIDEO_SUFFIXES)
-AFTER_THE_SPLIT = r"(?:[_\-. ]*(?:list|set|split|images?|imgs|files?|ids?|names|videos|sequences|data|\d))*"
+AFTER_THE_SPLIT = r"(?:[_\-. ]*(?:list|set|split|images?|imgs|files?|ids?|names|labels?|videos|sequences|data|\d))*"
 # HMDB-51 has a list per class, in which a number after each clip says where it goes.
 HMDB_LIST, HMDB_SPLITS = re.compile(r".+_test_split(\d)\.txt"), {"1": "train", "2": "test", "0": None}
 AMBIGUOUS = -1

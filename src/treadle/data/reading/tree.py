@@ -155,7 +155,7 @@ class Tree:
 
     @cached_property
     def _unpacked(self) -> Path:
-        return self.context.cache.folder / f"unpacked-{fingerprint([self.root.resolve()])}"
+        return self.context.cache.folder.absolute() / f"unpacked-{fingerprint([self.root.resolve()])}"
 
     def unpack(self, container: Path, name: str, content: bytes) -> Path:
         """A picture that is stored inside another file, as a file of its own in the cache."""

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 import numpy as np
 
+from treadle.data.augment.geometry import Floats
 from treadle.data.formats.tools import shapes
 from treadle.data.formats.tools.shapes import Shape, Sheet
 from treadle.data.reading import documents
@@ -101,17 +102,21 @@ def _tag(value: Json) -> object:
 
 def _shape(tree: Tree, sheet: Sheet, label: str, value: Json) -> Shape | None:
     """Lengths are in hundredths of the picture's sides."""
-    scale, degrees = np.divide(sheet.frame or SHARES, 100), value.get("rotation") or 0
+
+    def numbers(*names: str) -> Floats:
+        return np.array([value[name] for name in names], np.float64)
+
+    scale, degrees = np.divide(sheet.frame or SHARES, 100), float(value.get("rotation") or 0)
     if "rle" in value:
         frame = shapes.canvas(sheet.frame, tree.context.max_pixels)
         return shapes.bitmap(label, _brushed(bytes(value["rle"]), frame), (0, 0), frame)
     if "points" in value:
         return shapes.polygon(label, np.array(value["points"], np.float64) * scale)
-    corner = np.array([value["x"], value["y"]], np.float64)
+    corner = numbers("x", "y")
     if "radiusX" in value:
-        return shapes.ellipse(label, corner * scale, scale * (value["radiusX"], value["radiusY"]), degrees)
+        return shapes.ellipse(label, corner * scale, numbers("radiusX", "radiusY") * scale, degrees)
     if "height" in value:
-        corners = [*corner * scale, *np.add(corner, (value["width"], value["height"])) * scale]
+        corners = [*corner * scale, *(corner + numbers("width", "height")) * scale]
         return shapes.rectangle(label, corners, degrees, about_corner=True)
     return None
 
