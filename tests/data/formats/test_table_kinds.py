@@ -236,3 +236,9 @@ def test_folders_that_are_parts_of_a_download_are_no_classes_beside_a_table():
     with pytest.raises(UserError, match="--label-column: lesion_id, dx, age"):
         labels()
     assert list(labels(label_column="dx")[""].values()) == ["mel", "nv"]
+
+
+def test_an_open_quote_in_a_title_is_refused():
+    put("a.png")
+    with pytest.raises(UserError, match="line 1, opens a quote"):
+        labels("classify", put("labels.csv", '"Pets\nimage,label\na.png,cat\n'))

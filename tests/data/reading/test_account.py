@@ -75,6 +75,8 @@ def test_most_samples_in_a_split_that_is_not_taken_is_refused():
     [
         ("truth.json", {"shot_a.png": "cat", "shot_b.png": "dog"}, "truth.json names pictures that are unused"),
         ("val/shot_a.xml", "<label>cat</label>", "shot_a.xml seems to annotate shot_a.png"),
+        ("val_ground_truth.txt", "0\n1\n", "val_ground_truth.txt seems to label data/val"),
+        ("labels.json", dict.fromkeys(PETS, "old"), "labels.json seems to give the pictures other labels"),
         ("splits.json", {"val": ["cat/0.png", "dog/1.png"]}, "splits.json seems to split"),
         ("train_test_split.txt", lines(*(f"{n} {n % 2}" for n in range(6))), "split.txt seems to split"),
     ],
@@ -117,6 +119,8 @@ def test_a_table_beside_class_folders():
     put("credits.csv", lines("image,author", *(f"{name},{'AB'[n % 2]}x" for n, name in enumerate(PETS))))
     assert labels() == by_folders
     (DATA / "credits.csv").unlink()
+    put("labels.json", {name: name[:3] for name in PETS})
+    assert labels() == by_folders
     put("labels.csv", lines("image,label", *(f"{name},{int(name < 'd')}" for name in PETS)))
     assert labels() == by_folders
     put("labels.csv", lines("image,label", *(f"{name},{('old', 'young')[n % 2]}" for n, name in enumerate(PETS))))

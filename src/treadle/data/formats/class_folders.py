@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from treadle.data.listing import Samples
-from treadle.data.reading.audit import ANNOTATION_SUFFIXES
+from treadle.data.reading.audit import ANNOTATION_SUFFIXES, CLASS_FOLDERS
 from treadle.data.reading.index import COMPANIONS
 from treadle.data.reading.ledger import Evidence
 from treadle.data.reading.tree import IMAGE_FOLDERS, Tree, suffix_of, words_of
@@ -65,7 +65,7 @@ def read(tree: Tree, found: Iterable[str]) -> Dataset[str] | None:
             for name in (f"{folder}/{name}" for name in names):
                 yield Sample(portable(name), root / name, label, label=label, stratum=label)
 
-    return Dataset(root, {split: Samples.of(samples(own)) for split, own in groups.items() if own}, "class folders")
+    return Dataset(root, {split: Samples.of(samples(own)) for split, own in groups.items() if own}, CLASS_FOLDERS)
 
 
 def _tops(names: Iterable[str]) -> Tops:

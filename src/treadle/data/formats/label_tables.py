@@ -1,6 +1,7 @@
 """Tables that give each picture or clip one class: in a column of labels, or in a column for each class."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -12,6 +13,7 @@ from treadle.data.formats.grids import JOINER
 from treadle.data.formats.table_files import Found
 from treadle.data.formats.tables import Subjects, Table
 from treadle.data.listing import Samples
+from treadle.data.reading.audit import NO_LABELS
 from treadle.data.reading.ledger import Evidence
 from treadle.data.reading.tree import Tree
 from treadle.data.samples import Dataset, Sample
@@ -22,6 +24,7 @@ from treadle.messages import some
 
 LABEL_COLUMNS = ("label", "class", "category", "target", "labels", "class_name", "class_id", "category_id", "choice")
 CAPTION_COLUMNS = ("text", "caption", "prompt", "description")
+CLASS_WORDS = re.compile("label|class|categor|species|breed|diagnos|disease|defect|emotion|kind|grade", re.IGNORECASE)
 UNLABELLED = "unlabeled"  # Roboflow's column for pictures without a class.
 
 Labelled = tuple[str, Sample[str]]
@@ -96,7 +99,9 @@ def _evidence(tree: Tree, found: Found, asked: str | None) -> Evidence:
     if asked or leads(tree) or (has_labels and any(table_files.is_metadata(table.path) for _, table in found)):
         return Evidence.STRONG
     is_named = any(table_files.is_named_as_labels(tree, table.path) for _, table in found)
-    return Evidence.FAIR if has_labels or is_named else Evidence.WEAK
+    is_likely = any(CLASS_WORDS.search(column) for _, table in found for column in table.columns)
+    is_note = all(NO_LABELS.search(table.path.stem) for _, table in found)
+    return Evidence.FAIR if has_labels or is_named or (is_likely and not is_note) else Evidence.WEAK
 
 
 def _lacks_labels(table: Table, columns: list[str]) -> bool:
@@ -113,6 +118,8 @@ def _labels(tree: Tree, table: Table, asked: str | None, earlier: list[str]) -> 
         rows = zip(*(map(values.flag, table[name]) for name in flags), strict=True)
         return flags, [[name for name, flag in zip(flags, row, strict=True) if flag == 1] for row in rows]
     labels = values.labels(table[column := label_column(table, asked, earlier, tree)])
+    if column == "PredictionString":  # ImageNet's on Kaggle: the class, and then boxes.
+        labels = [label.partition(" ")[0] for label in labels]
     return [column], [(label.split(JOINER) if table.typed else [label]) if label else [] for label in labels]
 
 

@@ -76,6 +76,8 @@ def _paired(tree: Tree, photos: list[Path], masks: list[Path], cityscapes: bool)
         for mask, photo in zip(own, their_photos, strict=True):
             if isinstance(photo, Path):
                 pairs[photo].append(mask)
+            elif not photo.rivals and index.knows(start := re.sub(r"[_\- ][^_\- ]+$", "", photo_name(mask))):
+                tree.skip(mask, f"a further mask of {start}, or one whose own image is missing")
             else:
                 photo.skip_sidecar(tree, mask)
     return pairs

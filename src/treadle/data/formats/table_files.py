@@ -7,6 +7,7 @@ from pathlib import Path
 
 from treadle.data.formats import tables, values
 from treadle.data.formats.tables import NoPicturesError, Subjects, Table
+from treadle.data.reading.audit import LABELS_NAME
 from treadle.data.reading.ledger import Evidence
 from treadle.data.reading.split_lists import split_listed_by
 from treadle.data.reading.tree import Tree, words_of
@@ -18,7 +19,6 @@ from treadle.messages import some
 SPLIT_COLUMNS = ("split", "subset", "set")
 # These have other meanings too, so their cells must all name splits.
 LIKELY_SPLIT_COLUMNS = ("partition", "phase", "stage", "usage", "dataset", "data split")
-LABELS_NAME = re.compile(r"label|class|annotation|truth|target|(?<![a-z])gt(?![a-z])", re.IGNORECASE)
 NEVER = re.compile(r"submission|class_dict|manifest\.jsonl|_test_split\d\.txt", re.IGNORECASE)
 SHARD = re.compile(r"-\d+-of-\d+")
 DEEPEST, MOST_IN_A_FOLDER = 3, 30

@@ -143,14 +143,14 @@ def read(subjects: Subjects, path: Path) -> list[Table]:
 def of_grid(subjects: Subjects, path: Path, grid: Grid) -> Table:
     """The rows that name a picture. Titles, notes, totals, blank rows and blank columns are passed over."""
     lines = _with_plain_ids(subjects, grid.lines)
+    if path.suffix.lower() not in grids.OTHER_SUFFIXES:
+        _refuse_open_quotes(subjects, path, lines, grid.delimiter)
     at, first, header = _shape(subjects, path, lines)
     names = header or [str(place + 1) if cell else "" for place, cell in enumerate(lines[first][1])]
     columns = {place: name for place, name in enumerate(names) if name and place != at}
     if len(set(columns.values())) < len(columns):
         raise UserError(f"{path} has two columns of one name. Rename one.")
     body = [(line, cells) for line, cells in lines[first:] if cells != header]
-    if path.suffix.lower() not in grids.OTHER_SUFFIXES:
-        _refuse_open_quotes(subjects, path, lines, at, grid.delimiter)
     written = [_cell(cells, at) for _, cells in body]
     found = subjects.find(path, written)
     if _numbers_something_else(subjects, path, _cell(header, at) if header else "", written, found):
@@ -238,12 +238,12 @@ def _with_plain_ids(subjects: Subjects, lines: list[Line]) -> list[Line]:
     return lines
 
 
-def _refuse_open_quotes(subjects: Subjects, path: Path, lines: list[Line], at: int, delimiter: str) -> None:
+def _refuse_open_quotes(subjects: Subjects, path: Path, lines: list[Line], delimiter: str) -> None:
     """A quote that is never closed makes one cell of the rows after it."""
     for line, cells in lines:
         for swallowed in (text for cell in cells if "\n" in cell or "\r" in cell for text in cell.splitlines()[1:]):
             own = [cell.strip(' "') for cell in swallowed.split(delimiter)]
-            if len(own) > 1 and (subjects.is_path(_cell(own, at)) or subjects.is_id(_cell(own, at))):
+            if len(own) > 1 and any(subjects.is_path(cell) or subjects.is_id(cell) for cell in own):
                 raise UserError(
                     f"{path}, line {line}, opens a quote that takes in the rows after it. Close or remove it."
                 )

@@ -37,6 +37,8 @@ NO_LABELS = re.compile(
 SPLITTING = re.compile(
     r"(?<![a-z])(val|valid|validation|test|testing)(?![a-z])|split|partition|testlist", re.IGNORECASE
 )
+LABELS_NAME = re.compile(r"label|class|annotation|truth|target|(?<![a-z])gt(?![a-z])", re.IGNORECASE)
+CLASS_FOLDERS = "class folders"
 FILES_OPENED_PER_FOLDER = 20
 
 Groups = dict[tuple[Path, str], list[str]]
@@ -113,21 +115,51 @@ class Audit:
                 yield from (folder / name for name in self._not_aside(folder, names)[:FILES_OPENED_PER_FOLDER])
 
     def _meaning_of(self, path: Path) -> str | None:
-        has_validation = self._dataset.validation or any(role(s) in ("val", "test") for s in self._dataset.splits)
-        may_split = not has_validation and SPLITTING.search(path.stem)
-        if NO_LABELS.search(path.stem) or not (self._missed or may_split):
+        if NO_LABELS.search(path.stem):
             return None
-        unused, used = self._spellings
-        glimpse = self._tree.disk.glimpse(path)
-        words = {folded(word) for word in re.findall(r"""[^\s,;:|=/\\"'<>\[\]{}]+""", glimpse)}
+        return self._labels_the_missed(path) or self._labels_otherwise(path) or self._splits(path)
+
+    def _labels_the_missed(self, path: Path) -> str | None:
+        tree, split = self._tree, self._tree.split_annotated_by(path)
         # A dataset may come with a few more pictures, such as one to show each class.
-        matters = self._tree.split_annotated_by(path) or 50 * sum(map(len, self._missed.values())) > len(self._samples)
-        if matters and len(named := {unused[word] for word in words if word in unused and word not in used}) > 1:
+        if not self._missed or not (split or 50 * sum(map(len, self._missed.values())) > len(self._samples)):
+            return None
+        (unused, used), stem = self._spellings, folded(path.stem)
+        if len(named := {unused[word] for word in self._words(path) if word in unused and word not in used}) > 1:
             return f"names pictures that are unused, such as {min(named)}"
-        if matters and (stem := folded(path.stem)) in unused and stem not in used and glimpse:
+        if stem in unused and stem not in used and self._words(path):
             return f"seems to annotate {unused[stem]}, which is unused"
-        is_parallel = "split" in path.stem.casefold() and len(glimpse.splitlines()) == len(self._samples)
-        return "seems to split the samples" if may_split and (len(words & used.keys()) > 1 or is_parallel) else None
+        own = [folder for folder, _ in self._missed if split and role(tree.split_of(folder / "_")) == role(split)]
+        return f"seems to label {own[0]}, which is unused" if own and LABELS_NAME.search(path.stem) else None
+
+    def _labels_otherwise(self, path: Path) -> str | None:
+        """A document of labels that names the pictures in class folders, and never their classes."""
+        is_document = path.suffix.lower() in (".json", ".xml", ".yaml", ".yml")
+        if self._dataset.layout != CLASS_FOLDERS or not is_document:
+            return None
+        glimpse = self._tree.disk.glimpse(path)
+        if re.search("bbox|bndbox|segmentation|points", glimpse) or not LABELS_NAME.search(
+            f"{path.stem} {glimpse[:200]}"
+        ):
+            return None
+        splits = (Samples.of(own) for own in self._dataset.splits.values())
+        classes = {folded(label) for own in splits for label in own.coded(lambda annotation: annotation.label)[0]}
+        agrees = not classes.isdisjoint(map(folded, re.findall(r"""(?<=["'>: ])[^"'<>:,/\n]+(?=["'<,\n])""", glimpse)))
+        return "seems to give the pictures other labels" if not agrees and self._names_samples(path) else None
+
+    def _splits(self, path: Path) -> str | None:
+        has_validation = self._dataset.validation or any(role(s) in ("val", "test") for s in self._dataset.splits)
+        if has_validation or not SPLITTING.search(path.stem):
+            return None
+        has_a_line_for_each = len(self._tree.disk.glimpse(path).splitlines()) == len(self._samples)
+        is_plain = self._names_samples(path) or ("split" in path.stem.casefold() and has_a_line_for_each)
+        return "seems to split the samples" if is_plain else None
+
+    def _names_samples(self, path: Path) -> bool:
+        return len(self._words(path) & self._spellings[1].keys()) > 1
+
+    def _words(self, path: Path) -> set[str]:
+        return set(map(folded, re.findall(r"""[^\s,;:|=/\\"'<>\[\]{}]+""", self._tree.disk.glimpse(path))))
 
 
 def odd_entries(tree: Tree) -> Iterator[Path]:

@@ -184,7 +184,9 @@ def _unrecognised(tree: Tree, nothing_found: str) -> UserError:
         return NoSuchLayoutError(f"Found nothing in the layout {tree.context.layout} in {tree.source}. Check --layout.")
     if other := unoffered.named(tree):
         return UserError(f"{nothing_found.partition('. ')[0].format(tree.source)}. {other}")
-    return UserError(nothing_found.format(tree.source))
+    unread = [tree.name(path) for path in tree.candidates(".json", ".xml") if tree.is_folder]
+    unknown = f" No layout that this job reads fits {some(unread, 3)}." if unread else ""
+    return UserError(nothing_found.format(tree.source) + unknown)
 
 
 def _audited(tree: Tree, dataset: Dataset[Any], layout: str) -> list[Unused]:
