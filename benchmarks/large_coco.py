@@ -57,8 +57,10 @@ def start(task, tiny, data, cache):
     import torch
 
     from treadle import tasks
+    from treadle.allocator import keep_freed_memory
     from treadle.training.setup import prepare
 
+    keep_freed_memory()  # As the command does.
     logging.getLogger("treadle").setLevel(logging.ERROR)
     job, device = tasks.job_named(task), torch.device("cpu")
     recipe = job.options.train.parse({"backbone": "test_resnet", "pretrained": False, "size": 64, "cache_dir": cache})

@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
@@ -136,14 +137,15 @@ def _objects(tree: Tree, path: Path, content: "_File[A]", outlines: bool) -> Ite
         raise ValueError(f"category {number} is used but not listed")
     for name in (name for name, ids in Counter(map(categories.get, used)).items() if ids > 1):
         tree.note(path, f"several categories are called {name}, and are taken as one")
+    # Each image's annotations are freed as its objects are stored, which lowers the peak.
+    content.images, content.annotations = list({_key(image.id): image for image in content.images}.values()), []
     for image in content.images:
-        own, size = per_image.get(_key(image.id), []), (int(image.width or 0), int(image.height or 0))
+        own, size = per_image.pop(_key(image.id), []), (int(image.width or 0), int(image.height or 0))
         boxes = tuple(_box(annotation, categories[_key(annotation.category_id)], outlines) for annotation in own)
         drawn = tuple(bytes(a.segmentation) for a in own if isinstance(a, _Outlined)) if outlines else ()
         yield Objects(boxes, size if min(size) > 1 else None, drawn)
-    for key in per_image.keys() - {_key(image.id) for image in content.images}:
-        for _ in per_image[key]:
-            tree.note(path, "annotation of an unlisted image dropped")
+    for _ in chain.from_iterable(per_image.values()):
+        tree.note(path, "annotation of an unlisted image dropped")
 
 
 def _key(number: Id) -> str:

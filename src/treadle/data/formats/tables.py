@@ -157,7 +157,7 @@ def of_grid(subjects: Subjects, path: Path, grid: Grid) -> Table:
         raise NoPicturesError(f"The numbers in {path} are too few to be ids of pictures. Call their column image.")
     if not any(isinstance(picture, Path) for picture in found):
         problem = found[0] if found[0] != Unfound() else "is missing"
-        raise UserError(
+        raise (UserError if columns else NoPicturesError)(
             f"None of the images in {path} is found: {written[0]} {problem}. Give paths relative to the table."
         )
     tree, files, rows, pathless = subjects.tree, OnDisk(), [], []
