@@ -1,6 +1,5 @@
 """From the DATA that a user names to the samples that train, validate or are scored."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
@@ -11,19 +10,17 @@ import torch
 
 from treadle.config.operation import DataOperation
 from treadle.config.recipe import Recipe
-from treadle.data import splits
+from treadle.data import conflicts, splits
 from treadle.data.context import DataContext
-from treadle.data.listing import OnDisk, Samples
-from treadle.data.reading import recognition
-from treadle.data.samples import UNSPLIT, Dataset, Unused
+from treadle.data.listing import Samples
+from treadle.data.reading import recognition, unused
+from treadle.data.samples import UNSPLIT, Dataset
 from treadle.data.sources.cache import Cache
 from treadle.data.splits import TRAINING_NAMES, VALIDATION_NAMES, Splits
 from treadle.data.toy import digits
 from treadle.errors import UserError
 from treadle.jobkit.job import AnyJob, R
-from treadle.messages import count, log, some
-
-MOST_UNUSED_NAMED = 6
+from treadle.messages import count, log
 
 
 def context_for(options: DataOperation, device: torch.device) -> DataContext:
@@ -36,8 +33,8 @@ def context_for(options: DataOperation, device: torch.device) -> DataContext:
 def for_training(job: AnyJob, data: Path, recipe: R, context: DataContext) -> tuple[Splits[Any], R]:
     """The splits, and the recipe with its choice of them resolved."""
     dataset = _read(job, data, recipe, context)
-    name = _training_split(dataset, recipe)
-    train, insists = _usable(job, dataset, [name], context), bool(recipe.train_split or context.layout)
+    name, run = _training_split(dataset, recipe), None if recipe.overwrite else recipe.out
+    train, insists = _usable(job, dataset, [name], context, run), bool(recipe.train_split or context.layout)
     recipe = recipe.resolve(train_split=name or None)
 
     if elsewhere := recipe.val_data:
@@ -46,11 +43,11 @@ def for_training(job: AnyJob, data: Path, recipe: R, context: DataContext) -> tu
         other = dataset
     val_name = None if recipe.val_fraction is not None else _validation_split(other, recipe)
     used = [name] if elsewhere or val_name is None else [name, val_name]
-    _account_for_splits(dataset, used, insists, context)
+    unused.account_for_run(dataset, used, insists, context)
     if val_name is not None and (recipe.val_data or val_name != name):
         if not recipe.val_split and val_name.casefold().startswith("test"):
             log.info(f"Validating on the split {val_name}, for want of one called val.")
-        val = _usable(job, other, [val_name], context)
+        val = _usable(job, other, [val_name], context, run)
         return splits.without_leaks(train, val, dataset.layout), recipe.resolve(val_split=val_name or None)
     if recipe.val_split:
         raise UserError(f"--val-split {recipe.val_split} is the training split. Choose another, or use --val-fraction.")
@@ -69,7 +66,7 @@ def for_scoring(
 ) -> Samples[Any]:
     """The split `asked` for, or else the validation data of the model that has this recipe and held-out set."""
     dataset = _read(job, data, recipe, context, asked)
-    _tell_of_unused(context)
+    unused.tell(context.skips)
     if asked and splits.find(dataset, [asked]):
         return _usable(job, dataset, [splits.require(dataset, asked, "--split")], context)
     if asked == "all":
@@ -123,59 +120,18 @@ def _validation_split(dataset: Dataset[Any], recipe: Recipe) -> str | None:
     return name
 
 
-def _usable(job: AnyJob, dataset: Dataset[Any], names: Sequence[str], context: DataContext) -> Samples[Any]:
+def _usable(
+    job: AnyJob, dataset: Dataset[Any], names: Sequence[str], context: DataContext, run: Path | None = None
+) -> Samples[Any]:
     listed = dataset.splits[names[0]] if len(names) == 1 else chain(*(dataset.splits[name] for name in names))
     samples = Samples.of(job.inspect(Samples.of(listed), context))
-    if samples and dataset.accounted and not (samples := _without_conflicts(samples, context)):
+    if (
+        samples
+        and dataset.accounted
+        and not (samples := conflicts.without_copies_in_other_classes(samples, context.skips, run))
+    ):
         raise UserError(f"Every picture in {dataset.source} has a copy with another label. Give each one label.")
     if not samples:
         where = f"{dataset.source} ({', '.join(names)})" if any(names) else dataset.source
         raise UserError(f"None of the files in {where} can be read. Replace them.")
     return samples
-
-
-def _without_conflicts(samples: Samples[Any], context: DataContext) -> Samples[Any]:
-    """Without the pictures of one class that have a copy in another."""
-    digests, uses = np.unique(samples.digests, return_counts=True)
-    copies = defaultdict(list)
-    for sample in samples[np.isin(samples.digests, digests[uses > 1])]:
-        if sample.label and sample.label in (sample.stratum, sample.group):
-            copies[sample.facts.digest].append(sample)
-    conflicts = {digest: own for digest, own in copies.items() if len({sample.label for sample in own}) > 1}
-    for own in conflicts.values():
-        for sample in own:
-            other = next(other for other in own if other.label != sample.label)
-            context.skips.add(sample.path, f"it is {sample.label}, and its copy {other.name} is {other.label}")
-    return samples.where(~np.isin(samples.digests, np.array(list(conflicts), np.uint64)))
-
-
-def _account_for_splits(dataset: Dataset[Any], used: list[str], insists: bool, context: DataContext) -> None:
-    """Count the samples of other splits as unused, and refuse to leave out most without being told to."""
-    left = {name: Samples.of(own) for name, own in dataset.splits.items() if name not in used and dataset.accounted}
-    taken = [Samples.of(dataset.splits[name]) for name in dict.fromkeys(used)] if left else []
-    seen = {name for own in taken if isinstance(own.files, OnDisk) for name in own.names()}
-    unexplained = 0
-    for split, samples in left.items():
-        by_folder = defaultdict(list)
-        for name in (name for name in samples.names() if name not in seen):
-            seen.add(name)
-            by_folder[name.rpartition("/")[0]].append(name.rpartition("/")[2])
-        root = dataset.source if dataset.source.is_dir() else dataset.source.parent
-        context.skips.unused += [
-            Unused(str(root / own), "sample", len(names), names[0]) for own, names in by_folder.items()
-        ]
-        if split.casefold() not in {*splits.SPLIT_NAMES, "query"} and not dataset.validation:
-            unexplained += sum(map(len, by_folder.values()))
-    if unexplained > sum(map(len, taken)) and not insists:
-        raise UserError(
-            f"Most samples of {dataset.source} lie outside the split {used[0] or 'without a name'}, in "
-            f"{some([name or 'no split' for name in left])}. Move them, or choose with --train-split."
-        )
-    _tell_of_unused(context, [name for name in left if name])
-
-
-def _tell_of_unused(context: DataContext, other_splits: Sequence[str] = ()) -> None:
-    if unused := sorted(context.skips.unused, key=lambda own: (own.kind == "sample", -own.number)):
-        is_expected = all(own.kind not in ("picture", "video") for own in unused)
-        which = f" The run takes nothing more from the splits {some(other_splits)}." if other_splits else ""
-        (log.info if is_expected else log.warning)(f"Unused: {some(unused, MOST_UNUSED_NAMED)}.{which}")

@@ -13,7 +13,9 @@ from PIL import Image
 from pyarrow import parquet
 
 from tests.data.support import DATA, SIZE, boxes, for_training, labels, lines, masks, new_context, pictures, put
+from tests.support import train
 from treadle import UserError
+from treadle.data import conflicts
 from treadle.data.structures import outlines
 
 PETS = {"007": "cat", "012": "dog", "a3": "cat", "b.4": "dog"}
@@ -242,3 +244,13 @@ def test_an_open_quote_in_a_title_is_refused():
     put("a.png")
     with pytest.raises(UserError, match="line 1, opens a quote"):
         labels("classify", put("labels.csv", '"Pets\nimage,label\na.png,cat\n'))
+
+
+def test_a_run_that_began_with_such_copies_resumes_with_them(monkeypatch):
+    pictures("cat/1.png", "cat/2.png", "dog/1.png")
+    put("dog/2.png", (DATA / "cat/2.png").read_bytes())
+    with monkeypatch.context() as released:
+        released.setattr(conflicts, "without_copies_in_other_classes", lambda samples, *_: samples)
+        train(DATA, steps=1, val_fraction=0)
+    assert train(DATA, steps=2, val_fraction=0).steps == 2
+    assert len(for_training("classify", out="run", overwrite=True).train) == 2

@@ -12,10 +12,12 @@ from hypothesis import strategies as st
 from tests.data.support import DATA, boxes, coco, for_training, labels, lines, new_context, pictures, put, read
 from tests.support import TINY, flags
 from tests.tasks.detect import datasets
-from treadle import UserError
+from treadle import UserError, tasks
 from treadle.cli.main import main
 from treadle.data.formats import coco as coco_format
 from treadle.data.formats import records
+from treadle.jobkit.datasets import for_training as for_job
+from treadle.jobs import Dataset, Sample
 
 PETS = [f"{kind}/{number}.png" for kind in ("cat", "dog") for number in range(3)]
 EXTRAS = ["loose.png", "cat/notes.txt", "cat/clip.mp4", "docs/a.json", "docs/b.json", "docs/c.xml", "scan.dcm"]
@@ -198,3 +200,14 @@ def test_a_record_files_labels_are_read_once(monkeypatch):
     first = labels("face", path)
     monkeypatch.setattr(records, "read", None)
     assert labels("face", path) == first
+
+
+def test_an_outside_jobs_other_files_are_counted_and_never_refused():
+    class Outside(type(tasks.job_named("classify"))):
+        def read(self, source, recipe, context, split_names):
+            return Dataset(source, {"train": [Sample(name, source / name, None) for name in PETS[:2]]}, "own")
+
+    pictures(*PETS)
+    put("val_labels.csv", lines(*PETS))
+    splits, _ = for_job(job := Outside(), DATA, job.options.train.parse({"val_fraction": 0}), context := new_context())
+    assert (len(splits.train), sum(own.number for own in context.skips.unused)) == (2, 5)
