@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from zipfile import BadZipFile, ZipFile
 
 from treadle import files
+from treadle.allocator import release_freed_memory
 from treadle.data.listing import stamp
 from treadle.data.sources import pickles
 from treadle.data.sources.cache import Cache, fingerprint
@@ -42,6 +43,7 @@ def remembered(
             archive.open(_code(), "w", force_zip64=True) as file,
         ):
             pickle.dump(value, file, pickle.HIGHEST_PROTOCOL)
+        release_freed_memory()
         return value
 
 

@@ -27,6 +27,7 @@ from treadle.inference.model_file import ModelMetadata
 from treadle.inference.originals import with_originals
 from treadle.inference.outputs import recorded
 from treadle.inference.prediction_types import AnyPrediction
+from treadle.inference.rebuilding import rebuilt
 from treadle.jobkit import datasets
 from treadle.jobkit.defaults import eval_batch_size
 from treadle.jobkit.job import AnyJob
@@ -52,12 +53,8 @@ class Model(Generic[P]):
         self._metadata, self._job, self._device = metadata, job or tasks.job_named(metadata.job), device
         with model_file.reading(self.path):
             self._spec = self._job.spec_type.model_validate(metadata.spec)
-        with torch.random.fork_rng(devices=[]):
-            self.network = self._job.network(self._spec, pretrained=False).eval().requires_grad_(False)
-        try:
-            self.network.load_state_dict(model_file.read_weights(self.path))
-        except RuntimeError as error:
-            raise UserError(f"The weights in {self.path} do not fit the network that it describes: {error}") from None
+        build = partial(self._job.network, self._spec, pretrained=False)
+        self.network = rebuilt(self.path, self._spec.preprocessing.size, build).eval().requires_grad_(False)
 
     @property
     def task(self) -> str:
@@ -104,7 +101,7 @@ class Model(Generic[P]):
             place(self.network, device)
             made = self._job.predict(self.network, self._spec, found.all, options, context)
             made = with_originals(made, found.all, decoder, self._job.takes_clips, context.sizes)
-            for prediction, plain in recorded(made, found, options.out):
+            for prediction, plain in recorded(made, found, options.out, options.overwrite):
                 yield cast(P, prediction), plain
         found.account_for(context.skips)
 
@@ -122,14 +119,14 @@ class Model(Generic[P]):
         return run_distributed(partial(self._score, Path(data).expanduser(), parsed), parsed.device, parsed.processes)
 
     @public
-    def export(self, out: str | os.PathLike[str] | None = None) -> list[Path]:
+    def export(self, out: str | os.PathLike[str] | None = None, *, overwrite: bool = False) -> list[Path]:
         """Write the model as ONNX, by default beside its own file, and return the files."""
         path = ExportOptions.parse({"out": out}).resolve(out=self.path.with_suffix(".onnx")).out
         if path.is_dir() or path.suffix == self.path.suffix:
             raise UserError(f"--out {path} should name a file that ends in .onnx.")
         network = copy.deepcopy(self.network).cpu()
         entries = {name: text for name, text in self._metadata.as_text().items() if name not in ("recipe", "held_out")}
-        return write_onnx(network, self._job.graphs(network, self._spec), entries, path)
+        return write_onnx(network, self._job.graphs(network, self._spec), entries, path, overwrite)
 
     def _score(self, data: Path, options: EvalOptions, device: torch.device) -> Scores:
         context = datasets.context_for(options, device)

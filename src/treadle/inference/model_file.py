@@ -15,7 +15,7 @@ from treadle import files
 from treadle.errors import UserError, require_known_format
 from treadle.run_folder import BEST
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def read_weights(path: Path) -> dict[str, Tensor]:
 def reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (SafetensorError, OSError, ValueError, KeyError) as error:
+    except (SafetensorError, OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise UserError(
             f"{path} is damaged or is not a model ({str(error).splitlines()[0]}). Give a .safetensors file from a run."
         ) from error

@@ -1,5 +1,7 @@
 """Everything that is read, decided and built before a run's first step."""
 
+import os
+import re
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -62,7 +64,9 @@ class Setup:
 
 
 def with_folder(job: AnyJob, data: Path, recipe: R) -> R:
-    return recipe.resolve(out=Path("runs", f"{job.name}-{data.resolve().stem}"))
+    # Path.resolve raises on a link to itself, and safetensors cannot open a path that is not UTF-8.
+    name = re.sub(r"[\ud800-\udfff]", "_", Path(os.path.realpath(data)).stem)
+    return recipe.resolve(out=Path("runs", f"{job.name}-{name}"))
 
 
 def prepare(job: AnyJob, data: Path, asked: Recipe, device: torch.device, stored: Identity | None = None) -> Prepared:

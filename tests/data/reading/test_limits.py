@@ -88,3 +88,11 @@ def test_control_characters_do_not_reach_the_terminal(capsys):
     printed = "".join(capsys.readouterr())
     assert r"e\x1b[2J\nvil" in printed
     assert not {"\x1b", "\x07", "\x9b"} & set(printed)
+
+
+def test_data_itself_may_be_a_loop_or_have_such_a_name(capsys):
+    Path("loop").symlink_to("loop")
+    assert "There is no dataset at loop" in refusal(capsys, "classify", "loop")
+    pictures(*PETS)
+    data = str(DATA.rename(os.fsdecode(b"caf\xe9")))
+    assert main(["train", "classify", data, *flags(**TINY, steps=1)]) == main(["eval", "runs/classify-caf_", data]) == 0

@@ -15,6 +15,7 @@ from treadle.data.sources.store import decodable, open_store
 from treadle.data.splits import Splits
 from treadle.data.structures.masks import IGNORED, Mask
 from treadle.engine.batch_loader import Batch
+from treadle.engine.devices import usable_cores
 from treadle.engine.objective import Criterion, Objective
 from treadle.engine.samplers import RandomSampler
 from treadle.jobkit.defaults import resolve_dense_training
@@ -33,7 +34,7 @@ from treadle.tasks.segment.model import STRIDE, Segmenter, SegmenterSpec
 from treadle.tasks.segment.objective import PixelCriterion, PixelLosses
 from treadle.tasks.segment.prediction import Segmentation, colours, segmentation
 from treadle.tasks.segment.predictor import Predictor, probabilities
-from treadle.tasks.segment.recipe import OPTIONS, Inference, SegmentRecipe
+from treadle.tasks.segment.recipe import OPTIONS, SegmentEvalOptions, SegmentPredictOptions, SegmentRecipe
 
 
 class Segment(Job[SegmentRecipe, SegmenterSpec, Mask]):
@@ -99,16 +100,22 @@ class Segment(Job[SegmentRecipe, SegmenterSpec, Mask]):
         return {"miou": False, "pixel_accuracy": False, "loss": True}
 
     def evaluation(
-        self, spec: SegmenterSpec, samples: Samples[Mask], options: Inference, context: DataContext
+        self, spec: SegmenterSpec, samples: Samples[Mask], options: SegmentEvalOptions, context: DataContext
     ) -> SegmentEvaluation:
         samples = decodable(samples, Stretched(spec.preprocessing.decoder(context.max_pixels), (1, 1)), context)
-        predictor = Predictor(spec, options, context.device)
+        threads = context.workers or usable_cores()
+        predictor = Predictor(spec, options, context.device, options.eval_batch_size, threads)
         return SegmentEvaluation(predictor, samples, classes.numbering(spec.legend, samples), context)
 
     def predict(
-        self, network: Network, spec: SegmenterSpec, inputs: Sequence[Input], options: Inference, context: DataContext
+        self,
+        network: Network,
+        spec: SegmenterSpec,
+        inputs: Sequence[Input],
+        options: SegmentPredictOptions,
+        context: DataContext,
     ) -> Iterator[Segmentation]:
-        predictor = Predictor(spec, options, context.device)
+        predictor = Predictor(spec, options, context.device, options.eval_batch_size)
         decoder = spec.preprocessing.decoder(context.max_pixels)
         for path, image in decoded(inputs, decoder, lambda image: image, context):
             yield segmentation(path, predictor.mask(network, image), spec.legend)

@@ -23,6 +23,7 @@ from treadle.data.sources.store import Pixels, decodable, open_store
 from treadle.data.splits import Splits
 from treadle.data.toy import digit_clips
 from treadle.engine.batch_loader import Batch
+from treadle.engine.devices import usable_cores
 from treadle.engine.evaluation import eval_mode
 from treadle.engine.samplers import RandomSampler
 from treadle.errors import UserError
@@ -115,7 +116,8 @@ class Tracking(Job[TrackRecipe, TrackerSpec, Track]):
         if samples[0].target.still:
             raise UserError(f"Still pictures such as {samples[0].path} cannot be tracked. Give sequences.")
         decoder = spec.preprocessing.decoder(context.max_pixels)
-        return OnePass(decodable(samples, _EveryFrame(decoder, (1, 1)), context), decoder)
+        whole = decodable(samples, _EveryFrame(decoder, (1, 1)), context)
+        return OnePass(whole, decoder, options.eval_batch_size, context.workers or usable_cores())
 
     def inputs_in(self, folder: Path) -> Iterable[Path]:
         return clips_under(folder)
