@@ -193,6 +193,13 @@ def test_a_listing_is_remembered_with_its_warnings_until_a_file_changes(monkeypa
     assert (boxes()[""]["a.png"], len(parses)) == ([("cat", 1, 1, 9, 9)], 4)
 
 
+def test_a_run_that_resumes_takes_the_listing_of_its_first_start(monkeypatch):
+    datasets.coco(DATA, datasets.scenes())
+    first = labels("detect")
+    monkeypatch.setattr(coco_format, "_listed", None)
+    assert labels("detect", splits=["train", "val"]) == first
+
+
 def test_a_record_files_labels_are_read_once(monkeypatch):
     from tests.data.test_recordio import write
 

@@ -8,7 +8,7 @@ from treadle.data.context import DataContext
 from treadle.data.formats import coco, object_tables, voc, yolo
 from treadle.data.formats.tools import exports
 from treadle.data.reading import recognition
-from treadle.data.reading.recognition import Layout
+from treadle.data.reading.choice import Layout
 from treadle.data.samples import Dataset
 from treadle.data.structures.boxes import Objects
 

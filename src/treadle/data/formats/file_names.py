@@ -8,6 +8,7 @@ from treadle.data.formats import label_tables, tables
 from treadle.data.reading.ledger import Evidence
 from treadle.data.reading.tree import Tree, words_of
 from treadle.data.samples import Dataset, Sample, portable
+from treadle.data.sources import images
 from treadle.data.splits import by_split, role
 
 WITH_CAMERA = re.compile(r"(-?\d+)_c\d")
@@ -19,7 +20,7 @@ NOBODY, DISTRACTOR, REPEATS = "-1", "0000", "gt_bbox"
 
 def read(tree: Tree, unasked: bool) -> Dataset[str] | None:
     """A job that does not look for these `unasked` still reads them under --layout."""
-    pictures = tree.pictures if tree.is_folder and (unasked or tree.context.layout) else []
+    pictures = tree.with_suffix(*images.SUFFIXES) if tree.is_folder and (unasked or tree.context.layout) else []
     labels = {path: match[1] for path in pictures if (match := WITH_CAMERA.match(path.name))}
     has_cameras = 2 * len(labels) > len(pictures)
     if not has_cameras:

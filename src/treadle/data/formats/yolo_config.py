@@ -103,6 +103,8 @@ class Naming:
             raise UserError(
                 f"{folder} has no list of classes, and {nearest[0]} and {nearest[-1]} differ. Copy the right one there."
             )
+        if nearest and not folder.is_relative_to(nearest[0].parent):
+            self._tree.warn(f"{folder} has no list of classes, and takes {nearest[0]}. If that is wrong, add its own.")
         return first
 
     def _read(self, path: Path) -> ClassNames:

@@ -39,6 +39,8 @@ class Gist:
             elif isinstance(ours, Objects) and isinstance(theirs, Objects):
                 if (pairs := _paired(ours, theirs)) is None:
                     return False
+                if any(mine != their and not (mine.isdigit() or their.isdigit()) for mine, their in pairs):
+                    return False
                 renamings.update(pairs)
         ours, theirs = ({pair[side] for pair in renamings} for side in (0, 1))
         is_shuffled = any(mine != their and their in ours and not their.isdigit() for mine, their in renamings)

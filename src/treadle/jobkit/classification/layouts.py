@@ -15,7 +15,7 @@ from treadle.data.formats.tables import Subjects
 from treadle.data.formats.tools import exports
 from treadle.data.listing import Samples
 from treadle.data.reading import recognition
-from treadle.data.reading.recognition import Layout
+from treadle.data.reading.choice import Layout
 from treadle.data.reading.tree import Tree
 from treadle.data.samples import Dataset
 from treadle.errors import UserError, did_you_mean

@@ -10,9 +10,10 @@ from treadle.data.formats import verification_sets
 from treadle.data.formats.folders import files_in
 from treadle.data.listing import Annotation, Samples
 from treadle.data.reading import recognition
-from treadle.data.reading.recognition import Layout
+from treadle.data.reading.choice import Layout
 from treadle.data.reading.tree import Tree
 from treadle.data.samples import Dataset
+from treadle.data.sources import images, recordio
 from treadle.jobkit.classification import layouts
 from treadle.tasks.face.pairs import Face
 
@@ -51,7 +52,7 @@ def _with_pairs(layout: Layout[str], tree: Tree) -> Dataset[str] | None:
 
 
 def _only_sets(tree: Tree) -> Dataset[str] | None:
-    if tree.is_folder and (tree.with_suffix(".rec") or tree.pictures) and not tree.context.layout:
+    if tree.is_folder and tree.with_suffix(recordio.SUFFIX, *images.SUFFIXES) and not tree.context.layout:
         return None
     dataset = _with_sets(tree, Dataset(tree.source, {}, "InsightFace verification sets"))
     return dataset if dataset.splits else None

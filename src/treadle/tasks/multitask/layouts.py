@@ -17,8 +17,8 @@ from treadle.data.formats.tables import Subjects, Table
 from treadle.data.formats.tools import exports
 from treadle.data.listing import Annotations, OnDisk, Samples
 from treadle.data.reading import recognition
+from treadle.data.reading.choice import Layout
 from treadle.data.reading.ledger import Evidence
-from treadle.data.reading.recognition import Layout
 from treadle.data.reading.tree import Tree
 from treadle.data.samples import Dataset
 from treadle.data.sources.cache import fingerprint

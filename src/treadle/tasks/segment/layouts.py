@@ -12,7 +12,7 @@ from treadle.data.context import DataContext
 from treadle.data.formats import detection, mask_folders
 from treadle.data.listing import Samples
 from treadle.data.reading import recognition
-from treadle.data.reading.recognition import Layout
+from treadle.data.reading.choice import Layout
 from treadle.data.samples import Dataset, Sample
 from treadle.data.scan import digest, measured, scanned
 from treadle.data.sources import images

@@ -13,7 +13,7 @@ from treadle.data.formats import detection, sequences
 from treadle.data.formats.sequences import Track
 from treadle.data.listing import Samples
 from treadle.data.reading import recognition
-from treadle.data.reading.recognition import Layout
+from treadle.data.reading.choice import Layout
 from treadle.data.reading.tree import Tree
 from treadle.data.samples import Dataset, Facts, Sample
 from treadle.data.scan import measured

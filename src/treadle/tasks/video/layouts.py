@@ -9,7 +9,7 @@ from treadle.data.context import DataContext
 from treadle.data.formats import class_folders, clip_lists, label_tables
 from treadle.data.formats.tables import Subjects
 from treadle.data.reading import recognition
-from treadle.data.reading.recognition import Layout
+from treadle.data.reading.choice import Layout
 from treadle.data.reading.tree import Tree
 from treadle.data.samples import Dataset, Facts, Sample, folded
 from treadle.data.scan import digest, measured
