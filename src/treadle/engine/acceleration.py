@@ -46,13 +46,17 @@ class AcceleratedStep:
         torch.cuda.current_stream().wait_stream(self._stream)
         self._run = self._captured(check)
 
+    @property
+    def replays(self) -> bool:
+        return self._run not in (self._step, None)
+
     def __call__(self, batch: Batch) -> None:
         self._run = self._run or self._captured()
         self._run(batch)
 
     def release_memory(self) -> None:
         """A graph's memory serves nothing else. Where less than that is left, it goes, and the next step captures."""
-        if self._run not in (self._step, None):
+        if self.replays:
             device = self._step.device
             if distributed.all_reduce_max(torch.cuda.mem_get_info(device)[0] < torch.cuda.memory_reserved(device))[0]:
                 torch.cuda.synchronize(device)

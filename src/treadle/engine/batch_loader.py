@@ -41,10 +41,10 @@ class BatchLoader:
 
     def over(self, steps: range) -> Generator[Batch, None, None]:
         """The batches of `steps`. Closing the generator ends its workers."""
-        if not self.workers:
-            yield from map(self.at, steps)
-            return
         draw = partial(_part_of, self.draw, distributed.shard(self.batch_size))
+        if not self.workers:
+            yield from map(self._to_device, map(draw, steps))
+            return
         with closing(prefetched(draw, steps, self.workers, pin=self.device.type == "cuda")) as batches:
             yield from map(self._to_device, batches)
 

@@ -15,6 +15,9 @@ class BufferGuard:
                 groups.setdefault(buffer.dtype, []).append(buffer)
         self._groups = list(groups.values())
 
+    def tensors(self) -> list[Tensor]:
+        return [buffer for group in self._groups for buffer in group]
+
     def snapshot(self) -> list[Tensor]:
         return [torch.cat([buffer.flatten() for buffer in group]) for group in self._groups]
 

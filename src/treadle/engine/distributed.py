@@ -5,7 +5,6 @@ Each function that communicates must be called by all processes, in the same ord
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from itertools import pairwise
 from typing import Any, TypeVar
 
 import torch
@@ -50,8 +49,8 @@ def is_main() -> bool:
 
 def shard(items: int) -> slice:
     """This process's part of a row of `items`. Parts differ in length by one at most."""
-    edges = [items * index // world_size() for index in range(world_size() + 1)]
-    return slice(*list(pairwise(edges))[rank()])
+    index, size = rank(), world_size()
+    return slice(items * index // size, items * (index + 1) // size)
 
 
 def all_reduce(values: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -7,7 +7,7 @@ from treadle.engine import distributed
 from treadle.engine.acceleration import AcceleratedStep
 from treadle.engine.batch_loader import BatchLoader
 from treadle.engine.parts import Update
-from treadle.engine.randomness import preserved_generators, reseed
+from treadle.engine.randomness import device_seeded, preserved_generators, seed_for, seeded
 from treadle.engine.train_step import TrainStep
 from treadle.errors import UserError
 
@@ -45,14 +45,15 @@ class GradientUpdate(Update):
         self._batches = self._resources.enter_context(closing(self.loader.over(steps)))
 
     def __call__(self, step: int) -> None:
-        device, execution = self.loader.device, self.execution
-        with preserved_generators(device):
-            batch = next(self._batches)
-            if not self.model.training:
-                self.model.train()
-            self.train_step.schedule(step, self._length)
-            reseed(device, execution.seed, f"{execution.name}/dropout/{distributed.rank()}", step)
-            (self._accelerated or self.train_step)(batch)
+        batch, execution = next(self._batches), self.execution
+        if not self.model.training:
+            self.model.train()
+        self.train_step.schedule(step, self._length)
+        seed = seed_for(execution.seed, f"{execution.name}/dropout/{distributed.rank()}", step)
+        assert self._accelerated
+        # A replay runs no Python, and the host's generators are slow to set aside.
+        with (device_seeded if self._accelerated.replays else seeded)(seed, self.loader.device):
+            self._accelerated(batch)
 
     def release_memory(self) -> None:
         if self._accelerated:

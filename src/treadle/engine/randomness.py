@@ -15,35 +15,29 @@ def generator(seed: int, stream: str, position: int = 0) -> np.random.Generator:
     return np.random.default_rng([seed, zlib.crc32(stream.encode()), position])
 
 
-def reseed(device: torch.device, seed: int, stream: str, position: int) -> None:
-    """Seed the global generators, from which dropout and a user's own functions draw."""
-    seed_generators(device, int(generator(seed, stream, position).integers(2**63)))
+def seed_for(seed: int, stream: str, position: int) -> int:
+    """For the global generators, from which dropout and a user's own functions draw."""
+    return int(generator(seed, stream, position).integers(2**63))
 
 
 def seed_generators(device: torch.device, seed: int) -> None:
     """Those of Python, NumPy, the CPU and `device`; `torch.manual_seed` would visit every device."""
     random.seed(seed)
     np.random.seed(seed % 2**32)
-    torch.default_generator.manual_seed(seed)
-    if device.type == "cuda":
-        torch.cuda.default_generators[device.index].manual_seed(seed)
-    elif device.type == "mps":
-        torch.mps.manual_seed(seed)
+    for own in {CPU, device}:
+        _seed_torch(own, seed)
 
 
 @contextmanager
 def preserved_generators(device: torch.device) -> Iterator[None]:
     """Leave the caller's global generators as they were."""
-    python, numpy, cpu = random.getstate(), np.random.get_state(), torch.get_rng_state()
-    accelerator = None if device.type == "cpu" else torch.get_device_module(device).get_rng_state(device)
+    python, numpy = random.getstate(), np.random.get_state()
     try:
-        yield
+        with _preserved_torch(CPU), _preserved_torch(device):
+            yield
     finally:
         random.setstate(python)
         np.random.set_state(numpy)
-        torch.set_rng_state(cpu)
-        if accelerator is not None:
-            torch.get_device_module(device).set_rng_state(accelerator, device)
 
 
 @contextmanager
@@ -52,3 +46,28 @@ def seeded(seed: int, device: torch.device = CPU) -> Iterator[None]:
     with preserved_generators(device):
         seed_generators(device, seed)
         yield
+
+
+@contextmanager
+def device_seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """`seeded`, for work that draws only on the device."""
+    with _preserved_torch(device):
+        _seed_torch(device, seed)
+        yield
+
+
+def _seed_torch(device: torch.device, seed: int) -> None:
+    if device.type == "cuda":
+        torch.cuda.default_generators[device.index].manual_seed(seed)
+    else:
+        (torch.mps if device.type == "mps" else torch.default_generator).manual_seed(seed)
+
+
+@contextmanager
+def _preserved_torch(device: torch.device) -> Iterator[None]:
+    module, which = (torch, ()) if device.type == "cpu" else (torch.get_device_module(device), (device,))
+    state = module.get_rng_state(*which)
+    try:
+        yield
+    finally:
+        module.set_rng_state(state, *which)

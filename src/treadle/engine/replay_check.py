@@ -58,7 +58,7 @@ def _state_of(step: TrainStep) -> State:
         for name, value in own.items():
             if isinstance(value, Tensor):
                 moments[f"optimiser's {name}"].append(value)
-    buffers = list(step.model.buffers())
+    buffers = step.buffers.tensors()
     return {
         "metrics": step.metrics.sums(),
         "statistics": [buffer for buffer in buffers if buffer.is_floating_point()],

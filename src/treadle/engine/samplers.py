@@ -24,10 +24,13 @@ class RandomSampler:
 
     def __call__(self, step: int) -> NDArray[np.int64]:
         """The sample numbers of the global batch at `step`."""
-        positions = np.arange(step * self._batch_size, (step + 1) * self._batch_size)
-        blocks, offsets = np.divmod(positions, self._samples * self._passes_at_once)
-        touched = range(blocks[0], blocks[-1] + 1)
-        return np.concatenate([self._order(number)[offsets[blocks == number]] for number in touched])
+        start, stop, block = (
+            step * self._batch_size,
+            (step + 1) * self._batch_size,
+            self._samples * self._passes_at_once,
+        )
+        touched = range(start // block, (stop - 1) // block + 1)
+        return np.concatenate([self._order(n)[max(0, start - n * block) : stop - n * block] for n in touched])
 
     def _order(self, number: int) -> NDArray[np.int64]:
         if self._current[0] != number:

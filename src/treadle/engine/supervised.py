@@ -16,7 +16,7 @@ from treadle.engine.launch import join
 from treadle.engine.objective import Criterion, Forward, Objective
 from treadle.engine.optimizer_step import OptimizerStep
 from treadle.engine.optimizers import fused_optimizer, parameter_groups
-from treadle.engine.randomness import CPU, generator, seed_generators
+from treadle.engine.randomness import CPU, generator, preserved_generators, seed_generators
 from treadle.engine.samplers import RandomSampler
 from treadle.engine.schedules import Schedule
 from treadle.engine.train_step import Execution, TrainStep
@@ -109,7 +109,8 @@ class _Pairs:
     def __call__(self, step: int, part: slice) -> Batch:
         indices = self.order(step)
         seeds = generator(self.seed, "samples", step).integers(2**32, size=len(indices))
-        inputs, targets = default_collate(list(map(self._load, indices[part].tolist(), seeds[part].tolist())))
+        with preserved_generators(CPU):
+            inputs, targets = default_collate(list(map(self._load, indices[part].tolist(), seeds[part].tolist())))
         return {"inputs": inputs, "targets": targets}
 
     def _load(self, index: int, seed: int) -> Any:

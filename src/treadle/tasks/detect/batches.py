@@ -35,12 +35,11 @@ class BoxTable:
         self._corners = table.corners / np.tile(Samples.of(samples).sizes, 2)[table.pictures] * 2 - 1
         self._labels = table.numbered(classes)
 
-    def __getitem__(self, rows: Rows) -> tuple[Floats, Rows]:
-        """Corners and labels, padded with the label -1 to the most that any image has, so none is ever cut."""
-        slots = np.arange(self.most)
-        real = slots < self._counts[rows][..., None]
-        index = (self._starts[rows][..., None] + slots) * real
-        return self._corners[index], np.where(real, self._labels[index], -1)
+    def __getitem__(self, rows: Rows) -> tuple[Rows, Rows, Floats, Rows]:
+        """For each box of these images: which of `rows` has it, its place there, its corners and its label."""
+        owners, slots = np.nonzero(np.arange(self.most) < self._counts[rows][:, None])
+        index = self._starts[rows][owners] + slots
+        return owners, slots, self._corners[index], self._labels[index]
 
 
 @dataclass(frozen=True)
@@ -86,15 +85,24 @@ class Batches:
         linear = geometry.randomly_flipped(rng, centred, self.recipe.flip)[:, :, :2]
         return np.concatenate([linear, shown[:, :, None] - linear @ middles[:, :, None]], axis=2)
 
-    def _follow(self, table: BoxTable, rows: Rows, maps: Floats, regions: Floats, least: float) -> tuple[Floats, Rows]:
-        """The boxes in the output's pixels, cut to their tiles."""
-        corners, labels = table[rows]
-        steps, shifts = np.diagonal(maps, axis1=2, axis2=3)[:, :, None, None], maps[:, :, None, None, :, 2]
-        whole = np.sort((corners.reshape(*labels.shape, 2, 2) - shifts) / steps, axis=3)
-        visible = whole.clip(regions[:, :, None, None, :2], regions[:, :, None, None, 2:])
-        visible_area, whole_area = (np.diff(boxes, axis=3).prod(axis=(3, 4)) for boxes in (visible, whole))
-        labels = np.where(visible_area > least * whole_area, labels, -1)
-        return ((visible + 1) / 2 * self.recipe.size).reshape(len(rows), -1, 4), labels.reshape(len(rows), -1)
+    def _follow(
+        self, table: BoxTable, rows: Rows, maps: Floats, regions: Floats, least: float
+    ) -> tuple[np.ndarray, Rows]:
+        """The boxes in the output's pixels, cut to their tiles.
+
+        They are padded with the label -1 to the most that any image has, so that none is ever left out.
+        """
+        tiles, slots, corners, labels = table[rows.ravel()]
+        # Boxes run along the last axis, because NumPy is slow over a short one.
+        maps, regions = maps.reshape(-1, 6).T[:, tiles], regions.reshape(-1, 4).T[:, tiles]
+        ends = (corners.T.reshape(2, 2, -1) - maps[2::3]) / maps[::4]
+        whole = np.stack([np.minimum(*ends), np.maximum(*ends)])
+        visible = np.minimum(np.maximum(whole, regions[:2]), regions[2:])
+        visible_area, whole_area = (np.multiply(*(high - low)) for low, high in (visible, whole))
+        boxes, numbers = np.zeros((rows.size, table.most, 4), np.float32), np.full((rows.size, table.most), -1)
+        boxes[tiles, slots] = ((visible + 1) / 2 * np.array(self.recipe.size)[:, None]).reshape(4, -1).T
+        numbers[tiles, slots] = np.where(visible_area > least * whole_area, labels, -1)
+        return boxes.reshape(len(rows), -1, 4), numbers.reshape(len(rows), -1)
 
 
 def augment(size: Size, batch: Batch) -> Batch:
