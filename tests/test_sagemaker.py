@@ -83,3 +83,13 @@ def test_hyperparameters():
     assert hyperparameters(words) == {"batch_size": "4", "pretrained": "false", "weight_decay": "0"}
     with pytest.raises(UserError, match="--key value"):
         hyperparameters(["--deterministic"])
+
+
+def test_a_job_that_is_stopped_without_warning_leaves_the_models_saved_so_far(photos, tmp_path):
+    base = tmp_path / "ml"
+    (base / "checkpoints").mkdir(parents=True)
+    with support.started(TOOLKIT, **container(base, photos, USUAL | {"epochs": 10**5, "save_every": 4})) as process:
+        support.wait_until(lambda: checkpoints(base / "checkpoints"), process)
+    names = {"best.safetensors", "last.safetensors", "metrics.json", "recipe.yaml"}
+    assert {path.name for path in (base / "model").glob("[!.]*")} == names
+    assert treadle.load(base / "model").classes == ("blue", "green", "red")

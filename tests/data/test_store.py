@@ -1,6 +1,9 @@
 import os
 import pickle
+import shutil
+import threading
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -65,12 +68,6 @@ def test_an_edit_that_keeps_size_and_date_is_noticed(tmp_path, context):
         assert opened(tmp_path, context)[0].fetch(np.array([0])).unique().tolist() == [value]
 
 
-def test_a_cut_cache_is_rebuilt(photos, context):
-    expected = opened(photos / "train", context)[0].fetch(ROWS)
-    next(context.cache.folder.glob("*.pixels")).write_bytes(b"cut")
-    assert torch.equal(opened(photos / "train", context)[0].fetch(ROWS), expected)
-
-
 def test_the_cache_stays_within_its_limit(photos, context):
     for width in (20, 21, 22):
         opened(photos / "train", limited(context, 35_000), replace(LOADER, size=(width, 10)))
@@ -92,3 +89,64 @@ def test_centring_keeps_the_middle():
 def test_the_working_size_leaves_room_and_never_enlarges():
     assert working_size(np.array([[4000, 3000]]), (100, 100), 1.2) == (160, 120)
     assert working_size(np.array([[32, 32]]), (100, 100), 1.2) == (32, 32)
+
+
+def zeroed(path):
+    """As a crash may leave it: the size and the date stay."""
+    status = path.stat()
+    path.write_bytes(bytes(status.st_size))
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+@pytest.mark.parametrize("damage", [zeroed, lambda path: os.truncate(path, path.stat().st_size // 2), Path.unlink])
+@pytest.mark.parametrize("kind", ["pixels", "json", "npz"])
+def test_the_cache_heals_itself(photos, context, kind, damage):
+    expected = opened(photos / "train", context)[0].fetch(ROWS)
+    damage(next(context.cache.folder.glob(f"*.{kind}")))
+    assert torch.equal(opened(photos / "train", context)[0].fetch(ROWS), expected)
+
+
+def test_a_store_outlasts_its_file(photos, context):
+    store, expected = opened(photos / "train", context)[0], opened(photos / "train", context)[0].fetch(ROWS)
+    shutil.rmtree(context.cache.folder)
+    assert torch.equal(store.fetch(ROWS), expected)
+
+
+@pytest.mark.parametrize("read_before", [False, True])
+def test_a_file_that_is_replaced_while_streaming_is_named_and_one_only_touched_is_not(photos, context, read_before):
+    store, kept = opened(photos / "train", limited(context, 0))
+    if read_before:
+        kept[0].path.touch()
+        store.fetch(ROWS)
+    shutil.copy(kept[20].path, kept[0].path)
+    with pytest.raises(UserError, match=r"blue/0.png changed during the run: it was replaced"):
+        store.fetch(ROWS)
+
+
+def test_so_is_another_file_that_a_sample_is_made_from(photos, context, monkeypatch):
+    monkeypatch.setattr(Stretched, "sources", lambda _, sample: [sample.path, Path("mask.png")])
+    Path("mask.png").write_text("one")
+    store, _ = opened(photos / "train", limited(context, 0))
+    store.fetch(ROWS)
+    Path("mask.png").write_text("another")
+    with pytest.raises(UserError, match="or a file that goes with it, changed"):
+        store.fetch(ROWS)
+
+
+def test_streamed_validation_decodes_on_as_many_threads_as_there_are_workers(photos, context, monkeypatch):
+    store, _ = opened(photos / "train", replace(limited(context, 0), workers=3))
+    expected, together, load = store.fetch(np.arange(6)), threading.Barrier(3, timeout=60), Stretched.load
+    monkeypatch.setattr(Stretched, "load", lambda *given: (together.wait(), load(*given))[1])
+    assert torch.equal(store.read(np.arange(6), context.device), expected)
+
+
+@pytest.mark.parametrize("damage", [lambda path: path.write_text(""), Path.unlink])
+def test_a_folder_in_the_cache_is_made_once_and_heals_too(context, damage):
+    def write(folder):
+        written.append((folder / "file").write_text("whole"))
+
+    written = []
+    folders = [context.cache.remembered_folder("made", write) for _ in range(2)]
+    damage(folders[0] / "file")
+    assert (context.cache.remembered_folder("made", write) / "file").read_text() == "whole"
+    assert len(written) == 2

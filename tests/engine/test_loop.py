@@ -1,4 +1,5 @@
 import signal
+import threading
 import zipfile
 from pathlib import Path
 
@@ -6,8 +7,9 @@ import numpy as np
 import pytest
 import torch
 
-from tests.support import CrashAt, InterruptAt, checkpoints
+from tests.support import PATIENCE, CrashAt, InterruptAt, checkpoints
 from treadle import Extension, Interrupted, Loop, Update, UserError, every
+from treadle.engine.checkpoints import Checkpoints
 
 
 class Recorder(Update):
@@ -86,7 +88,7 @@ def test_a_crash_resumes_from_the_last_save_with_extension_state(said):
     assert checkpoints("run") == [8, 10]
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_saves_and_then_stops(number):
     before = signal.getsignal(number)
     with pytest.raises(Interrupted) as stop:
@@ -175,3 +177,29 @@ def test_state_that_could_not_be_loaded_is_refused_at_the_first_save():
 
     with pytest.raises(UserError, match="numpy"):
         run(Careless())
+
+
+def test_steps_go_on_while_a_snapshot_is_written(monkeypatch):
+    class Counts(Update):
+        def __call__(self, step):
+            total.add_(1)
+            if step == 3:
+                moved_on.set()
+
+        def state_dict(self):
+            return {"total": total}
+
+    total, moved_on, save = torch.zeros(()), threading.Event(), Checkpoints.save
+    monkeypatch.setattr(Checkpoints, "save", lambda *given: moved_on.wait(PATIENCE) and save(*given))
+    Loop([Counts()], steps=4, out="run", save_every=2).run()
+    assert torch.load("run/checkpoints/step-2.pt")["parts"]["Counts/0"]["total"] == 2
+
+
+def test_no_checkpoint_follows_a_file_that_could_not_be_written():
+    class Writes(Extension):
+        def before_save(self, loop):
+            loop.writer.submit("mine", lambda step=loop.step: 1 / (4 - step))
+
+    with pytest.raises(ZeroDivisionError):
+        run(Writes(), steps=10**6)
+    assert checkpoints("run") == [2]

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 import yaml
+from torch import nn
 
 from tests.support import TINY, CrashAt, same, weights
 from treadle import UserError, train
@@ -36,3 +37,10 @@ def test_the_fitted_length_is_recorded_and_the_run_resumes_exactly(photos, clock
 def test_a_budget_with_no_room_is_refused(photos, clock):
     with pytest.raises(UserError, match="leaves no time for a step"):
         train("classify", photos, **TINY, minutes=0.1)
+
+
+def test_an_evaluation_is_timed_warm(monkeypatch):
+    costs, clock = [30, 1], SimpleNamespace(now=0)
+    monkeypatch.setattr(budget, "time", SimpleNamespace(perf_counter=lambda: clock.now))
+    evaluation = SimpleNamespace(units=5, score=lambda *_: setattr(clock, "now", clock.now + costs.pop(0)))
+    assert budget._seconds_per_evaluation(nn.Identity(), evaluation) == 5

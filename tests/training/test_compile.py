@@ -1,7 +1,12 @@
 import pytest
 import torch
+from torch import nn
+from torch.torch_version import TorchVersion
 
 from tests.support import CrashAt, history, same, train, weights
+from treadle import Extension
+from treadle.engine.devices import kernels
+from treadle.engine.workarounds import workarounds
 
 
 @pytest.fixture
@@ -26,3 +31,30 @@ def test_a_failed_compilation_warns_and_trains_on(photos, compiling_with, said):
     compiling_with(lambda *_: 1 / 0)
     assert history(train(photos, compile="on"))[-1]["step"] == 6
     assert said.text.count("torch.compile failed") == 1
+
+
+@pytest.mark.parametrize("network", ["ssd", "fasterrcnn"])
+def test_a_new_number_of_boxes_compiles_nothing(compiling_with, said, network):
+    class Counts(Extension):
+        def before_training(self, loop):
+            graphs.append("started")
+
+    graphs = []
+    compiling_with(lambda graph, _: graphs.append(graph) or graph)
+    options = {"size": 64, "batch_size": 2, "steps": 4, "eval_every": 0, "precision": "fp32"}
+    train("digits", "detect", network=network, **options, compile="on", extensions=[Counts()])
+    assert graphs[1:] == ["started"]
+    assert "torch.compile failed" not in said.text
+
+
+def test_stand_ins_for_kernels_are_compiled_too(compiling_with):
+    graphs = []
+    compiling_with(lambda graph, _: graphs.append(graph) or graph)
+    pool = torch.compile(nn.Sequential(nn.AvgPool2d(3, 1, 1), nn.AdaptiveAvgPool2d(2), nn.ReLU()), fullgraph=True)
+    with kernels(deterministic=True), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch, "__version__", TorchVersion("2.11.0"))
+        for _ in range(2):
+            with workarounds(torch.device("cuda")):
+                pool(torch.ones(1, 2, 5, 5))
+    assert len(graphs) == 1
+    assert "adaptive_avg_pool2d" not in graphs[0].code

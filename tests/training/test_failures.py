@@ -1,4 +1,5 @@
 import resource
+import shutil
 import signal
 from contextlib import contextmanager
 from pathlib import Path
@@ -7,7 +8,7 @@ import pytest
 import torch
 
 from tests.support import checkpoints, same, train, weights
-from treadle import UserError
+from treadle import Extension, UserError
 from treadle.jobkit.pooled import Pooled
 
 
@@ -64,3 +65,16 @@ def test_running_out_of_memory_names_the_remedies(photos, monkeypatch):
 def test_mistakes_name_their_remedy(photos, options, message):
     with pytest.raises(UserError, match=message):
         train(photos, **options)
+
+
+def test_a_run_whose_dataset_was_in_a_deleted_cache_makes_it_again(said):
+    class DeletesTheCache(Extension):
+        def after_step(self, loop):
+            if loop.step == 3 and "Resuming" not in said.text:
+                loop.writer.flush()
+                shutil.rmtree("cache")
+
+    options = {"steps": 4, "save_every": 2, "cache_dir": "cache", "cache_limit": 0, "workers": 0, "val_fraction": 0.01}
+    run = train("digits", **options, overwrite=True, extensions=[DeletesTheCache()])
+    assert "Resuming from step 2" in said.text
+    assert same(weights(run), weights(train("digits", **options, out="whole")))

@@ -33,8 +33,7 @@ from treadle.messages import escaped, log
 from treadle.run_folder import LAST, read_history
 
 PACKAGES = ("treadle", "torch", "torchvision", "timm", "numpy", "pillow")
-STEPS = 12
-BRIEF = {"steps": STEPS, "batch_size": 8, "log_every": 2, "val_fraction": 0.03, "pretrained": False}
+BRIEF = {"steps": 12, "batch_size": 8, "log_every": 2, "val_fraction": 0.03, "pretrained": False}
 SMALL = {"backbone": "test_resnet"}
 # What makes a job's run tiny, where a small backbone is not all, and what its `predict` cannot do without.
 TRAINING: dict[str, dict[str, Any]] = {
@@ -122,15 +121,17 @@ class _StoppedError(Exception):
 
 
 class _StopMidway(Extension):
+    state_key = "StopMidway"
+
     def after_step(self, loop: Loop) -> None:
-        if loop.step > STEPS // 2:
+        if loop.step > loop.steps // 2:
             raise _StoppedError
 
 
 def _exercise(outcome: Outcome, asked: DoctorOptions, device: torch.device, folder: Path) -> None:
-    name, cache = outcome.job, folder / "cache"
+    name = outcome.job
     options: dict[str, Any] = BRIEF | TRAINING.get(name, SMALL) | asked.plain()
-    options |= {"deterministic": device.type == "cuda", "cache_dir": cache, "epoch_steps": STEPS}
+    options |= {"deterministic": device.type == "cuda", "epoch_steps": options["steps"]}
     whole = treadle.train(name, digits.NAME, **options, out=folder / "whole")
     records = list(read_history(whole.folder))
     outcome.samples_per_second = round(statistics.median(record["samples_per_second"] for record in records), 1)
@@ -139,7 +140,12 @@ def _exercise(outcome: Outcome, asked: DoctorOptions, device: torch.device, fold
 
     with suppress(_StoppedError):
         treadle.train(
-            name, digits.NAME, **options, out=folder / "run", save_every=STEPS // 2, extensions=[_StopMidway()]
+            name,
+            digits.NAME,
+            **options,
+            out=folder / "run",
+            save_every=options["steps"] // 2,
+            extensions=[_StopMidway()],
         )
     resumed = treadle.train(name, digits.NAME, **options, out=folder / "run")
     first, second = (read_weights(run.folder / LAST) for run in (whole, resumed))
@@ -148,7 +154,7 @@ def _exercise(outcome: Outcome, asked: DoctorOptions, device: torch.device, fold
         raise _FailedError("A resumed run ends with other weights than an unbroken one.")
 
     job = tasks.job_named(name)
-    sample = next(iter(job.inputs_in(digits.written(Cache(cache, 0), name, job.write_digits))))
+    sample = next(iter(job.inputs_in(digits.written(Cache(None, 0), name, job.write_digits))))
     treadle.load(resumed, device=asked.device).predict(sample, **PREDICTING.get(name, {}))
     if any(NOT_CAPTURED in warning for warning in outcome.warnings):
         raise _FailedError("It trains, but not as a CUDA graph.")

@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
@@ -143,7 +143,7 @@ class Track(Extension):
                 self._attempt(self._finish)
 
     def _open(self) -> None:
-        if (self._run / SENT).exists():
+        with suppress(FileNotFoundError, ValueError):
             self._sent = json.loads((self._run / SENT).read_bytes())
         service = SERVICES[self._name]
         self._while_open.enter_context(environment_defaults(**service.environment))

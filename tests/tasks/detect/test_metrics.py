@@ -113,3 +113,10 @@ def test_voc07_counts_a_recall_that_is_exactly_on_a_point(hits):
     assert Matching([truth], [found], CLASSES).scores().metrics["voc07_map"] == pytest.approx(
         (hits + 1) / 11 if hits else 0
     )
+
+
+def test_errors_are_counted_among_the_detections_that_pass_a_threshold():
+    truth = Objects((Box("a", 0, 0, 9, 9), Box("a", 20, 0, 29, 9), Box("b", 40, 0, 49, 9, True)))
+    corners = np.array([[0, 0, 9, 9], [0, 0, 9, 9], [40, 0, 49, 9], [20, 0, 29, 9], [20, 0, 29, 9]], float)
+    matching = Matching([truth], [Boxes(corners, np.array([0, 0, 1, 1, 0]), np.linspace(0.9, 0.5, 5))], CLASSES)
+    assert [matching.errors(0, threshold) for threshold in (0.95, 0.75, 0.55, 0)] == [(2, 0), (1, 1), (1, 2), (0, 2)]

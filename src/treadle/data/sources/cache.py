@@ -32,6 +32,12 @@ def fingerprint(parts: Iterable[object]) -> str:
     return digest.hexdigest()[:32]
 
 
+def _listed(folder: Path) -> bytes:
+    """Changes with the name, size or date of any file in the folder."""
+    statuses = ((name, os.stat(f"{parent}/{name}")) for parent, _, names in os.walk(folder) for name in names)  # noqa: PTH116
+    return fingerprint(sorted((name, status.st_size, status.st_mtime_ns) for name, status in statuses)).encode()
+
+
 class Cache:
     """Entries named by a fingerprint of what they were made from. Decoded pixels stay within `limit` bytes."""
 
@@ -74,6 +80,19 @@ class Cache:
             with files.replacing(path) as file:
                 np.savez(file, **arrays)
             return arrays
+
+    def remembered_folder(self, name: str, write: Callable[[Path], None]) -> Path:
+        """A folder that `write` fills once, and again if any of its files has changed or gone."""
+        with self.entry(name) as folder, files.writing(folder):
+            listing, partial = folder.with_suffix(".listing"), folder.with_suffix(".partial")
+            if not (listing.exists() and listing.read_bytes() == _listed(folder)):
+                for stale in (partial, folder):
+                    shutil.rmtree(stale, ignore_errors=True)
+                partial.mkdir()
+                write(partial)
+                partial.rename(folder)
+                files.write(listing, _listed(folder))
+        return folder
 
     def reserve(self, path: Path, size: int) -> bool:
         """Whether `size` bytes of pixels may be kept at `path`. Evicts those used longest ago to make room."""
