@@ -6,8 +6,9 @@ from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
+from operator import attrgetter
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, Self, overload
+from typing import Any, Literal, NamedTuple, Protocol, Self, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -226,6 +227,13 @@ class Samples(Sequence[Sample[Target]]):
         table = np.zeros(len(self.annotations), np.int32)
         table[list(keys)] = [positions[value] for value in keys.values()]
         return list(positions), table[self.kinds]
+
+    def coded_by(self, name: Literal["stratum", "group"]) -> tuple[list[str], Numbers]:
+        """`coded` by one field, at no cost where the annotations are in arrays and have none."""
+        own = self.annotations
+        if len(self) and isinstance(own, Annotations) and not (name == "group" and own.groups.content):
+            return [""], np.zeros(len(self), np.int32)
+        return self.coded(attrgetter(name))
 
     def annotated(self, change: Callable[[Annotation], Annotation]) -> "Samples[Any]":
         return replace(self, annotations=[change(annotation) for annotation in self.annotations])

@@ -92,9 +92,9 @@ def hold_out(samples: Samples[Target], fraction: float, seed: int, stream: str =
 
     Copies of a file go together, and so do the samples of a group.
     """
-    groups, group_of = samples.coded(lambda annotation: annotation.group)
+    groups, group_of = samples.coded_by("group")
     units = np.where(np.array([bool(group) for group in groups])[group_of], group_of.astype(np.uint64), samples.digests)
-    strata, stratum_of = samples.coded(lambda annotation: annotation.stratum)
+    strata, stratum_of = samples.coded_by("stratum")
     per_stratum = np.split(units[np.argsort(stratum_of, kind="stable")], np.bincount(stratum_of).cumsum()[:-1])
     # One group alone says little, and one identity makes no pair of two.
     fewest = 2 if fraction and any(groups) else 0
@@ -117,7 +117,7 @@ def without_leaks(train: Samples[Target], val: Samples[Target], layout: str) -> 
         )
     if leaks := tuple(train[leaking].names()):
         log.warning(f"Not training on {count(len(leaks), 'file')} that validation has too: {some(leaks)}.")
-    trained, validated = (set(side.coded(lambda annotation: annotation.group)[0]) for side in (train, val))
+    trained, validated = (set(side.coded_by("group")[0]) for side in (train, val))
     if shared := sorted(trained & validated - {""}):
         log.warning(f"Training and validation both have {some(shared)}, so the scores flatter the model.")
     return Splits(train.where(~leaking), val, layout, leaks=leaks)
