@@ -1,3 +1,4 @@
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,8 @@ def test_it_behaves_like_the_list_that_it_was_made_of(listed, data):
     keep = data.draw(st.lists(st.booleans(), min_size=len(listed), max_size=len(listed)))
     kept = [sample for sample, wanted in zip(listed, keep, strict=True) if wanted]
     assert (list(samples), list(samples[1:]), list(samples.where(keep))) == (listed, listed[1:], kept)
+    unscanned = Samples.unscanned(samples.files, samples.annotations, samples.kinds)
+    assert all(list(pickle.loads(pickle.dumps(own))) == list(own) for own in (samples, unscanned))
     values, codes = samples.where(keep).coded(lambda annotation: annotation.group)
     assert values == sorted({sample.group for sample in kept})
     assert np.array(values)[codes].tolist() == [sample.group for sample in kept]

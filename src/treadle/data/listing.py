@@ -182,6 +182,15 @@ class Samples(Sequence[Sample[Target]]):
 
     unsurveyed = unscanned  # Its name in the first release, which outside jobs may use.
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Before a scan all samples share one record of facts, which a pickle would write out for each."""
+        return vars(self) | ({"facts": self.facts[:1].copy()} if self.facts.strides == (0,) else {})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if len(self.facts) != len(self):
+            vars(self)["facts"] = np.broadcast_to(self.facts, len(self))
+
     def __len__(self) -> int:
         return len(self.places)
 

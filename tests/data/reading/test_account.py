@@ -69,6 +69,7 @@ def test_most_samples_in_a_split_that_is_not_taken_is_refused():
     pictures(*(f"{top}/{name}" for top in ("train", "batch_b", "batch_c") for name in PETS))
     with pytest.raises(UserError, match=r"outside the split train, in batch_b, batch_c.*--train-split"):
         for_training("classify")
+    assert {own.label for own in for_training("classify", layout="folders").train} == {"train", "batch_b", "batch_c"}
     assert len(for_training("classify", train_split="train", val_fraction=0).train) == len(PETS)
 
 

@@ -189,3 +189,10 @@ def test_a_lone_folder_around_the_classes_is_no_split(wrapper):
 def test_numbered_classes_that_begin_like_a_split():
     pictures(*(paths := [f"Test {number}/1.png" for number in (1, 2, 3)]))
     assert names() == {"": paths}
+
+
+def test_ucf101s_numbers_take_their_names_where_no_folder_has_them():
+    clips("a.avi", "b.avi")
+    put("trainlist01.txt", "a.avi 2\nb.avi 1\n")
+    put("classInd.txt", "1 Dive\n2 Row\n")
+    assert labels("video") == {"train": {"a.avi": "Row", "b.avi": "Dive"}}

@@ -12,7 +12,7 @@ from treadle.data.reading.ledger import Evidence
 from treadle.data.reading.tree import IMAGE_FOLDERS, Tree, suffix_of, words_of
 from treadle.data.samples import UNSPLIT, Dataset, Sample, portable
 from treadle.data.sources import images
-from treadle.data.splits import role
+from treadle.data.splits import OTHER_SPLIT_NAMES, role
 from treadle.errors import UserError
 from treadle.messages import some
 
@@ -115,7 +115,8 @@ def _split_folders(tree: Tree, tops: Tops) -> dict[str, str]:
     is_alone = len(splits) == 1 and not tree.asked_splits & {*map(str.casefold, splits.values())}
     is_unlike = not any(inner & {top, *_tops(tops[top])} for top in others)
     share = sum(len(tops[top]) for top in splits) / sum(map(len, tops.values()))
-    if is_alone and is_unlike and len(others) > 1 and share < MOST_OF_THE_FILES:
+    is_asked = tree.context.layout and not is_unlike and not {*map(str.casefold, others)} & OTHER_SPLIT_NAMES
+    if is_alone and (is_asked or (is_unlike and len(others) > 1 and share < MOST_OF_THE_FILES)):
         tree.say(f"Taking {some([*splits])} for a class like the others. If it is a split, name it with --train-split.")
         return {}
     return splits

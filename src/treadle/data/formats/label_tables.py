@@ -4,6 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -36,14 +37,18 @@ def leads(tree: Tree) -> bool:
     return not tree.is_folder or any(role(table_files.split_of(tree, path)).startswith("train") for path in tops)
 
 
+def may_label(tree: Tree, table: Table) -> bool:
+    """Beside a table that leads, a bare list for testing counts too. Elsewhere it divides another layout."""
+    return bool(table.columns) or (leads(tree) and role(table_files.split_of(tree, table.path)) in ("val", "test"))
+
+
 def read(subjects: Subjects, asked: str | None) -> Dataset[str] | None:
     tree = subjects.tree
     if packed := _record_files(tree):
         return Dataset(
             tree.source, {split: _of_records(tree, path, asked) for split, path in packed.items()}, "RecordIO"
         )
-    if not (found := table_files.find(subjects, lambda table: bool(table.columns) or _is_held_out(tree, table))):
-        return None
+    found = table_files.find(subjects, partial(may_label, tree))
     if not any(table.columns for _, table in found):
         return None
     tree.evidence = _evidence(tree, found, asked)
@@ -83,10 +88,6 @@ def by_their_folders(
     tree.say(f"{listing.name} has no labels, so its files are not used.")
     tree.set_aside(path for _, path in files)
     return []
-
-
-def _is_held_out(tree: Tree, table: Table) -> bool:
-    return leads(tree) and role(table_files.split_of(tree, table.path)) in ("val", "test")
 
 
 def _sample(name: str, path: Path, label: str) -> Sample[str]:

@@ -26,7 +26,7 @@ DEEPEST, MOST_IN_A_FOLDER = 3, 30
 Found = list[tuple[str, Table]]
 
 
-def find(subjects: Subjects, suits: Callable[[Table], bool] = lambda table: bool(table.columns)) -> Found:
+def find(subjects: Subjects, suits: Callable[[Table], bool]) -> Found:
     """The table of each split, such as `train.csv` or `valid/_classes.csv`, or else the only one.
 
     Tables that name pictures and do not suit the job, such as a test set without labels, are left for others.

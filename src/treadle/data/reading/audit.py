@@ -95,7 +95,8 @@ class Audit:
         for (folder, kind), names in self._unused.items():
             where, is_media = self._tree.name(folder / "_"), kind == PICTURE or (kind == VIDEO and self._has_clips)
             is_expected = COMPANIONS.search(where) or UNLABELLED.search(where)
-            if is_media and not is_expected and (own := self._not_aside(folder, names)):
+            own = self._not_aside(folder, names) if is_media and not is_expected else []
+            if own := [name for name in own if not UNLABELLED.match(name)]:
                 missed[folder, kind] = own
         return missed
 

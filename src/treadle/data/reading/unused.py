@@ -7,10 +7,10 @@ from typing import Any
 
 from treadle.data.context import DataContext
 from treadle.data.listing import OnDisk, Samples
-from treadle.data.reading.audit import PICTURE, VIDEO, Audit
+from treadle.data.reading.audit import CLASS_FOLDERS, PICTURE, VIDEO, Audit
 from treadle.data.reading.tree import Tree
 from treadle.data.samples import Dataset, Skips, Unused
-from treadle.data.splits import SPLIT_NAMES
+from treadle.data.splits import OTHER_SPLIT_NAMES, SPLIT_NAMES
 from treadle.errors import UserError
 from treadle.messages import log, some
 
@@ -27,17 +27,21 @@ def account_for_run(dataset: Dataset[Any], used: Sequence[str], insists: bool, c
         return
     odd = [split for split in left if split.casefold() not in {*SPLIT_NAMES, "query"} and not dataset.validation]
     taken = sum(len(dataset.splits[split]) for split in set(used))
-    if sum(own.number for split in odd for own in left[split]) > taken and not insists:
+    outside = sum(own.number for split in odd for own in left[split])
+    # With as many in bus/ as in train/, that may be a class.
+    is_a_peer = outside == taken and len(dataset.splits) == 2 and OTHER_SPLIT_NAMES.isdisjoint(map(str.casefold, odd))
+    if (outside > taken or is_a_peer) and not insists:
+        as_classes = " If those folders are the classes, pass --layout folders." * (dataset.layout == CLASS_FOLDERS)
         raise UserError(
-            f"Most samples of {dataset.source} lie outside the split {used[0] or 'without a name'}, in "
-            f"{some([split or 'no split' for split in odd])}. Move them, or choose with --train-split."
+            f"Half or more of the samples of {dataset.source} lie outside the split {used[0] or 'without a name'}, in "
+            f"{some([split or 'no split' for split in odd])}. Move them, or choose with --train-split.{as_classes}"
         )
-    tell(context.skips)
+    tell(context.skips, is_odd=outside > 0)
 
 
-def tell(skips: Skips) -> None:
+def tell(skips: Skips, is_odd: bool = False) -> None:
     if unused := sorted(skips.unused, key=lambda own: (own.kind == SAMPLE, -own.number)):
-        is_expected = all(own.kind not in (PICTURE, VIDEO) for own in unused)
+        is_expected = not is_odd and all(own.kind not in (PICTURE, VIDEO) for own in unused)
         (log.info if is_expected else log.warning)(f"Unused: {some(unused, MOST_NAMED)}.")
 
 

@@ -11,7 +11,7 @@ from PIL import Image
 
 from treadle.data.context import DataContext
 from treadle.data.formats import table_files, values
-from treadle.data.formats.label_tables import LABEL_COLUMNS
+from treadle.data.formats.label_tables import LABEL_COLUMNS, may_label
 from treadle.data.formats.table_files import Found
 from treadle.data.formats.tables import Subjects, Table
 from treadle.data.formats.tools import exports
@@ -36,7 +36,7 @@ NOTHING_FOUND = (
 
 def read(source: Path, context: DataContext, split_names: Collection[str], group_by: str | None) -> Dataset[Entry]:
     def table(tree: Tree) -> Dataset[Entry] | None:
-        found = table_files.find(Subjects(tree))
+        found = table_files.find(Subjects(tree), partial(may_label, tree))
         tree.evidence = Evidence.STRONG
         return _dataset(tree, found, group_by, "table")
 
@@ -53,7 +53,8 @@ def read(source: Path, context: DataContext, split_names: Collection[str], group
 def _dataset(tree: Tree, found: Found, group_by: str | None, layout: str) -> Dataset[Entry] | None:
     by_split = defaultdict(list)
     for split, table in found:
-        if role(split) == "test" and any(_is_unlabelled(table, other) for own, other in found if own != split):
+        others = (other for own, other in found if own != split)
+        if not table.columns or (role(split) == "test" and any(_is_unlabelled(table, other) for other in others)):
             tree.say(f"{table.path.name} has no labels, so its files are not used.")
             tree.set_aside(map(Path, table.locations()))
         else:

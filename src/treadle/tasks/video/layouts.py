@@ -8,6 +8,7 @@ from pathlib import Path
 from treadle.data.context import DataContext
 from treadle.data.formats import class_folders, clip_lists, label_tables
 from treadle.data.formats.tables import Subjects
+from treadle.data.listing import Annotation, Samples
 from treadle.data.reading import recognition
 from treadle.data.reading.choice import Layout
 from treadle.data.reading.tree import Tree
@@ -67,7 +68,22 @@ def _in_a_table(tree: Tree) -> Dataset[str] | None:
     """Such as Kinetics' own, or Hugging Face's metadata."""
     if not tree.context.layout and clip_lists.find(tree):
         return None
-    return label_tables.read(Subjects(tree, VIDEO_SUFFIXES, partial(_clips, tree)), None)
+    dataset = label_tables.read(Subjects(tree, VIDEO_SUFFIXES, partial(_clips, tree)), None)
+    return dataset and _with_class_names(tree, dataset)
+
+
+def _with_class_names(tree: Tree, dataset: Dataset[str]) -> Dataset[str]:
+    """UCF-101's lists number the classes, and its classInd.txt names them."""
+    lists = [path for path in tree.candidates(".txt") if path.name.casefold() == "classind.txt"]
+    rows = (line.partition(" ") for path in lists[:1] for line in tree.lines(path))
+    names = {number: name.strip() for number, _, name in rows}
+    if not all(sample.label in names for samples in dataset.splits.values() for sample in samples):
+        return dataset
+    splits = {
+        split: Samples.of(samples).annotated(lambda own: Annotation(*[names[own.label]] * 3))
+        for split, samples in dataset.splits.items()
+    }
+    return replace(dataset, splits=splits)
 
 
 class Partners:
