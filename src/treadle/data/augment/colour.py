@@ -12,10 +12,11 @@ LUMA = np.array([0.299, 0.587, 0.114])
 
 def random_colours(rng: np.random.Generator, samples: int, strength: float) -> Floats:
     """Maps of shape (samples, 3, 4) that scale each of the three by up to `strength` either way."""
-    brightness, contrast, saturation = rng.uniform(1 - strength, 1 + strength, (3, samples, 1, 1))
-    mixing = brightness * contrast * (saturation * np.eye(3) + (1 - saturation) * LUMA)
-    about_mid_grey = brightness * (1 - contrast) * GREY
-    return np.concatenate([mixing, about_mid_grey.repeat(3, axis=1)], axis=2)
+    brightness, contrast, saturation = rng.uniform(1 - strength, 1 + strength, (3, samples))
+    maps = np.empty((3, 4, samples))  # NumPy is slow over a short last axis.
+    maps[:, :3] = brightness * contrast * (saturation * np.eye(3)[..., None] + (1 - saturation) * LUMA[:, None])
+    maps[:, 3] = brightness * (1 - contrast) * GREY  # Contrast turns about mid grey.
+    return maps.transpose(2, 0, 1).copy()
 
 
 def recolour(images: Tensor, maps: Tensor) -> Tensor:

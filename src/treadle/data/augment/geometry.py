@@ -39,7 +39,9 @@ def largest_box(aspects: Floats, size: Size) -> Floats:
 
 def windows(centres: Floats, extents: Floats) -> Floats:
     """Maps to upright windows, given their centres and half sizes."""
-    return np.concatenate([extents[:, :, None] * np.eye(2), centres[:, :, None]], axis=2)
+    maps = np.zeros((len(centres), 2, 3))
+    maps[:, 0, 0], maps[:, 1, 1], maps[:, :, 2] = *extents.T, centres
+    return maps
 
 
 def random_scales(rng: np.random.Generator, samples: int, limits: tuple[float, float]) -> Floats:

@@ -1,6 +1,5 @@
 """The dataset called `digits`: scikit-learn's bundled handwritten digits, written out as ordinary files."""
 
-import shutil
 from collections.abc import Callable
 from pathlib import Path
 
@@ -8,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from treadle import files
 from treadle.data.sources.cache import Cache
 from treadle.data.sources.store import Pixels
 
@@ -25,14 +23,7 @@ def load() -> tuple[Pixels, NDArray[np.int64]]:
 
 def written(cache: Cache, job: str, write: Callable[[Path], None]) -> Path:
     """The folder with a job's form of the digits, which `write` fills the first time."""
-    with cache.entry(f"{NAME}-{job}") as folder, files.writing(folder):
-        if not folder.exists():
-            partial = folder.with_suffix(".partial")
-            shutil.rmtree(partial, ignore_errors=True)
-            partial.mkdir()
-            write(partial)
-            partial.rename(folder)
-    return folder
+    return cache.remembered_folder(f"{NAME}-{job}", write)
 
 
 def write_class_folders(root: Path) -> None:

@@ -1,6 +1,7 @@
 """Recognising a segmentation dataset, and scanning its masks."""
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from treadle.data.scan import digest, measured, scanned
 from treadle.data.sources import images
 from treadle.data.sources.cache import fingerprint
 from treadle.data.sources.images import DamagedImageError, Decoder
+from treadle.data.sources.settings import decoding_settings
 from treadle.data.structures import boxes, masks
 from treadle.data.structures.boxes import Objects
 from treadle.data.structures.drawings import BACKGROUND, SPECIAL_NUMBERS, Outlined
@@ -101,7 +103,7 @@ def _drawn(samples: Samples[Mask], context: DataContext) -> Sequence[Sample[Mask
         for fault in drawing.faults():
             context.skips.note(sample.path, fault)
         try:
-            if not path.exists():
+            if not _is_whole(path):
                 images.save(path, Image.fromarray(drawing.draw(sample.facts, Decoder(context.max_pixels))))
         except DamagedImageError as error:
             context.skips.add(sample.path, f"a mask of it is {error}")
@@ -112,6 +114,14 @@ def _drawn(samples: Samples[Mask], context: DataContext) -> Sequence[Sample[Mask
 
     with context.cache.entry(f"masks-{fingerprint([samples[0].target.path.resolve().parent])}") as folder:
         return list(filter(None, context.in_threads(drawn, samples, "Drawing masks")))
+
+
+def _is_whole(path: Path) -> bool:
+    """Whether a drawn mask is in the cache, with its checksums right."""
+    with suppress(*images.FAILURES), decoding_settings, Image.open(path, formats=["PNG"]) as mask:
+        mask.verify()
+        return True
+    return False
 
 
 def write_digits(root: Path) -> None:
