@@ -1,10 +1,12 @@
 """Drawing batches ahead of time in worker processes."""
 
 import errno
+import math
 import os
 import pickle
 import signal
 from collections.abc import Callable, Generator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from multiprocessing.reduction import ForkingPickler
@@ -73,25 +75,34 @@ class _Pickled:
         return pickle.loads, (self.content,)
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Steps(Dataset[object]):
-    """Delivers a batch, an error or None for the trainer to draw it, and whether shared memory ran short."""
+    """Delivers a batch, an error or None for the trainer to draw it, and whether shared memory ran short.
+
+    What has failed once is not tried again, because each failure leaves an empty file in shared memory.
+    """
 
     draw: Callable[[int], Tensors]
+    can_draw: bool = True
+    can_share: bool = True
 
     def __getitem__(self, step: int) -> object:
         try:
-            batch = self.draw(step)
+            return self._delivery(self.draw(step)) if self.can_draw else (None, True)
         except UserError as error:
             return error, False  # Raised here, it would arrive with a traceback pasted into its message.
         except RuntimeError as error:
-            if "shared memory" not in str(error) and "No space left" not in str(error):  # As torch's collating says.
+            if "</torch_" not in str(error):  # In a worker, torch collates straight into a shared file of that name.
                 raise
+            self.can_draw = False
             return None, True
-        try:
-            return _Pickled(bytes(ForkingPickler.dumps((_packed(batch, FEWEST_SHARED_BYTES), False))))
-        except (RuntimeError, OSError):
-            return _Pickled(pickle.dumps((_packed(batch, float("inf")), True)))
+
+    def _delivery(self, batch: Tensors) -> _Pickled:
+        if self.can_share:
+            with suppress(RuntimeError, OSError):
+                return _Pickled(bytes(ForkingPickler.dumps((_packed(batch, FEWEST_SHARED_BYTES), False))))
+        self.can_share = False
+        return _Pickled(pickle.dumps((_packed(batch, math.inf), True)))
 
 
 def _packed(batch: Tensors, shared_from: float) -> dict[str, Any]:
