@@ -15,14 +15,11 @@ from treadle.data.sources.images import Decoder, Size
 from treadle.data.sources.store import Pixels, Rows, Store
 from treadle.data.splits import Splits
 from treadle.data.toy.digits import write_class_folders as write_digits
-from treadle.engine.batch_loader import Batch, BatchLoader, Draw
+from treadle.engine.batch_loader import Batch, Draw
 from treadle.engine.evaluation import Scores
 from treadle.engine.loop import Loop
 from treadle.engine.objective import Criterion, Forward, Objective
-from treadle.engine.optimizer_step import OptimizerStep
 from treadle.engine.parts import Extension, Update
-from treadle.engine.schedules import Schedule
-from treadle.engine.train_step import Execution, TrainStep
 from treadle.jobkit import whole
 from treadle.jobkit.graphs import Graph
 from treadle.jobkit.job import Job, Parts, Plan
@@ -31,17 +28,71 @@ from treadle.jobkit.pooled import Pooled
 from treadle.jobkit.prediction import Input, Prediction
 from treadle.jobkit.scoring import BatchScoring, Scoring
 from treadle.jobkit.spec import Preprocessing, Spec
+from treadle.jobkit.views import Views
 from treadle.nn.backbone import Backbone, Inputs
 from treadle.nn.network import Network
+from treadle.nn.timm_models import TimmModel
 from treadle.report.figures import Chart, Drawing, Figure, Gallery, Matrix, Table
 from treadle.report.pictures import Sketch
 
 __all__ = [
-    "Annotation", "Augment", "Backbone", "Batch", "BatchLoader", "BatchScoring", "Cache", "Chart", "Criterion",
-    "CroppingRecipe", "DataContext", "Dataset", "Decoder", "Draw", "Drawing", "EvalOptions", "Execution", "Extension",
-    "Facts", "Figure", "Files", "Forward", "Gallery", "Graph", "Input", "Inputs", "Job", "JobOptions", "Loop", "Matrix",
-    "Network", "Objective", "OptimizerStep", "Parts", "Pipeline", "Pixels", "Plan", "Pooled", "PredictOptions",
-    "Prediction", "Preprocessing", "Recipe", "Rows", "Sample", "Samples", "Schedule", "Scores", "Scoring", "Size",
-    "Sketch", "Skips", "Spec", "Splits", "Store", "Table", "TrainStep", "Transform", "Update", "as_floats", "option",
-    "whole", "write_digits",
-]  # fmt: skip
+    "Annotation",
+    "Augment",
+    "Backbone",
+    "Batch",
+    "BatchScoring",
+    "Cache",
+    "Chart",
+    "Criterion",
+    "CroppingRecipe",
+    "DataContext",
+    "Dataset",
+    "Decoder",
+    "Draw",
+    "Drawing",
+    "EvalOptions",
+    "Extension",
+    "Facts",
+    "Figure",
+    "Files",
+    "Forward",
+    "Gallery",
+    "Graph",
+    "Input",
+    "Inputs",
+    "Job",
+    "JobOptions",
+    "Loop",
+    "Matrix",
+    "Network",
+    "Objective",
+    "Parts",
+    "Pipeline",
+    "Pixels",
+    "Plan",
+    "Pooled",
+    "PredictOptions",
+    "Prediction",
+    "Preprocessing",
+    "Recipe",
+    "Rows",
+    "Sample",
+    "Samples",
+    "Scores",
+    "Scoring",
+    "Size",
+    "Sketch",
+    "Skips",
+    "Spec",
+    "Splits",
+    "Store",
+    "Table",
+    "TimmModel",
+    "Transform",
+    "Update",
+    "Views",
+    "as_floats",
+    "option",
+    "whole",
+    "write_digits",
+]

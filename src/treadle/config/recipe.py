@@ -117,6 +117,19 @@ class Recipe(Operation, NumericOptions, SplitOptions, OptimiserOptions, LengthOp
     locations: ClassVar[tuple[str, ...]] = ("val_data",)
     """Options that say where data is. It may move, because what is there is part of the dataset's fingerprint."""
 
+    pinning: ClassVar[tuple[str, ...]] = (
+        "backbone",
+        "network",
+        "weights",
+        "lr",
+        "final_lr",
+        "head_lr_factor",
+        "optimizer",
+    )
+    """Options that were chosen with some backbone in mind. A run that names one takes the job's usual backbone."""
+    unaugmented: ClassVar[dict[str, Any]] = {}
+    """The values at which options leave a picture as it is, as cached features need."""
+
     def resolve(self, **choices: Any) -> Self:
         """A number of epochs is no default for a run that has its length in steps."""
         return super().resolve(**choices | ({"epochs": None} if self.steps else {}))
@@ -159,6 +172,8 @@ class Cropping(Augmentation):
 
 class CroppingRecipe(Cropping, Recipe):
     """The recipe of a job with one target for each whole image."""
+
+    unaugmented: ClassVar[dict[str, Any]] = {"crop": 1, "color": 0}
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
@@ -14,6 +13,7 @@ from treadle.data.listing import Samples
 from treadle.data.sources.images import Size
 from treadle.engine.devices import Precision, fastest_precision
 from treadle.errors import UserError
+from treadle.jobkit.foundation import Budget, Pooling, is_foundation, shorter_side
 from treadle.jobkit.job import R
 from treadle.nn import catalog
 from treadle.nn.network import Network
@@ -27,6 +27,7 @@ FEWEST_CHARACTERS = 5
 STRIDE = 32
 LAYER_DECAY = 0.8
 GENTLER = 10
+HEAD_EPOCHS, HEAD_RATE, HEAD_EVALUATIONS = 10, 1e-4, 5
 # Input pixels over a whole run: about eight minutes of ResNet-18 on two cores.
 CPU_PIXEL_BUDGET = 6.5e8
 SMALLEST_CPU_SIDE = 96
@@ -48,10 +49,6 @@ def flip_for(classes: Sequence[str]) -> str:
     return "none" if characters or sides else "horizontal"
 
 
-def shorter_side(samples: Samples[Any]) -> float:
-    return float(np.median(samples.sizes.min(axis=1)))
-
-
 def useful_side(recipe: Recipe, samples: Samples[Any]) -> int:
     """Pretrained filters expect large objects, so tiny pictures gain from being enlarged."""
     return math.ceil(shorter_side(samples) * (4 if recipe.fine_tunes else 1) / STRIDE) * STRIDE
@@ -59,6 +56,9 @@ def useful_side(recipe: Recipe, samples: Samples[Any]) -> int:
 
 def resolve_pooled_training(recipe: R, train: Samples[Any], device: torch.device) -> R:
     """The size, batch and length of a job with one target for each whole image."""
+    if is_foundation(recipe):
+        recipe = Pooling(train, Budget.usual(device)).resolve(recipe)
+    recipe = resolve_head_training(recipe)
     # Small datasets need more passes, for enough steps.
     epochs = min(30, max(10, round(1000 / math.sqrt(len(train))))) * (1 if recipe.fine_tunes else 2)
     config = catalog.describe(recipe.backbone)
@@ -72,6 +72,16 @@ def resolve_pooled_training(recipe: R, train: Samples[Any], device: torch.device
     many = device.type == "cuda" and len(train) >= 20_000
     batch_size = 128 if many else 64 if len(train) >= 1000 else 32 if len(train) >= 200 else 16
     return recipe.resolve(size=(side, side), epochs=epochs, batch_size=batch_size)
+
+
+def resolve_head_training(recipe: R) -> R:
+    """On cached features the head starts from its fit, so the steps only refine it."""
+    if recipe.cache_features != "on":
+        return recipe
+    # That takes seconds, and more of --minutes would add nothing.
+    recipe = recipe.model_copy(update={"minutes": None}).resolve(epochs=HEAD_EPOCHS, lr=HEAD_RATE)
+    evaluates_rarely = recipe.epochs and not recipe.patience
+    return recipe.resolve(eval_every=math.ceil(recipe.epochs / HEAD_EVALUATIONS) if evaluates_rarely else None)
 
 
 def resolve_dense_training(

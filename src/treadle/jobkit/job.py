@@ -31,6 +31,7 @@ from treadle.jobkit.pipeline import Augment, Pipeline, Transform, transformed
 from treadle.jobkit.prediction import Input, Prediction
 from treadle.jobkit.scoring import Scoring
 from treadle.jobkit.spec import Spec
+from treadle.jobkit.views import Views
 from treadle.nn.network import Network
 from treadle.report.pictures import Sketch, from_floats
 
@@ -46,6 +47,7 @@ class Plan(Generic[R, S]):
     """How a job trains on one dataset: `samples` of it remain, and `workers` processes should call `draw`.
 
     On the device, a batch passes `augment`, the objective's `prepare` and then `transform`, which is the user's.
+    With cached features, `draw` names some of the `views`, and the run adds their `features` to each batch.
     """
 
     recipe: R
@@ -57,6 +59,7 @@ class Plan(Generic[R, S]):
     _: KW_ONLY
     augment: Augment | None = None
     transform: Augment | None = None
+    views: Views | None = None
 
     @classmethod
     def of(cls, recipe: R, spec: S, pipeline: Pipeline, objective: Objective, samples: int, **more: Any) -> Self:
@@ -69,13 +72,17 @@ class Plan(Generic[R, S]):
             batch = stage(batch)
         return batch
 
-    def loader(self, recipe: R, device: torch.device) -> BatchLoader:
-        return BatchLoader(self.draw, recipe.batch_size, device, self.workers)
 
-    def train_step(self, model: nn.Module, optimizer_step: OptimizerStep, execution: Execution) -> TrainStep:
-        # A graph would freeze whatever a user's function decides on the host.
-        execution = replace(execution, capture=execution.capture and self.transform is None)
-        return TrainStep(model, self.objective, optimizer_step, execution, self.prepare)
+def batch_loader(recipe: Recipe, plan: Plan[Any, Any], device: torch.device) -> BatchLoader:
+    return BatchLoader(plan.draw, recipe.batch_size, device, plan.workers)
+
+
+def train_step(
+    plan: Plan[Any, Any], model: nn.Module, optimizer_step: OptimizerStep, execution: Execution
+) -> TrainStep:
+    # A graph would freeze whatever a user's function decides on the host.
+    execution = replace(execution, capture=execution.capture and plan.transform is None)
+    return TrainStep(model, plan.objective, optimizer_step, execution, plan.prepare)
 
 
 class Job(ABC, Generic[R, S, Target]):
@@ -123,8 +130,8 @@ class Job(ABC, Generic[R, S, Target]):
 
     def parts(self, recipe: R, plan: Plan[R, S], network: Network, device: torch.device) -> Parts:
         """What each step does, and any extensions that must run before evaluation."""
-        step = plan.train_step(network, updates.optimizer_step(recipe, network), updates.execution(recipe))
-        return [GradientUpdate(step, plan.loader(recipe, device))], []
+        step = train_step(plan, network, updates.optimizer_step(recipe, network), updates.execution(recipe))
+        return [GradientUpdate(step, batch_loader(recipe, plan, device))], []
 
     def criterion_objective(self, plan: Plan[R, S], criterion: Criterion) -> Objective:
         """The plan's objective with a user's criterion in place of its loss."""

@@ -21,5 +21,5 @@ class Pooled(Network):
         self.dropout = nn.Dropout(dropout)
         self.head = blank_head(backbone.width(), outputs)
 
-    def forward(self, images: Tensor) -> Tensor:
-        return self.head(self.dropout(self.backbone(self.normalise(images))))
+    def forward(self, images: Tensor, features: Tensor | None = None) -> Tensor:
+        return self.head(self.dropout(self.backbone(self.normalise(images)) if features is None else features))

@@ -1,6 +1,7 @@
 """What every job's network is built on."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from fnmatch import fnmatch
 from typing import Any, Protocol, Self, TypeVar
 
@@ -102,6 +103,15 @@ class Backbone(nn.Module):
         """Keep the weights, and BatchNorm's statistics, as they are from here on."""
         self.is_frozen = True
         self.requires_grad_(False).eval()
+
+    @contextmanager
+    def afresh(self) -> Iterator[None]:
+        """Compute features without asking `memo`."""
+        memo, self.memo = self.memo, None
+        try:
+            yield
+        finally:
+            self.memo = memo
 
     def verify(self) -> None:
         """Refuse to start training on a backbone that would serve its job badly."""

@@ -24,8 +24,12 @@ RENAMED = {
 }
 
 
+def weights_file(name: str) -> str:
+    return hf_hub_download(name, "model.safetensors")
+
+
 def download(name: str) -> dict[str, Tensor]:
-    return for_timm(load_file(hf_hub_download(name, "model.safetensors")))
+    return for_timm(load_file(weights_file(name)))
 
 
 def is_published_form(weights: dict[str, Tensor]) -> bool:

@@ -50,7 +50,7 @@ class SimplePyramid(MapBackbone):
 
     def tokens(self, images: Tensor) -> Tensor:
         """A map at `TOKEN_STRIDE`, from which `encode` makes the others."""
-        scaled = F.interpolate(images, patched_size(images.shape[2:], self._patch), mode="bilinear")
+        scaled = F.interpolate(images, patched_size(images.shape[2:], self._patch), mode="bicubic")
         return self(self.normalise(scaled))
 
     def encode(self, images: Tensor, tokens: Tensor | None = None, **arguments: Any) -> list[Tensor]:

@@ -28,8 +28,8 @@ def backbone_of(source: Path) -> str | None:
     return metadata.spec["backbone"] if metadata else None
 
 
-def load_into(network: Network, classes: tuple[str, ...], source: Path) -> None:
-    """Copy each weight whose name and shape match, and say which were left."""
+def load_into(network: Network, classes: tuple[str, ...], source: Path) -> bool:
+    """Copy each weight whose name and shape match, say which were left, and return whether none was."""
     path = model_file.locate(source)
     metadata = _metadata(path)
     offered = _pickled(path) if path.suffix in PICKLE_SUFFIXES else model_file.read_weights(path)
@@ -55,6 +55,7 @@ def load_into(network: Network, classes: tuple[str, ...], source: Path) -> None:
         log.info(f"Not loaded, so starting afresh: {some(fresh)}.")
     if unused := [name for name in offered if name not in wanted]:
         log.info(f"Not loaded, having no place in this network: {some(unused)}.")
+    return not fresh
 
 
 def _resampled_positions(network: Network, offered: Weights, metadata: ModelMetadata | None) -> Weights:

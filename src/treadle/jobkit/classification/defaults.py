@@ -1,7 +1,7 @@
 """Defaults that classification and search share."""
 
 from treadle.data.listing import Samples
-from treadle.jobkit.defaults import shorter_side
+from treadle.jobkit.foundation import shorter_side
 
 
 def small_side(samples: Samples[str]) -> int:

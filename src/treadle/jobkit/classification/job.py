@@ -1,9 +1,9 @@
 """Reading, feeding, scoring and predicting, for any network that maps a picture to class logits."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from treadle.jobkit.classification.batches import Batches, augment
 from treadle.jobkit.classification.evaluation import METRICS, ClassifyEvaluation, log_probabilities
 from treadle.jobkit.classification.prediction import Classification, classification
 from treadle.jobkit.classification.recipe import ClassificationPredictOptions, ClassificationRecipe
+from treadle.jobkit.embeddings import inputs_of, with_file
 from treadle.jobkit.graphs import Graph, image_input
 from treadle.jobkit.job import Job, Plan, S
 from treadle.jobkit.pipeline import Pipeline
@@ -30,6 +31,12 @@ from treadle.report import pictures
 from treadle.report.pictures import Sketch
 
 L = TypeVar("L", bound=ClassificationRecipe)
+
+
+def sampler(recipe: ClassificationRecipe, labels: Rows, stream: str = "") -> Callable[[int], Rows]:
+    if recipe.balance:
+        return BalancedSampler(labels, recipe.batch_size, recipe.seed, stream)
+    return RandomSampler(len(labels), recipe.batch_size, recipe.seed, f"{stream}order")
 
 
 class TrainingImages:
@@ -46,11 +53,7 @@ class TrainingImages:
     def pipeline(self, members: Rows, stream: str = "") -> Pipeline:
         """Batches of these rows of `samples`. Each `stream` has its own order and augmentation."""
         recipe = self._recipe
-        order = (
-            BalancedSampler(self._labels[members], recipe.batch_size, recipe.seed, stream)
-            if recipe.balance
-            else RandomSampler(len(members), recipe.batch_size, recipe.seed, f"{stream}order")
-        )
+        order = sampler(recipe, self._labels[members], stream)
         batches = Batches(recipe, SubsetSampler(members, order), self._labels, self._aspects, stream)
         return Pipeline(self.store, batches, partial(augment, recipe.size, self._classes))
 
@@ -65,20 +68,27 @@ class ClassificationJob(Job[L, S, str]):
     def evaluation(
         self, spec: S, samples: Samples[str], options: EvalOptions, context: DataContext
     ) -> ClassifyEvaluation:
-        store, kept = open_store(samples, _centred(spec, context), context)
+        store, kept = open_store(samples, centred(spec, context), context)
         return ClassifyEvaluation(store, kept, spec.classes, options.eval_batch_size, context.device)
 
     def predict(
         self,
-        network: Network,
+        network: Any,
         spec: S,
         inputs: Sequence[Input],
         options: ClassificationPredictOptions,
         context: DataContext,
     ) -> Iterator[Classification]:
-        for paths, pixels, _ in fitted_batches(inputs, _centred(spec, context), options.eval_batch_size, context):
-            for path, scores in zip(paths, log_probabilities(network, pixels), strict=True):
-                yield classification(path, scores, spec.classes, options.top_k)
+        def predictions() -> Iterator[Classification]:
+            for paths, pixels, _ in fitted_batches(inputs, centred(spec, context), options.eval_batch_size, context):
+                with inputs_of(network.head) as pooled:
+                    scores = log_probabilities(network, pixels)
+                for path, own, features in zip(paths, scores, pooled[0], strict=True):
+                    yield classification(
+                        path, own, spec.classes, options.top_k, features if options.embeddings else None
+                    )
+
+        return with_file(predictions(), options.out)
 
     def sketches(self, plan: Plan[L, S], batch: Batch) -> Iterator[Sketch]:
         for image, shares in zip(batch["images"], batch["targets"].cpu().numpy(), strict=True):
@@ -88,6 +98,6 @@ class ClassificationJob(Job[L, S, str]):
         return [Graph(lambda images: network(images).softmax(1), image_input(spec), ("probabilities",))]
 
 
-def _centred(spec: Spec, context: DataContext) -> Centred:
+def centred(spec: Spec, context: DataContext) -> Centred:
     inputs = spec.preprocessing
     return Centred(inputs.decoder(context.max_pixels), inputs.size, inputs.central_share)

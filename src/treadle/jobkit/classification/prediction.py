@@ -10,7 +10,7 @@ from PIL import Image
 
 from treadle.data.augment.geometry import Floats
 from treadle.data.sources.store import Rows
-from treadle.jobkit.prediction import Prediction
+from treadle.jobkit.embeddings import Embeddings, PooledPrediction
 from treadle.report.pictures import with_caption
 
 
@@ -21,7 +21,7 @@ class Guess:
 
 
 @dataclass(frozen=True)
-class Classification(Prediction):
+class Classification(PooledPrediction):
     """The likeliest class and its probability; with `top_k`, the likeliest few in order.
 
     `probabilities` has every class's, in the order of the model's `classes`.
@@ -41,14 +41,16 @@ class Classification(Prediction):
     def plain(self) -> dict[str, Any]:
         """Without `probabilities`, which would make each line as long as the list of classes."""
         top = {"top": list(map(asdict, self.top))} if self.top else {}
-        return {**self.about_input(), "label": self.label, "score": self.score, **top}
+        return {**self.about_input(), "label": self.label, "score": self.score, **top, **self.plain_embedding()}
 
 
-def classification(path: Path | None, scores: Floats, classes: Sequence[str], top_k: int | None) -> Classification:
+def classification(
+    path: Path | None, scores: Floats, classes: Sequence[str], top_k: int | None, embedding: Embeddings | None = None
+) -> Classification:
     """From one sample's log-probabilities."""
     probabilities = dict(zip(classes, np.exp(scores).tolist(), strict=True))
     top = [Guess(classes[number], probabilities[classes[number]]) for number in ranked(scores, top_k or 1)]
-    return Classification(path, top[0].label, top[0].score, top if top_k else None, probabilities)
+    return Classification(path, top[0].label, top[0].score, top if top_k else None, probabilities, embedding=embedding)
 
 
 def ranked(scores: Floats, top: int) -> Rows:

@@ -1,8 +1,10 @@
 """The options of jobs that learn one label per picture."""
 
+from typing import Any, ClassVar
+
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from treadle.config.inference import PredictOptions
+from treadle.config.embeddings import EmbeddingOptions
 from treadle.config.options import BelowOne, option
 from treadle.config.recipe import Cropping, CroppingRecipe
 
@@ -15,11 +17,12 @@ class Mixing(Cropping):
 
 class ClassificationRecipe(Mixing, CroppingRecipe):
     title = "Classification"
+    unaugmented: ClassVar[dict[str, Any]] = CroppingRecipe.unaugmented | {"cutout": 0, "mixup": 0, "cutmix": 0}
     label_column: str | None = option(None, "The column of a CSV that holds the labels, where that is not plain.")
     balance: bool = option(False, "Draw every class equally often.")
     label_smoothing: BelowOne = option(0.1, "The share of each target that is spread over all classes.")
 
 
-class ClassificationPredictOptions(PredictOptions):
+class ClassificationPredictOptions(EmbeddingOptions):
     title = "Classification"
     top_k: PositiveInt | None = option(None, "List this many of the likeliest classes too.")

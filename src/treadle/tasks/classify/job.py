@@ -1,28 +1,39 @@
 """The parts of `classify`, put together."""
 
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from treadle.data.augment.colour import as_floats
 from treadle.data.context import DataContext
+from treadle.data.listing import Samples
+from treadle.data.sources.store import open_store
 from treadle.data.splits import Splits
+from treadle.engine.batch_loader import Batch
 from treadle.engine.objective import Criterion, Objective
 from treadle.engine.scheduled_value import ScheduledValue
 from treadle.jobkit import defaults
 from treadle.jobkit.classification import layouts
-from treadle.jobkit.classification.job import ClassificationJob, TrainingImages
+from treadle.jobkit.classification.job import ClassificationJob, TrainingImages, centred, sampler
 from treadle.jobkit.classification.objective import ClassCriterion, CrossEntropy
+from treadle.jobkit.foundation import Budget, Pooling, Routes
+from treadle.jobkit.foundation_job import PooledJob, plan_on_views
 from treadle.jobkit.job import Parts, Plan
+from treadle.jobkit.linear_probe import fit_classes
 from treadle.jobkit.pooled import Pooled
 from treadle.jobkit.spec import Preprocessing
+from treadle.jobkit.views import Views
 from treadle.nn.network import Network
 from treadle.tasks.classify import searched
 from treadle.tasks.classify.recipe import CELLS, LINEAR, OPTIONS, ClassifyRecipe
 from treadle.tasks.classify.spec import ClassifierSpec
 
 
-class Classify(ClassificationJob[ClassifyRecipe, ClassifierSpec]):
+class Classify(ClassificationJob[ClassifyRecipe, ClassifierSpec], PooledJob[ClassifyRecipe, ClassifierSpec, str]):
     name = "classify"
     options = OPTIONS
     spec_type = ClassifierSpec
@@ -30,6 +41,23 @@ class Classify(ClassificationJob[ClassifyRecipe, ClassifierSpec]):
 
     def default_backbone(self, recipe: ClassifyRecipe) -> str:
         return super().default_backbone(recipe) if recipe.network == LINEAR else CELLS
+
+    def foundation_routes(self, recipe: ClassifyRecipe, splits: Splits[str], budget: Budget) -> Routes:
+        return Pooling(splits.train, budget).routes(classes=len(layouts.labels_of(splits.train)))
+
+    def can_cache_features(self, recipe: ClassifyRecipe) -> bool:
+        return recipe.network == LINEAR
+
+    def views(self, recipe: ClassifyRecipe, spec: ClassifierSpec, samples: Samples[str], context: DataContext) -> Views:
+        store, kept = open_store(samples, centred(spec, context), context)
+        return Views(store, len(kept), as_floats, recipe.flip, {"labels": layouts.class_numbers(kept, spec.classes)})
+
+    def fit_head(
+        self, recipe: ClassifyRecipe, spec: ClassifierSpec, network: Any, features: Tensor, targets: Batch
+    ) -> float:
+        fit = fit_classes(features, targets["labels"], len(spec.classes), recipe.label_smoothing, recipe.balance)
+        fit.copy_to(network.head)
+        return fit.error
 
     def plan(
         self, recipe: ClassifyRecipe, splits: Splits[str], context: DataContext
@@ -47,9 +75,13 @@ class Classify(ClassificationJob[ClassifyRecipe, ClassifierSpec]):
             architecture=found,
             auxiliary=bool(recipe.aux_weight),
         )
+        objective = CrossEntropy(recipe.aux_weight or 0, recipe.label_smoothing)
+        if recipe.cache_features == "on":
+            views = self.views(recipe, spec, splits.train, context)
+            plan = plan_on_views(Plan, recipe, spec, views, objective, sampler(recipe, views.targets["labels"]))
+            return replace(plan, augment=partial(_with_class_shares, views, len(classes)))
         images = TrainingImages(recipe, spec, splits.train, context)
         rows = np.arange(len(images.samples))
-        objective = CrossEntropy(recipe.aux_weight or 0, recipe.label_smoothing)
         return Plan.of(recipe, spec, images.pipeline(rows), objective, len(rows))
 
     def criterion_objective(self, plan: Plan[ClassifyRecipe, ClassifierSpec], criterion: Criterion) -> Objective:
@@ -67,6 +99,11 @@ class Classify(ClassificationJob[ClassifyRecipe, ClassifierSpec]):
             network.drops_paths = True
             updates.insert(0, ScheduledValue(network.drop_path, lambda step, length: recipe.drop_path * step / length))
         return updates, extensions
+
+
+def _with_class_shares(views: Views, classes: int, batch: Batch) -> Batch:
+    one_hot = batch["labels"][:, None] == torch.arange(classes, device=batch["labels"].device)
+    return views.on_device(batch) | {"targets": one_hot.float()}
 
 
 JOB = Classify()

@@ -10,6 +10,8 @@ from treadle.data.augment.geometry import Floats
 from treadle.data.listing import Samples
 from treadle.data.sources.images import Size
 from treadle.data.structures.boxes import Objects, ObjectTable
+from treadle.jobkit import foundation
+from treadle.jobkit.foundation import Budget, Routes
 from treadle.nn import catalog
 from treadle.tasks.detect.recipe import DetectRecipe
 
@@ -20,6 +22,18 @@ MOST_GROWTH_FOR_SMALL_OBJECTS = 1.5
 COMFORTABLE_OBJECT, SMALL_OBJECT = 18, 11
 # Input pixels over a whole run: about six minutes of the default network on two cores.
 CPU_PIXEL_BUDGET = 5e8
+# With so few, a run ends before the head has settled: it gains from more and bolder steps, and from their average.
+FEW_PICTURES = 50
+SHORT_RUN = {"batch_size": 4, "lr": 1e-3, "ema": 0.98, "eval_every": 50}
+
+
+def foundation_routes(recipe: DetectRecipe, train: Samples[Objects], budget: Budget) -> Routes:
+    if foundation.shorter_side(train) < foundation.TINY_SCENE:
+        return foundation.TOO_SMALL
+    few = len(train) < FEW_PICTURES and not recipe.names("batch_size", "epochs", "steps", "minutes", "patience")
+    return Routes(
+        None, why_not="boxes take more steps than a transformer can take here", usual=SHORT_RUN if few else {}
+    )
 
 
 def resolve_network(recipe: DetectRecipe, train: Samples[Objects], device: torch.device) -> DetectRecipe:

@@ -22,8 +22,10 @@ from treadle.engine.batch_loader import Batch
 from treadle.engine.samplers import RandomSampler
 from treadle.errors import UserError
 from treadle.jobkit.defaults import resolve_dense_training
+from treadle.jobkit.foundation import Budget, Routes
+from treadle.jobkit.foundation_job import FoundationJob
 from treadle.jobkit.graphs import Graph, image_input
-from treadle.jobkit.job import Job, Plan
+from treadle.jobkit.job import Plan
 from treadle.jobkit.pipeline import Pipeline
 from treadle.jobkit.prediction import Input, fitted_batches
 from treadle.jobkit.spec import Preprocessing
@@ -47,7 +49,7 @@ from treadle.tasks.detect.torchvision_heads import SingleShot, TwoStage
 NETWORKS: dict[str, type[Detector]] = {"onestage": OneStage, "fasterrcnn": TwoStage, "ssd": SingleShot}
 
 
-class Detect(Job[DetectRecipe, DetectorSpec, Objects]):
+class Detect(FoundationJob[DetectRecipe, DetectorSpec, Objects]):
     name = "detect"
     options = OPTIONS
     spec_type = DetectorSpec
@@ -62,6 +64,12 @@ class Detect(Job[DetectRecipe, DetectorSpec, Objects]):
 
     def inspect(self, samples: Samples[Objects], context: DataContext) -> Samples[Objects]:
         return layouts.inspect(samples, context)
+
+    def foundation_routes(self, recipe: DetectRecipe, splits: Splits[Objects], budget: Budget) -> Routes:
+        return defaults.foundation_routes(recipe, splits.train, budget)
+
+    def can_cache_features(self, recipe: DetectRecipe) -> bool:
+        return False
 
     def plan(
         self, recipe: DetectRecipe, splits: Splits[Objects], context: DataContext

@@ -22,7 +22,7 @@ def compare(
     predictions: Sequence[Prediction], options: CompareOptions, model: Path, task: str, metrics: dict[str, float]
 ) -> Comparison:
     """From what the `model` of a `task` predicted. Its `metrics` have the threshold that its evaluation chose."""
-    embeddings = [own.embedding for own in predictions if hasattr(own, "embedding")]
+    embeddings = [vector for own in predictions if (vector := getattr(own, "embedding", None)) is not None]
     if len(embeddings) != 2:
         raise UserError(f"compare needs a face model and two pictures, and {model} is a {task} model.")
     if (threshold := options.resolve(threshold=metrics.get("threshold")).threshold) is None:

@@ -1,15 +1,17 @@
 """The parts of `face`, put together."""
 
+import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
+from torch import Tensor
 
-from treadle import files
 from treadle.config.inference import PredictOptions
+from treadle.data.augment.colour import as_floats
 from treadle.data.context import DataContext
 from treadle.data.listing import Samples
 from treadle.data.samples import Dataset
@@ -19,17 +21,21 @@ from treadle.engine.gradient import GradientUpdate
 from treadle.engine.randomness import seeded
 from treadle.engine.scheduled_value import ScheduledValue
 from treadle.errors import UserError
-from treadle.jobkit import defaults, updates, whole
+from treadle.jobkit import defaults, foundation, updates, whole
 from treadle.jobkit.classification.layouts import class_numbers, labels_of
+from treadle.jobkit.embeddings import with_file
+from treadle.jobkit.foundation import Budget, Pooling, Routes
+from treadle.jobkit.foundation_job import PooledJob, plan_on_views
 from treadle.jobkit.graphs import Graph, image_input
-from treadle.jobkit.job import Job, Parts, Plan
+from treadle.jobkit.job import Parts, Plan, batch_loader, train_step
 from treadle.jobkit.prediction import Input
 from treadle.jobkit.spec import Preprocessing
+from treadle.jobkit.views import Views
 from treadle.messages import count, log
 from treadle.nn import catalog
 from treadle.report import pictures
 from treadle.report.pictures import Sketch
-from treadle.tasks.face import layouts, pairs
+from treadle.tasks.face import layouts, pairs, whitening
 from treadle.tasks.face.losses import LOSSES, Identify, Learner
 from treadle.tasks.face.model import Embedder, EmbedderSpec
 from treadle.tasks.face.pairs import Face
@@ -38,7 +44,7 @@ from treadle.tasks.face.recipe import MOBILEFACENET, OPTIONS, FaceEvalOptions, F
 from treadle.tasks.face.verification import Verification, embed, unit_embeddings
 
 SIDE = 112
-EMBEDDINGS = "embeddings.npy"
+FEWEST_TO_TUNE = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +52,7 @@ class FacePlan(Plan[FaceRecipe, EmbedderSpec]):
     identities: list[str]
 
 
-class Faces(Job[FaceRecipe, EmbedderSpec, Face]):
+class Faces(PooledJob[FaceRecipe, EmbedderSpec, Face]):
     name = "face"
     options = OPTIONS
     spec_type = EmbedderSpec
@@ -60,13 +66,29 @@ class Faces(Job[FaceRecipe, EmbedderSpec, Face]):
     ) -> Dataset[Face]:
         return layouts.read(source, context, split_names)
 
+    def foundation_routes(self, recipe: FaceRecipe, splits: Splits[Face], budget: Budget) -> Routes:
+        routes = Pooling(splits.train, budget).routes(classes=0)
+        if budget.device.type == "cuda" or routes.frozen is None:
+            return routes
+        tune_above = foundation.ERROR_WORTH_TUNING if len(splits.train) >= FEWEST_TO_TUNE else math.inf
+        return Routes(routes.frozen, None, tune_above, "margins take more steps than a transformer can take here")
+
+    def views(self, recipe: FaceRecipe, spec: EmbedderSpec, samples: Samples[Face], context: DataContext) -> Views:
+        store, kept = whole.scoring_store(spec, samples, context)
+        return Views(store, len(kept), as_floats, recipe.flip, {"labels": class_numbers(kept, labels_of(samples))})
+
+    def fit_head(self, recipe: FaceRecipe, spec: EmbedderSpec, network: Any, features: Tensor, targets: Batch) -> float:
+        whitening.fit_embedding(network.embed[0], network.embed[1], features, targets["labels"])
+        return whitening.pair_error(features, targets["labels"])
+
     def plan(self, recipe: FaceRecipe, splits: Splits[Face], context: DataContext) -> FacePlan:
         identities = labels_of(splits.train)
         if len(identities) < 2:
             raise UserError(f"The training data has only the identity {identities[0]}. Add images of others.")
         config = catalog.describe(recipe.backbone)
         side = config.side if config.fixed_input_size else min(SIDE, defaults.useful_side(recipe, splits.train))
-        recipe = defaults.resolve_pooled_training(recipe.resolve(size=(side, side)), splits.train, context.device)
+        recipe = recipe if foundation.is_foundation(recipe) else recipe.resolve(size=side)
+        recipe = defaults.resolve_pooled_training(recipe, splits.train, context.device)
         recipe = recipe.resolve(
             flip=defaults.flip_for(identities),
             embedding_size=128 if recipe.backbone == MOBILEFACENET else 512,
@@ -81,10 +103,13 @@ class Faces(Job[FaceRecipe, EmbedderSpec, Face]):
             embedding_size=recipe.embedding_size,
             mirrors=recipe.flip in ("horizontal", "both"),
         )
+        log.info(f"Training on {len(identities):,} identities.")
+        if recipe.cache_features == "on":
+            views = self.views(recipe, spec, splits.train, context)
+            return plan_on_views(FacePlan, recipe, spec, views, Identify(), identities=identities)
         store, train = whole.training_store(recipe, spec, splits.train, context)
         labels = class_numbers(train, identities)
         pipeline = whole.pipeline(recipe, store, len(train), labels=labels)
-        log.info(f"Training on {len(identities):,} identities.")
         return FacePlan.of(recipe, spec, pipeline, Identify(), len(train), identities=identities)
 
     def network(self, spec: EmbedderSpec, pretrained: bool) -> Embedder:
@@ -95,8 +120,11 @@ class Faces(Job[FaceRecipe, EmbedderSpec, Face]):
             loss = LOSSES[recipe.loss](recipe, len(plan.identities)).to(device)
         learner = Learner(network, loss)
         optimizer_step = updates.optimizer_step(recipe, network, learner.parameters())
-        step = plan.train_step(learner, optimizer_step, updates.execution(recipe))
-        return [ScheduledValue(loss.strength, loss.strength_at), GradientUpdate(step, plan.loader(recipe, device))], []
+        step = train_step(plan, learner, optimizer_step, updates.execution(recipe))
+        return [
+            ScheduledValue(loss.strength, loss.strength_at),
+            GradientUpdate(step, batch_loader(recipe, plan, device)),
+        ], []
 
     def metrics(self, spec: EmbedderSpec) -> dict[str, bool]:
         return {"verification_accuracy": False, "tar_at_far": False}
@@ -118,14 +146,9 @@ class Faces(Job[FaceRecipe, EmbedderSpec, Face]):
     def predict(
         self, network: Any, spec: EmbedderSpec, inputs: Sequence[Input], options: PredictOptions, context: DataContext
     ) -> Iterator[Embedding]:
-        kept = []
-        for paths, pixels in whole.input_batches(spec, inputs, options, context):
-            embeddings = embed(network, pixels, spec.mirrors)
-            kept += [embeddings] if options.out else []
-            yield from map(Embedding, paths, embeddings)
-        if options.out and kept:
-            with files.replacing(options.out / EMBEDDINGS) as file:
-                np.save(file, np.concatenate(kept))
+        batches = whole.input_batches(spec, inputs, options, context)
+        each = (map(Embedding, paths, embed(network, pixels, spec.mirrors)) for paths, pixels in batches)
+        return with_file(chain.from_iterable(each), options.out)
 
     def sketches(self, plan: Any, batch: Batch) -> Iterator[Sketch]:
         for image, label in zip(batch["images"], batch["labels"], strict=True):

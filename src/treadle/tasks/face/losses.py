@@ -115,8 +115,8 @@ class Learner(nn.Module):
         super().__init__()
         self.network, self.loss = network, loss
 
-    def forward(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        embeddings = at_least_fp32(self.network(images))
+    def forward(self, images: Tensor, labels: Tensor, features: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        embeddings = at_least_fp32(self.network(images, features))
         # A scale of 64 would magnify half precision's error in a cosine into a whole logit.
         with torch.autocast(images.device.type, enabled=False):
             return self.loss(embeddings, labels)

@@ -37,8 +37,8 @@ class Embedder(Network):
         # It keeps the angles between pretrained features, which already tell individuals apart.
         nn.init.orthogonal_(next(self.embed.parameters()))
 
-    def forward(self, images: Tensor) -> Tensor:
-        return self.embed(self.backbone.encode(images))
+    def forward(self, images: Tensor, features: Tensor | None = None) -> Tensor:
+        return self.embed(self.backbone.encode(images) if features is None else features)
 
 
 class _Bottleneck(nn.Sequential):

@@ -3,12 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
+from treadle.jobkit.embeddings import Embeddings
 from treadle.jobkit.prediction import Prediction
-
-Embeddings = NDArray[np.float32]
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,6 +14,7 @@ MOBILEFACENET = "mobilefacenet"
 
 class FaceRecipe(CroppingRecipe):
     title = "Embeddings"
+    pinning = (*CroppingRecipe.pinning, "loss", "margin", "logit_scale", "margin_warmup", "penalty")
     network: Literal["embedding", "mobilefacenet"] = option(
         "embedding", "An embedding layer on the backbone, or MobileFaceNet in place of both."
     )

@@ -11,13 +11,13 @@ from treadle.data.augment.geometry import Floats
 from treadle.data.listing import Samples
 from treadle.data.sources.store import Rows, Store
 from treadle.engine.evaluation import Scores
+from treadle.jobkit.embeddings import Embeddings
 from treadle.jobkit.scoring import BatchScoring
 from treadle.report import figures
 from treadle.report.figures import Chart, Figure
 from treadle.report.pictures import in_a_row
 from treadle.tasks.face.model import EmbedderSpec
 from treadle.tasks.face.pairs import Face, Pairs
-from treadle.tasks.face.prediction import Embeddings
 
 FALSE_ACCEPT_RATE = 1e-3
 PAIRS_SHOWN = 8

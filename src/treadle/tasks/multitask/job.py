@@ -2,21 +2,28 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from treadle.config.inference import EvalOptions
+from treadle.data.augment.colour import as_floats
 from treadle.data.context import DataContext
 from treadle.data.listing import Samples
 from treadle.data.samples import Dataset
 from treadle.data.splits import Splits
 from treadle.engine.batch_loader import Batch
-from treadle.jobkit import defaults, whole
+from treadle.jobkit import defaults, foundation, linear_probe, whole
+from treadle.jobkit.embeddings import inputs_of, with_file
+from treadle.jobkit.foundation import Budget, Pooling, Routes
+from treadle.jobkit.foundation_job import PooledJob, plan_on_views
 from treadle.jobkit.graphs import Graph, image_input
-from treadle.jobkit.job import Job, Plan
+from treadle.jobkit.job import Plan
 from treadle.jobkit.pooled import Pooled
 from treadle.jobkit.prediction import Input
 from treadle.jobkit.spec import Preprocessing
+from treadle.jobkit.views import Views
 from treadle.nn.network import Network
 from treadle.report import pictures
 from treadle.report.pictures import Sketch
@@ -26,9 +33,10 @@ from treadle.tasks.multitask.evaluation import METRIC, MultitaskEvaluation, in_o
 from treadle.tasks.multitask.objective import HeadLosses, MultitaskSpec
 from treadle.tasks.multitask.prediction import Targets
 from treadle.tasks.multitask.recipe import OPTIONS, MultitaskPredictOptions, MultitaskRecipe
+from treadle.tasks.multitask.targets import spans
 
 
-class Multitask(Job[MultitaskRecipe, MultitaskSpec, Entry]):
+class Multitask(PooledJob[MultitaskRecipe, MultitaskSpec, Entry]):
     name = "multitask"
     options = OPTIONS
     spec_type = MultitaskSpec
@@ -41,12 +49,40 @@ class Multitask(Job[MultitaskRecipe, MultitaskSpec, Entry]):
     ) -> Dataset[Entry]:
         return layouts.read(source, context, split_names, recipe.group_by)
 
+    def foundation_routes(self, recipe: MultitaskRecipe, splits: Splits[Entry], budget: Budget) -> Routes:
+        chosen = _heads(recipe, splits)
+        small = foundation.shorter_side(splits.train) < foundation.LEAST_SIDE
+        if small and budget.device.type != "cuda" and any(head.kind == "number" for head in chosen):
+            return Routes(
+                None, None, why_not="measuring in small pictures takes more steps than a transformer can take here"
+            )
+        return Pooling(splits.train, budget).routes(classes=max(head.width for head in chosen))
+
+    def views(
+        self, recipe: MultitaskRecipe, spec: MultitaskSpec, samples: Samples[Entry], context: DataContext
+    ) -> Views:
+        store, kept = whole.scoring_store(spec, samples, context)
+        return Views(store, len(kept), as_floats, recipe.flip, {"targets": _targets(spec, kept)})
+
+    def fit_head(
+        self, recipe: MultitaskRecipe, spec: MultitaskSpec, network: Any, features: Tensor, targets: Batch
+    ) -> float:
+        """The error is the worst head's."""
+        errors = [0.0]
+        for head, span in zip(spec.heads, spans(spec.heads), strict=True):
+            wanted = targets["targets"][:, span]
+            if (rows := ~wanted.isnan().all(1)).sum() > 1:
+                filled = wanted.where(~wanted.isnan(), wanted.nanmean(0).nan_to_num())
+                smoothing = recipe.label_smoothing if head.kind == "class" else 0
+                fit = linear_probe.fit(features[rows], filled[rows], head.kind, smoothing)
+                fit.copy_to(network.head, span)
+                errors.append(fit.error)
+        return max(errors)
+
     def plan(
         self, recipe: MultitaskRecipe, splits: Splits[Entry], context: DataContext
     ) -> Plan[MultitaskRecipe, MultitaskSpec]:
-        # A held-out share may have every row of a rare label, which is no reason to refuse the table.
-        known = [*splits.train, *splits.val] if splits.held_out else splits.train
-        chosen = heads.choose([sample.target for sample in known], recipe.targets, recipe.group_by)
+        chosen = _heads(recipe, splits)
         recipe = defaults.resolve_pooled_training(recipe, splits.train, context.device)
         recipe = recipe.resolve(color=0.0 if any(head.kind == "number" for head in chosen) else 0.2)
         spec = MultitaskSpec(
@@ -58,10 +94,12 @@ class Multitask(Job[MultitaskRecipe, MultitaskSpec, Entry]):
             preprocessing=Preprocessing.of(recipe.backbone, recipe.size, splits.train),
             heads=chosen,
         )
+        objective = HeadLosses(spec, recipe.label_smoothing)
+        if recipe.cache_features == "on":
+            return plan_on_views(Plan, recipe, spec, self.views(recipe, spec, splits.train, context), objective)
         store, train = whole.training_store(recipe, spec, splits.train, context)
-        wanted = targets.encoded(chosen, [sample.target for sample in train]).astype("float32")
-        pipeline = whole.pipeline(recipe, store, len(train), targets=wanted)
-        return Plan.of(recipe, spec, pipeline, HeadLosses(spec, recipe.label_smoothing), len(train))
+        pipeline = whole.pipeline(recipe, store, len(train), targets=_targets(spec, train))
+        return Plan.of(recipe, spec, pipeline, objective, len(train))
 
     def network(self, spec: MultitaskSpec, pretrained: bool) -> Network:
         return Pooled(spec, len(spec.classes), pretrained)
@@ -77,15 +115,21 @@ class Multitask(Job[MultitaskRecipe, MultitaskSpec, Entry]):
 
     def predict(
         self,
-        network: Network,
+        network: Any,
         spec: MultitaskSpec,
         inputs: Sequence[Input],
         options: MultitaskPredictOptions,
         context: DataContext,
     ) -> Iterator[Targets]:
-        for paths, pixels in whole.input_batches(spec, inputs, options, context):
-            for path, row in zip(paths, outputs_for(network, pixels), strict=True):
-                yield Targets(path, *interpret(spec.heads, row, options.threshold))
+        def predictions() -> Iterator[Targets]:
+            for paths, pixels in whole.input_batches(spec, inputs, options, context):
+                with inputs_of(network.head) as pooled:
+                    outputs = outputs_for(network, pixels)
+                for path, row, features in zip(paths, outputs, pooled[0], strict=True):
+                    embedding = features if options.embeddings else None
+                    yield Targets(path, *interpret(spec.heads, row, options.threshold), embedding=embedding)
+
+        return with_file(predictions(), options.out)
 
     def census(self, spec: MultitaskSpec, samples: Samples[Entry]) -> dict[str, int]:
         encoded = targets.encoded(spec.heads, [sample.target for sample in samples])
@@ -101,6 +145,16 @@ class Multitask(Job[MultitaskRecipe, MultitaskSpec, Entry]):
     def graphs(self, network: Network, spec: MultitaskSpec) -> list[Graph]:
         names = tuple(f"targets/{head.name}" for head in spec.heads)
         return [Graph(lambda images: in_own_terms(spec.heads, network(images)), image_input(spec), names)]
+
+
+def _heads(recipe: MultitaskRecipe, splits: Splits[Entry]) -> tuple[heads.Head, ...]:
+    # A held-out share may have every row of a rare label, which is no reason to refuse the table.
+    known = [*splits.train, *splits.val] if splits.held_out else splits.train
+    return heads.choose([sample.target for sample in known], recipe.targets, recipe.group_by)
+
+
+def _targets(spec: MultitaskSpec, samples: Samples[Entry]) -> np.ndarray:
+    return targets.encoded(spec.heads, [sample.target for sample in samples]).astype("float32")
 
 
 JOB = Multitask()

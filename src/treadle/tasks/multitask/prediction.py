@@ -5,12 +5,12 @@ from typing import Any
 
 from PIL import Image
 
-from treadle.jobkit.prediction import Prediction
+from treadle.jobkit.embeddings import PooledPrediction
 from treadle.report.pictures import with_caption
 
 
 @dataclass(frozen=True)
-class Targets(Prediction):
+class Targets(PooledPrediction):
     """For each column a label, a number or a list of tags; and for labels and tags, their probabilities."""
 
     targets: dict[str, Any]

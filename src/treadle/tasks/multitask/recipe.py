@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator
 
-from treadle.config.inference import PredictOptions
+from treadle.config.embeddings import EmbeddingOptions
 from treadle.config.options import AUTO, Auto, BelowOne, Share, option
 from treadle.config.recipe import Crop, CroppingRecipe, JobOptions
 
@@ -28,7 +28,7 @@ class MultitaskRecipe(CroppingRecipe):
     label_smoothing: BelowOne = option(0.05, "The share of a class target that is spread over all classes.")
 
 
-class MultitaskPredictOptions(PredictOptions):
+class MultitaskPredictOptions(EmbeddingOptions):
     title = "Targets"
     threshold: Share = option(0.5, "Leave out tags with a lower score.")
 

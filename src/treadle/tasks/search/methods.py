@@ -11,7 +11,7 @@ from treadle.engine.optimizer_step import OptimizerStep
 from treadle.engine.randomness import seeded
 from treadle.engine.schedules import Schedule
 from treadle.jobkit import updates
-from treadle.jobkit.job import Parts, Plan
+from treadle.jobkit.job import Parts, Plan, batch_loader, train_step
 from treadle.nn.cells.costs import Costs
 from treadle.nn.cells.spaces import NORMAL
 from treadle.nn.cells.stack import Shape
@@ -43,11 +43,11 @@ def parts(recipe: SearchRecipe, plan: SearchPlan, supernet: Supernet, device: to
 def _darts(recipe: SearchRecipe, plan: SearchPlan, supernet: Supernet, costs: Costs, device: torch.device) -> Parts:
     logits = supernet.logits
     assert logits is not None
-    execution, loader = updates.execution(recipe), plan.loader(recipe, device)
+    execution, loader = updates.execution(recipe), batch_loader(recipe, plan, device)
     weights = updates.optimizer_step(recipe, supernet, supernet.weights())
     adam = torch.optim.Adam([logits], recipe.arch_lr, ARCH_BETAS, weight_decay=recipe.arch_weight_decay, fused=True)
     logit_step = OptimizerStep(adam, Schedule("constant"), scale_loss=recipe.precision == "fp16")
-    choosing = plan.train_step(supernet, logit_step, replace(execution, name="choice"))
+    choosing = train_step(plan, supernet, logit_step, replace(execution, name="choice"))
     architecture = (
         SecondOrder(SecondOrderStep(choosing, weights), replace(loader, draw=BothStreams(plan.draw, plan.choosing)))
         if recipe.second_order
@@ -57,7 +57,7 @@ def _darts(recipe: SearchRecipe, plan: SearchPlan, supernet: Supernet, costs: Co
     def preferences() -> Preferences:
         return supernet.decisions.from_mixtures(logits.detach().cpu().double().softmax(-1).numpy())
 
-    training = GradientUpdate(plan.train_step(supernet, weights, execution), loader)
+    training = GradientUpdate(train_step(plan, supernet, weights, execution), loader)
     return [architecture, training], [Choose(recipe, supernet, preferences, costs)]
 
 
@@ -76,8 +76,8 @@ def _sampled(recipe: SearchRecipe, plan: SearchPlan, supernet: Supernet, costs: 
     )
     # The path changes every step, so there is no one graph to capture or compile.
     execution = replace(updates.execution(recipe), capture=False, compile=False)
-    step = plan.train_step(supernet, updates.optimizer_step(recipe, supernet, supernet.weights()), execution)
-    training = GradientUpdate(step, plan.loader(recipe, device))
+    step = train_step(plan, supernet, updates.optimizer_step(recipe, supernet, supernet.weights()), execution)
+    training = GradientUpdate(step, batch_loader(recipe, plan, device))
     sampling = Sampling(training, supernet, strategy_for(recipe, supernet.decisions, costs), scorer, recipe.seed)
     return [sampling], [Choose(recipe, supernet, sampling.preferences, costs, scorer.calibrate)]
 

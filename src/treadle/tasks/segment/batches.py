@@ -12,16 +12,22 @@ from treadle.data.structures.masks import IGNORED
 from treadle.engine.batch_loader import Batch, sliced
 from treadle.engine.randomness import generator
 from treadle.engine.samplers import RandomSampler
+from treadle.nn.simple_pyramid import TOKEN_STRIDE
 from treadle.tasks.segment.recipe import SegmentRecipe
 
 
 @dataclass(frozen=True)
 class Batches:
-    """`sizes` has each piece's width and height at the working scale."""
+    """`sizes` has each piece's width and height at the working scale.
+
+    With cached features, `cells` has the columns and rows of their map. A crop then starts at a cell's edge, so that
+    at its usual scale it takes the features as they are, and not blurred by interpolation.
+    """
 
     recipe: SegmentRecipe
     order: RandomSampler
     sizes: Floats
+    cells: Size | None = None
 
     def __call__(self, step: int, part: slice) -> Batch:
         recipe, rows = self.recipe, self.order(step)
@@ -31,10 +37,14 @@ class Batches:
         maps = geometry.random_windows(
             rng, crop / (self.sizes[rows] * geometry.random_scales(rng, len(rows), recipe.scale))
         )
+        if self.cells:
+            corners = (maps[:, :, 2] - maps.diagonal(axis1=1, axis2=2) + 1) / 2 * self.cells
+            maps[:, :, 2] += (corners.round() - corners) * 2 / self.cells
         if recipe.turns:
             maps = geometry.turned(maps, turned + 2 * rng.integers(2, size=len(rows)))
         drawn = {
             "rows": rows,
+            "views": rows,
             "maps": geometry.randomly_flipped(rng, maps, recipe.flip),
             "colours": random_colours(rng, len(rows), recipe.color),
         }
@@ -48,4 +58,8 @@ def augment(size: Size, batch: Batch) -> Batch:
     images = recolour(geometry.warp(as_floats(pixels[..., :3]), grid), batch["colours"])
     labels = geometry.warp(pixels[:, None, :, :, 3].float(), grid, "nearest").long()
     counted = (labels != IGNORED) & ~outside
-    return {"images": images.masked_fill(outside, GREY), "labels": labels * counted, "counted": counted}
+    augmented = {"images": images.masked_fill(outside, GREY), "labels": labels * counted, "counted": counted}
+    if "features" in batch:  # Cached for the whole piece, and moved as its pixels are.
+        cells = geometry.sampling_grid(batch["maps"], (size[0] // TOKEN_STRIDE, size[1] // TOKEN_STRIDE))
+        augmented["features"] = geometry.warp(batch["features"], cells)
+    return augmented

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from treadle.data.augment.colour import as_floats
 from treadle.data.context import DataContext
 from treadle.data.listing import Samples
 from treadle.data.samples import Dataset, Sample
@@ -19,25 +20,30 @@ from treadle.engine.devices import usable_cores
 from treadle.engine.objective import Criterion, Objective
 from treadle.engine.samplers import RandomSampler
 from treadle.jobkit.defaults import resolve_dense_training
+from treadle.jobkit.foundation import Budget, Routes
+from treadle.jobkit.foundation_job import FoundationJob
 from treadle.jobkit.graphs import Graph, image_input
-from treadle.jobkit.job import Job, Plan
+from treadle.jobkit.job import Plan
 from treadle.jobkit.pipeline import Pipeline
 from treadle.jobkit.prediction import Input, decoded
 from treadle.jobkit.spec import Preprocessing
+from treadle.jobkit.views import Views
+from treadle.nn import timm_models
 from treadle.nn.network import Network
+from treadle.nn.simple_pyramid import TOKEN_STRIDE, takes_any_size
 from treadle.report import pictures
 from treadle.report.pictures import Sketch
 from treadle.tasks.segment import classes, defaults, layouts, pieces
 from treadle.tasks.segment.batches import Batches, augment
 from treadle.tasks.segment.evaluation import SegmentEvaluation
-from treadle.tasks.segment.model import STRIDE, Segmenter, SegmenterSpec
+from treadle.tasks.segment.model import STRIDE, LightSegmenter, PyramidSegmenter, SegmenterSpec
 from treadle.tasks.segment.objective import PixelCriterion, PixelLosses
 from treadle.tasks.segment.prediction import Segmentation, colours, segmentation
 from treadle.tasks.segment.predictor import Predictor, probabilities
 from treadle.tasks.segment.recipe import OPTIONS, SegmentEvalOptions, SegmentPredictOptions, SegmentRecipe
 
 
-class Segment(Job[SegmentRecipe, SegmenterSpec, Mask]):
+class Segment(FoundationJob[SegmentRecipe, SegmenterSpec, Mask]):
     name = "segment"
     options = OPTIONS
     spec_type = SegmenterSpec
@@ -52,6 +58,13 @@ class Segment(Job[SegmentRecipe, SegmenterSpec, Mask]):
 
     def inspect(self, samples: Samples[Mask], context: DataContext) -> list[Sample[Mask]]:
         return layouts.inspect(samples, context)
+
+    def foundation_routes(self, recipe: SegmentRecipe, splits: Splits[Mask], budget: Budget) -> Routes:
+        return defaults.foundation_routes(splits.train, budget)
+
+    def can_cache_features(self, recipe: SegmentRecipe) -> bool:
+        """A transformer's one coarse map is small. A pyramid would take more room than it saves time."""
+        return takes_any_size(timm_models.look_up(recipe.backbone)[0])
 
     def plan(
         self, recipe: SegmentRecipe, splits: Splits[Mask], context: DataContext
@@ -71,30 +84,34 @@ class Segment(Job[SegmentRecipe, SegmenterSpec, Mask]):
             ignored_values=legend.ignored,
         )
         cut = Samples.of(pieces.cut(splits.train, spec.base_size, recipe.size))
-        stored_size = pieces.stored_size([sample.target for sample in cut], room=np.mean(recipe.scale).item())
+        parts, cached = [sample.target for sample in cut], recipe.cache_features == "on"
+        stored_size = pieces.working_size(parts) if cached else pieces.stored_size(parts, np.mean(recipe.scale).item())
         preprocessor = pieces.PiecePreprocessor(
             spec.preprocessing.decoder(context.max_pixels), stored_size, tuple(numbers.items())
         )
         store, cut = open_store(cut, preprocessor, context)
         pieces.forget_scenes()
 
-        affordable = defaults.affordable_samples(recipe, context.device)
+        affordable = defaults.affordable_samples(recipe, len(cut), context.device)
         recipe = resolve_dense_training(recipe, len(cut), affordable, legend.names, context.device)
-        sizes = np.array([np.array(sample.target.size) * sample.target.scale for sample in cut])
-        batches = Batches(recipe, RandomSampler(len(cut), recipe.batch_size, recipe.seed), sizes)
+        sizes = np.array([stored_size if cached else np.multiply(own.target.size, own.target.scale) for own in cut])
+        cells = (stored_size[0] // TOKEN_STRIDE, stored_size[1] // TOKEN_STRIDE) if cached else None
+        batches = Batches(recipe, RandomSampler(len(cut), recipe.batch_size, recipe.seed), sizes, cells)
         weights = classes.class_weights(recipe.class_weights, splits.train, numbers, len(legend.names))
         objective = PixelLosses(
             frozenset(recipe.loss.split("+")),
             torch.tensor(weights, device=context.device),
             recipe.aux_weight,
         )
-        return Plan.of(recipe, spec, Pipeline(store, batches, partial(augment, recipe.size)), objective, len(cut))
+        views = Views(store, len(cut), lambda pixels: as_floats(pixels[..., :3])) if cached else None
+        pipeline = Pipeline(store, batches, partial(augment, recipe.size))
+        return Plan.of(recipe, spec, pipeline, objective, len(cut), views=views)
 
     def criterion_objective(self, plan: Plan[SegmentRecipe, SegmenterSpec], criterion: Criterion) -> Objective:
         return PixelCriterion(criterion, plan.recipe.aux_weight)
 
     def network(self, spec: SegmenterSpec, pretrained: bool) -> Network:
-        return Segmenter(spec, pretrained)
+        return (LightSegmenter if spec.network == "light" else PyramidSegmenter)(spec, pretrained)
 
     def metrics(self, spec: SegmenterSpec) -> dict[str, bool]:
         return {"miou": False, "pixel_accuracy": False, "loss": True}
@@ -133,7 +150,12 @@ class Segment(Job[SegmentRecipe, SegmenterSpec, Mask]):
         # ONNX has no pooling to a fixed number of bins, which PSPNet needs for inputs of varying size.
         fixed = spec.network == "pspnet" or spec.fixed_size
         compute = partial(probabilities, network, spec)
-        return [Graph(compute, image_input(spec), ("probabilities",), side_step=0 if fixed else STRIDE)]
+        if fixed:
+            return [Graph(compute, image_input(spec), ("probabilities",))]
+        sides = (
+            max(side, 2 * STRIDE) for side in spec.preprocessing.size[::-1]
+        )  # An example of one step would fix it.
+        return [Graph(compute, {"images": (3, *sides)}, ("probabilities",), side_step=STRIDE)]
 
 
 JOB = Segment()

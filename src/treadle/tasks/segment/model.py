@@ -17,6 +17,7 @@ from treadle.nn.backbone import MapBackbone
 from treadle.nn.layers import convolution
 from treadle.nn.network import Network
 from treadle.nn.pooling import AdaptiveAvgPool2d
+from treadle.tasks.segment import light
 from treadle.tasks.segment.recipe import Architecture
 
 STRIDE = MapBackbone.size_multiple
@@ -45,11 +46,38 @@ class SegmenterSpec(Spec):
 class Segmenter(Network):
     """From RGB between 0 and 1 to class logits at a lower resolution; in training, the auxiliary head's too."""
 
+    backbone: MapBackbone
+
+    def backbone_features(self, inputs: Tensor) -> Tensor:
+        return self.backbone.tokens(inputs)
+
+
+class LightSegmenter(Segmenter):
+    """Logits from the coarse map, which the fine one corrects."""
+
+    class_weights = ("head.", "fine_head.")
+
+    def __init__(self, spec: SegmenterSpec, pretrained: bool) -> None:
+        super().__init__()
+        self.backbone = catalog.map_backbone(spec, pretrained, (16,))
+        self.decoder = light.LightDecoder(self.backbone.channels[0])
+        self.head, self.fine_head = (
+            nn.Conv2d(width, len(spec.classes), 1) for width in (light.WIDTH, light.FINE_WIDTH)
+        )
+
+    def forward(self, images: Tensor, features: Tensor | None = None) -> Tensor:
+        coarse, fine = self.decoder(self.backbone.normalise(images), *self.backbone.encode(images, tokens=features))
+        return self.fine_head(fine) + F.interpolate(self.head(coarse), fine.shape[2:], mode="bilinear")
+
+
+class PyramidSegmenter(Segmenter):
+    """One of the published decoders, on maps at every stride."""
+
     class_weights = ("head.", "auxiliary.1.")
 
     def __init__(self, spec: SegmenterSpec, pretrained: bool) -> None:
         super().__init__()
-        self.backbone: MapBackbone = catalog.map_backbone(spec, pretrained, (2, 4, 8, 16, 32), spec.output_stride)
+        self.backbone = catalog.map_backbone(spec, pretrained, (2, 4, 8, 16, 32), spec.output_stride)
         channels, classes = self.backbone.channels, len(spec.classes)
         # A backbone without a stage at stride 2 gets the image there, for U-Net's finest skip connection.
         self._lacks_stem = 2 not in self.backbone.strides
@@ -59,8 +87,8 @@ class Segmenter(Network):
             nn.Sequential(convolution(channels[-2], 64), nn.Conv2d(64, classes, 1)) if spec.auxiliary else None
         )
 
-    def forward(self, images: Tensor) -> Any:
-        maps = self.backbone.encode(images)
+    def forward(self, images: Tensor, features: Tensor | None = None) -> Any:
+        maps = self.backbone.encode(images, tokens=features)
         if self._lacks_stem:
             maps = [F.avg_pool2d(self.backbone.normalise(images), 2).to(maps[0].dtype), *maps]
         logits = self.head(self.decoder([images, *maps]))
@@ -85,6 +113,6 @@ def _decoder(spec: SegmenterSpec, channels: list[int]) -> tuple[nn.Module, int]:
             return decoder, 2 * width
         case "deeplabv3":
             return DeepLabV3Decoder(channels[-1], width, rates, aspp_separable=False, aspp_dropout=0.1), width
-        case "deeplabv3plus":
+        case _:
             stride: Any = spec.output_stride
             return DeepLabV3PlusDecoder(channels, 5, width, rates, stride, aspp_separable=True, aspp_dropout=0.1), width

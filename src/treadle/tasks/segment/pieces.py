@@ -19,6 +19,7 @@ from treadle.data.sources.preprocessors import size_for_most
 from treadle.data.sources.store import Pixels, Preprocessor
 from treadle.data.structures import masks
 from treadle.data.structures.masks import Mask
+from treadle.tasks.segment.model import STRIDE
 
 # A piece is at most this many crops long. Ordinary photos stay whole.
 LONGEST_PIECE = 3
@@ -56,6 +57,13 @@ def cut(samples: Sequence[Sample[Mask]], base_size: int | None, crop: Size) -> I
 def stored_size(pieces: Sequence[Piece], room: float) -> Size:
     """A size that suits most pieces at `room` times their working scale, and that enlarges none of those."""
     return size_for_most([np.multiply(piece.size, min(1, piece.scale * room)) for piece in pieces])
+
+
+def working_size(pieces: Sequence[Piece]) -> Size:
+    """The size of the usual piece at its working scale, in whole cells of a feature map."""
+    usual = np.median([np.multiply(piece.size, piece.scale) for piece in pieces], axis=0)
+    width, height = (max(1, round(side / STRIDE)) * STRIDE for side in usual.tolist())
+    return width, height
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from treadle.config.inference import EvalOptions, PredictOptions
 from treadle.config.options import AUTO, Auto, Listed, Options, option
 from treadle.config.recipe import Augmentation, JobOptions, Recipe, ScaleRange
 
-Architecture = Literal["unet", "fpn", "pspnet", "deeplabv3", "deeplabv3plus"]
+Architecture = Literal["light", "unet", "fpn", "pspnet", "deeplabv3", "deeplabv3plus"]
 
 
 def _stride(value: int) -> int:
@@ -20,11 +20,12 @@ def _stride(value: int) -> int:
 class SegmentRecipe(Augmentation, Recipe):
     title = "Segmentation"
     usual_batch_size = 16
-    network: Architecture = option("unet", "The decoder on the backbone.")
+    pinning = (*Recipe.pinning, "output_stride", "aux_weight", "base_size")
+    network: Architecture = option("unet", "The decoder on the backbone. On DINOv2 the default is light.")
     schedule: Literal["cosine", "step", "poly", "constant"] = option("poly", "How the rate falls.")
     head_lr_factor: NonNegativeFloat = option(3.0, "The rate of all but the backbone, as a multiple of --lr.")
     output_stride: Auto[Annotated[int, AfterValidator(_stride)]] = option(
-        AUTO, "Dilate the backbone to 8 or 16. Auto is 32 for unet and fpn, 16 for deeplabv3plus, and else 8."
+        AUTO, "Dilate the backbone to 8 or 16. Auto is 32 for light, unet and fpn, 16 for deeplabv3plus, and else 8."
     )
     aux_weight: NonNegativeFloat = option(0.4, "The weight of an auxiliary head's loss; 0 for no such head.")
     loss: Literal["ce", "focal", "dice", "ce+dice", "focal+dice"] = option("ce+dice", "ce is cross-entropy.")

@@ -7,7 +7,8 @@ import timm
 import torch
 
 from treadle.data.listing import Samples
-from treadle.jobkit.defaults import STRIDE, flip_for, useful_side
+from treadle.jobkit.defaults import STRIDE, flip_for, resolve_head_training, useful_side
+from treadle.jobkit.foundation import Budget, Pooling, is_foundation
 from treadle.nn import catalog
 from treadle.tasks.video import encoders
 from treadle.tasks.video.layouts import Footage
@@ -16,6 +17,9 @@ from treadle.tasks.video.recipe import ON_A_BACKBONE, OWN_BACKBONES, VideoRecipe
 USUAL_SPAN = 64
 LARGEST_SIDE = {"cpu": 96, "mps": 160, "cuda": 224}
 C3D_SIDE = 112
+SEGMENTS = 8
+# What moves is often a small part of the frame, and needs patches of its own.
+LEAST_FOUNDATION_SIDE = 168
 USUAL_STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 400, {"cpu": 3, "mps": 10, "cuda": 20}, 40
 # Input pixels over a whole run: about six minutes of i3d on ResNet-18 on two cores.
 CPU_PIXEL_BUDGET = 5e8
@@ -24,14 +28,21 @@ EVALUATIONS = 12
 FEWEST_FRAMES_IN_CPU_BF16 = 9
 
 
+def pooling(train: Samples[Footage], budget: Budget, frames: int = SEGMENTS) -> Pooling:
+    return Pooling(train, budget, frames, LEAST_FOUNDATION_SIDE)
+
+
 def resolve(
     recipe: VideoRecipe, train: Samples[Footage], classes: tuple[str, ...], device: torch.device
 ) -> VideoRecipe:
     is_resnet = recipe.backbone.partition(".")[0] in timm.list_models(module="resnet")
-    on_backbone = "i3d" if is_resnet and not recipe.segments else "tsn"
+    on_backbone = "motion" if is_foundation(recipe) else "i3d" if is_resnet and not recipe.segments else "tsn"
     recipe = recipe.resolve(network=recipe.backbone if recipe.backbone in OWN_BACKBONES else on_backbone)
-    if recipe.network == "tsn":
-        recipe = recipe.resolve(segments=8, frames=1, frame_stride=1)
+    if recipe.network in ("motion", "tsn"):
+        recipe = recipe.resolve(segments=SEGMENTS, frames=1, frame_stride=1)
+    if is_foundation(recipe) and recipe.segments:
+        recipe = pooling(train, Budget.usual(device), recipe.segments * recipe.frames).resolve(recipe)
+    recipe = resolve_head_training(recipe)
     length = float(np.median([sample.target.length for sample in train]))
     long = recipe.network == "i3d" and device.type == "cuda" and length >= 32
     recipe = recipe.resolve(segments=1, frames=32 if long else 16)
@@ -54,7 +65,11 @@ def resolve(
 
 def _shortens_clips_below_kernels(recipe: VideoRecipe) -> bool:
     """There oneDNN's bf16 convolution makes its weight gradient from uninitialised memory."""
-    return recipe.frames < FEWEST_FRAMES_IN_CPU_BF16 if recipe.network == "i3d" else recipe.network != "tsn"
+    return (
+        recipe.frames < FEWEST_FRAMES_IN_CPU_BF16
+        if recipe.network == "i3d"
+        else recipe.network not in ("motion", "tsn")
+    )
 
 
 def _side(recipe: VideoRecipe, train: Samples[Footage], device: torch.device) -> int:

@@ -7,12 +7,13 @@ import torch
 import torchvision
 from torch import Tensor, nn
 
-from treadle.engine.devices import in_fastest_layout
+from treadle.engine.devices import at_least_fp32, in_fastest_layout
 from treadle.engine.evaluation import eval_mode
 from treadle.errors import UserError
 from treadle.nn import catalog
 from treadle.nn.backbone import Backbone
 from treadle.tasks.video.inflation import MeanOverClip, inflate, take_channels
+from treadle.tasks.video.recipe import ON_A_BACKBONE
 from treadle.tasks.video.spec import Stream, VideoSpec
 
 # The channels of each convolution in C3D's five stages.
@@ -49,12 +50,33 @@ class ClipBackbone(Backbone):
             ) from error
 
 
+class MotionBackbone(ClipBackbone):
+    """A 2-D backbone on each frame, pooled over time into what is there, how much each place changes, and which way.
+
+    The last part changes its sign when a clip is reversed. The pooling has no weights, so all of it can be frozen.
+    """
+
+    def encode(self, images: Tensor, **arguments: Any) -> Tensor:
+        return self(self.normalise(images.flatten(0, 1)).unflatten(0, images.shape[:2]))
+
+    def _compute(self, normalised: Tensor, *more: Any, **arguments: Any) -> Tensor:
+        body: Any = self.body
+        maps = body.forward_features(normalised.flatten(0, 1))
+        pooled = at_least_fp32(body.forward_head(maps, pre_logits=True)).unflatten(0, (-1, normalised.shape[1]))
+        if maps.ndim == 4:
+            maps = (maps if getattr(body, "output_fmt", None) == "NHWC" else maps.permute(0, 2, 3, 1)).flatten(1, 2)
+        cells = at_least_fp32(maps).unflatten(0, (-1, normalised.shape[1]))
+        change = ((cells - cells.mean(1, keepdim=True)).square().mean(1) + 1e-6).sqrt().mean(1)
+        times = torch.arange(pooled.shape[1], device=pooled.device) - (pooled.shape[1] - 1) / 2
+        return torch.cat([pooled.mean(1), change, (pooled * times[:, None]).mean(1) / pooled.shape[1]], 1)
+
+
 def create(spec: VideoSpec, channels: int, pretrained: bool) -> nn.Module:
     """tsn's takes frames stacked as channels, and the others (batch, channels, frames, height, width)."""
     size = spec.preprocessing.size
     if spec.network == "c3d":
         return _c3d(channels, spec.frames, size)
-    if spec.network in ("tsn", "i3d"):
+    if spec.network in ON_A_BACKBONE:
         encoder = catalog.create(spec, pretrained, num_classes=0)
     else:
         encoder = _from_torchvision(spec.network, pretrained)

@@ -4,40 +4,46 @@ import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import torch
+from torch import Tensor
 
 from treadle.data.context import DataContext
 from treadle.data.listing import Samples
 from treadle.data.samples import Dataset, Sample
-from treadle.data.sources.clips import Clip, clip_at, clips_under
-from treadle.data.sources.images import DamagedImageError
+from treadle.data.sources.clips import clips_under
 from treadle.data.sources.preprocessors import working_size
-from treadle.data.sources.store import Pixels, open_store
+from treadle.data.sources.store import open_store
 from treadle.data.splits import Splits
 from treadle.data.toy import digit_clips
 from treadle.engine.batch_loader import Batch
 from treadle.engine.objective import Criterion, Objective
 from treadle.engine.samplers import RandomSampler
-from treadle.errors import UserError
+from treadle.jobkit import foundation
 from treadle.jobkit.classification.evaluation import METRICS
-from treadle.jobkit.classification.layouts import class_numbers, classes_of
-from treadle.jobkit.classification.prediction import Classification, classification
+from treadle.jobkit.classification.layouts import class_numbers, classes_of, labels_of
+from treadle.jobkit.classification.prediction import Classification
+from treadle.jobkit.embeddings import with_file
+from treadle.jobkit.foundation import Budget, Routes
+from treadle.jobkit.foundation_job import PooledJob, plan_on_views
 from treadle.jobkit.graphs import Graph
-from treadle.jobkit.job import Job, Plan
+from treadle.jobkit.job import Plan
+from treadle.jobkit.linear_probe import fit_classes
 from treadle.jobkit.pipeline import Pipeline, Transform
-from treadle.jobkit.prediction import Input, clips_of
+from treadle.jobkit.prediction import Input
 from treadle.jobkit.spec import Preprocessing
+from treadle.jobkit.views import Views
 from treadle.nn.network import Network
 from treadle.report.pictures import Sketch, filmstrip
 from treadle.tasks.video import defaults, encoders, layouts
-from treadle.tasks.video.batches import Batches, augment, transform_frames
-from treadle.tasks.video.evaluation import VideoEvaluation, Viewer, fusion_for, log_probabilities
+from treadle.tasks.video.batches import Batches, as_clips, augment, transform_frames
+from treadle.tasks.video.evaluation import VideoEvaluation, Viewer, fusion_for
 from treadle.tasks.video.frames import Frames, open_reel
-from treadle.tasks.video.layouts import Footage, Partners
+from treadle.tasks.video.layouts import Footage
 from treadle.tasks.video.model import VideoClassifier, fused
 from treadle.tasks.video.objective import ClipCriterion, ClipCrossEntropy
+from treadle.tasks.video.predictor import classifications
 from treadle.tasks.video.recipe import (
     ON_A_BACKBONE,
     OPTIONS,
@@ -49,7 +55,7 @@ from treadle.tasks.video.recipe import (
 from treadle.tasks.video.spec import VideoSpec
 
 
-class Video(Job[VideoRecipe, VideoSpec, Footage]):
+class Video(PooledJob[VideoRecipe, VideoSpec, Footage]):
     name = "video"
     options = OPTIONS
     spec_type = VideoSpec
@@ -70,6 +76,31 @@ class Video(Job[VideoRecipe, VideoSpec, Footage]):
     def inspect(self, samples: Samples[Footage], context: DataContext) -> Iterator[Sample[Footage]]:
         return layouts.inspect(samples, context)
 
+    def foundation_routes(self, recipe: VideoRecipe, splits: Splits[Footage], budget: Budget) -> Routes:
+        if splits.train[0].target.streams != ("rgb",):
+            return Routes(None, None, why_not="optical flow is unlike the pictures that a foundation model knows")
+        routes = defaults.pooling(splits.train, budget).routes(classes=len(labels_of(splits.train)))
+        if budget.device.type == "cuda" or routes.frozen is None:
+            return routes
+        # However few the clips: where only the direction of a movement tells, frozen features may say nothing.
+        return Routes(
+            routes.frozen, None, foundation.ERROR_WORTH_TUNING, "clips take too long through a transformer here"
+        )
+
+    def can_cache_features(self, recipe: VideoRecipe) -> bool:
+        return recipe.second_stream is None
+
+    def views(self, recipe: VideoRecipe, spec: VideoSpec, samples: Samples[Footage], context: DataContext) -> Views:
+        store, kept = open_store(samples, Viewer(spec, context.max_pixels, clips=1, crops=1), context)
+        flip = recipe.flip if spec.streams == ("rgb",) else "none"  # A mirror would have to turn flow around too.
+        targets = {"labels": class_numbers(kept, spec.classes)}
+        return Views(store, len(kept), lambda pixels: as_clips(pixels[:, 0]), flip, targets, key="clips")
+
+    def fit_head(self, recipe: VideoRecipe, spec: VideoSpec, network: Any, features: Tensor, targets: Batch) -> float:
+        fit = fit_classes(features, targets["labels"], len(spec.classes), recipe.label_smoothing)
+        fit.copy_to(network.heads[0])
+        return fit.error
+
     def plan(self, recipe: VideoRecipe, splits: Splits[Footage], context: DataContext) -> Plan[VideoRecipe, VideoSpec]:
         classes = classes_of(splits.train)
         recipe = defaults.resolve(recipe, splits.train, classes, context.device)
@@ -81,13 +112,16 @@ class Video(Job[VideoRecipe, VideoSpec, Footage]):
         spec = VideoSpec(**shared, classes=classes, preprocessing=inputs, streams=splits.train[0].target.streams)
         for sample in splits.train:
             layouts.require_streams(sample.target.streams, spec.streams, sample.path)
+        objective = ClipCrossEntropy(spec.fusion, recipe.label_smoothing)
+        if recipe.cache_features == "on":
+            return plan_on_views(Plan, recipe, spec, self.views(recipe, spec, splits.train, context), objective)
         size = working_size(splits.train.sizes, recipe.size, recipe.room)
         reel = open_reel(splits.train, Frames(inputs.decoder(context.max_pixels), size, tuple(spec.channels)), context)
         order = RandomSampler(len(reel.samples), recipe.batch_size, recipe.seed)
         aspects, labels = np.divide(*reel.samples.sizes.T), class_numbers(reel.samples, classes)
         batches = Batches(recipe, spec, order, reel.starts, reel.lengths, aspects, labels)
         pipeline = Pipeline(reel.store, batches, partial(augment, spec))
-        return Plan.of(recipe, spec, pipeline, ClipCrossEntropy(spec.fusion, recipe.label_smoothing), len(labels))
+        return Plan.of(recipe, spec, pipeline, objective, len(labels))
 
     def criterion_objective(self, plan: Plan[VideoRecipe, VideoSpec], criterion: Criterion) -> Objective:
         return ClipCriterion(plan.spec.fusion, criterion)
@@ -122,32 +156,7 @@ class Video(Job[VideoRecipe, VideoSpec, Footage]):
         options: VideoPredictOptions,
         context: DataContext,
     ) -> Iterator[Classification]:
-        viewer, fusion = Viewer(spec, context.max_pixels, options.clips, options.crops), fusion_for(spec, options)
-        clips, partners = list(clips_of(inputs)), Partners(options.second_stream) if options.second_stream else None
-
-        def second_stream(path: Path | None) -> list[Clip]:
-            if partners and len(partners.all) == len(clips) == 1:
-                return [clip_at(partners.all[0], prefers_flow=True)]
-            if partners and path:
-                return [clip_at(partners.of(path), prefers_flow=True)]
-            if len(spec.streams) > 1:
-                raise UserError("This model takes two streams. Give each input's other clip with --second-stream.")
-            return []
-
-        def load(source: tuple[Path | None, Clip]) -> Pixels | DamagedImageError:
-            path, streams = source[0], [source[1], *second_stream(source[0])]
-            try:
-                layouts.require_streams(["flow" if clip.is_flow else "rgb" for clip in streams], spec.streams, path)
-                return viewer.views(streams)
-            except DamagedImageError as error:
-                return error
-
-        for (path, _), views in zip(clips, context.in_threads(load, clips, "Predicting", large=True), strict=True):
-            if isinstance(views, DamagedImageError):
-                context.skips.add(path or Path(), str(views))
-            else:
-                (scores,) = log_probabilities(network, torch.from_numpy(views)[None].to(context.device), fusion)
-                yield classification(path, scores, spec.classes, options.top_k)
+        return with_file(classifications(network, spec, inputs, options, context), options.out)
 
     def sketches(self, plan: Plan[VideoRecipe, VideoSpec], batch: Batch) -> Iterator[Sketch]:
         for clip, label in zip(batch["clips"], batch["labels"], strict=True):

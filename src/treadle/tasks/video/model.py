@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from treadle.nn.layers import blank_head
 from treadle.nn.network import Network
-from treadle.tasks.video.encoders import ClipBackbone
+from treadle.tasks.video.encoders import ClipBackbone, MotionBackbone
 from treadle.tasks.video.inflation import fitted_kernel
 from treadle.tasks.video.recipe import Fusion
 from treadle.tasks.video.spec import VideoSpec
@@ -21,18 +21,27 @@ class VideoClassifier(Network):
     def __init__(self, spec: VideoSpec, pretrained: bool) -> None:
         super().__init__()
         groups = [spec.streams] if spec.fusion == "joint" else [(stream,) for stream in spec.streams]
-        self._encoders = [ClipBackbone(spec, streams, pretrained) for streams in groups]
+        self._whole_clips = spec.network == "motion"
+        kind = MotionBackbone if self._whole_clips else ClipBackbone
+        self._encoders = [kind(spec, streams, pretrained) for streams in groups]
         self.backbone, self.second_backbone = self._encoders[0], self._encoders[1] if len(groups) > 1 else None
         self.dropout = nn.Dropout(spec.dropout)
         self.heads = nn.ModuleList(blank_head(encoder.width(), len(spec.classes)) for encoder in self._encoders)
 
-    def forward(self, clips: Tensor) -> Tensor:
+    def forward(self, clips: Tensor, features: Tensor | None = None) -> Tensor:
+        each = self._segment_features(clips) if features is None else [features[:, None]]
+        return torch.stack([head(self.dropout(own)) for head, own in zip(self.heads, each, strict=True)], 2).mean(1)
+
+    def backbone_features(self, inputs: Tensor) -> Tensor:
+        """A linear head gives the same for the mean of the segments as it does for them on average."""
+        return self._segment_features(inputs)[0].mean(1)
+
+    def _segment_features(self, clips: Tensor) -> list[Tensor]:
+        """Each network's, of shape (batch, segments, width)."""
+        clips = clips.flatten(1, 2)[:, None] if self._whole_clips else clips
         streams = clips.flatten(0, 1).split([encoder.channels for encoder in self._encoders], 2)
-        logits = [
-            head(self.dropout(encoder.encode(own)))
-            for head, encoder, own in zip(self.heads, self._encoders, streams, strict=True)
-        ]
-        return torch.stack(logits, 1).unflatten(0, clips.shape[:2]).mean(1)
+        pairs = zip(self._encoders, streams, strict=True)
+        return [encoder.encode(own).unflatten(0, (-1, clips.shape[1])) for encoder, own in pairs]
 
     def head_parameters(self) -> Iterator[nn.Parameter]:
         return self.heads.parameters()

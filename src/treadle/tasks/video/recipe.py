@@ -10,29 +10,35 @@ from treadle.config.recipe import CroppingRecipe, JobOptions
 from treadle.jobkit.classification.recipe import ClassificationPredictOptions
 
 Architecture = Literal[
-    "tsn", "i3d", "c3d", "r3d_18", "mc3_18", "r2plus1d_18", "s3d", "mvit_v1_b", "mvit_v2_s", "swin3d_t", "swin3d_s",
-    "swin3d_b",
+    "motion", "tsn", "i3d", "c3d", "r3d_18", "mc3_18", "r2plus1d_18", "s3d", "mvit_v1_b", "mvit_v2_s", "swin3d_t",
+    "swin3d_s", "swin3d_b",
 ]  # fmt: skip
 LateFusion = Literal["mean", "max", "first", "second"]
 Fusion = Literal["joint", LateFusion]
-ON_A_BACKBONE = (None, "tsn", "i3d")
+ON_A_BACKBONE = (None, "motion", "tsn", "i3d")
 OWN_BACKBONES = tuple(name for name in get_args(Architecture) if name not in ON_A_BACKBONE)
 
 
 class VideoRecipe(CroppingRecipe):
     title = "Video"
     usual_batch_size = 32
+    pinning = (*CroppingRecipe.pinning, "segments", "frames", "frame_stride", "second_stream")
     locations = (*CroppingRecipe.locations, "second_stream")
 
     network: Auto[Architecture] = option(
-        AUTO, "Auto is i3d on a ResNet, and tsn on other backbones or with --segments. The rest need no backbone."
+        AUTO, "Auto is motion on DINOv2, i3d on a ResNet, and else tsn, as with --segments. The rest need no backbone."
     )
-    segments: Auto[PositiveInt] = option(AUTO, "Parts of a clip that are each sampled. Auto is 8 for tsn, and else 1.")
+    segments: Auto[PositiveInt] = option(
+        AUTO, "Parts of a clip that are each sampled. Auto is 8 for motion and tsn, else 1."
+    )
     frames: Auto[PositiveInt] = option(
-        AUTO, "Frames from each segment, which tsn stacks as channels. Auto is 1 for tsn, 32 for i3d on a GPU, else 16."
+        AUTO,
+        "Frames from each segment, which tsn stacks as channels. Auto is 1 for motion and tsn, 32 for i3d on a GPU, "
+        "else 16.",
     )
     frame_stride: Auto[PositiveInt] = option(
-        AUTO, "The step between them. Auto is 1 for tsn, and else spans up to 64 frames where the clips have them."
+        AUTO,
+        "The step between them. Auto is 1 for motion and tsn, else it spans up to 64 frames where clips have them.",
     )
     second_stream: Location | None = option(None, "A parallel tree of clips, or of flow_x and flow_y frames.")
     fusion: Auto[Fusion] = option(AUTO, "One joint network for both streams, or two and how to use them. Auto is mean.")

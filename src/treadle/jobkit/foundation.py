@@ -1,0 +1,142 @@
+"""The foundation backbone: what it costs on each device, and the defaults that follow from that.
+
+Work is counted in tokens, weighted for attention, so that no default depends on the clock.
+"""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+
+from treadle.config.recipe import Recipe
+from treadle.data.listing import Samples
+
+BACKBONE = "facebook/dinov2-small"
+PATCH, LEAST_SIDE, USUAL_SIDE = 14, 112, 224
+# Smaller pictures have nothing for a patch to describe, and smaller scenes have objects of hardly one patch.
+TINY_SIDE, TINY_SCENE = 2 * PATCH, 96
+# Forward passes in bf16; two cores stand for a CPU.
+TOKENS_PER_SECOND = {"cpu": 7000, "mps": 60_000, "cuda": math.inf}
+# At this many tokens, attention doubles the cost of each.
+ATTENTION_TOKENS = 900
+TRAINING_COST = 4.6
+FEATURE_SECONDS, MIRROR_SECONDS, TUNING_SECONDS = 360, 15, 450
+FEWEST_TUNING_EPOCHS, MOST_TUNING_EPOCHS = 2, 20
+# Fine-tuning is worth its time above this error of the frozen features, and above the second at a smaller size.
+ERROR_WORTH_TUNING, ERROR_WORTH_SHRINKING = 0.1, 0.25
+FEWEST_TO_TUNE, FEWEST_TO_TUNE_PER_CLASS = 300, 50
+
+R = TypeVar("R", bound=Recipe)
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What a device can do. `seconds` is what --minutes leaves, and then the speed is a measured one."""
+
+    device: torch.device
+    tokens_per_second: float
+    seconds: float | None = None
+
+    @classmethod
+    def usual(cls, device: torch.device) -> "Budget":
+        return cls(device, TOKENS_PER_SECOND[device.type])
+
+    def work(self, usual_seconds: float, share: float) -> float:
+        """What fits in the usual time for some phase, or else in its `share` of --minutes."""
+        return self.tokens_per_second * (usual_seconds if self.seconds is None else share * self.seconds)
+
+
+@dataclass(frozen=True)
+class Routes:
+    """A job's ways to use the foundation backbone on one dataset, each as the options that it prefers.
+
+    One that is None gives way to the job's usual backbone, with the options in `usual`, and `why_not` says why.
+    Frozen features are tried first,
+    and kept unless their error is above `tune_above`.
+    """
+
+    frozen: dict[str, Any] | None = field(default_factory=dict)
+    tuned: dict[str, Any] | None = field(default_factory=dict)
+    tune_above: float = math.inf
+    why_not: str = ""
+    usual: dict[str, Any] = field(default_factory=dict)
+
+
+TOO_SMALL = Routes(None, None, why_not="the pictures are too small for a transformer's patches")
+NO_TIME = "a transformer is too slow for --minutes"
+
+
+def is_foundation(recipe: Recipe) -> bool:
+    """Whether the backbone is the foundation one, or a larger sibling, with its weights."""
+    return "facebook/dinov2-" in recipe.backbone and recipe.fine_tunes
+
+
+def cost(width: float, height: float) -> float:
+    """The work of one forward pass."""
+    tokens = width * height / PATCH**2 + 1
+    return tokens * (1 + tokens / ATTENTION_TOKENS)
+
+
+def shorter_side(samples: Samples[Any]) -> float:
+    return float(np.median(samples.sizes.min(axis=1)))
+
+
+@dataclass(frozen=True)
+class Pooling:
+    """The sizes and lengths of a job that gives one answer for `frames` pictures of at least `least_side`."""
+
+    train: Samples[Any]
+    budget: Budget
+    frames: int = 1
+    least_side: int = LEAST_SIDE
+
+    def routes(self, classes: int) -> Routes:
+        if shorter_side(self.train) < TINY_SIDE:
+            return TOO_SMALL
+        frozen, tuned = self.frozen_side(), self.tuned_side()
+        epochs = self._tuning_work() / (TRAINING_COST * self._pass(tuned))
+        plenty = len(self.train) >= max(FEWEST_TO_TUNE, FEWEST_TO_TUNE_PER_CLASS * classes)
+        tune_above = (ERROR_WORTH_TUNING if tuned >= frozen else ERROR_WORTH_SHRINKING) if plenty else math.inf
+        if self.budget.seconds is None:
+            return Routes(tune_above=tune_above)
+        if self._pass(frozen) > self._feature_work():
+            return Routes(None, None, why_not=NO_TIME)
+        # Time that is there to be spent goes to fine-tuning, where that costs no resolution.
+        tune_above = (
+            math.inf if epochs < 1 else -1 if tuned >= frozen and epochs >= FEWEST_TUNING_EPOCHS else tune_above
+        )
+        return Routes({"size": frozen}, {"size": tuned}, tune_above)
+
+    def resolve(self, recipe: R) -> R:
+        frozen = recipe.tune_backbone == "none"
+        recipe = recipe.resolve(size=self.frozen_side() if frozen else self.tuned_side())
+        work = len(self.train) * self.frames * cost(*recipe.size)
+        if recipe.cache_features == "on":
+            return recipe if 2 * work <= MIRROR_SECONDS * self.budget.tokens_per_second else recipe.resolve(flip="none")
+        epochs = min(MOST_TUNING_EPOCHS, self._tuning_work() / (work if frozen else TRAINING_COST * work))
+        many = self.budget.device.type == "cuda" and len(self.train) >= 20_000
+        batch_size = (128 if many else 32 if len(self.train) >= 200 else 16) // min(4, self.frames)
+        return recipe.resolve(batch_size=batch_size, epochs=max(FEWEST_TUNING_EPOCHS, math.floor(epochs)))
+
+    def frozen_side(self) -> int:
+        return self._side_within(self._feature_work())
+
+    def tuned_side(self) -> int:
+        return self._side_within(self._tuning_work() / (TRAINING_COST * FEWEST_TUNING_EPOCHS))
+
+    def _feature_work(self) -> float:
+        return self.budget.work(FEATURE_SECONDS, share=0.5)
+
+    def _tuning_work(self) -> float:
+        return self.budget.work(TUNING_SECONDS, share=0.7)
+
+    def _pass(self, side: int) -> float:
+        return len(self.train) * self.frames * cost(side, side)
+
+    def _side_within(self, work: float) -> int:
+        """The pictures' own, as far as one pass over them allows. A GPU always takes the usual one."""
+        own = USUAL_SIDE if self.budget.device.type == "cuda" else round(shorter_side(self.train) / PATCH) * PATCH
+        sides = range(min(USUAL_SIDE, max(self.least_side, own)), LEAST_SIDE, -PATCH)
+        return next((side for side in sides if self._pass(side) <= work), LEAST_SIDE)

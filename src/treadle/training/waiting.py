@@ -1,0 +1,28 @@
+"""Showing how far a long pass before the first step has come."""
+
+import logging
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+import rich.progress
+from rich.console import Console
+
+from treadle.messages import log
+
+T = TypeVar("T")
+SECONDS_BEFORE_FIRST_LINE, SECONDS_BETWEEN_LINES = 2, 10
+
+
+def with_progress(items: Sequence[T], doing: str) -> Iterator[T]:
+    """A bar on a terminal, and elsewhere a line now and then."""
+    if sys.stderr.isatty() and log.isEnabledFor(logging.INFO):
+        yield from rich.progress.track(items, doing, console=Console(stderr=True), transient=True)
+        return
+    noted = time.monotonic() - SECONDS_BETWEEN_LINES + SECONDS_BEFORE_FIRST_LINE
+    for done, item in enumerate(items):
+        if time.monotonic() - noted > SECONDS_BETWEEN_LINES:
+            log.info(f"{doing}: {done / len(items):.0%}")
+            noted = time.monotonic()
+        yield item
