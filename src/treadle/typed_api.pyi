@@ -260,6 +260,7 @@ class VideoOptions(CommonOptions, total=False):
     that of --weights, or else follows the data and the device."""
     network: (
         Literal[
+            "motion",
             "tsn",
             "i3d",
             "c3d",
@@ -276,7 +277,7 @@ class VideoOptions(CommonOptions, total=False):
         | Literal["auto"]
         | None
     )
-    """Auto is i3d on a ResNet, and tsn on other backbones or with --segments. The rest need no backbone."""
+    """Auto is motion on DINOv2, i3d on a ResNet, and else tsn, as with --segments. The rest need no backbone."""
     pretrained: bool
     """Download the backbone's pretrained weights, unless --weights is given."""
     size: Sequence[int] | int | str | None
@@ -294,11 +295,12 @@ class VideoOptions(CommonOptions, total=False):
     crop: float
     """The least share of its area that a random crop keeps; 1 for no cropping."""
     segments: int | Literal["auto"] | None
-    """Parts of a clip that are each sampled. Auto is 8 for tsn, and else 1."""
+    """Parts of a clip that are each sampled. Auto is 8 for motion and tsn, else 1."""
     frames: int | Literal["auto"] | None
-    """Frames from each segment, which tsn stacks as channels. Auto is 1 for tsn, 32 for i3d on a GPU, else 16."""
+    """Frames from each segment, which tsn stacks as channels. Auto is 1 for motion and tsn, 32 for i3d on a GPU, else
+    16."""
     frame_stride: int | Literal["auto"] | None
-    """The step between them. Auto is 1 for tsn, and else spans up to 64 frames where the clips have them."""
+    """The step between them. Auto is 1 for motion and tsn, else it spans up to 64 frames where clips have them."""
     second_stream: str | os.PathLike[str] | None
     """A parallel tree of clips, or of flow_x and flow_y frames."""
     fusion: Literal["joint", "mean", "max", "first", "second"] | Literal["auto"] | None
@@ -314,8 +316,8 @@ class SegmentOptions(CommonOptions, total=False):
     backbone: str | None
     """A timm model, by name, as hf-hub:OWNER/NAME or as a folder; or facebook/dinov2-small and its siblings. Auto takes
     that of --weights, or else follows the data and the device."""
-    network: Literal["unet", "fpn", "pspnet", "deeplabv3", "deeplabv3plus"]
-    """The decoder on the backbone."""
+    network: Literal["light", "unet", "fpn", "pspnet", "deeplabv3", "deeplabv3plus"]
+    """The decoder on the backbone. On DINOv2 the default is light."""
     pretrained: bool
     """Download the backbone's pretrained weights, unless --weights is given."""
     size: Sequence[int] | int | str | None
@@ -331,7 +333,7 @@ class SegmentOptions(CommonOptions, total=False):
     color: float
     """How far brightness, contrast and saturation vary."""
     output_stride: int | Literal["auto"] | None
-    """Dilate the backbone to 8 or 16. Auto is 32 for unet and fpn, 16 for deeplabv3plus, and else 8."""
+    """Dilate the backbone to 8 or 16. Auto is 32 for light, unet and fpn, 16 for deeplabv3plus, and else 8."""
     aux_weight: float
     """The weight of an auxiliary head's loss; 0 for no such head."""
     loss: Literal["ce", "focal", "dice", "ce+dice", "focal+dice"]

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
         """To a type checker, the prediction of a model whose job is not named: it may have any job's fields."""
 
         scores: Any
+        embedding: Any
 
 else:
     AnyPrediction = Any
