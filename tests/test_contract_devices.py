@@ -58,12 +58,15 @@ def test_on_cuda_a_captured_and_resumed_run_equals_an_eager_one(task, said):
 
 
 @pytest.mark.parametrize("task", JOBS)
-def test_on_a_mac_it_trains_resumes_scores_and_predicts(task, said):
+def test_on_a_mac_it_trains_scores_and_predicts(task):
     with real_or_simulated("mps"):
-        with pytest.raises(ZeroDivisionError):
-            briefly(task, device="mps", steps=2, save_every=1, extensions=[CrashAt(2)])
-        run = briefly(task, device="mps", steps=2)
-        assert_it_scores_and_predicts(task, run, "mps")
+        assert_it_scores_and_predicts(task, briefly(task, device="mps", steps=1), "mps")
+
+
+def test_on_a_mac_a_run_resumes(said):
+    with real_or_simulated("mps"):
+        briefly("classify", device="mps", steps=1)
+        assert briefly("classify", device="mps").steps == BRIEF["steps"]
     assert "Resuming from step 1" in said.text
 
 

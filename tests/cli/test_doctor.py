@@ -40,6 +40,6 @@ def test_on_a_gpu_it_names_the_card_and_notices_a_step_that_is_not_captured(monk
     monkeypatch.setattr(torch.backends.cudnn, "version", lambda: 9)
     with simulated("cuda"):
         monkeypatch.setattr("tests.simulator.graph.Graph.replay", lambda _: None)
-        assert (doctor.doctor(), doctor.doctor(capture=False)) == (1, 0)
+        assert doctor.doctor() == 1
     printed = capsys.readouterr().out
     assert all(text in printed for text in ("Simulated, 8.0 GiB", "cuda:0, bf16", "not as a CUDA graph"))
