@@ -40,8 +40,10 @@ class SaveModels(Extension):
         self._run, self._model, self._metadata, self._best = run, model, metadata, best
         self._publish = publish or (lambda path: None)
         self._latest: Record = {}
+        self._trains = False
 
     def before_training(self, loop: Loop) -> None:
+        self._trains = True
         # A killed run may have written a model from after its last checkpoint.
         if self._best and self._best.weights and distributed.is_main():
             self._write(BEST, whole_state(self._model, self._best.weights), self._best.metrics)
@@ -59,7 +61,8 @@ class SaveModels(Extension):
                 self._write_later(loop, BEST, weights, {})
 
     def after_finish(self, loop: Loop) -> None:
-        distributed.run_on_main(self._repair)
+        if not self._trains:  # Or it has only just written them.
+            distributed.run_on_main(self._repair)
 
     def _repair(self) -> None:
         last, best = trained_state(self._model), self._best
