@@ -17,9 +17,12 @@ FOUND = (
     "Genotype(normal=[('avg_pool_3x3',0),('sep_conv_3x3',1)],normal_concat=[2],"
     "reduce=[('avg_pool_3x3',0),('max_pool_3x3',1)],reduce_concat=[2])"
 )
+FROZEN = {"backbone": "test_vit", "size": 32, "tune_backbone": "none", "cache_features": "on"}
 # Networks and methods with operators of their own, and whether their step can be captured.
 VARIANTS = {
     "found": ("classify", {"network": FOUND, "backbone": None, "cells": 3, "channels": 4, "aux_weight": 0.4}, True),
+    "frozen": ("classify", FROZEN | {"cutout": 0, "mixup": 0, "cutmix": 0}, True),
+    "transformer": ("segment", {"backbone": "test_vit", "size": 64}, True),
     "i3d": ("video", {"network": "i3d", "backbone": "resnet10t"}, True),
     "pspnet": ("segment", {"network": "pspnet"}, True),
     "ssd": ("detect", {"network": "ssd"}, False),

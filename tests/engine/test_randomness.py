@@ -2,10 +2,11 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from treadle.engine.randomness import generator
 from treadle.engine.samplers import BalancedSampler, RandomSampler
 
 
-@given(samples=st.integers(1, 40), batch=st.integers(1, 50), seed=st.integers(0, 9))
+@given(samples=st.integers(1, 40), batch=st.integers(1, 50) | st.integers(129, 400), seed=st.integers(0, 9))
 def test_every_pass_visits_every_sample_once_in_full_batches(samples, batch, seed):
     order = RandomSampler(samples, batch, seed)
     passes = np.stack([order(step) for step in range(samples)]).reshape(batch, samples)
@@ -17,6 +18,11 @@ def test_a_batch_depends_on_its_step_alone(step):
     walked = RandomSampler(17, 5, 0)
     batches = [walked(earlier) for earlier in range(31)]
     assert (RandomSampler(17, 5, 0)(step) == batches[step]).all()
+
+
+def test_usual_batches_keep_the_order_that_stored_runs_began_with():
+    passes = [generator(0, "order", number).permutation(3) for number in range(43)]
+    assert (RandomSampler(3, 128, 0)(0) == np.concatenate(passes)[:128]).all()
 
 
 def test_neighbouring_seeds_share_no_order():

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from treadle.engine.randomness import generator
 
-# Each takes a generator of its own, which is slow to make.
-MOST_SEPARATE_PASSES = 8
+# Each pass takes a generator of its own, which is slow to make, so large batches shuffle many passes with one.
+# Smaller ones keep the order that stored runs began with.
+MOST_SEPARATE_PASSES, LARGEST_USUAL_BATCH = 8, 128
 
 
 class RandomSampler:
@@ -19,7 +20,7 @@ class RandomSampler:
     def __init__(self, samples: int, batch_size: int, seed: int, stream: str = "order") -> None:
         self._samples, self._batch_size, self._seed, self._stream = samples, batch_size, seed, stream
         passes = math.ceil(batch_size / samples)
-        self._passes_at_once = passes if passes > MOST_SEPARATE_PASSES else 1
+        self._passes_at_once = passes if passes > MOST_SEPARATE_PASSES and batch_size > LARGEST_USUAL_BATCH else 1
         self._current = (-1, np.arange(0))
 
     def __call__(self, step: int) -> NDArray[np.int64]:

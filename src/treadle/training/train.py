@@ -27,8 +27,10 @@ from treadle.jobkit.job import AnyJob
 from treadle.messages import count, log
 from treadle.run_folder import BEST, REPORT, SKIPPED, read_metrics
 from treadle.training import folder, saving
+from treadle.training.cost import describe_cost
 from treadle.training.overrides import NO_OVERRIDES, Overrides
-from treadle.training.setup import Setup, set_up, with_folder
+from treadle.training.preparation import with_folder
+from treadle.training.setup import Setup, set_up
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,8 @@ def _train(
         log.info(_opening(setup))
         loop.run()
         run = Run(recipe.out, loop.step, distributed.run_on_main(lambda: read_metrics(recipe.out)))
-    log.info(_closing(setup, run, data, best.step if best else 0, max(update.skipped_steps for update in updates)))
+    if distributed.is_main():
+        log.info(_closing(setup, run, data, best.step if best else 0, max(own.skipped_steps for own in updates)))
     return run
 
 
@@ -147,6 +150,5 @@ def _closing(setup: Setup, run: Run, data: Path, best_step: int, skipped_steps: 
         scores = "  ".join(f"{name} {value:.4f}" for name, value in run.metrics.items() if isinstance(value, float))
         lines.append(f"Best   epoch {-(-best_step // setup.recipe.epoch_steps)}: {scores}")
     command = ["treadle", *setup.job.next_command(setup.recipe, data)]
-    return "\n".join(
-        ["", *lines, f"Model  {run.model}", f"Report {run.folder / REPORT}", f"Next   {shlex.join(command)}"]
-    )
+    lines += [f"Model  {run.model}", f"Cost   {describe_cost(setup.job, setup.plan.spec, setup.network)}"]
+    return "\n".join(["", *lines, f"Report {run.folder / REPORT}", f"Next   {shlex.join(command)}"])
