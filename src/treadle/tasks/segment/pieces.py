@@ -43,12 +43,15 @@ def working_scale(size: Size, base_size: int | None) -> float:
     return base_size / min(size) if base_size else 1.0
 
 
+def equal_spans(length: int, parts: int) -> list[tuple[int, int]]:
+    return list(pairwise(length * index // parts for index in range(parts + 1)))
+
+
 def cut(samples: Sequence[Sample[Mask]], base_size: int | None, crop: Size) -> Iterator[Sample[Piece]]:
     for sample in samples:
         size = sample.facts.width, sample.facts.height
         scale = working_scale(size, base_size)
-        parts = [math.ceil(side * scale / (LONGEST_PIECE * max(crop))) for side in size]
-        across, down = (pairwise(side * i // n for i in range(n + 1)) for side, n in zip(size, parts, strict=True))
+        across, down = (equal_spans(side, math.ceil(side * scale / (LONGEST_PIECE * max(crop)))) for side in size)
         for (top, bottom), (left, right) in product(down, across):
             piece = Piece(sample.target.path, (left, top, right, bottom), scale)
             yield Sample(sample.name, sample.path, piece, sample.label, facts=sample.facts)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import pairwise, product
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +21,7 @@ from treadle.data.sources.images import Size
 from treadle.data.sources.store import Pixels
 from treadle.tasks.segment.classes import never_predicted
 from treadle.tasks.segment.model import STRIDE, SegmenterSpec
-from treadle.tasks.segment.pieces import working_scale
+from treadle.tasks.segment.pieces import equal_spans, working_scale
 from treadle.tasks.segment.recipe import Inference
 
 # The share of a tile, on each side, that only gives context to its middle.
@@ -149,7 +149,7 @@ def _spans(length: int, longest: float) -> list[tuple[range, range]]:
     seen = max(1, int(longest))
     parts = math.ceil(length / max(1, int(seen * (1 - 2 * MARGIN))))
     spans = []
-    for start, stop in pairwise(length * index // parts for index in range(parts + 1)):
+    for start, stop in equal_spans(length, parts):
         first = min(max(0, (start + stop - seen) // 2), length - seen)
         spans.append((range(start, stop), range(first, first + seen)))
     return spans
