@@ -8,9 +8,6 @@ import pytest
 
 from tests.frozen import surface
 
-# The snapshot takes all that it can reach. These served only Treadle's own modules, and no page ever named them.
-NEVER_OFFERED = {"Samples.unsurveyed", "Supervised.descent", "Supervised.feed"}
-
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("*/surface.json")), ids=lambda path: path.parent.name)
 def released(request):
@@ -60,7 +57,7 @@ def test_names_and_signatures_are_kept(released):
         for name, before in released["names"].items()
         if name not in today or not takes_the_same_calls(before, today[name])
     }
-    assert {name: change for name, change in broken.items() if name not in NEVER_OFFERED} == {}
+    assert broken == {}
 
 
 def test_a_subclass_has_nothing_more_to_define(released):
