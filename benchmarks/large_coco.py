@@ -58,7 +58,7 @@ def start(task, tiny, data, cache):
 
     from treadle import tasks
     from treadle.allocator import keep_freed_memory
-    from treadle.training.setup import prepare
+    from treadle.training.preparation import prepare
 
     keep_freed_memory()  # As the command does.
     logging.getLogger("treadle").setLevel(logging.ERROR)

@@ -20,7 +20,8 @@ from treadle.report import pictures
 from treadle.report.figures import printable
 from treadle.report.pictures import Sketch
 from treadle.run_folder import is_run
-from treadle.training.setup import new_network, prepare, with_folder
+from treadle.training.networks import new_network
+from treadle.training.preparation import prepare, with_folder
 
 SHEET, MARK = "samples.jpg", b"treadle check"
 SHEET_WIDTH, SKETCHES, LINE, MARGIN = 1400, 24, 16, 8
