@@ -25,9 +25,9 @@ from treadle.run_folder import RECIPE
 from treadle.training import budget, features, folder, frozen_weights, identity, memory
 from treadle.training.head_fit import fit_head
 from treadle.training.identity import Identity
-from treadle.training.networks import new_network, starting_network  # noqa: F401
+from treadle.training.networks import starting_network
 from treadle.training.overrides import Overrides
-from treadle.training.preparation import Prepared, prepare, with_folder  # noqa: F401
+from treadle.training.preparation import Prepared, prepare
 
 
 @dataclass(frozen=True)
