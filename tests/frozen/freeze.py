@@ -24,13 +24,17 @@ NETWORKS = {
     "classify": ["linear"],
     "multitask": ["linear"],
     "face": ["embedding", "mobilefacenet"],
-    "video": ["tsn", "i3d"],
-    "segment": ["unet", "fpn", "pspnet", "deeplabv3", "deeplabv3plus"],
+    "video": ["tsn", "i3d", "motion"],
+    "segment": ["light", "unet", "fpn", "pspnet", "deeplabv3", "deeplabv3plus"],
     "detect": ["onestage", "fasterrcnn", "ssd"],
     "track": ["siamrpn"],
     "search": ["supernet"],
 }
-TRAINING = {"mobilefacenet": {"pretrained": False}, "supernet": CELLS | {"space": "nas-bench-201"}}
+TRAINING = {
+    "light": SMALL | {"backbone": "test_vit"},
+    "mobilefacenet": {"pretrained": False},
+    "supernet": CELLS | {"space": "nas-bench-201"},
+}
 EXAMPLES = ("autoencoder.py", "custom_extension.py", "own_model.py")
 PREDICTING = {"track": {"box": "20,20,16,24"}, "detect": {"threshold": 0}}
 

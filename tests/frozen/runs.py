@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image
+from safetensors.torch import load_file, save_file
 
 import treadle
 from tests.support import COLOURS, InterruptAt, history
@@ -18,15 +19,19 @@ SIDE = 32
 STOP = 4
 BRIEF = {"steps": 6, "epoch_steps": 3, "batch_size": 4, "val_fraction": 0.34, "device": "cpu", "precision": "fp32"}
 SMALL = BRIEF | {"backbone": "test_resnet", "pretrained": False, "size": SIDE, "lr": 0.01}
+TRANSFORMER = SMALL | {"backbone": "test_vit"}
 CELLS = BRIEF | {"cells": 3, "channels": 2, "size": 8}
 SEARCH = CELLS | {"space": "nas-bench-201"}
 RUNS = {
     "classify": ("classify", SMALL | {"ema": 0.5, "patience": 9, "mixup": 0.4, "cutmix": 1, "cutout": 4}),
     "classify-cells": ("classify", CELLS | {"network": "architecture.json", "aux_weight": 0, "drop_path": 0.3}),
+    "classify-frozen": ("classify", TRANSFORMER | {"tune_backbone": "none"}),
+    "classify-layer-decay": ("classify", TRANSFORMER | {"layer_decay": 0.8}),
     "multitask": ("multitask", SMALL | {"optimizer": "sgd"}),
     "face": ("face", SMALL | {"embedding_size": 8, "margin_warmup": 1}),
     "video": ("video", SMALL | {"frames": 2}),
     "segment": ("segment", SMALL | {"optimizer": "nag"}),
+    "segment-frozen": ("segment", TRANSFORMER | {"network": "light", "tune_backbone": "none"}),
     "detect": ("detect", SMALL | {"size": 64}),
     "track": ("track", SMALL | {"size": 95}),
     "search-darts": ("search", SEARCH),
@@ -92,9 +97,12 @@ def freeze(name, release):
         shutil.copy(release / "architecture.json", ".")
     with suppress(treadle.Interrupted):
         treadle.train(task, "data", **options, out="run", extensions=[InterruptAt(STOP)])
-    (checkpoint,) = Path("run/checkpoints").iterdir()
+    (checkpoint,) = Path("run/checkpoints").glob("*.pt")
     make_compressible(state := torch.load(checkpoint, weights_only=True))
     torch.save(state, checkpoint)
+    for frozen in Path("run/checkpoints").glob("*.safetensors"):
+        make_compressible(tensors := load_file(frozen))
+        save_file(tensors, frozen)
     for model in Path("run").glob("*.safetensors"):  # A resumed run writes them again, from its checkpoint.
         model.unlink()
     shutil.rmtree("run/tensorboard")

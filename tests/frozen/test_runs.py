@@ -41,7 +41,7 @@ def test_a_stopped_run_takes_up_its_state_and_finishes(name):
     with tarfile.open(ARCHIVES[name]) as archive:
         archive.extractall(filter="data")
     case = json.loads(Path("case.json").read_text())
-    (checkpoint,) = Path("run/checkpoints").iterdir()
+    (checkpoint,) = Path("run/checkpoints").glob("*.pt")
     stored = torch.load(checkpoint, weights_only=True)["parts"]
     del stored["InterruptAt/0"]
 
