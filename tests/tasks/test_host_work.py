@@ -9,7 +9,7 @@ import treadle
 from tests.simulator import simulated
 from tests.support import train
 from treadle.tasks.detect import metrics
-from treadle.tasks.segment.model import Segmenter
+from treadle.tasks.segment.model import PyramidSegmenter
 from treadle.tasks.track.tracker import follow, follow_together
 
 BRIEF = {"steps": 1, "val_fraction": 0.02}
@@ -34,8 +34,10 @@ def test_masks_are_scored_in_batches_and_read_back_once(tmp_path, monkeypatch):
     options = {"split": "all", "flip": True, "scales": (1, 1.5)}
     singly = model.evaluate("data", **options, eval_batch_size=1).metrics
 
-    batches, forward = [], Segmenter.forward
-    monkeypatch.setattr(Segmenter, "forward", lambda own, images: batches.append(len(images)) or forward(own, images))
+    batches, forward = [], PyramidSegmenter.forward
+    monkeypatch.setattr(
+        PyramidSegmenter, "forward", lambda own, images: batches.append(len(images)) or forward(own, images)
+    )
     with simulated("cuda") as gpu:
         assert model.evaluate("data", **options, device="cuda").metrics == pytest.approx(singly, rel=1e-4)
     assert sorted(batches) == [4, 4, 8, 8, 12, 12]

@@ -59,6 +59,6 @@ def test_losses_are_finite_in_half_precision_at_the_worst_angles(name, dtype):
     loss.weight.data[:3] = torch.eye(3)
     embeddings = torch.tensor([[9.0, 0, 0], [0, -9, 0], [0, 0, 300]], dtype=dtype, requires_grad=True)
     with torch.autocast("cpu", dtype):
-        total = Learner(torch.nn.Identity(), loss)(embeddings, torch.arange(3))[0].sum()
+        total = Learner(lambda embeddings, _: embeddings, loss)(embeddings, torch.arange(3))[0].sum()
     total.backward()
     assert all(tensor.isfinite().all() for tensor in [total, embeddings.grad, *(p.grad for p in loss.parameters())])

@@ -100,7 +100,7 @@ class CellStack(nn.Module):
     def __init__(self, space: Space, cells: Cells, shape: Shape, affine: bool = True) -> None:
         super().__init__()
         channels = shape.channels
-        widths = [3 * channels if space is DARTS else channels] * 2
+        widths = [3 * channels if space == DARTS else channels] * 2
         self.stem = nn.Sequential(nn.Conv2d(3, widths[0], 3, padding=1, bias=False), nn.BatchNorm2d(widths[0]))
         self.cells = nn.ModuleList()
         for index in range(shape.cells):
@@ -108,7 +108,7 @@ class CellStack(nn.Module):
             channels *= 2 if kind == REDUCE else 1
             if kind not in cells:
                 self.cells.append(Residual(widths[-1], channels))
-            elif space is DARTS:
+            elif space == DARTS:
                 follows_reduction = index - 1 in shape.reductions
                 older = (
                     Halve(widths[-2], channels, affine)
@@ -120,7 +120,7 @@ class CellStack(nn.Module):
             else:
                 self.cells.append(CellModule(kind, cells[kind], [nn.Identity()], channels, affine))
             widths.append(channels * (len(cells[kind].concat) if kind in cells else 1))
-        self.finish = nn.Identity() if space is DARTS else nn.Sequential(nn.BatchNorm2d(channels), nn.ReLU())
+        self.finish = nn.Identity() if space == DARTS else nn.Sequential(nn.BatchNorm2d(channels), nn.ReLU())
         self._middle = shape.reductions[1] + 2
         self.width, self.middle_width = widths[-1], widths[self._middle]
 
