@@ -33,7 +33,7 @@ LEAST_FOUNDATION_BASE_SIZE, MOST_ENLARGEMENT = 192, 2
 HEAD_CROP_SHARE, MOST_CROP_ELONGATION = 2 / 3, 1.5
 HEAD_RATE, HEAD_EMA = 3e-3, 0.99
 # On cached features: crop pixels for about a minute and a half on two cores, and the passes that are of any use.
-CPU_HEAD_PIXEL_BUDGET, MOST_HEAD_EPOCHS = 3.6e8, 40
+CPU_HEAD_PIXEL_BUDGET, MOST_HEAD_EPOCHS = 2.7e8, 40
 
 
 def foundation_routes(train: Samples[Mask], budget: Budget) -> Routes:
