@@ -83,3 +83,12 @@ def test_streams_are_warped_together_and_a_mirror_negates_flow():
     clips = augment(spec_of(4, streams=("rgb", "flow")), batch)["clips"]
     expected = torch.tensor([[0, 0, 0.5, 0.5]] * 3 + [[1, 1, 0, 0], [0, 0, 1, 1]])
     torch.testing.assert_close(clips, expected[:, None].expand(1, 2, 1, 5, 4, 4))
+
+
+def test_reversing_a_clip_changes_only_the_sign_of_its_trend():
+    torch.manual_seed(0)
+    network = VideoClassifier(spec_of(network="motion", segments=4), pretrained=False).eval()
+    clip = torch.rand(1, 4, 1, 3, 32, 32)
+    (still, change, trend), backward = (network.backbone_features(own).chunk(3, 1) for own in (clip, clip.flip(1)))
+    torch.testing.assert_close(backward, (still, change, -trend))
+    assert trend.any()
