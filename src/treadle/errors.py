@@ -22,6 +22,11 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     return f" Did you mean {closest[0]}?" if closest else ""
 
 
+def first_line(error: BaseException) -> str:
+    """What to quote of another library's error. It is never empty."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
 def require_known_format(version: object, newest: int, source: object) -> None:
     """Refuse a stored file whose format this release does not know."""
     if not isinstance(version, int) or version > newest:

@@ -18,6 +18,10 @@ def escaped(text: str) -> str:
     return UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1].replace(r"\udc", r"\x"), text)
 
 
+def shows_bars() -> bool:
+    return sys.stderr.isatty() and log.isEnabledFor(logging.INFO)
+
+
 def _shortened(text: str) -> str:
     """A line of a file that is quoted in a message may have any length."""
     return text if len(text) <= 2 * KEPT_AT_EACH_END else f"{text[:KEPT_AT_EACH_END]} ... {text[-KEPT_AT_EACH_END:]}"

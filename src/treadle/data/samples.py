@@ -45,6 +45,11 @@ class Sample(Generic[Target]):
     facts: Facts = UNSCANNED
 
 
+def class_sample(name: str, path: Path, label: str) -> Sample[str]:
+    """A sample whose target is one class."""
+    return Sample(name, path, label, label=label, stratum=label)
+
+
 @dataclass(frozen=True)
 class Dataset(Generic[Target]):
     """Samples by the name of their split, or under `UNSPLIT`. `layout` is for people to read.

@@ -13,6 +13,7 @@ from treadle.engine.batch_loader import Batch
 from treadle.engine.capture import CaptureError, Step, capture
 from treadle.engine.replay_check import ReplayCheck
 from treadle.engine.train_step import TrainStep
+from treadle.errors import first_line
 from treadle.messages import log
 
 # DistributedDataParallel times its first ten passes, which a graph cannot hold.
@@ -99,7 +100,7 @@ class AcceleratedStep:
             try:
                 _rehearse(step, self._example(0), passes=1)
             except torch._dynamo.exc.TorchDynamoException as error:
-                log.warning(f"torch.compile failed ({str(error).splitlines()[0]}), so the model runs as it is.")
+                log.warning(f"torch.compile failed ({first_line(error)}), so the model runs as it is.")
                 step.forward = eager
 
     def _unwrap(self) -> None:

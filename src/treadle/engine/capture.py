@@ -6,6 +6,7 @@ import torch
 
 from treadle.engine.batch_loader import Batch
 from treadle.engine.devices import is_out_of_memory
+from treadle.errors import first_line
 
 Step = Callable[[Batch], None]
 
@@ -31,7 +32,7 @@ def capture(step: Step, example: Batch, stream: torch.cuda.Stream) -> Step:
         generator.graphsafe_set_state(generator_state)  # It would stay in capture mode.
         # Ending a capture that has failed raises again, and only the first error names the cause.
         cause = error.__context__ if isinstance(error.__context__, RuntimeError) else error
-        raise CaptureError("too little memory" if is_out_of_memory(cause) else str(cause).partition("\n")[0]) from None
+        raise CaptureError("too little memory" if is_out_of_memory(cause) else first_line(cause)) from None
 
     def replay(batch: Batch) -> None:
         for name, tensor in inputs.items():

@@ -1,6 +1,5 @@
 """Showing how training goes."""
 
-import logging
 import sys
 import time
 from contextlib import suppress
@@ -14,7 +13,7 @@ from rich.table import Column
 from treadle.engine.loop import Loop
 from treadle.engine.parts import Extension
 from treadle.files import GuardedStream
-from treadle.messages import log
+from treadle.messages import log, shows_bars
 
 
 class Progress(Extension):
@@ -26,7 +25,7 @@ class Progress(Extension):
 
     def before_training(self, loop: Loop) -> None:
         self._began, self._first_step, self._metrics = time.monotonic(), loop.step, ""
-        if sys.stderr.isatty() and log.isEnabledFor(logging.INFO):
+        if shows_bars():
             terminal = GuardedStream(sys.stderr, lambda: suppress(OSError))  # It may close while the run goes on.
             self._bar = rich.progress.Progress(
                 rich.progress.BarColumn(bar_width=16),

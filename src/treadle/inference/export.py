@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from treadle import files
-from treadle.errors import UserError
+from treadle.errors import UserError, first_line
 from treadle.jobkit.graphs import Graph
 from treadle.messages import log, silenced
 
@@ -92,7 +92,7 @@ def _converted(network: nn.Module, graph: Graph, metadata: dict[str, str]) -> by
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
-        reason = str(error.__cause__ or error).strip().partition("\n")[0]
+        reason = first_line(error.__cause__ or error)
         raise UserError(f"ONNX cannot express this network ({reason}). Choose another --backbone.") from error
     assert program
     for node in program.model.graph:

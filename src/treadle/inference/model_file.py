@@ -12,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from treadle import files
-from treadle.errors import UserError, require_known_format
+from treadle.errors import UserError, first_line, require_known_format
 from treadle.run_folder import BEST
 
 FORMAT_VERSION = 2
@@ -78,5 +78,5 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except (SafetensorError, OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise UserError(
-            f"{path} is damaged or is not a model ({str(error).splitlines()[0]}). Give a .safetensors file from a run."
+            f"{path} is damaged or is not a model ({first_line(error)}). Give a .safetensors file from a run."
         ) from error

@@ -6,12 +6,12 @@ from typing import Any, Protocol
 from timm.models import PretrainedCfg
 from torch import nn
 
-from treadle.errors import UserError
+from treadle.errors import UserError, first_line
 from treadle.messages import silenced
 from treadle.nn import timm_models
 from treadle.nn.backbone import Backbone, Inputs, MapBackbone
 from treadle.nn.simple_pyramid import SimplePyramid, patch_size, patched_size, takes_any_size
-from treadle.nn.timm_models import TimmModel, first_line
+from treadle.nn.timm_models import TimmModel
 
 STRIDES = (4, 8, 16, 32)
 USUAL_SIDE = 224
@@ -26,10 +26,6 @@ class BackboneSpec(Protocol):
 
     @property
     def preprocessing(self) -> Inputs: ...
-
-
-class DownloadError(UserError):
-    """Pretrained weights could not be had."""
 
 
 @dataclass(frozen=True)
@@ -129,7 +125,7 @@ def create(spec: BackboneSpec, pretrained: bool, **arguments: Any) -> nn.Module:
                 "--size."
             ) from error
         create(spec, pretrained=False, **arguments)  # Where this fails too, the download was not at fault.
-        raise DownloadError(
+        raise UserError(
             f"Cannot download the pretrained weights of {name} ({first_line(error)}). Check the connection, pass a "
             "copy of their file as --weights FILE, or start from nothing with --no-pretrained."
         ) from error

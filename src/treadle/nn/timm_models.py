@@ -12,7 +12,7 @@ from timm.models import PretrainedCfg, get_deprecated_models, load_model_config_
 from timm.models._hub import load_model_config_from_path
 from torch import nn
 
-from treadle.errors import UserError, did_you_mean
+from treadle.errors import UserError, did_you_mean, first_line
 from treadle.messages import silenced
 from treadle.nn import dinov2
 
@@ -122,10 +122,6 @@ def _look_up_external(name: str) -> tuple[TimmModel, PretrainedCfg]:
             f"Cannot read the config.json of --backbone {name} ({first_line(error)}). "
             "Check the name and the connection."
         ) from error
-
-
-def first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
 def _repository(name: str) -> str:

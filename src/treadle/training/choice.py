@@ -14,7 +14,7 @@ from treadle.engine import distributed
 from treadle.engine.devices import autocast, fastest_precision
 from treadle.engine.evaluation import eval_mode
 from treadle.engine.randomness import seeded
-from treadle.errors import UserError
+from treadle.errors import UserError, first_line
 from treadle.jobkit import foundation
 from treadle.jobkit.foundation import Budget, Routes
 from treadle.jobkit.foundation_job import FoundationJob
@@ -125,7 +125,7 @@ def _can_download() -> bool:
         with silenced("huggingface_hub"):
             dinov2.weights_file(foundation.BACKBONE)
     except Exception as error:  # The hub's client raises those of its transport too.
-        log.warning(f"Cannot download {foundation.BACKBONE} ({timm_models.first_line(error)}).")
+        log.warning(f"Cannot download {foundation.BACKBONE} ({first_line(error)}).")
         return False
     return True
 

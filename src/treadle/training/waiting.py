@@ -1,7 +1,5 @@
 """Showing how far a long pass before the first step has come."""
 
-import logging
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
@@ -9,7 +7,7 @@ from typing import TypeVar
 import rich.progress
 from rich.console import Console
 
-from treadle.messages import log
+from treadle.messages import log, shows_bars
 
 T = TypeVar("T")
 SECONDS_BEFORE_FIRST_LINE, SECONDS_BETWEEN_LINES = 2, 10
@@ -17,7 +15,7 @@ SECONDS_BEFORE_FIRST_LINE, SECONDS_BETWEEN_LINES = 2, 10
 
 def with_progress(items: Sequence[T], doing: str) -> Iterator[T]:
     """A bar on a terminal, and elsewhere a line now and then."""
-    if sys.stderr.isatty() and log.isEnabledFor(logging.INFO):
+    if shows_bars():
         yield from rich.progress.track(items, doing, console=Console(stderr=True), transient=True)
         return
     noted = time.monotonic() - SECONDS_BETWEEN_LINES + SECONDS_BEFORE_FIRST_LINE

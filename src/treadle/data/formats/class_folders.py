@@ -10,7 +10,7 @@ from treadle.data.reading.audit import ANNOTATION_SUFFIXES, CLASS_FOLDERS
 from treadle.data.reading.index import COMPANIONS
 from treadle.data.reading.ledger import Evidence
 from treadle.data.reading.tree import IMAGE_FOLDERS, Tree, suffix_of, words_of
-from treadle.data.samples import UNSPLIT, Dataset, Sample, portable
+from treadle.data.samples import UNSPLIT, Dataset, Sample, class_sample, portable
 from treadle.data.sources import images
 from treadle.data.splits import OTHER_SPLIT_NAMES, role
 from treadle.errors import UserError
@@ -63,7 +63,7 @@ def read(tree: Tree, found: Iterable[str]) -> Dataset[str] | None:
     def samples(classes: Classes) -> Iterator[Sample[str]]:
         for folder, label, names in classes:
             for name in (f"{folder}/{name}" for name in names):
-                yield Sample(portable(name), root / name, label, label=label, stratum=label)
+                yield class_sample(portable(name), root / name, label)
 
     return Dataset(root, {split: Samples.of(samples(own)) for split, own in groups.items() if own}, CLASS_FOLDERS)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from treadle.data.formats import label_tables, values
 from treadle.data.reading.split_lists import HMDB_LIST, split_listed_by
 from treadle.data.reading.tree import Tree, suffix_of, words_of
-from treadle.data.samples import UNSPLIT, Dataset, Sample, portable
+from treadle.data.samples import UNSPLIT, Dataset, Sample, class_sample, portable
 from treadle.data.sources.clips import VIDEO_SUFFIXES, clip_at
 from treadle.data.sources.images import DamagedImageError
 from treadle.data.splits import by_split, role
@@ -87,7 +87,7 @@ def _samples(tree: Tree, path: Path) -> Iterator[Sample[str]]:
         if values.missing([label]):
             tree.skip(clip, f"no label on line {line} of {path.name}")
         else:
-            yield Sample(name, clip, label, label=label, stratum=label)
+            yield class_sample(name, clip, label)
 
 
 def _rows(tree: Tree, path: Path) -> Iterator[tuple[int, str, Path, list[str]]]:

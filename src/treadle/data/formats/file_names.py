@@ -7,7 +7,7 @@ from pathlib import Path
 from treadle.data.formats import label_tables, tables
 from treadle.data.reading.ledger import Evidence
 from treadle.data.reading.tree import Tree, words_of
-from treadle.data.samples import Dataset, Sample, portable
+from treadle.data.samples import Dataset, class_sample, portable
 from treadle.data.sources import images
 from treadle.data.splits import by_split, role
 
@@ -45,7 +45,7 @@ def read(tree: Tree, unasked: bool) -> Dataset[str] | None:
             tree.set_aside([path])
         else:
             is_query = any("query" in words_of(folder) for folder in tree.folders_of(path))
-            sample = Sample(tree.name(path), path, label, label=label, stratum=label)
+            sample = class_sample(tree.name(path), path, label)
             samples.append(("query" if is_query else tree.split_of(path), sample))
     return Dataset(tree.source, by_split(samples), "labels in file names")
 

@@ -17,7 +17,7 @@ from treadle.data.listing import Samples
 from treadle.data.reading.audit import NO_LABELS
 from treadle.data.reading.ledger import Evidence
 from treadle.data.reading.tree import Tree
-from treadle.data.samples import Dataset, Sample
+from treadle.data.samples import Dataset, Sample, class_sample
 from treadle.data.sources import recordio
 from treadle.data.splits import by_split, role
 from treadle.errors import UserError, did_you_mean
@@ -33,8 +33,12 @@ Labelled = tuple[str, Sample[str]]
 
 def leads(tree: Tree) -> bool:
     """Whether DATA is a table, or has one called train at its top. That is then believed before any folder."""
-    tops = (path for path in tree.candidates(".csv", ".tsv", recordio.SUFFIX) if path.parent == tree.root)
+    tops = _at_the_top(tree)
     return not tree.is_folder or any(role(table_files.split_of(tree, path)).startswith("train") for path in tops)
+
+
+def _at_the_top(tree: Tree) -> list[Path]:
+    return [path for path in tree.candidates(".csv", ".tsv", recordio.SUFFIX) if path.parent == tree.root]
 
 
 def may_label(tree: Tree, table: Table) -> bool:
@@ -84,14 +88,10 @@ def by_their_folders(
         labels[sample.path.parent.name].add(sample.label)
     if len(labels) > 1 and all(len(labels.get(path.parent.name, ())) == 1 for _, path in files):
         tree.say(f"{listing.name} has no labels, so its files take those of their folders.")
-        return [_sample(name, path, *labels[path.parent.name]) for name, path in files]
+        return [class_sample(name, path, *labels[path.parent.name]) for name, path in files]
     tree.say(f"{listing.name} has no labels, so its files are not used.")
     tree.set_aside(path for _, path in files)
     return []
-
-
-def _sample(name: str, path: Path, label: str) -> Sample[str]:
-    return Sample(name, path, label, label=label, stratum=label)
 
 
 def _evidence(tree: Tree, found: Found, asked: str | None) -> Evidence:
@@ -152,7 +152,7 @@ def label_column(table: Table, asked: str | None, earlier: Iterable[str] = (), t
 def _samples(tree: Tree, split: str, table: Table, labels: list[list[str]]) -> Iterator[Labelled]:
     for row, (place, own) in enumerate(zip(table.places, labels, strict=True)):
         path = table.files.path(place)
-        yield from ((split, _sample(table.files.name(place), path, label)) for label in own)
+        yield from ((split, class_sample(table.files.name(place), path, label)) for label in own)
         if not own:
             tree.skip(path, f"no label on {table.at(row)}")
 
@@ -176,12 +176,12 @@ def reconciled(tree: Tree, samples: list[Labelled]) -> list[Labelled]:
     numbers = {label for label in {s.label for _, s in samples} if values.whole(label).lstrip("-").isdigit()}
     spellings = values.usual_spellings(numbers)
     kept = ((split, sample) for split, sample in samples if sample.name not in conflicts)
-    return [(split, _sample(s.name, s.path, spellings.get(s.label, s.label))) for split, s in kept]
+    return [(split, class_sample(s.name, s.path, spellings.get(s.label, s.label))) for split, s in kept]
 
 
 def _record_files(tree: Tree) -> dict[str, Path]:
     """The RecordIO files at the top, unless a table has as good a name."""
-    paths = [path for path in tree.candidates(".csv", ".tsv", recordio.SUFFIX) if path.parent == tree.root]
+    paths = _at_the_top(tree)
     found = {table_files.split_of(tree, path): path for path in sorted(paths, key=lambda path: -len(path.stem))}
     named = {split: path for split, path in sorted(found.items()) if split} or found
     if not named or any(path.suffix.lower() != recordio.SUFFIX for path in named.values()):

@@ -10,7 +10,7 @@ from treadle.data.formats import yolo_config
 from treadle.data.formats.objects import Gatherer
 from treadle.data.formats.yolo_config import ClassNames, Config, Naming
 from treadle.data.reading.index import Index, Names
-from treadle.data.reading.tree import Tree, nearest_to
+from treadle.data.reading.tree import Tree, nearest_to, prefix_of
 from treadle.data.samples import Dataset
 from treadle.data.structures import outlines
 from treadle.data.structures.boxes import SHARES, Box, Objects
@@ -96,7 +96,7 @@ def _configured(tree: Tree, index: Index, stated: list[tuple[Config, str, Path]]
     owners: dict[Path, Config] = {}
     for config, split, place in stated:
         if tree.disk.kind(place) == "folder":
-            prefix = str(place / "_")[:-1]
+            prefix = prefix_of(place)
             pictures = [picture for picture in tree.pictures if str(picture).startswith(prefix)]
         else:
             pictures = list(_listed(tree, index, split, place))

@@ -12,7 +12,7 @@ from typing import Any
 
 from treadle.data.listing import OnDisk, Samples
 from treadle.data.reading.index import COMPANIONS
-from treadle.data.reading.tree import Tree, suffix_of
+from treadle.data.reading.tree import Tree, prefix_of, suffix_of
 from treadle.data.reading.unoffered import SUFFIXES as UNOFFERED_SUFFIXES
 from treadle.data.samples import Dataset, Unused, folded
 from treadle.data.sources import images
@@ -107,7 +107,7 @@ class Audit:
         return _spellings(missed), _spellings(map(os.path.basename, self._samples))
 
     def _not_aside(self, folder: Path, names: list[str]) -> list[str]:
-        prefix, aside = _prefix(folder), self._tree.ledger.aside
+        prefix, aside = prefix_of(folder), self._tree.ledger.aside
         return [] if str(folder) in aside else [name for name in names if prefix + name not in aside]
 
     def _unread(self) -> Iterator[Path]:
@@ -173,11 +173,7 @@ def odd_entries(tree: Tree) -> Iterator[Path]:
 
 def _by_folder(tree: Tree) -> Iterator[tuple[Path, str, Collection[str]]]:
     for folder, files in groupby(tree.walk(tree.root), key=itemgetter(0)):
-        yield folder, _prefix(folder), [name for _, name in files]
-
-
-def _prefix(folder: Path) -> str:
-    return str(folder / "_")[:-1]
+        yield folder, prefix_of(folder), [name for _, name in files]
 
 
 def _kind(name: str) -> str | None:

@@ -189,6 +189,11 @@ def suffix_of(name: str) -> str:
     return name[dot:].lower() if (dot := name.rfind(".")) > 0 else ""
 
 
+def prefix_of(folder: Path) -> str:
+    """The text with which the path of each of its files begins."""
+    return str(folder / "_")[:-1]
+
+
 def words_of(name: str) -> list[str]:
     return re.split(r"[_.\- ]+", name.casefold())
 

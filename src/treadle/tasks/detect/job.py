@@ -10,6 +10,7 @@ import torch
 
 from treadle.config.inference import EvalOptions
 from treadle.data.context import DataContext
+from treadle.data.formats import detection
 from treadle.data.listing import Samples
 from treadle.data.samples import Dataset
 from treadle.data.sources.preprocessors import Stretched, size_for_most
@@ -17,6 +18,7 @@ from treadle.data.sources.store import open_store
 from treadle.data.splits import Splits
 from treadle.data.structures import boxes
 from treadle.data.structures.boxes import Objects, ObjectTable
+from treadle.data.structures.settling import settled
 from treadle.data.toy import digit_scenes
 from treadle.engine.batch_loader import Batch
 from treadle.engine.samplers import RandomSampler
@@ -32,7 +34,7 @@ from treadle.jobkit.spec import Preprocessing
 from treadle.messages import log
 from treadle.report import pictures
 from treadle.report.pictures import Sketch
-from treadle.tasks.detect import defaults, layouts
+from treadle.tasks.detect import defaults
 from treadle.tasks.detect.batches import Batches, BoxTable, augment
 from treadle.tasks.detect.evaluation import DetectEvaluation
 from treadle.tasks.detect.metrics import MEANS
@@ -60,10 +62,10 @@ class Detect(FoundationJob[DetectRecipe, DetectorSpec, Objects]):
     def read(
         self, source: Path, recipe: DetectRecipe, context: DataContext, split_names: Collection[str]
     ) -> Dataset[Objects]:
-        return layouts.read(source, context, split_names)
+        return detection.read(source, context, split_names)
 
     def inspect(self, samples: Samples[Objects], context: DataContext) -> Samples[Objects]:
-        return layouts.inspect(samples, context)
+        return settled(samples, context)
 
     def foundation_routes(self, recipe: DetectRecipe, splits: Splits[Objects], budget: Budget) -> Routes:
         return defaults.foundation_routes(recipe, splits.train, budget)

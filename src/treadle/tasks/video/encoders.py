@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from treadle.engine.devices import at_least_fp32, in_fastest_layout
 from treadle.engine.evaluation import eval_mode
-from treadle.errors import UserError
+from treadle.errors import UserError, first_line
 from treadle.nn import catalog
 from treadle.nn.backbone import Backbone
 from treadle.tasks.video.inflation import MeanOverClip, inflate, take_channels
@@ -46,7 +46,7 @@ class ClipBackbone(Backbone):
         except (AssertionError, RuntimeError, ValueError) as error:
             raise UserError(
                 f"--network {spec.network} with {spec.backbone} does not take --frames {spec.frames} at --size "
-                f"{width}x{height} ({str(error).splitlines()[0]}). Change those, or choose another."
+                f"{width}x{height} ({first_line(error)}). Change those, or choose another."
             ) from error
 
 
