@@ -25,7 +25,7 @@ from treadle.training.overrides import Overrides
 
 Probe = Callable[[Recipe], float]
 """From a frozen recipe to the error of a head on its features."""
-SECONDS_TO_START_AND_FINISH = 10
+SECONDS_OUTSIDE_THE_BACKBONE = 10
 
 
 def is_open(job: AnyJob, asked: Recipe) -> bool:
@@ -141,5 +141,5 @@ def _timed_budget(recipe: Recipe, device: torch.device) -> Budget:
             began = time.perf_counter()
             model(torch.zeros(pictures, 3, side, side, device=device)).cpu()
             times.append(time.perf_counter() - began)
-    seconds = 60 * (recipe.minutes or 0) - SECONDS_TO_START_AND_FINISH
+    seconds = 60 * (recipe.minutes or 0) - SECONDS_OUTSIDE_THE_BACKBONE
     return Budget(device, pictures * foundation.cost(side, side) / min(times), seconds)

@@ -35,7 +35,7 @@ SPEC = InstanceSpec(
 class Perfect:
     """Finds whatever it sees of each object, which has a level of red to itself."""
 
-    def detect(self, images, overlap):
+    def detect(self, images, overlap, least):
         assert len(images) <= 2
         boxes, scores, masks = torch.zeros(len(images), 40, 4), torch.zeros(len(images), 40), []
         levels = (images[:, 0] * 255).round() * (images[:, 1] == 0)

@@ -1,8 +1,7 @@
 """What all detectors share: a feature pyramid, and the form of their results."""
 
 from abc import ABC, abstractmethod
-from functools import partial
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -16,6 +15,12 @@ from treadle.nn import catalog
 from treadle.nn.backbone import MapBackbone
 from treadle.nn.layers import convolution
 from treadle.nn.network import Network
+
+
+class Detects(Protocol):
+    """A `Detector`, a pretrained one of another library, or an exported one."""
+
+    def detect(self, images: Tensor, overlap: float | None = None, least: float = 0) -> tuple[Tensor, ...]: ...
 
 
 class Detector(Network, ABC):
@@ -40,17 +45,15 @@ class Detector(Network, ABC):
         return maps
 
     @abstractmethod
-    def detect(self, images: Tensor, overlap: float | None = None) -> tuple[Tensor, ...]:
-        """A `Found`, then any further `outputs` of the spec. `overlap` replaces the network's own in suppression."""
+    def detect(self, images: Tensor, overlap: float | None = None, least: float = 0) -> tuple[Tensor, ...]:
+        """A `Found`, then any further `outputs` of the spec.
 
-    def detect_above(self, least: float, images: Tensor, overlap: float | None) -> tuple[Tensor, ...]:
-        """As `detect`, but it may save time by leaving out what scores below `least`."""
-        return self.detect(images, overlap)
+        `overlap` replaces the network's own in suppression. What scores below `least` may be left out, to save time.
+        """
 
 
 def detections(
-    network: Any, overlap: float | None, device: torch.device, pixels: Pixels | Tensor, least: float = 0
+    network: Detects, overlap: float | None, device: torch.device, pixels: Pixels | Tensor, least: float = 0
 ) -> list[np.ndarray]:
     """What the network's `detect` makes of a batch of bytes, on the host."""
-    detect = partial(network.detect_above, least) if least else network.detect
-    return [own.cpu().numpy() for own in detect(as_floats(torch.as_tensor(pixels).to(device)), overlap)]
+    return [own.cpu().numpy() for own in network.detect(as_floats(torch.as_tensor(pixels).to(device)), overlap, least)]

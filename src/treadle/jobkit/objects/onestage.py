@@ -68,10 +68,7 @@ class OneStage(Detector):
             levels.append(level)
         return Proposals(torch.cat(logits, 1), torch.cat(boxes, 1), torch.cat(centres), levels)
 
-    def detect(self, images: Tensor, overlap: float | None = None) -> tuple[Tensor, ...]:
-        return self.detect_above(0, images, overlap)
-
-    def detect_above(self, least: float, images: Tensor, overlap: float | None) -> tuple[Tensor, ...]:
+    def detect(self, images: Tensor, overlap: float | None = None, least: float = 0) -> tuple[Tensor, ...]:
         return self.select(self(images), overlap, least)
 
     def select(self, proposals: Proposals, overlap: float | None, least: float) -> Found:

@@ -92,7 +92,7 @@ class RegionDetector(OneStage):
         maps = self.pyramid(images)
         return self.propose(maps), self.regions(images, maps[0], windows)
 
-    def detect_above(self, least: float, images: Tensor, overlap: float | None) -> tuple[Tensor, ...]:
+    def detect(self, images: Tensor, overlap: float | None = None, least: float = 0) -> tuple[Tensor, ...]:
         maps = self.pyramid(images)
         found = self.select(self.propose(maps), overlap, least)
         if least:  # A graph has fixed shapes. Elsewhere the head need not look at rows that only pad the list.

@@ -85,14 +85,15 @@ class TwoStage(TorchvisionDetector):
         proposals, proposal_losses = self.heads.rpn(images, named, targets)
         return proposal_losses | self.heads.roi_heads(named, proposals, images.image_sizes, targets)[1]
 
-    def detect(self, images: Tensor, overlap: float | None = None) -> Found:
+    def detect(self, images: Tensor, overlap: float | None = None, least: float = 0) -> Found:
         maps, heads = self.pyramid(images), self.heads.roi_heads
         regions = self._regions(images, maps)
         logits, shifts = heads.box_predictor(heads.box_head(self._pooled(maps, regions.boxes)))
         per_region = -1, regions.scores.shape[1], len(self.spec.classes) + 1
         boxes = self._decoded(heads.box_coder, shifts.reshape(*per_region, 4), regions.boxes[:, :, None], images)
         scores = logits.reshape(per_region).softmax(2) * (regions.scores > 0)[..., None]
-        return best_boxes(scores[:, :, 1:], boxes[:, :, 1:], self.spec.max_detections, overlap or heads.nms_thresh)
+        most = self.spec.max_detections
+        return best_boxes(scores[:, :, 1:], boxes[:, :, 1:], most, overlap or heads.nms_thresh, least)
 
     def _regions(self, images: Tensor, maps: list[Tensor]) -> Found:
         rpn, levels = self.heads.rpn, []
@@ -145,11 +146,10 @@ class SingleShot(TorchvisionDetector):
         ]
         return self.heads.compute_loss(targets, outputs, anchors, matches)
 
-    def detect(self, images: Tensor, overlap: float | None = None) -> Found:
+    def detect(self, images: Tensor, overlap: float | None = None, least: float = 0) -> Found:
         maps, ssd = self.pyramid(images), self.heads
         outputs = ssd.head(maps)
         anchors = self._anchors(ssd.anchor_generator, images, maps)
         boxes = self._decoded(ssd.box_coder, outputs["bbox_regression"], anchors, images)
-        return best_boxes(
-            outputs["cls_logits"].softmax(2)[:, :, 1:], boxes, self.spec.max_detections, overlap or ssd.nms_thresh
-        )
+        scores = outputs["cls_logits"].softmax(2)[:, :, 1:]
+        return best_boxes(scores, boxes, self.spec.max_detections, overlap or ssd.nms_thresh, least)

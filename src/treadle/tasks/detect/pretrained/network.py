@@ -98,10 +98,7 @@ class PretrainedDetector(Network):
         # Without any object nothing is denoised, and other processes would wait for those embeddings' gradient.
         return loss + 0 * sum(own.sum() for own in self._class_parameters())
 
-    def detect(self, images: Tensor, overlap: float | None = None) -> Found:
-        return self.detect_above(0, images, overlap)
-
-    def detect_above(self, least: float, images: Tensor, overlap: float | None) -> Found:
+    def detect(self, images: Tensor, overlap: float | None = None, least: float = 0) -> Found:
         inputs, extents = self._inputs(images)
         with _exportable() if torch.compiler.is_exporting() else nullcontext():
             outputs = self.heads(**inputs)
