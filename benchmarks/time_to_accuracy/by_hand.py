@@ -19,7 +19,8 @@ torch.manual_seed(settings.seed)
 
 BACKBONE = "resnet18.a1_in1k"
 MEAN, STD = timm.data.IMAGENET_DEFAULT_MEAN, timm.data.IMAGENET_DEFAULT_STD
-LR, BACKBONE_RATE, WEIGHT_DECAY, WARM_UP, EVALUATIONS = 1e-3, 0.3, 0.05, 0.05, 4
+# These weights are eight times the usual size, so the backbone needs eight times the usual 0.3 of the rate.
+LR, BACKBONE_RATE, WEIGHT_DECAY, WARM_UP, EVALUATIONS = 1e-3, 2.4, 0.05, 0.05, 4
 LEVELS = ["4", "8", "16", "32"]
 WIDTH = 64
 

@@ -104,6 +104,24 @@ def test_the_rate_follows_the_backbones_own_norms():
     assert [(own["lr"], own["head_lr_factor"]) for own in rates.values()] == [(5e-4, 3), (5e-5, 30)]
 
 
+def test_maps_from_large_kernels_learn_as_fast_as_those_from_usual_ones():
+    def moved(growth, **options):
+        start = {name: own * growth if own.ndim == 4 else own for name, own in fresh.items()}
+        save_file(start, "start.safetensors")
+        options |= {"weights": "start.safetensors", "steps": 6, "size": 64, "eval_every": 0}
+        run = train("digits", "detect", out=f"run{growth}{len(options)}", **options)
+        before, after = start["layer2.0.conv1.weight"], weights(run)["backbone.layer2.0.conv1.weight"]
+        recipe = recipe_of(run)
+        return float((after - before).norm() / before.norm()), recipe["lr"], recipe["head_lr_factor"]
+
+    torch.manual_seed(0)
+    fresh = timm.create_model("test_resnet").state_dict()
+    (usual, rate, factor), (grown, faster_rate, lower_factor) = moved(1), moved(8)
+    assert grown == pytest.approx(usual, rel=0.3)
+    assert faster_rate * lower_factor == pytest.approx(rate * factor, rel=0.01)
+    assert moved(8, lr=rate)[0] < usual / 5
+
+
 def test_a_transformer_that_an_older_release_stopped_keeps_its_groups(photos, monkeypatch):
     def as_released(parameters, lr, decay, head, factor, *_):
         return optimizers.parameter_groups(parameters, lr, decay, head, factor)

@@ -15,6 +15,7 @@ from treadle.errors import UserError
 from treadle.jobkit.foundation import Budget, Pooling, is_foundation, shorter_side
 from treadle.jobkit.job import R
 from treadle.nn import catalog
+from treadle.nn.backbone import MapBackbone
 from treadle.nn.network import Network
 
 # Weights times input pixels times samples: ResNet-50 at 224 px over five million samples. On a fast GPU that is
@@ -25,6 +26,7 @@ FEWEST_CHARACTERS = 5
 STRIDE = 32
 LAYER_DECAY = 0.8
 GENTLER = 10
+MOST_KERNEL_GROWTH = 10
 HEAD_EPOCHS, HEAD_RATE, HEAD_EVALUATIONS = 10, 1e-4, 5
 # Input pixels over a whole run: about eight minutes of ResNet-18 on two cores.
 CPU_PIXEL_BUDGET = 6.5e8
@@ -117,6 +119,23 @@ def resolve_training(recipe: R, samples: int, network: Network, device: torch.de
     if recipe.final_lr > recipe.lr:
         raise UserError(f"--final-lr {recipe.final_lr} is above --lr {recipe.lr}. Lower it.")
     return recipe
+
+
+def with_rate_for_kernels(recipe: R, network: Network) -> R:
+    """A faster backbone where it gives maps, and pretraining left its kernels large. The head keeps its rate.
+
+    Adam's steps have one size whatever a weight's, and BatchNorm undoes the kernels' scale. So kernels that are eight
+    times the usual size, as in timm's A1 ResNets, would learn an eighth as fast. That suits pooled features, which
+    are what the backbone was trained for, but maps have to learn where things are.
+    """
+    trained = [own for own in network.backbones() if isinstance(own, MapBackbone) and not own.is_frozen]
+    if not (recipe.fine_tunes and recipe.optimizer in ("adam", "adamw") and trained):
+        return recipe
+    growth = min(own.kernel_growth() if _has_batch_norm(own) else 1 for own in trained)
+    if (factor := min(round(growth), MOST_KERNEL_GROWTH)) <= 1:
+        return recipe
+    rates = {"lr": (recipe.lr or _rate(recipe, network)) * factor, "head_lr_factor": recipe.head_lr_factor / factor}
+    return recipe.model_copy(update={name: float(f"{rate:.3g}") for name, rate in rates.items()})
 
 
 def precision(recipe: Recipe, device: torch.device) -> Precision:

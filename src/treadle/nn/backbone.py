@@ -1,5 +1,6 @@
 """What every job's network is built on."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from fnmatch import fnmatch
@@ -193,6 +194,13 @@ class MapBackbone(Backbone):
                     f"{self.size[0]}x{self.size[1]} pixels, so its features do not line up with the picture. "
                     "Choose another."
                 )
+
+    def kernel_growth(self) -> float:
+        """How many times as large the convolutions' weights are as He's initialisation would make them."""
+        layers = [own for own in self.modules() if isinstance(own, nn.Conv2d | nn.Conv3d)]
+        # He's variance is 2 over the outputs that an input reaches, so a layer's squares sum to twice its inputs.
+        fresh = sum(2 * layer.in_channels for layer in layers)
+        return math.sqrt(sum(float(layer.weight.detach().square().sum()) for layer in layers) / max(1, fresh))
 
     def encode(self, images: Tensor, **arguments: Any) -> list[Tensor]:
         maps = super().encode(images)[-len(self.strides) :]

@@ -62,6 +62,8 @@ def set_up(job: AnyJob, data: Path, asked: Recipe, overrides: Overrides, device:
     network, new_head = starting_network(job, plan, resumes)
     for backbone in network.backbones():
         backbone.exempts_from_decay = not (stored and stored.decays_tokens)
+    if not stored and not asked.names("lr", "final_lr", "head_lr_factor"):
+        plan = replace(plan, recipe=defaults.with_rate_for_kernels(plan.recipe, network))
     place(network, device)
     # Machines may differ in what is fastest on them, and the first one's choice holds for all.
     precision = distributed.run_on_main(lambda: defaults.precision(plan.recipe, device))
