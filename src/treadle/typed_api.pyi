@@ -384,7 +384,7 @@ class DetectOptions(CommonOptions, total=False):
     color: float
     """How far brightness, contrast and saturation vary."""
     scale: Sequence[float] | float | str
-    """The least and most random scale around that at which an image just fits."""
+    """The least and most random scale around that at which an image just fits. Tiles shrink further."""
     mosaic: float
     """The share of samples that are made of four images."""
     max_detections: int | Literal["auto"] | None
@@ -416,7 +416,7 @@ class InstanceOptions(CommonOptions, total=False):
     color: float
     """How far brightness, contrast and saturation vary."""
     scale: Sequence[float] | float | str
-    """The least and most random scale around that at which an image just fits."""
+    """The least and most random scale around that at which an image just fits. Tiles shrink further."""
     mosaic: float
     """The share of samples that are made of four images."""
     max_detections: int | Literal["auto"] | None
@@ -448,7 +448,7 @@ class PoseOptions(CommonOptions, total=False):
     color: float
     """How far brightness, contrast and saturation vary."""
     scale: Sequence[float] | float | str
-    """The least and most random scale around that at which an image just fits."""
+    """The least and most random scale around that at which an image just fits. Tiles shrink further."""
     mosaic: float
     """The share of samples that are made of four images."""
     max_detections: int | Literal["auto"] | None

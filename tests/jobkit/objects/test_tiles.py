@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -81,6 +82,8 @@ def test_small_objects_in_large_pictures_are_tiled_and_found(said):
     shapes.write(Path("data"), pictures=5, size=(640, 320), side=16)
     run = train("data", "detect", size=96, steps=60, eval_every=0, val_fraction=0)
     assert "Chose tiles of 96 pixels" in said.text
+    least_scale, _ = yaml.safe_load((run.folder / "recipe.yaml").read_text())["scale"]
+    assert 16 * least_scale == pytest.approx(11, abs=1)
     model = treadle.load(run)
     assert model.evaluate("data").metrics["voc_map"] > 0.9 > 0.1 > model.evaluate("data", tile=0).metrics["voc_map"]
     with pytest.raises(UserError, match="--tile 8: give at least 32"):

@@ -28,6 +28,7 @@ MOST_GROWTH_FOR_SMALL_OBJECTS = 1.5
 COMFORTABLE_OBJECT, SMALL_OBJECT, LARGE_OBJECT = 24, 11, 32
 # Tiles cost time at every prediction, so they must enlarge objects this many times. Most objects fit in half of one.
 ZOOM_WORTH_TILING, LARGEST_OBJECT_IN_TILES = 1.5, 0.5
+LEAST_TILED_SCALES, MOST_TILED_SCALE = (0.4, 0.75), 1.15
 # A region head sees 64 pixels across. Where the smaller objects keep that many, a CPU may shrink pictures this much.
 AMPLE_OBJECT, SHRINKING = 64, 0.75
 AVERAGING = 0.99
@@ -81,7 +82,8 @@ def resolve_network(recipe: R, train: Samples[Objects], device: torch.device) ->
             f"Chose tiles of {recipe.tile} pixels, because in whole images the smaller objects would be only "
             f"{_small_side(train, np.array(whole)):.0f} pixels across. --tile 0 keeps images whole."
         )
-    return recipe.resolve(size=tiled if recipe.tile else whole).prefer(ema=AVERAGING)
+    recipe = recipe.resolve(size=tiled if recipe.tile else whole).prefer(ema=AVERAGING)
+    return recipe.prefer(scale=_tiled_scale(train, recipe)) if recipe.tile else recipe
 
 
 def strides(train: Samples[Objects], recipe: ObjectRecipe) -> tuple[int, ...]:
@@ -120,6 +122,13 @@ def _tile(train: Samples[Objects], whole: Size, tiled: Size) -> int:
     zoom = min(1, COMFORTABLE_OBJECT / _smaller(table, _sides(table)), LARGEST_OBJECT_IN_TILES * min(tiled) / longest)
     is_worth_it = zoom >= ZOOM_WORTH_TILING * np.median(_zooms(train, np.array(whole)))
     return max(1, round(max(tiled) / zoom / STRIDE)) * STRIDE if is_worth_it else 0
+
+
+def _tiled_scale(train: Samples[Objects], recipe: ObjectRecipe) -> tuple[float, float]:
+    """Tiles keep each picture's own scale, so objects vary more in size. A shrunken crop also shows more of them."""
+    table = ObjectTable.of(train)
+    smaller = _smaller(table, _sides(table)) * max(recipe.size) / recipe.tile
+    return round(float(np.clip(SMALL_OBJECT / smaller, *LEAST_TILED_SCALES)), 2), MOST_TILED_SCALE
 
 
 def _small_side(train: Samples[Objects], size: Floats) -> float:

@@ -26,7 +26,9 @@ class ObjectRecipe(Augmentation, Recipe):
     usual_batch_size = 16
     once_fixed: ClassVar[dict[str, Any]] = {"tile": 0}
     head_lr_factor: NonNegativeFloat = option(3.0, "The rate of all but the backbone, as a multiple of --lr.")
-    scale: ScaleRange = option((0.75, 1.33), "The least and most random scale around that at which an image just fits.")
+    scale: ScaleRange = option(
+        (0.75, 1.33), "The least and most random scale around that at which an image just fits. Tiles shrink further."
+    )
     mosaic: Share = option(0.5, "The share of samples that are made of four images.")
     max_detections: Auto[PositiveInt] = option(
         AUTO, "The most boxes predicted for one image or tile. Auto is 300, or twice the most in the training data."
