@@ -4,6 +4,7 @@ import numpy as np
 from PIL import Image
 
 from treadle.data.sources import videos
+from treadle.data.toy import digits
 
 POINTS = 17
 CLASSES = 10
@@ -27,6 +28,21 @@ def class_folders(root, count=1000, size=(160, 120), val_share=0):
     for index, label, photo in photos(count, size):
         split = "val" if index < val_share * count else "train"
         photo.save(made(root / split / f"class-{label}" / f"{index}.jpg"))
+    return root
+
+
+def cluttered_digits(root, count=8000, side=16, scraps=4):
+    """A digit anywhere among scraps of others, which a network tells apart only with several layers of convolution."""
+    rng, (pixels, labels) = np.random.default_rng(0), digits.load()
+    for index in range(count):
+        split, own = ("val", slice(0, None, 4)) if index % 4 == 0 else ("train", np.arange(len(labels)) % 4 > 0)
+        digit, *others = rng.choice(np.arange(len(labels))[own], 1 + scraps)
+        canvas = np.zeros((side, side), np.uint8)
+        for piece in (pixels[digit], *pixels[others, 2:6, 2:6]):
+            top, left = rng.integers(side - len(piece) + 1, size=2)
+            place = canvas[top : top + len(piece), left : left + len(piece)]
+            np.maximum(place, piece, out=place)
+        Image.fromarray(canvas).save(made(root / split / str(labels[digit]) / f"{index}.png"))
     return root
 
 
