@@ -119,3 +119,11 @@ def test_a_lone_column_is_regression_or_tagging(squares, column, metric):
     metrics = train("table.csv", "multitask", targets=column, steps=1, best_by=metric).metrics
     assert metrics.keys() >= {"score", "score_low", "score_high", metric, "samples"}
     assert {name.split("/")[0] for name in metrics if "/" in name} == {column}
+
+
+def test_training_names_its_heads_and_an_audit_does_not_claim_to_learn_them(squares, said):
+    train("table.csv", "multitask", targets="side", steps=1)
+    assert "Learning side: number" in said.text
+    said.clear()
+    assert treadle.audit("multitask", "table.csv", targets="side", backbone="test_resnet", pretrained=False).samples
+    assert "Learning" not in said.text

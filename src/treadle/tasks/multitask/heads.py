@@ -58,8 +58,6 @@ def choose(entries: Sequence[Entry], targets: Sequence[str], group_by: str | Non
     )
     if not heads or len({head.name for head in heads}) < len(heads):
         raise UserError(f"Choose what to learn from {entries[0].table} with --targets, each once: {some(columns, 20)}.")
-    for head in heads:
-        log.info(f"Learning {head}")
     return tuple(heads)
 
 

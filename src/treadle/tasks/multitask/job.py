@@ -24,6 +24,7 @@ from treadle.jobkit.pooled import Pooled
 from treadle.jobkit.prediction import Input
 from treadle.jobkit.spec import Preprocessing
 from treadle.jobkit.views import Views
+from treadle.messages import log
 from treadle.nn.network import Network
 from treadle.report import pictures
 from treadle.report.pictures import Sketch
@@ -86,6 +87,8 @@ class Multitask(PooledJob[MultitaskRecipe, MultitaskSpec, Entry]):
         self, recipe: MultitaskRecipe, splits: Splits[Entry], context: DataContext
     ) -> Plan[MultitaskRecipe, MultitaskSpec]:
         chosen = _heads(recipe, splits)
+        for head in chosen:
+            log.info(f"Learning {head}")
         recipe = defaults.resolve_pooled_training(recipe, splits.train, context.device)
         recipe = recipe.resolve(color=0.0 if any(head.kind == "number" for head in chosen) else 0.2)
         spec = MultitaskSpec(
