@@ -85,7 +85,7 @@ def test_a_point_goes_where_most_of_the_chance_is_and_not_to_the_highest_cell():
 
 @pytest.mark.parametrize(
     ("side", "asked", "chosen"),
-    [(120, {}, {"size": (192, 192), "lr": 1e-3, "mosaic": 0}), (60, {}, {}), (120, {"size": 256}, {})],
+    [(120, {}, {"size": (192, 192), "mosaic": 0}), (60, {}, {}), (120, {"size": 256}, {})],
 )
 def test_a_cpu_shrinks_pictures_only_where_their_objects_are_large(side, asked, chosen):
     shapes.write(Path("data"), size=(256, 256), side=side)

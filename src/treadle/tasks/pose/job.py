@@ -41,7 +41,7 @@ class Pose(ObjectJob[RegionRecipe, PoseSpec]):
     spec_type = PoseSpec
     server = SERVER
     matching = KeypointMatching
-    profile = replace(DETAILS, shrunk={"lr": 1e-3, "mosaic": 0})
+    profile = replace(DETAILS, shrunk={"mosaic": 0})
 
     def write_digits(self, folder: Path) -> None:
         digit_scenes.write_keypoints(folder)
