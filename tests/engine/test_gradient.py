@@ -13,6 +13,7 @@ from torch.optim.swa_utils import AveragedModel
 from tests.support import CrashAt, history, same
 from treadle import Extension, History, Loop, Schedule, Supervised, UserError
 from treadle.engine.ema import EMA
+from treadle.engine.optimizer_step import OptimizerStep
 from treadle.engine.optimizers import fused_optimizer, parameter_groups
 
 GENERATOR = torch.Generator().manual_seed(0)
@@ -57,6 +58,24 @@ def test_steps_equal_a_hand_written_loop(kind, reference, clip):
     Loop([update], steps=6).run()
     expected = by_hand(theirs, reference(parameter_groups(theirs.parameters(), 0.05, 0.1)), 6, clip or math.inf)
     torch.testing.assert_close(ours.state_dict(), expected, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["sgd", "adamw"])
+@pytest.mark.parametrize(("shape", "layout"), [((5, 4, 3, 2), "channels_last"), ((5, 4, 3, 2, 2), "channels_last_3d")])
+def test_channels_last_kernels_get_torchs_update_without_being_copied(kind, shape, layout):
+    torch.manual_seed(0)
+    theirs = nn.Parameter(torch.randn(shape))
+    ours = nn.Parameter(theirs.detach().contiguous(memory_format=getattr(torch, layout)))
+    optimizer, reference = (fused_optimizer(kind, parameter_groups([own], 0.05, 0.1)) for own in (ours, theirs))
+    step, strides = OptimizerStep(optimizer, Schedule("constant")), ours.stride()
+    for gradient in torch.randn(3, *shape):
+        ours.grad, theirs.grad = torch.empty_like(ours).copy_(gradient), gradient
+        with torch.profiler.profile(record_shapes=True) as profile:
+            step.apply(torch.ones(()))
+        reference.step()
+    assert not [event for event in profile.events() if event.name == "aten::clone" and event.input_shapes[0]]
+    assert ours.stride() == strides
+    torch.testing.assert_close((ours, optimizer.state[ours]), (theirs, reference.state[theirs]))
 
 
 def test_any_torch_optimizer_serves():

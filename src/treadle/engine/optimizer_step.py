@@ -1,10 +1,12 @@
 """From gradients to new weights."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from treadle.engine.optimizers import kernels_in_memory_order
 from treadle.engine.schedules import Schedule
 
 FIRST_LOSS_SCALE = 2.0**16
@@ -61,7 +63,8 @@ class OptimizerStep:
         divides = self._clip or self._scale_loss
         if self.stays_on_device:
             vars(self.optimizer).update(grad_scale=divisor if divides else None, found_inf=(~finite).float())
-            self.optimizer.step()
+            with kernels_in_memory_order(self.optimizer) if loss.is_cpu else nullcontext():
+                self.optimizer.step()
         elif finite:
             if divides:
                 torch._foreach_div_(gradients, divisor)

@@ -1,6 +1,7 @@
 """Fused optimisers over a model's parameters."""
 
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
+from contextlib import contextmanager
 from typing import Literal
 
 import torch
@@ -41,3 +42,28 @@ def fused_optimizer(
     if kind in ("sgd", "nag"):
         return torch.optim.SGD(groups, momentum=momentum, nesterov=kind == "nag" and momentum > 0, fused=True)
     return torch.optim.Adam(groups, betas=betas, decoupled_weight_decay=kind == "adamw", fused=True)
+
+
+@contextmanager
+def kernels_in_memory_order(optimizer: torch.optim.Optimizer) -> Iterator[None]:
+    """Show a fused optimiser its channels-last kernels, with their gradients and state, as contiguous tensors.
+
+    On a CPU it would otherwise copy each of them and back again, which takes longer than the update itself. It treats
+    every value alike, so the order of the axes means nothing to it.
+    """
+    weights = (weight for group in optimizer.param_groups for weight in group["params"])
+    kernels = [
+        weight for weight in weights if weight.grad is not None and weight.ndim > 3 and not weight.is_contiguous()
+    ]
+
+    def move_channels(source: int, destination: int) -> None:
+        for kernel in kernels:
+            for tensor in (kernel, kernel.grad, *optimizer.state[kernel].values()):
+                if tensor.ndim == kernel.ndim:
+                    tensor.data = tensor.data.movedim(source, destination)
+
+    move_channels(1, -1)
+    try:
+        yield
+    finally:
+        move_channels(-1, 1)
