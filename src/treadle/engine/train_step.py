@@ -12,6 +12,7 @@ from treadle.engine import distributed
 from treadle.engine.accumulator import MetricAccumulator
 from treadle.engine.batch_loader import Batch
 from treadle.engine.buffers import BufferGuard
+from treadle.engine.convolution import faster_convolutions
 from treadle.engine.devices import Precision, autocast
 from treadle.engine.frozen import trained_state, whole_state
 from treadle.engine.objective import Forward, Objective
@@ -54,6 +55,7 @@ class TrainStep:
         self.forward: Forward = model
         """The model as it is called, which may be wrapped or compiled."""
         self.parallel: DistributedDataParallel | None = None
+        self._convolutions = {} if execution.compile else faster_convolutions(model)
 
     def schedule(self, step: int, length: int) -> None:
         """Set what follows the step's number, before the step runs."""
@@ -80,11 +82,12 @@ class TrainStep:
         self, part: Batch, counts: dict[str, Tensor], parameters: list[Tensor], last: bool
     ) -> dict[str, Tensor]:
         synchronised = self.execution.sync_batchnorm and distributed.world_size() > 1
+        replacements = {**self._convolutions, **(SYNCHRONISED_BATCH_NORM if synchronised else {})}
         with nullcontext() if last or self.parallel is None else self.parallel.no_sync():
             with (
                 autocast(self.device, self.execution.precision),
                 workarounds(self.device),
-                Replacing(SYNCHRONISED_BATCH_NORM) if synchronised else nullcontext(),
+                Replacing(replacements) if replacements else nullcontext(),
             ):
                 metrics = self.objective(self.forward, part, counts)
             # DistributedDataParallel averages over processes, and shares must be added.

@@ -51,7 +51,7 @@ def workarounds(device: torch.device) -> AbstractContextManager[object]:
 
 def adaptive_avg_pool(input: Tensor, output_size: int | Sequence[int | None] | None, axes: int) -> Tensor:
     """Over the last `axes`, as a product with each one's bins. That is reproducible, and they need not divide it."""
-    for axis, bins in enumerate(_each(output_size, axes), start=-axes):
+    for axis, bins in enumerate(per_axis(output_size, axes), start=-axes):
         length = input.shape[axis]
         if bins == 1:
             input = input.mean(axis, keepdim=True)
@@ -69,7 +69,7 @@ def _channels_first(function: Function, input: Tensor, *arguments: Any, **keywor
 def _avg_pool2d(
     input: Tensor, kernel_size: Sides, stride: Sides | None = None, padding: Sides = 0, *rest: Any, **keywords: Any
 ) -> Tensor:
-    inputs = input.contiguous() if any(_each(padding, 2)) else input
+    inputs = input.contiguous() if any(per_axis(padding, 2)) else input
     return F.avg_pool2d(inputs, kernel_size, stride or kernel_size, padding, *rest, **keywords)  # type: ignore[arg-type]
 
 
@@ -102,13 +102,14 @@ def _max_pool3d(
 
 def _space_then_time(pool: Function, clips: Tensor, *settings: Sides) -> Tensor:
     """Pooling in three dimensions as two passes in two. `settings` are the kernel, stride, padding and dilation."""
-    triples = [_each(setting, 3) for setting in settings]
+    triples = [per_axis(setting, 3) for setting in settings]
     frames = pool(clips.flatten(0, -4).contiguous(), *(triple[1:] for triple in triples))
     along_time = ((triple[0], neutral) for triple, neutral in zip(triples, (1, 1, 0, 1), strict=False))
     pooled = pool(frames.flatten(2)[:, None], *along_time)
     return pooled.reshape(*clips.shape[:-3], -1, *frames.shape[2:])
 
 
-def _each(value: Any, axes: int) -> tuple[Any, ...]:
+def per_axis(value: Any, axes: int) -> tuple[Any, ...]:
+    """A setting that may be given once, for each of `axes`."""
     values = tuple(value) if isinstance(value, Sequence) else (value,)
     return values * (axes // len(values))
