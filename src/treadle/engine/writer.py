@@ -11,10 +11,13 @@ T = TypeVar("T")
 
 
 class BackgroundWriter:
-    """Runs writes one after another on a thread. After a failure the rest are dropped, as they may rely on it."""
+    """Runs writes one after another, in the background. After a failure the rest are dropped, as they may rely on it.
+
+    Each has a thread that ends with it. A thread keeps the OpenMP workers that its tensor operations start, and while
+    there are more workers than cores, those of the training step go to sleep between operations.
+    """
 
     def __init__(self) -> None:
-        self._thread: ThreadPoolExecutor | None = None
         self._latest: dict[str, Future[None]] = {}
         self._failure: Exception | None = None
 
@@ -26,8 +29,9 @@ class BackgroundWriter:
         """Queue a write. It first waits for the previous one of that name, so that snapshots cannot pile up."""
         if name in self._latest:
             self._latest[name].result()
-        self._thread = self._thread or ThreadPoolExecutor(1, "treadle-writer")
-        self._latest[name] = self._thread.submit(self._attempt, write)
+        thread = ThreadPoolExecutor(1, "treadle-writer")
+        self._latest[name] = thread.submit(self._attempt, write, after=list(self._latest.values()))
+        thread.shutdown(wait=False)
 
     def flush(self) -> None:
         """Wait until all is on disk, and raise what went wrong."""
@@ -36,11 +40,11 @@ class BackgroundWriter:
             raise self._failure
 
     def close(self) -> None:
-        if self._thread:
-            self._thread.shutdown()
-        self._thread, self._latest, self._failure = None, {}, None
+        wait(self._latest.values())
+        self._latest, self._failure = {}, None
 
-    def _attempt(self, write: Callable[[], object]) -> None:
+    def _attempt(self, write: Callable[[], object], after: list[Future[None]]) -> None:
+        wait(after)
         try:
             if not self._failure:
                 write()
