@@ -44,9 +44,11 @@ def test_outputs_and_gradients_equal_torchs(settings, is_replaced, precision):
     assert (ours.grad_fn.name() == OURS) == is_replaced
     assert torch.equal(ours, theirs)
     above, leaves = torch.randn_like(theirs), (maps, *layer.parameters())
-    tolerance = 1e-4 if precision == "fp32" else 2e-2
+    tolerance = 1e-5 if precision == "fp32" else 1e-2
     found, expected = (torch.autograd.grad(own.relu_(), leaves, above) for own in (ours, theirs))
-    torch.testing.assert_close(found, expected, atol=tolerance, rtol=tolerance)
+    for own, reference in zip(found, expected, strict=True):
+        # A sum near zero keeps the rounding of its large terms, and processors round at different places.
+        torch.testing.assert_close(own, reference, atol=tolerance * reference.abs().max().item(), rtol=0)
 
 
 def test_a_gradient_penalty_and_recomputed_activations_get_torchs_gradients():
