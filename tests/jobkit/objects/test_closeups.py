@@ -37,7 +37,9 @@ def test_a_mask_is_the_shown_part_of_its_object(tile):
         red = colours_at(batch["images"], torch.stack(torch.broadcast_tensors(x[:, :, None], y[..., None]), -1))[..., 0]
         is_real = batch["weights"] > 0
         masks, red = batch["masks"][is_real], red[is_real]
-        assert (masks * (1 - red)).mean((1, 2)).max() < 0.1
+        # Edges are blurred, so what lies off the red is measured as a band along the window's edge, in pixels.
+        sides = batch["windows"][is_real].view(-1, 2, 2).diff(dim=1)[:, 0]
+        assert ((masks * (1 - red)).mean((1, 2)) * sides.prod(1) / (2 * sides.sum(1))).max() < 0.75
         is_whole = ((batch["limits"][..., :2] < 0) & (batch["limits"][..., 2:] > 1)).all(-1)[is_real]
         filled += masks[is_whole].mean((1, 2)).tolist()
         cut += (~is_whole).sum()
