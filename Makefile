@@ -53,6 +53,6 @@ bench: $(INSTALLED)
 		$(BIN)/python benchmarks/peers.py --size 96 --images 800; \
 	fi
 	$(BIN)/python benchmarks/peers.py --size 32 --epochs 12 --against tensors
-	for name in overhead host_time host_pauses scale memory inference command busy recordio_index large_coco; do \
+	for name in overhead convolutions host_time host_pauses scale memory inference command busy recordio_index large_coco; do \
 		$(BIN)/python benchmarks/$$name.py || exit; \
 	done
