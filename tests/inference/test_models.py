@@ -29,10 +29,10 @@ def test_a_model_describes_itself(photos):
     assert json.loads(described["preprocessing"])["size"] == [48, 32]
 
 
-@pytest.mark.parametrize(("metric", "pick"), [("top1", max), ("loss", min)])
-def test_the_best_model_is_that_of_the_best_epoch(photos, metric, pick, said):
+@pytest.mark.parametrize(("metric", "sign"), [("top1", 1), ("loss", -1)])
+def test_the_best_model_is_that_of_the_best_epoch(photos, metric, sign, said):
     run = train(photos, epochs=6, lr=0.2, best_by=metric)
-    best = pick(history(run), key=lambda record: record[f"val/{metric}"])
+    best = max(history(run), key=lambda record: (sign * record[f"val/{metric}"], -record["val/loss"], record["epoch"]))
     points = {f"val/{name}": value for name, value in run.metrics.items() if not name.endswith(("_low", "_high"))}
     assert points.items() <= best.items()
     assert treadle.load(run).evaluate(photos).metrics == run.metrics

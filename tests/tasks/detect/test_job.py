@@ -17,6 +17,17 @@ from treadle.errors import UserError
 DATA = Path("data")
 
 
+def largest_overlap(predictions):
+    """Within a class. Boxes at the edge are left out: they were cut after suppression, and may overlap more since."""
+    largest = 0
+    for own in predictions:
+        boxes, size = torch.tensor(own.boxes), torch.tensor(Image.open(own.path).size * 2)
+        is_inside = ((boxes > 0) & (boxes < size)).all(1)
+        counted = is_inside.outer(is_inside) & torch.from_numpy(np.equal.outer(own.labels, own.labels))
+        largest = max(largest, (box_iou(boxes, boxes) * counted).triu(1).max())
+    return largest
+
+
 def test_rescoring_the_predictions_gives_the_reported_map(capsys):
     datasets.coco(DATA, made := datasets.scenes(24, 9))
     run = train(DATA, "detect", size=64, steps=120, eval_every=40)
@@ -56,10 +67,7 @@ def test_rescoring_the_predictions_gives_the_reported_map(capsys):
     assert model.evaluate(DATA, classes=["red"]).per_class == {"red": scores.per_class["red"]}
     with pytest.raises(UserError, match="--classes rde: the model has no such class"):
         model.predict("data/val2017", classes="rde")
-    (strict,) = model.predict("data/val2017/24.png", threshold=0, iou=0.1)
-    same_class = np.equal.outer(strict.labels, strict.labels) & ~np.eye(len(strict.labels), dtype=bool)
-    assert len(strict.boxes) < len(everything[0].boxes)
-    assert np.mean(box_iou(*[torch.tensor(strict.boxes)] * 2).numpy()[same_class] > 0.3) < 0.01  # Some were cut since.
+    assert largest_overlap(model.predict("data/val2017", threshold=0, iou=0.1)) < 0.11 < largest_overlap(everything)
     resized = model.evaluate(DATA, size=80).metrics
     assert resized["map50"] > 0.5
     assert resized["map"] != run.metrics["map"]
