@@ -40,9 +40,10 @@ def interleaved(contenders, repeats):
 
 
 def spread(values, form=".1f"):
-    """The median, then the least and the most."""
+    """The median, then the least and the most if they differ."""
     values = list(values)
-    return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
+    middle, least, most = (format(pick(values), form) for pick in (statistics.median, min, max))
+    return middle if least == most else f"{middle} ({least} to {most})"
 
 
 def ratios(tops, bottoms):

@@ -31,12 +31,12 @@ def rows(job, contenders, clock):
     score = {name: statistics.median(last_scores(runs)) for name, runs in contenders.items()}
     whole = {name: statistics.median(run[clock] for run in runs) for name, runs in contenders.items()}
     best = max(contenders.keys() - {"Treadle"}, key=lambda name: (score[name], -whole[name]))
+    times = [first_reached(run, score[best], clock) for run in contenders["Treadle"]]
+    share = statistics.median(times) / whole[best]
+    reached = [spread(times, ".0f").replace("inf", "never"), f"{share:.2f}"] if share < math.inf else ["never", ""]
     for name, runs in contenders.items():
-        times = [first_reached(run, score[best], clock) for run in runs]
-        share = statistics.median(times) / whole[best]
-        reached = [spread(times, ".0f").replace("inf", "never"), f"{share:.2f}"] if share < math.inf else ["never", ""]
-        ends = spread(last_scores(runs), ".3f"), spread((run[clock] for run in runs), ".0f")
-        yield [job, name, str(len(runs)), *ends, *reached]
+        cells = [name, str(len(runs)), spread(last_scores(runs), ".3f"), spread((run[clock] for run in runs), ".0f")]
+        yield [job, *cells, *reached] if name == "Treadle" else ["", *cells, "", ""]
 
 
 def plot(races, clock, path):
@@ -50,7 +50,7 @@ def plot(races, clock, path):
                 times, scores = ([point[key] for point in run["curve"]] for key in (clock, "score"))
                 axes.plot(times, scores, ".-", color=COLOURS[name], linewidth=1, label=name if run is runs[0] else None)
         axes.set(title=job, xlabel="CPU seconds" if clock == "cpu" else "Seconds", ylabel="Validation score", xlim=0)
-        axes.legend(frameon=False)
+        axes.legend(frameon=False, loc="lower right", fontsize="small")
     figure.savefig(path, dpi=90)
 
 
@@ -62,7 +62,8 @@ def main():
     options, races = parser.parse_args(), defaultdict(lambda: defaultdict(list))
     for run in map(json.loads, options.results.read_text().splitlines()):
         races[f"{run['job']}, {run['data']}"][run["contender"]].append(run)
-    table = [row for job, own in races.items() if len(own) > 1 for row in rows(job, own, options.clock)]
+    contested = {job: own for job, own in races.items() if "Treadle" in own and len(own) > 1}
+    table = [row for job, own in contested.items() for row in rows(job, own, options.clock)]
     for row in (COLUMNS, ["---"] * len(COLUMNS), *table):
         print("|", " | ".join(row), "|")
     if options.plot:
