@@ -50,7 +50,7 @@ def plot(races, clock, path):
                 times, scores = ([point[key] for point in run["curve"]] for key in (clock, "score"))
                 axes.plot(times, scores, ".-", color=COLOURS[name], linewidth=1, label=name if run is runs[0] else None)
         axes.set(title=job, xlabel="CPU seconds" if clock == "cpu" else "Seconds", ylabel="Validation score", xlim=0)
-        axes.legend(frameon=False, loc="lower right", fontsize="small")
+        axes.legend(frameon=False, fontsize="small")
     figure.savefig(path, dpi=90)
 
 
