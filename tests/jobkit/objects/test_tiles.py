@@ -90,6 +90,13 @@ def test_small_objects_in_large_pictures_are_tiled_and_found(said):
         model.predict("data/0.png", tile=8)
 
 
+@pytest.mark.parametrize(("tile", "side", "size"), [(96, 28, 96), (96, 12, 192), (96, 8, 256), (320, 28, 256)])
+def test_a_named_tile_is_enlarged_only_for_small_objects(tile, side, size, said):
+    shapes.write(Path("data"), pictures=2, size=(320, 96), side=side)
+    train("data", "detect", size="auto", tile=tile, steps=1, batch_size=2, val_fraction=0)
+    assert f"at {size}x{size}" in said.text
+
+
 def test_objects_that_are_large_enough_are_not_tiled(said):
     shapes.write(Path("data"), size=(640, 320), side=120)
     treadle.check("detect", "data", **TINY | {"size": 96})

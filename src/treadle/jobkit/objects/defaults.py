@@ -82,7 +82,8 @@ def resolve_network(recipe: R, train: Samples[Objects], device: torch.device) ->
             f"Chose tiles of {recipe.tile} pixels, because in whole images the smaller objects would be only "
             f"{_small_side(train, np.array(whole)):.0f} pixels across. --tile 0 keeps images whole."
         )
-    recipe = recipe.resolve(size=tiled if recipe.tile else whole).prefer(ema=AVERAGING)
+    size = _tile_size(train, recipe.tile, tiled) if recipe.tile else whole
+    recipe = recipe.resolve(size=size).prefer(ema=AVERAGING)
     return recipe.prefer(scale=_tiled_scale(train, recipe)) if recipe.tile else recipe
 
 
@@ -122,6 +123,13 @@ def _tile(train: Samples[Objects], whole: Size, tiled: Size) -> int:
     zoom = min(1, COMFORTABLE_OBJECT / _smaller(table, _sides(table)), LARGEST_OBJECT_IN_TILES * min(tiled) / longest)
     is_worth_it = zoom >= ZOOM_WORTH_TILING * np.median(_zooms(train, np.array(whole)))
     return max(1, round(max(tiled) / zoom / STRIDE)) * STRIDE if is_worth_it else 0
+
+
+def _tile_size(train: Samples[Objects], tile: int, usual: Size) -> Size:
+    """The usual size, unless that would enlarge a tile further than its smaller objects need."""
+    table = ObjectTable.of(train)
+    growth = max(1, COMFORTABLE_OBJECT / _smaller(table, _sides(table)))
+    return _in_strides(np.minimum(usual, tile * growth))
 
 
 def _tiled_scale(train: Samples[Objects], recipe: ObjectRecipe) -> tuple[float, float]:
