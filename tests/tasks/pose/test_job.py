@@ -39,11 +39,17 @@ def test_keypoints_are_learnt_and_scored_as_pycocotools_scores_them():
     assert yaml.safe_load((run.folder / "recipe.yaml").read_text())["flip"] == "none"
 
     model = treadle.load(run)
+    assert model.evaluate("data").metrics["pck"] > 0.8
+
+    # The model may be perfect, which would leave little to compare. Against shaken labels it cannot be.
+    rng = np.random.default_rng(0)
+    for own in content["annotations"][1:]:
+        own["keypoints"][:2] = rng.normal(own["keypoints"][:2], 1.5).tolist()
+    Path("data/annotations.json").write_text(json.dumps(content))
     metrics, lines = model.evaluate("data").metrics, [own.plain() for own in model.predict("data", threshold=0.001)]
     expected = pycocotools_map(content, lines, "keypoints", sigmas)
     assert [metrics["keypoint_map"], metrics["keypoint_map50"]] == pytest.approx(expected)
-    assert 0.3 < metrics["keypoint_map"] < 1
-    assert metrics["pck"] > 0.8
+    assert 0.2 < metrics["keypoint_map"] < 0.9
 
     shapes.write(Path("swapped"), categories=[UNSIDED[0] | {"keypoints": ["blue", "green", "unseen"]}])
     with pytest.raises(UserError, match="in the same order"):
