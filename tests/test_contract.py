@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import torch
 from PIL import Image
 
 import treadle
@@ -191,6 +192,7 @@ def test_it_resumes_bit_identically(task):
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-def test_its_step_reads_nothing_back(task, precision):
+def test_its_step_reads_nothing_back(task, precision, monkeypatch):
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)  # Its fp16 gradients take a hundred times as long.
     with steps_must_stay_on_the_device():
-        briefly(task, steps=3, precision=precision, accumulate=2, eval_every=0)
+        briefly(task, steps=3, batch_size=4, precision=precision, accumulate=2, eval_every=0)
