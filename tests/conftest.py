@@ -4,6 +4,8 @@ import os
 import pytest
 from hypothesis import settings
 
+from treadle.allocator import collect_rarely, keep_freed_memory
+
 # Set before torch loads. Test processes share the cores, and a run's thread count is part of its arithmetic.
 os.environ["OMP_NUM_THREADS"] = "1"
 # No test may find pretrained weights, here or on the network.
@@ -12,6 +14,10 @@ os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": "no-weights"}
 os.environ["TREADLE_KEEP_FLAGS"] = "1"
 # No test may report to a tracker's makers, even where it imports the library itself.
 os.environ |= {"MLFLOW_DISABLE_TELEMETRY": "true", "WANDB_ERROR_REPORTING": "false"}
+
+# As in the command, and for the same reason: speed. test_callers_process.py runs without them.
+keep_freed_memory()
+collect_rarely()
 
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")

@@ -1,6 +1,7 @@
 """Importing or calling Treadle leaves the caller's process as it was. This file is also the program that checks."""
 
 import ctypes
+import gc
 import json
 import logging
 import os
@@ -22,6 +23,7 @@ def settings():
         "environment": dict(os.environ),
         # Any DataLoader with workers has torch watch SIGCHLD from then on, and pass it on to the earlier handler.
         "signal handlers": [signal.getsignal(number) for number in signal.Signals if number.name != "SIGCHLD"],
+        "garbage collection": (gc.get_threshold(), gc.isenabled()),
         "Pillow's limit": Image.MAX_IMAGE_PIXELS,
         "matplotlib": dict(dict.items(matplotlib.rcParams)),
         "Python's generator": random.getstate(),

@@ -3,7 +3,6 @@
 import runpy
 import sys
 import typing
-from pathlib import Path
 
 import pytest
 
@@ -64,7 +63,7 @@ def test_the_generated_signatures_are_current():
     assert tool["stub"]() == tool["STUB"].read_text("utf-8"), "Run make docs."
 
 
-def test_mypy_knows_each_jobs_options_and_predictions():
+def test_mypy_knows_each_jobs_options_and_predictions(tmp_path, monkeypatch):
     lines = [PROGRAM]
     for task in tasks.NAMES:
         job = tasks.job_named(task)
@@ -72,10 +71,10 @@ def test_mypy_knows_each_jobs_options_and_predictions():
         kind = typing.get_type_hints(job.server.prediction)["return"] if isinstance(job, ObjectJob) else kind
         lines.append(f"assert_type(treadle.load('run', job='{task}').predict('a')[0], treadle.{kind.__name__})")
         lines.append(f"{task}: treadle.{kind.__name__} = treadle.load('run').predict('a')[0]")
-    Path("program.py").write_text("\n".join(lines))
-    # With the project's own settings and cache, so that after `make lint` torch need not be read again.
-    settings = ["--config-file", ROOT / "pyproject.toml", "--cache-dir", ROOT / ".mypy_cache"]
-    run([sys.executable, "-m", "mypy", *settings, "program.py"], MYPYPATH=str(ROOT / "src"))
+    (program := tmp_path / "program.py").write_text("\n".join(lines))
+    # From where `make lint` runs, so that its cache is valid and torch need not be read again.
+    monkeypatch.chdir(ROOT)
+    run([sys.executable, "-m", "mypy", "src", program])
 
 
 def test_naming_the_job_refuses_another_jobs_model(photos):

@@ -1,6 +1,8 @@
-"""Tuning the allocator of a process that is Treadle's own. A caller's process is left as it is."""
+"""Tuning the memory management of a process that is Treadle's own. A caller's process is left as it is."""
 
+import atexit
 import ctypes
+import gc
 import platform
 
 
@@ -14,6 +16,15 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(most_mappings, 0)
         libc.mallopt(trim_threshold, 2**31 - 1)
+
+
+def collect_rarely() -> None:
+    """Spare Python a second at its start, and another at its exit, of looking for cycles among torch's objects.
+
+    Young garbage, such as a step's, is collected as often as before.
+    """
+    gc.set_threshold(*gc.get_threshold()[:2], 100)
+    atexit.register(gc.freeze)
 
 
 def release_freed_memory() -> None:

@@ -1,7 +1,5 @@
 """Parsing a command line, and turning its outcome into an exit status."""
 
-import atexit
-import gc
 import os
 import signal
 import sys
@@ -11,7 +9,7 @@ from importlib.metadata import version
 from typing import Any, TextIO, cast
 
 from treadle import tasks
-from treadle.allocator import keep_freed_memory
+from treadle.allocator import collect_rarely, keep_freed_memory
 from treadle.cli import commands, mistakes
 from treadle.cli.flags import Parser
 from treadle.config.inference import DoctorOptions, ExportOptions
@@ -32,12 +30,12 @@ DATA = "a folder or file whose layout is recognised, or digits for the built-in 
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    atexit.register(gc.freeze)  # Or Python spends over a second of its exit looking for cycles among torch's objects.
     return exit_status(lambda: _run(arguments))
 
 
 def exit_status(command: Callable[[], int | None]) -> int:
     keep_freed_memory()
+    collect_rarely()
     output = cast(TextIO, GuardedStream(sys.stdout, _printing))
     try:
         with environment_defaults(**{KEEP_FLAGS: "1"}), short_spins(), exit_on_second_signal(), redirect_stdout(output):

@@ -19,7 +19,7 @@ import torch
 import torch.distributed as dist
 import torch.multiprocessing
 
-from treadle.allocator import keep_freed_memory
+from treadle.allocator import collect_rarely, keep_freed_memory
 from treadle.engine import distributed
 from treadle.engine.devices import choose_device
 from treadle.engine.signals import exit_with, on_stop_signal
@@ -173,6 +173,7 @@ class _Worker:
     def __call__(self, local_rank: int) -> None:
         exit_with(self.parent)
         keep_freed_memory()
+        collect_rarely()
         os.environ.update(
             RANK=str(self.machines.index * self.processes + local_rank),
             WORLD_SIZE=str(self.machines.count * self.processes),
