@@ -72,7 +72,7 @@ def test_mypy_knows_each_jobs_options_and_predictions(tmp_path, monkeypatch):
         lines.append(f"assert_type(treadle.load('run', job='{task}').predict('a')[0], treadle.{kind.__name__})")
         lines.append(f"{task}: treadle.{kind.__name__} = treadle.load('run').predict('a')[0]")
     (program := tmp_path / "program.py").write_text("\n".join(lines))
-    # From where `make lint` runs, so that its cache is valid and torch need not be read again.
+    # As `make lint` runs it, so that the two share a cache.
     monkeypatch.chdir(ROOT)
     run([sys.executable, "-m", "mypy", "src", program])
 
