@@ -44,7 +44,7 @@ def test_keypoints_are_learnt_and_scored_as_pycocotools_scores_them():
     # The model may be perfect, which would leave little to compare. Against shaken labels it cannot be.
     rng = np.random.default_rng(0)
     for own in content["annotations"][1:]:
-        own["keypoints"][:2] = rng.normal(own["keypoints"][:2], 1.5).tolist()
+        own["keypoints"][:2] = (own["keypoints"][:2] + rng.integers(-2, 3, 2)).tolist()
     Path("data/annotations.json").write_text(json.dumps(content))
     metrics, lines = model.evaluate("data").metrics, [own.plain() for own in model.predict("data", threshold=0.001)]
     expected = pycocotools_map(content, lines, "keypoints", sigmas)
