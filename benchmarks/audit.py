@@ -29,10 +29,11 @@ from sklearn.model_selection import cross_val_predict
 from sklearn.neighbors import NearestNeighbors
 
 import treadle
+from treadle.data.related.alignment import SIDE
+from treadle.data.related.thumbnails import Thumbnails
 from treadle.jobkit.doubts import Column
 from treadle.jobkit.objects import doubts
 from treadle.training.audit import audit
-from treadle.training.audit.alignment import SIDE
 from treadle.training.audit.descriptions import Described
 
 # The default of cleanlab's Datalab: a near duplicate is closer than this share of the usual nearest neighbour.
@@ -148,8 +149,9 @@ def scale(samples):
     blotches = (128 + 30 * torch.randn(len(labels), 1, 16, 16)).split(1000)
     thumbnails = torch.cat([F.interpolate(own, SIDE, mode="bicubic").clamp(0, 255).byte() for own in blotches])
     collection = SimpleNamespace(samples=SimpleNamespace(digests=np.arange(len(features))))
+    both = torch.cat([thumbnails, thumbnails.flip(-1)])
     described = Described(
-        collection, features + 0.1 * torch.randn_like(features), torch.cat([thumbnails, thumbnails.flip(-1)]), None
+        collection, features + 0.1 * torch.randn_like(features), Thumbnails(both.numpy(), np.arange(len(both))), None
     )
     began, before = time.process_time(), peak_gigabytes()
     found = audit.examine(described, [Column.of_classes("", list(map(str, labels.repeat(2).tolist())))])

@@ -36,9 +36,12 @@ class Model:
         return [output[0] for output in self.session.run(None, {"images": images})]
 
 
-def read(path):
-    """The picture upright and in RGB, on white where it is transparent."""
-    picture = ImageOps.exif_transpose(Image.open(path)).convert("RGBA")
+def read(path, levels):
+    """The picture upright and in RGB, on white where it is transparent. Greys of over 8 bits go between `levels`."""
+    picture = ImageOps.exif_transpose(Image.open(path))
+    if levels and picture.mode.startswith(("I", "F")):
+        picture = Image.fromarray(np.interp(picture, levels, (0, 255)).round().astype(np.uint8))
+    picture = picture.convert("RGBA")
     return Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture).convert("RGB")
 
 
@@ -47,10 +50,12 @@ def scaled(size, scale):
 
 
 def classify(model, picture):
-    scale = model.spec["preprocessing"]["central_share"] * min(np.divide(picture.size, model.size))
-    left, top = np.maximum(0, (picture.size - np.multiply(model.size, scale)) / 2)
-    centre = left, top, picture.width - left, picture.height - top
-    (probabilities,) = model(picture.resize(model.size, BILINEAR, centre))
+    inputs, part = model.spec["preprocessing"], None
+    if not inputs.get("whole"):  # A model from release 0.2.0 or before sees the centre.
+        scale = inputs["central_share"] * min(np.divide(picture.size, model.size))
+        left, top = np.maximum(0, (picture.size - np.multiply(model.size, scale)) / 2)
+        part = left, top, picture.width - left, picture.height - top
+    (probabilities,) = model(picture.resize(model.size, BILINEAR, part))
     return {"label": model.classes[probabilities.argmax()], "score": probabilities.max()}
 
 
@@ -251,5 +256,5 @@ if __name__ == "__main__":
     if model.job not in JOBS:
         sys.exit(f"This is a model of the job {model.job}, and the script serves {', '.join(JOBS)}.")
     for path in sys.argv[2:]:
-        prediction = JOBS[model.job](model, read(path))
+        prediction = JOBS[model.job](model, read(path, model.spec["preprocessing"].get("levels")))
         print(json.dumps({"path": path, **prediction}, default=lambda array: array.tolist()))

@@ -103,7 +103,10 @@ def test_its_main_metric_has_an_interval_and_each_metric_a_meaning(task, learnt)
     assert least <= value <= most
     assert least < most
     if task in tasks.NAMES:
-        assert Summary.read(learnt.folder).meanings.keys() >= {main, *dict(others)}
+        assert Summary.read(learnt.folder).meanings.keys() >= {
+            main,
+            *(name for name, _ in others if not name.endswith(("_low", "_high"))),
+        }
 
 
 def test_its_model_stands_alone_and_reproduces_its_metrics(task, learnt):

@@ -55,7 +55,7 @@ def test_results_do_not_depend_on_the_number_of_processes(photos, tmp_path):
 
 def first_losses(_device):
     brief = {"steps": 3, "log_every": 1, "batch_size": 7, "eval_every": 0, "ema": 0, "optimizer": "sgd", "lr": 0.003}
-    exact = {"precision": "fp32", "sync_batchnorm": True, "device": "cpu"}
+    exact = {"precision": "fp32", "sync_batchnorm": True, "device": "cpu", "flip": "none"}
     runs = [
         treadle.train(task, "digits", **CASES[task].network | brief | exact, out=f"{task}-{distributed.world_size()}")
         for task in tasks.NAMES

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
@@ -15,6 +16,9 @@ from treadle.errors import UserError
 
 Admit = Callable[[Path, Path], None]
 """Given a path and the finished file that is about to take its place. It raises to refuse."""
+
+# With any apostrophes of the text's own, so that one more can be told from them.
+FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 _admit: ContextVar[Admit | None] = ContextVar("admit", default=None)
 
@@ -102,7 +106,12 @@ def to_json(metrics: Mapping[str, Any], indent: int | None = None) -> str:
 
 def spreadsheet_text(cell: str, is_path: bool) -> str:
     """Spreadsheets run a cell that starts like a formula. ./ keeps a path text and the same path, and ' any other."""
-    return ("./" if is_path else "'") + cell if cell.startswith(tuple("=+-@\t\r")) else cell
+    return ("./" if is_path else "'") + cell if FORMULA.match(cell) else cell
+
+
+def from_spreadsheet_text(cell: str) -> str:
+    """Take off the apostrophe that `spreadsheet_text` adds."""
+    return cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell
 
 
 @contextmanager

@@ -12,7 +12,9 @@ from treadle.data.holding_out import HoldOut
 from treadle.data.listing import Annotation, Files, Samples
 from treadle.data.samples import Dataset, Facts, Sample, Skips
 from treadle.data.sources.cache import Cache
+from treadle.data.sources.drafts import Drafts
 from treadle.data.sources.images import Decoder, Size
+from treadle.data.sources.preprocessors import Stretched
 from treadle.data.sources.store import Pixels, Rows, Store
 from treadle.data.splits import Splits
 from treadle.data.toy.digits import write_class_folders as write_digits
@@ -54,6 +56,7 @@ __all__ = [
     "DataContext",
     "Dataset",
     "Decoder",
+    "Drafts",
     "Draw",
     "Drawing",
     "Estimate",
@@ -95,6 +98,7 @@ __all__ = [
     "Spec",
     "Splits",
     "Store",
+    "Stretched",
     "Table",
     "TimmModel",
     "Transform",

@@ -1,5 +1,6 @@
 """The files of a run folder, and reading those that need no torch."""
 
+import csv
 import json
 from collections.abc import Iterator
 from contextlib import suppress
@@ -17,11 +18,13 @@ METRICS = "metrics.json"
 VERDICT = "verdict.json"
 SPLIT = "split.csv"
 SKIPPED = "skipped.csv"
+GROUPS = "groups.csv"
+SHEET = "samples.jpg"
 FIGURES = "figures"
 REPORT = "report.html"
 TENSORBOARD = "tensorboard"
 WRITTEN = (
-    *(BEST, LAST, RECIPE, IDENTITY, MANIFEST, HISTORY, METRICS, VERDICT, SPLIT, SKIPPED, REPORT),
+    *(BEST, LAST, RECIPE, IDENTITY, MANIFEST, HISTORY, METRICS, VERDICT, SPLIT, SKIPPED, GROUPS, REPORT),
     *(f"{FIGURES}/validation.json", f"{TENSORBOARD}/events.out.tfevents.*", "checkpoints/step-*.pt"),
     *("checkpoints/step-*.damaged", "checkpoints/frozen.safetensors"),
 )
@@ -50,6 +53,17 @@ def read_samples(run: Path, side: str) -> list[tuple[int, str]]:
     with suppress(OSError, ValueError, KeyError, TypeError), (run / MANIFEST).open("rb") as lines:
         return [(int(own["digest"], 16), own["label"]) for own in map(json.loads, lines) if own["split"] == side]
     return []
+
+
+def read_groups(run: Path) -> dict[int, int] | None:
+    """The group of each training file that is not its own, by digest. None where the list is lost."""
+    with (
+        suppress(OSError, ValueError, csv.Error),
+        (run / GROUPS).open(encoding="utf-8", errors="replace", newline="") as file,
+    ):
+        _, *rows = csv.reader(file)
+        return {int(digest, 16): int(group, 16) for _, group, digest in rows}
+    return None
 
 
 def read_metrics(run: Path) -> Record:

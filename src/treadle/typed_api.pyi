@@ -62,11 +62,13 @@ class CommonOptions(TypedDict, total=False):
     train_split: str | None
     """The split to train on. Auto takes train, or all of an unsplit dataset."""
     val_split: str | None
-    """The split to validate on. Auto takes val, valid or validation, then test."""
+    """The split to validate on. Auto takes val, valid or validation."""
     val_data: str | os.PathLike[str] | None
     """Validate on this other dataset."""
     val_fraction: float | Literal["auto"] | None
     """Validate on this share of the training split. Auto is 0.2, up to 10,000 samples, if no split serves."""
+    group_by: str | None
+    """Keep samples together that share a table's column, their folder, or what a pattern finds in their names."""
     exclude: str | os.PathLike[str] | None
     """Leave out the files that this lists: one path a line, or a table with a path column, such as audit.csv."""
     best_by: str | None
@@ -84,7 +86,9 @@ class CommonOptions(TypedDict, total=False):
     layout: str | None
     """Read DATA as this layout, such as coco, table or folders, whatever else it holds. Auto recognises it."""
     encoding: str | None
-    """The encoding of text files that are not Unicode, such as cp1251 or shift_jis. Auto is Windows-1252."""
+    """The encoding of text files that are not Unicode, such as cp1252 or shift_jis. Auto refuses such files."""
+    unannotated: Literal["background", "skip"] | Literal["auto"] | None
+    """What a picture without a YOLO or VOC file is. Auto is background, and stops if over a tenth have none."""
     device: str
     """cpu, cuda, cuda:N or mps. Auto takes CUDA, then MPS, then the CPU."""
     workers: int | Literal["auto"] | None
@@ -159,7 +163,7 @@ class ClassifyOptions(CommonOptions, total=False):
     clip: float | Literal["auto"] | None
     """The largest norm of the whole gradient; 0 for no clipping. Auto is 5 for a searched network, else 0."""
     flip: Literal["none", "horizontal", "vertical", "both"] | Literal["auto"] | None
-    """Auto is horizontal, or none where classes are single characters or name a side."""
+    """Auto is horizontal where the data shows that a mirror changes no class, and else none."""
     color: float
     """How far brightness, contrast and saturation vary."""
     crop: float
@@ -217,8 +221,6 @@ class MultitaskOptions(CommonOptions, total=False):
     """The least share of its area that a random crop keeps. Crops change sizes and positions."""
     targets: Sequence[str] | str
     """The columns to learn, each as COLUMN[:class|number|tags][:WEIGHT]; NAME=A+B groups 0/1 columns as tags."""
-    group_by: str | None
-    """Keep rows that share this column's value on one side of a held-out split."""
     label_smoothing: float
     """The share of a class target that is spread over all classes."""
 
@@ -241,7 +243,7 @@ class FaceOptions(CommonOptions, total=False):
     clip: float
     """The largest norm of the whole gradient; 0 for no clipping."""
     flip: Literal["none", "horizontal", "vertical", "both"] | Literal["auto"] | None
-    """Auto is horizontal, or none where classes are single characters or name a side."""
+    """Auto is horizontal where the data shows that a mirror changes no class, and else none."""
     color: float
     """How far brightness, contrast and saturation vary."""
     crop: float
@@ -296,7 +298,7 @@ class VideoOptions(CommonOptions, total=False):
     clip: float
     """The largest norm of the whole gradient; 0 for no clipping."""
     flip: Literal["none", "horizontal", "vertical", "both"] | Literal["auto"] | None
-    """Auto is horizontal, or none where classes are single characters or name a side."""
+    """Auto is horizontal where the data shows that a mirror changes no class, and else none."""
     color: float
     """How far brightness, contrast and saturation vary."""
     crop: float
@@ -340,7 +342,7 @@ class SegmentOptions(CommonOptions, total=False):
     unlabelled: str | os.PathLike[str] | None
     """A folder of more pictures to train on, which --teacher labels."""
     flip: Literal["none", "horizontal", "vertical", "both"] | Literal["auto"] | None
-    """Auto is horizontal, or none where classes are single characters or name a side."""
+    """Auto is horizontal where the data shows that a mirror changes no class, and else none."""
     color: float
     """How far brightness, contrast and saturation vary."""
     output_stride: int | Literal["auto"] | None
@@ -351,8 +353,8 @@ class SegmentOptions(CommonOptions, total=False):
     """ce is cross-entropy."""
     class_weights: Sequence[Literal["none", "balanced"]] | str | Sequence[float] | float
     """For ce and focal: none, balanced (more for rare classes), or a number per class."""
-    ignore: int
-    """The id in masks of pixels that count for nothing."""
+    ignore: int | Literal["auto"] | None
+    """The id of pixels that count for nothing. Auto is 255, or stops if that looks like a class."""
     base_size: int | Literal["native"] | Literal["auto"] | None
     """The shorter side to scale images to, or native to leave them. Auto follows the images and the device."""
     scale: Sequence[float] | float | str
@@ -380,7 +382,7 @@ class DetectOptions(CommonOptions, total=False):
     clip: float
     """The largest norm of the whole gradient; 0 for no clipping."""
     flip: Literal["none", "horizontal", "vertical", "both"] | Literal["auto"] | None
-    """Auto is horizontal, or none where classes are single characters or name a side."""
+    """Auto is horizontal where the data shows that a mirror changes no class, and else none."""
     color: float
     """How far brightness, contrast and saturation vary."""
     scale: Sequence[float] | float | str
@@ -412,7 +414,7 @@ class InstanceOptions(CommonOptions, total=False):
     clip: float
     """The largest norm of the whole gradient; 0 for no clipping."""
     flip: Literal["none", "horizontal", "vertical", "both"] | Literal["auto"] | None
-    """Auto is horizontal, or none where classes are single characters or name a side."""
+    """Auto is horizontal where the data shows that a mirror changes no class, and else none."""
     color: float
     """How far brightness, contrast and saturation vary."""
     scale: Sequence[float] | float | str
@@ -444,7 +446,7 @@ class PoseOptions(CommonOptions, total=False):
     clip: float
     """The largest norm of the whole gradient; 0 for no clipping."""
     flip: Literal["none", "horizontal", "vertical", "both"] | Literal["auto"] | None
-    """Auto is horizontal, or none where classes are single characters or name a side."""
+    """Auto is horizontal where the data shows that a mirror changes no class, and else none."""
     color: float
     """How far brightness, contrast and saturation vary."""
     scale: Sequence[float] | float | str
@@ -476,7 +478,7 @@ class TrackOptions(CommonOptions, total=False):
     clip: float
     """The largest norm of the whole gradient; 0 for no clipping."""
     flip: Literal["none", "horizontal", "vertical", "both"] | Literal["auto"] | None
-    """Auto is horizontal, or none where classes are single characters or name a side."""
+    """Auto is horizontal where the data shows that a mirror changes no class, and else none."""
     color: float
     """How far brightness, contrast and saturation vary."""
     stills: str | os.PathLike[str] | None
@@ -506,7 +508,7 @@ class SearchOptions(CommonOptions, total=False):
     clip: float
     """The largest norm of the weights' gradient; 0 for no clipping."""
     flip: Literal["none", "horizontal", "vertical", "both"] | Literal["auto"] | None
-    """Auto is horizontal, or none where classes are single characters or name a side."""
+    """Auto is horizontal where the data shows that a mirror changes no class, and else none."""
     color: float
     """How far brightness, contrast and saturation vary."""
     crop: float

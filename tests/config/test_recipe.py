@@ -52,7 +52,7 @@ def test_options_override_the_file():
         ("a: [", "not valid YAML"),
         ("a: !!python/object/apply:os.getcwd []", "not valid YAML"),
         ("- 1", "option: value"),
-        ("format_version: 3", "Upgrade"),
+        ("format_version: 4", "Upgrade"),
         ("task: detect", "recipe for detect"),
     ],
 )

@@ -10,11 +10,13 @@ from PIL import Image
 
 from treadle import tasks
 from treadle.data.context import DataContext
+from treadle.data.holding_out import HoldOut
 from treadle.data.sources.cache import Cache
 from treadle.data.sources.images import Decoder
 from treadle.data.structures.masks import read as read_mask
 from treadle.data.structures.masks import translate
-from treadle.jobkit import datasets
+from treadle.jobkit import division
+from treadle.jobkit.datasets import RunData
 from treadle.tasks.segment import classes
 
 DATA = Path("data")
@@ -73,7 +75,7 @@ def boxes(source=DATA, context=None, **options):
 def for_training(job, context=None, **options):
     job = tasks.job_named(job)
     recipe = job.options.train.parse(options)
-    return datasets.for_training(job, DATA, recipe, context or new_context(layout=recipe.layout))[0]
+    return division.divide(RunData.read(job, DATA, recipe, context or new_context(layout=recipe.layout)), HoldOut())[0]
 
 
 def coco(*images, categories=("cat", "dog")):

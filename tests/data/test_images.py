@@ -21,7 +21,7 @@ DECODER = Decoder(10**6)
 def decode(path, decoder=DECODER):
     path = Path(path)
     image = decoder(path)
-    assert (image.mode, decoder.measure(path, path.read_bytes())[:2]) == ("RGB", image.size)
+    assert (image.mode, decoder.measure(path, path.read_bytes())[1:3]) == ("RGB", image.size)
     return np.asarray(image).astype(int)
 
 
@@ -167,7 +167,7 @@ def test_a_phones_formats_are_decoded_upright(suffix, orientation):
     else:
         stored.save(path, exif=exif, quality=95)
     decoder = Decoder(10**6)
-    assert decoder.measure(path, path.read_bytes())[:2] == (48, 32)
+    assert decoder.measure(path, path.read_bytes())[1:3] == (48, 32)
     assert np.abs(np.asarray(decoder(path), int) - upright).mean() < 4
     path.write_bytes(path.read_bytes()[:-60])
     with pytest.raises(DamagedImageError):

@@ -10,7 +10,15 @@ from treadle.data.samples import Facts, Sample
 
 NAMES = st.text("aé猫 /.\udcff", min_size=1, max_size=6)
 WORDS = st.sampled_from(["", "a", "b"])
-FACTS = st.builds(Facts, st.integers(0, 2**64 - 1), st.integers(1, 2**31), st.integers(1, 99), st.just(0), st.just(6))
+FACTS = st.builds(
+    Facts,
+    st.integers(0, 2**64 - 1),
+    st.integers(1, 2**31),
+    st.integers(1, 99),
+    st.just(0),
+    st.just(6),
+    *[st.integers(0, 9)] * 3,
+)
 SAMPLES = st.builds(Sample, NAMES, NAMES.map(Path), WORDS | st.lists(WORDS), WORDS, WORDS, WORDS, FACTS)
 
 

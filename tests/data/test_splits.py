@@ -63,3 +63,34 @@ def test_a_stored_runs_seed_draws_what_it_did():
 
 def test_copies_of_a_file_stay_together():
     assert set(Counter(sample.name for sample in hold_out(samples_of([20]) * 3, 0.3)).values()) == {3}
+
+
+def in_groups(sizes, strata):
+    """Groups of these sizes, whose members are dealt to so many strata."""
+    members = [group for group, size in enumerate(sizes, 1) for _ in range(size)]
+    return [
+        Sample(str(row), Path(), group, stratum=str(row % strata), facts=Facts(1000 + row, group=group))
+        for row, group in enumerate(members)
+    ]
+
+
+@given(
+    sizes=st.lists(st.integers(1, 40), min_size=1, max_size=40), strata=st.integers(1, 5), fraction=st.floats(0.05, 0.9)
+)
+def test_groups_stay_whole_and_every_class_keeps_a_sample(sizes, strata, fraction):
+    samples = in_groups(sizes, strata)
+    held = names(hold_out(samples, fraction))
+    trained = [own for own in samples if own.name not in held]
+    assert {own.target for own in trained}.isdisjoint(own.target for own in samples if own.name in held)
+    assert {own.stratum for own in trained} == {own.stratum for own in samples}
+
+
+@given(sizes=st.lists(st.integers(1, 8), min_size=40, max_size=80), large=st.integers(0, 100))
+def test_the_share_is_one_of_files_whatever_the_groups_sizes(sizes, large):
+    samples = in_groups([*sizes, large], 1)
+    assert abs(len(hold_out(samples, 0.2)) / len(samples) - 0.2) < 0.07
+
+
+@given(sizes=st.lists(st.integers(2, 60), min_size=1, max_size=8), fraction=st.floats(0.05, 0.5))
+def test_unrelated_files_are_divided_as_in_the_last_release(sizes, fraction):
+    assert hold_out(samples_of(sizes), fraction) == hold_out(samples_of(sizes), fraction, ungrouped=True)

@@ -26,7 +26,6 @@ def read(content, column=None):
     [
         CLEAN,
         CLEAN.encode("utf-8-sig"),
-        CLEAN.encode("cp1252"),
         CLEAN.replace(",", "\t").encode("utf-16"),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.data.support import SIZE, boxes, coco, labels, lines, new_context, pictures, put
+from tests.data.support import SIZE, boxes, coco, labels, lines, pictures, put
 from tests.tasks.detect.datasets import xml
 from treadle import UserError
 from treadle.data import text
@@ -12,10 +12,18 @@ from treadle.data import text
 WESTERN = ["café", "thé", "Möwe", "señal", "maçã", "œuf", "€5", "10°", "µm", "però", "þorn", "Šek", "l’eau"]  # noqa: RUF001
 
 
-@given(words=st.lists(st.sampled_from(WESTERN), min_size=1), before=st.sampled_from(["", "a.png,", "x,y\n" * 60_000]))
-def test_windows_1252_reads_as_it_was_written(words, before):
-    written = before + "\n".join(words)
-    assert text.decoded(written.encode("cp1252"), Path(), None) == (written, True)
+@given(words=st.lists(st.sampled_from(WESTERN), min_size=1), lines_before=st.sampled_from([0, 1, 60_000]))
+def test_what_is_not_unicode_is_refused_until_its_encoding_is_given(words, lines_before):
+    written = "x,y\n" * lines_before + "\n".join(words)
+    with pytest.raises(UserError, match=rf"a.csv, line {lines_before + 1}, is not in the encoding utf-8.*--encoding"):
+        text.decoded(written.encode("cp1252"), Path("a.csv"), None)
+    assert text.decoded(written.encode("cp1252"), Path(), "cp1252") == written
+
+
+def test_utf_16_without_its_mark_is_not_taken_for_utf_8():
+    with pytest.raises(UserError, match="--encoding"):
+        text.decoded("a.png,cat".encode("utf-16-le"), Path(), None)
+    assert text.decoded("a.png,cat".encode("utf-16-le"), Path(), "utf-16-le") == "a.png,cat"
 
 
 @given(
@@ -25,25 +33,21 @@ def test_windows_1252_reads_as_it_was_written(words, before):
 )
 def test_unicode_is_recognised_whatever_encoding_is_given(words, encoding, other):
     written = "\n".join(words)
-    assert text.decoded(written.encode(encoding), Path(), other) == (written, False)
+    assert text.decoded(written.encode(encoding), Path(), other) == written
 
 
 @pytest.mark.parametrize(("encoding", "names"), [("cp1251", ["кошка", "собака"]), ("shift_jis", ["猫", "犬"])])
-def test_another_encoding_is_announced_and_can_be_given(encoding, names, said):
+def test_another_encoding_is_refused_and_can_be_given(encoding, names):
     pictures("a.png", "b.png")
     put("labels.csv", lines("image,label", f"a.png,{names[0]}", f"b.png,{names[1]}"), encoding)
     assert list(labels(encoding=encoding)[""].values()) == names
-    assert not said.text
-    labels(context=(context := new_context()))
-    assert "read as Windows-1252" in said.text
-    assert list(context.skips.notes.values()) == [[Path("data/labels.csv")]]
     with pytest.raises(UserError, match="line 2, is not in the encoding utf-8"):
-        labels(encoding="utf-8")
+        labels()
 
 
 @pytest.mark.parametrize(
     ("declaration", "encoding", "name"),
-    [("", "cp1252", "café"), ("utf-8", "cp1252", "café"), ("GBK", "gbk", "猫"), ("UTF-16", "utf-16", "猫")],
+    [("", "utf-8", "café"), ("ISO-8859-1", "latin-1", "café"), ("GBK", "gbk", "猫"), ("UTF-16", "utf-16", "猫")],
 )
 def test_xml_in_any_encoding(declaration, encoding, name):
     put("a.png")
@@ -52,7 +56,7 @@ def test_xml_in_any_encoding(declaration, encoding, name):
     assert boxes()[""]["a.png"] == [(name, 1, 1, 9, 9)]
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-8-sig", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-8-sig", "utf-32"])
 def test_a_validation_file_in_another_encoding_is_used(encoding):
     for split in ("train", "val"):
         put(f"{split}/{split}.png")

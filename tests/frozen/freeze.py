@@ -1,4 +1,4 @@
-"""Adds the samples that a release lacks: `python -m tests.frozen.freeze NAME`, with that release on the path.
+"""Adds the samples that a release lacks: `python -m tests.frozen.freeze NAME [RUN ...]`, with that release on the path.
 
 A sample that exists is never rewritten.
 """
@@ -77,21 +77,31 @@ def freeze_models(path):
                 print(json.dumps(outline(task, network, Path(scratch)), separators=(",", ":")), file=file)
 
 
-def freeze(release):
+def freeze_verdict(path):
+    with TemporaryDirectory() as scratch, chdir(scratch):
+        write_photos(Path("photos/train"), 4)
+        write_photos(Path("photos/test"), 2, seed=1)
+        shutil.copy(treadle.train("classify", "photos", **SMALL, size=32, steps=2).folder / "verdict.json", path)
+
+
+def freeze(release, only=()):
+    """`only` names the stopped runs to keep, for a release that left the others' files as they were."""
     (release / "examples").mkdir(parents=True, exist_ok=True)
     if not (release / "run").exists():
         freeze_run_folder(release)
     freeze_models(release / "models.jsonl")
+    if not (release / "verdict.json").exists():
+        freeze_verdict(release / "verdict.json")
     if not (release / "surface.json").exists():
         (release / "surface.json").write_text(json.dumps(surface.snapshot(), indent=1) + "\n")
     for name in EXAMPLES:
         if not (release / "examples" / name).exists():
             shutil.copy(Path(treadle.__file__).parents[2] / "examples" / name, release / "examples")
-    for name in runs.RUNS:
+    for name in only or runs.RUNS:
         if not (release / "stopped" / f"{name}.tar.xz").exists():
             with TemporaryDirectory() as scratch, chdir(scratch):
                 runs.freeze(name, release)
 
 
 if __name__ == "__main__":
-    freeze(Path(__file__).resolve().with_name(sys.argv[1]))
+    freeze(Path(__file__).resolve().with_name(sys.argv[1]), sys.argv[2:])

@@ -27,7 +27,11 @@ RUNS = {
     "classify-cells": ("classify", CELLS | {"network": "architecture.json", "aux_weight": 0, "drop_path": 0.3}),
     "classify-frozen": ("classify", TRANSFORMER | {"tune_backbone": "none"}),
     "classify-layer-decay": ("classify", TRANSFORMER | {"layer_decay": 0.8}),
+    "classify-grouped": ("classify", SMALL | {"group_by": r"(\d)\.png"}),
     "multitask": ("multitask", SMALL | {"optimizer": "sgd"}),
+    "classify-test-split": ("classify", SMALL | {"val_fraction": None, "exclude": "audit.csv"}),
+    "multitask-grouped": ("multitask", SMALL | {"group_by": "côté"}),
+    "detect-half-labelled": ("detect", SMALL | {"size": 64}),
     "face": ("face", SMALL | {"embedding_size": 8, "margin_warmup": 1}),
     "video": ("video", SMALL | {"frames": 2}),
     "segment": ("segment", SMALL | {"optimizer": "nag"}),
@@ -86,6 +90,22 @@ def write_data(task, root):
             save(picture, root / (f"{name}{number % 2}" if task == "face" else name) / f"{number}.png")
 
 
+def make_awkward(name, root):
+    """Give some datasets what release 0.2.0 took in another way than later ones do."""
+    if name == "classify-test-split":
+        for path in sorted(root.rglob("*.png")):
+            deep = Image.fromarray(33_000 + np.asarray(Image.open(path).convert("L").resize((48, 32)), np.uint16))
+            save(deep, root / ("train" if int(path.stem) < 12 else "test") / path.relative_to(root))
+        for colour in COLOURS:
+            shutil.rmtree(root / colour)
+        Path("audit.csv").write_text("path,problem,score\ndata/test/blue/12.png,wrong label,1\n")
+    elif name == "multitask-grouped":
+        (root / "labels.csv").write_text((root / "labels.csv").read_text().replace("side", "côté"), "cp1252")
+    elif name == "detect-half-labelled":
+        for number in range(0, 18, 2):
+            (root / f"{number}.txt").unlink()
+
+
 def make_compressible(state):
     """Have each tensor repeat its first values. Names, shapes and all else stay as the release wrote them."""
     if isinstance(state, torch.Tensor) and state.numel() > PERIOD:
@@ -99,6 +119,7 @@ def freeze(name, release):
     """Work in the current folder, which is empty."""
     task, options = RUNS[name]
     write_data(task, Path("data"))
+    make_awkward(name, Path("data"))
     if options.get("network") == "architecture.json":
         shutil.copy(release / "architecture.json", ".")
     with suppress(treadle.Interrupted):

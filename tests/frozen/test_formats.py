@@ -14,6 +14,7 @@ import treadle
 from tests.frozen.models import predicted
 from tests.support import history, weights
 from treadle.cli.main import main
+from treadle.report.verdict import Verdict
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/models.jsonl"))
 MODELS = {
@@ -76,3 +77,11 @@ def test_a_newer_version_is_refused(copied, name, command, capsys):
         path.write_text(re.sub(r'(format_version"?: ?)\d+', r"\g<1>99", path.read_text(), count=1))
     assert main(command) == 2
     assert re.search(rf"{path.name} has format version 99.*Upgrade Treadle", capsys.readouterr().err)
+
+
+@pytest.mark.parametrize(
+    "path", sorted(Path(__file__).parent.glob("*/verdict.json")), ids=lambda path: path.parent.name
+)
+def test_a_verdict_opens_whole(path):
+    stored = json.loads(path.read_text())
+    assert Verdict.read(path.parent, stored["metrics"]).model_dump(mode="json", include=set(stored)) == stored

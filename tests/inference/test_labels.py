@@ -16,9 +16,11 @@ from tests.frozen.runs import RUNS, write_data
 from tests.jobkit.objects import shapes
 from tests.support import photo, train, write_photos
 from treadle import UserError, tasks
+from treadle.data.holding_out import HoldOut
 from treadle.data.sources import videos
 from treadle.data.structures import outlines
-from treadle.jobkit import datasets
+from treadle.jobkit import division
+from treadle.jobkit.datasets import RunData
 
 pytestmark = pytest.mark.xdist_group("labels")
 ALL = {"threshold": 0}
@@ -54,7 +56,9 @@ def new():
 def read_back(task, folder, context):
     """The samples that training would take."""
     job = tasks.job_named(task)
-    splits, _ = datasets.for_training(job, Path(folder), job.options.train.parse({"val_fraction": 0}), context)
+    splits, _ = division.divide(
+        RunData.read(job, Path(folder), job.options.train.parse({"val_fraction": 0}), context), HoldOut()
+    )
     assert (context.skips.reasons, context.skips.unused) == ({}, [])
     return {sample.path.resolve(): sample for sample in splits.train}
 

@@ -24,7 +24,7 @@ def metadata(path):
 
 def test_a_model_describes_itself(photos):
     described = metadata(train(photos, size="48x32").model)
-    assert (described["format_version"], described["job"]) == ("2", "classify")
+    assert (described["format_version"], described["job"]) == ("3", "classify")
     assert json.loads(described["classes"]) == ["blue", "green", "red"]
     assert json.loads(described["preprocessing"])["size"] == [48, 32]
 
@@ -48,7 +48,7 @@ def test_the_average_is_what_is_saved_and_scored(photos):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": "3"}, "Upgrade"),
+        ({"format_version": "4"}, "Upgrade"),
         ({"job": "autoencode"}, "job=..."),
         ({"classes": '["a"]'}, "do not fit.*: head.weight and 1 more of another shape. Give"),
         ({"preprocessing": "{}"}, "damaged"),

@@ -74,7 +74,7 @@ def test_the_report_and_predict_point_at_the_patch(backbone, lr):
     assert said == model.predict(pictures)
     heats = [own.explanations[0].at_size(WIDE) for own in said]
     assert np.mean([points_at(heat, box) for heat, (box,) in zip(heats, boxes, strict=True)]) >= 0.9
-    assert not any(heat[:, :16].any() or heat[:, -16:].any() for heat in heats), "the model never saw the sides"
+    assert {own.explanations[0].window for own in said} == {(0, 0, 1, 1)}
     drawn = Image.open(json.loads(Path("drawn/predictions.jsonl").read_text().splitlines()[0])["picture"])
     assert points_at(np.ptp(np.asarray(drawn.crop((484, 0, 964, 320)).resize(WIDE)), axis=2), boxes[0][0])
 

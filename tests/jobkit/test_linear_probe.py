@@ -3,6 +3,7 @@ import pytest
 import torch
 from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_curve
+from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
 from treadle.jobkit import linear_probe
 from treadle.tasks.face.whitening import pair_error, whitening
@@ -13,16 +14,29 @@ def blobs(samples, apart, seed=0, classes=3):
     return torch.tensor(rng.normal(apart * np.eye(12)[labels] + 5))[:, None].float(), torch.tensor(labels)
 
 
-def test_leaving_one_out_equals_fitting_without_it():
-    features, targets = torch.randn(2, 15, 12, generator=torch.Generator().manual_seed(0)).double()
-    for penalty, guesses in zip(linear_probe.PENALTIES, linear_probe._leave_one_out(features, targets), strict=True):
-        others = Ridge(12 * penalty).fit(features[1:].numpy(), targets[1:].numpy())
-        np.testing.assert_allclose(guesses[0], others.predict(features[:1].numpy())[0], atol=1e-8)
+def fit_classes(features, labels, classes, *more, **options):
+    return linear_probe.fit(features, torch.nn.functional.one_hot(labels, classes), "class", *more, **options)
+
+
+@pytest.mark.parametrize("groups", [np.arange(40), np.arange(40) % 9, np.arange(40) // 17])
+def test_leaving_a_group_out_equals_fitting_without_it(groups):
+    features, targets = torch.randn(2, 40, 12, generator=torch.Generator().manual_seed(0)).double().numpy()
+    each = linear_probe._leave_groups_out(torch.tensor(features), torch.tensor(targets), groups)
+    for penalty, guesses in zip(linear_probe.PENALTIES, each, strict=True):
+        expected = cross_val_predict(Ridge(12 * penalty), features, targets, groups=groups, cv=LeaveOneGroupOut())
+        np.testing.assert_allclose(guesses, expected, atol=1e-6)
+
+
+def test_copies_do_not_vouch_for_an_arbitrary_label():
+    features, labels = torch.randn(60, 1, 200, generator=torch.Generator().manual_seed(0)), torch.arange(60) % 2
+    bursts = features.repeat(5, 1, 1), labels.repeat(5), 2
+    assert fit_classes(*bursts).error == 0
+    assert fit_classes(*bursts, groups=np.tile(np.arange(60), 5)).error > 0.35
 
 
 @pytest.mark.parametrize("apart", [0, 1.5, 6])
 def test_the_error_and_the_probabilities_hold_on_new_samples(apart):
-    fit, (features, labels) = linear_probe.fit_classes(*blobs(900, apart), 3, 0), blobs(3000, apart, seed=1)
+    fit, (features, labels) = fit_classes(*blobs(900, apart), 3, 0), blobs(3000, apart, seed=1)
     confidences, guesses = (features[:, 0] @ fit.weight.T + fit.bias).softmax(1).max(1)
     right = float((guesses == labels).float().mean())
     assert 1 - fit.error == pytest.approx(right, abs=0.05)
@@ -32,7 +46,7 @@ def test_the_error_and_the_probabilities_hold_on_new_samples(apart):
 def test_balance_finds_a_rare_class_more_often():
     features, labels = blobs(900, 1.5)
     kept = (labels > 0) | (torch.arange(900) < 60)
-    fits = [linear_probe.fit_classes(features[kept], labels[kept], 3, 0, balance) for balance in (False, True)]
+    fits = [fit_classes(features[kept], labels[kept], 3, 0, balance) for balance in (False, True)]
     plain, balanced = (((features[labels == 0, 0] @ own.weight.T + own.bias).argmax(1) == 0).sum() for own in fits)
     assert balanced > 2 * plain
 
@@ -45,7 +59,7 @@ def test_a_number_is_fitted_in_its_own_unit():
 
 @pytest.mark.parametrize("features", [torch.ones(4, 2, 5), torch.eye(4)[:, None]])
 def test_features_that_say_nothing_give_a_finite_head(features):
-    fit = linear_probe.fit_classes(features, torch.arange(4), 4, 0.1)
+    fit = fit_classes(features, torch.arange(4), 4, 0.1)
     assert fit.weight.isfinite().all()
     assert fit.bias.isfinite().all()
 

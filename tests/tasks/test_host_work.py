@@ -30,7 +30,7 @@ def test_masks_are_scored_in_batches_and_read_back_once(tmp_path, monkeypatch):
         for folder, values in (("images", rng.integers(256, size=(*size, 3))), ("masks", rng.integers(3, size=size))):
             (tmp_path / "data" / folder).mkdir(parents=True, exist_ok=True)
             Image.fromarray(values.astype(np.uint8)).save(f"data/{folder}/{number}.png")
-    model = treadle.load(train("data", "segment", size=64, steps=2, eval_every=0))
+    model = treadle.load(train("data", "segment", size=64, steps=2, val_fraction=0))
     options = {"split": "all", "flip": True, "scales": (1, 1.5)}
     singly = model.evaluate("data", **options, eval_batch_size=1).metrics
 

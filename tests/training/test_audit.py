@@ -16,6 +16,7 @@ from sklearn.neighbors import NearestNeighbors
 
 import treadle
 from benchmarks import planted
+from tests.scenes import noisy, save, texture
 from tests.support import COLOURS, TINY, flags, train, write_photos
 from treadle.cli.main import main
 from treadle.data.structures import outlines
@@ -29,13 +30,6 @@ from treadle.tasks.instance.prediction import Instances
 from treadle.tasks.pose.prediction import Poses
 from treadle.training.audit import labels, neighbours
 from treadle.training.features import ViewFeatures
-
-
-def texture(rng, colour, side=96):
-    """Blotches of several sizes on a colour."""
-    layers = (Image.fromarray(rng.normal(0, 14, (cells, cells)).astype("f4")) for cells in (6, 12, 24))
-    grey = sum(np.asarray(layer.resize((side, side), Image.Resampling.BICUBIC)) for layer in layers)
-    return Image.fromarray((grey[..., None] + colour).clip(0, 255).astype(np.uint8))
 
 
 def write_textures(root, change=lambda picture: None):
@@ -117,11 +111,12 @@ def test_an_edited_table_is_kept_and_its_cells_stay_text():
 def test_training_leaves_out_what_the_table_lists():
     planted.with_copies(write_textures(Path("clean")), Path("data"), seed=1)
     table = treadle.audit("classify", "data", **TINY, out="run").table
-    listed = {Path(row["path"]) for row in rows_of(table)}
     sizes = json.loads((train("data", steps=1, exclude=table).folder / "run.json").read_text())["sizes"]
     for split in ("train", "val"):
         files = set(Path("data", split).rglob("*.*"))
-        assert sizes[split] == len(files - listed) < len(files)
+        listed = {Path(row["path"]) for row in rows_of(table) if split == "train" or row["copy_of"]}
+        assert sizes[split] == len(files - listed)
+        assert files & listed or split == "val"
 
 
 def test_a_model_of_another_job_is_refused(photos):
@@ -240,3 +235,45 @@ def test_keypoints_that_changed_places_count_for_less_than_a_stray_one():
 
     assert scores([5, 5, 2], [35, 35, 2]) == pytest.approx([0.9])
     assert scores([35, 35, 2], [5, 35, 2]) == pytest.approx([0.45])
+
+
+def test_one_frame_of_each_camera_stays_and_a_second_audit_finds_no_copies():
+    rng = np.random.default_rng(0)
+    for camera in range(6):
+        scene = texture(rng)
+        for frame in range(20):
+            save(noisy(rng, scene), f"data/{'ab'[camera % 2]}/{camera}_{frame}.png")
+    table = treadle.audit("classify", "data", **TINY).table
+    staying = set(Path("data").rglob("*.png")) - {Path(row["path"]) for row in rows_of(table) if row["copy_of"]}
+    assert sorted(path.name[0] for path in staying) == list("012345")
+    second = treadle.audit("classify", "data", **TINY, exclude=table, out="second")
+    assert (second.samples, second.near_copies) == (6, [])
+
+
+def test_a_long_pan_keeps_the_frames_that_differ():
+    scene = texture(np.random.default_rng(0), side=96).resize((384, 384), Image.Resampling.BICUBIC)
+    write_textures(Path("data"))
+    frames = [save(scene.crop((4 * n, 0, 4 * n + 192, 192)), f"data/train/red/pan{n}.png") for n in range(40)]
+    found = treadle.audit("classify", "data", **TINY)
+    assert [len(group) for group in found.near_copies] == [len(frames)]
+    assert 1 < len({*frames} - {Path(row["path"]) for row in rows_of(found.table) if row["copy_of"]}) < 15
+
+
+@pytest.mark.parametrize("val_fraction", [None, 0.3])
+def test_doubts_leave_training_and_never_validation(val_fraction):
+    planted.with_wrong_labels(write_textures(Path("clean")), Path("data"), seed=0)
+    table = treadle.audit("classify", "data", **TINY).table
+    doubted = {Path(row["path"]).relative_to("data").as_posix() for row in rows_of(table)}
+    doubted |= {f"train/red/{path.name}" for path in Path("data/train/red").iterdir() if path.stem[-1] in "1357"}
+    with Path(table).open("a") as file:
+        file.writelines(f"data/{name},wrong label\n" for name in doubted)
+
+    def sides(out, **options):
+        run = train("data", steps=1, out=out, val_fraction=val_fraction, **options)
+        entries = list(map(json.loads, (run.folder / "manifest.jsonl").read_text().splitlines()))
+        return [{own["path"] for own in entries if own["split"] == side} for side in ("train", "val")]
+
+    (train_before, val_before), (train_after, val_after) = sides("plain"), sides("cleaned", exclude=table)
+    assert val_after == val_before
+    assert val_after & doubted
+    assert train_after == train_before - doubted != train_before

@@ -124,7 +124,7 @@ def test_offline_the_usual_backbone_serves(monkeypatch, said):
 
 def test_check_shows_the_choice_without_weights(photos):
     found = treadle.check("classify", photos, device="cpu")
-    assert found.input_size == [112, 112]
+    assert found.input_size == [126, 98]
 
 
 def test_the_real_foundation_backbone_learns_by_default_and_resumes(monkeypatch):

@@ -134,7 +134,7 @@ def test_validation_sees_nothing_that_trained_the_student_or_its_teacher(home, s
     (extra / "broken.png").write_bytes(b"not a picture")
     train(home, "classify", data, unlabelled=extra, steps=1)
     assert "Not validating on 1 file that trained --teacher: val/red/seen.png" in said.text
-    assert "Not training on 1 unlabelled file that validation has too: copy0.png" in said.text
+    assert "Not training on 1 unlabelled file, excluded or like one that scores the run: copy0.png" in said.text
     assert "Adding 30 unlabelled pictures" in said.text
     assert "broken.png" in Path("run/skipped.csv").read_text()
 

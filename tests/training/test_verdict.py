@@ -16,9 +16,9 @@ from treadle.extensions.validation import KeepBest, StopEarly
 from treadle.jobkit.classification.evaluation import ClassifyEvaluation
 from treadle.jobkit.resampling import Proportion
 from treadle.report import comparison
+from treadle.report.cautions import cautions
 from treadle.report.runs import Summary
 from treadle.report.verdict import Verdict
-from treadle.training.conclusion import weak_classes
 
 
 def judged(evaluations, patience=99):
@@ -44,7 +44,7 @@ def test_a_tie_does_not_restore_patience():
 
 def test_weak_classes_are_named():
     rows = {"a": {"ap": 0.9}, "b": {"ap": 0.02}, "c": {"ap": 0.0}, "d": {"ap": 0.0}}
-    assert weak_classes(Scores({}, rows, ("d",))) == ["Never predicted: d.", "Near zero: c (ap 0.00), b (ap 0.02)."]
+    assert cautions(Scores({}, rows, ("d",))) == ["Never predicted: d.", "Near zero: c (ap 0.00), b (ap 0.02)."]
 
 
 def test_the_summary_is_honest_and_the_interval_is_worked_out_once(photos, said, monkeypatch):

@@ -22,6 +22,8 @@ def train(job: str, data: str, **options: Any) -> None:
 
 
 def evaluate(model: str, data: str, json: bool = False, **options: Any) -> None:
+    from treadle.report.cautions import cautions
+    from treadle.report.headline import score_lines
     from treadle.report.runs import shown_metrics
 
     scores = treadle.load(model).evaluate(data, **options)
@@ -32,7 +34,7 @@ def evaluate(model: str, data: str, json: bool = False, **options: Any) -> None:
         return
     _print_table(scores.per_class)
     shown = shown_metrics(scores.metrics, scores.meanings)
-    print("  ".join(f"{escaped(name)} {text}" for name, text in shown.items()))
+    print(*map(escaped, [*cautions(scores), *score_lines(scores.metrics, shown)]), sep="\n")
 
 
 def predict(model: str, inputs: list[str], json: bool = False, **options: Any) -> None:
@@ -86,13 +88,14 @@ def check(job: str, data: str, json: bool = False, **options: Any) -> None:
     lines: dict[str, str | list[str]] = {
         "Layout": found.layout,
         "Splits": "{train:,} train, {val:,} validation".format(**found.splits) + " (held out)" * found.held_out,
+        "Groups": ", ".join(f"{number:,} in {side}" for side, number in found.groups.items()),
         "Classes": f"{len(names):,}{which}; the commonest has {found.skew:.1f} times the rarest" if names else "none",
         "Sizes": ", ".join(f"{name} {width}x{height}" for name, (width, height) in found.sizes.items()),
         "Input": "{}x{}".format(*found.input_size),
         "Skipped": _counted([f"{path} ({reason})" for path, reason in found.unreadable.items()]),
         "Faults": faults,
         "Unused": some([Unused(**own) for own in found.unused], MOST_FOLDERS_LISTED) or "none",
-        "Leaks": _counted(found.leaks),
+        "Leaks": _leaks(found.leaks, found.near_leaks),
         "Sheet": found.sheet,
     }
     for name, own in lines.items():
@@ -123,6 +126,13 @@ def _escaped_lines(text: str) -> str:
 
 def _counted(names: list[str]) -> str:
     return f"{len(names):,}: {some(names, 3)}" if names else "none"
+
+
+def _leaks(copies: list[str], related: dict[str, list[str]]) -> list[str]:
+    lines = [
+        f"near copies or other relatives of training files in {side}, {_counted(own)}" for side, own in related.items()
+    ]
+    return [_counted(copies)] * bool(copies or not lines) + lines
 
 
 def _print_table(rows: dict[str, dict[str, float]]) -> None:

@@ -1,6 +1,6 @@
 """The options that say how a dataset is read and split."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator
 
@@ -23,7 +23,10 @@ class ReadingOptions(Options):
         AUTO, "Read DATA as this layout, such as coco, table or folders, whatever else it holds. Auto recognises it."
     )
     encoding: Auto[Annotated[str, AfterValidator(_known_encoding)]] = option(
-        AUTO, "The encoding of text files that are not Unicode, such as cp1251 or shift_jis. Auto is Windows-1252."
+        AUTO, "The encoding of text files that are not Unicode, such as cp1252 or shift_jis. Auto refuses such files."
+    )
+    unannotated: Auto[Literal["background", "skip"]] = option(
+        AUTO, "What a picture without a YOLO or VOC file is. Auto is background, and stops if over a tenth have none."
     )
 
     def reading_flags(self) -> list[str]:
@@ -34,11 +37,14 @@ class ReadingOptions(Options):
 class SplitOptions(Options):
     title = "Splits"
     train_split: Auto[str] = option(AUTO, "The split to train on. Auto takes train, or all of an unsplit dataset.")
-    val_split: Auto[str] = option(AUTO, "The split to validate on. Auto takes val, valid or validation, then test.")
+    val_split: Auto[str] = option(AUTO, "The split to validate on. Auto takes val, valid or validation.")
     val_data: Location | None = option(None, "Validate on this other dataset.")
     val_fraction: Auto[BelowOne] = option(
         AUTO,
         "Validate on this share of the training split. Auto is 0.2, up to 10,000 samples, if no split serves.",
+    )
+    group_by: str | None = option(
+        None, "Keep samples together that share a table's column, their folder, or what a pattern finds in their names."
     )
     exclude: Location | None = option(
         None, "Leave out the files that this lists: one path a line, or a table with a path column, such as audit.csv."

@@ -103,7 +103,7 @@ class Augmentation(Options):
 
     title = "Augmentation"
     flip: Auto[Literal["none", "horizontal", "vertical", "both"]] = option(
-        AUTO, "Auto is horizontal, or none where classes are single characters or name a side."
+        AUTO, "Auto is horizontal where the data shows that a mirror changes no class, and else none."
     )
     color: Share = option(0.2, "How far brightness, contrast and saturation vary.")
 
@@ -193,7 +193,7 @@ class Cropping(Augmentation):
 
     @property
     def central_share(self) -> float:
-        """The side of the crop to predict from: between the whole picture and the average crop of training."""
+        """The side of the crop that an old run predicts from: between the whole picture and training's average crop."""
         return round(self.room**-0.5, 2)
 
 

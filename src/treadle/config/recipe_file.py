@@ -11,7 +11,7 @@ from treadle.config.recipe import Recipe
 from treadle.data.formats import safe_yaml
 from treadle.errors import UserError, require_known_format
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # Giving any option of a group replaces what the file says of the whole group.
 ALTERNATIVES = ({"epochs", "steps", "minutes"}, {"val_fraction", "val_split", "val_data"})
 

@@ -26,7 +26,7 @@ SECONDS_THAT_REPAY_A_THREAD = 5e-4
 
 @dataclass(frozen=True)
 class DataContext:
-    """`workers`, `layout` and `encoding` are None where the user left them to us."""
+    """`workers`, `layout`, `encoding` and `unannotated` are None where the user left them to us."""
 
     cache: Cache
     device: Device
@@ -37,6 +37,9 @@ class DataContext:
     encoding: str | None = None
     sizes: dict[Path, tuple[int, int]] = field(default_factory=dict)
     """The upright sizes of the files that were decoded to predict on, so that none is opened again for its own."""
+    unannotated: str | None = None
+    continues_old_run: bool = False
+    """Set for a run that release 0.2.0 or an earlier one began, which goes on seeing and scoring pictures as it did."""
 
     def in_threads(self, work: Callable[[T], R], items: Sequence[T], doing: str, large: bool = False) -> Iterator[R]:
         """Map in order and in bounded memory, saying how far a long pass is. Decoders release the GIL.

@@ -3,11 +3,13 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from treadle.data import splits
+import numpy as np
+
+from treadle.data.arrays import Flags
 from treadle.data.context import DataContext
 from treadle.data.formats import grids
 from treadle.data.listing import Samples
@@ -17,52 +19,89 @@ from treadle.errors import UserError
 from treadle.messages import count, log, some
 
 COLUMN = "path"
+NEAR_COPY = "near copy"
+"""How the problem begins in those rows of an audit's table that no model had a part in."""
 
 
-def without_listed(datasets: Sequence[Dataset[Any]], listing: Path, context: DataContext) -> list[Dataset[Any]]:
-    """The datasets less the files of the list, in every split."""
-    entries = list(dict.fromkeys(map(_plain, _entries(listing, context))))
-    finder = _Finder(datasets, listing, {entry.rpartition("/")[2] for entry in entries})
-    found = {entry: finder.locations(entry) for entry in entries}
-    excluded = {location for own in found.values() for location in own}
-    if entries and not excluded:
+@dataclass(frozen=True)
+class Exclusions:
+    """The locations of the files to leave out `everywhere`, and of those that an audit's model `doubted`.
+
+    Doubts leave only training. A score on the samples that a model agrees with would say nothing.
+    """
+
+    everywhere: frozenset[str] = frozenset()
+    doubted: frozenset[str] = frozenset()
+
+    def applied(self, dataset: Dataset[Any]) -> Dataset[Any]:
+        """Take the files that are left out everywhere from each split."""
+        if not self.everywhere:
+            return dataset
+        listed = {name: Samples.of(own) for name, own in dataset.splits.items()}
+        kept = {name: own.where(~_among(own, self.everywhere)) for name, own in listed.items()}
+        return replace(dataset, splits={name: own for name, own in kept.items() if own})
+
+    def from_training(self, samples: Samples[Any]) -> Samples[Any]:
+        return samples.where(~_among(samples, self.doubted)) if self.doubted else samples
+
+    def listed(self, samples: Samples[Any]) -> Samples[Any]:
+        return samples[_among(samples, self.everywhere | self.doubted)]
+
+
+def read(
+    listing: Path, datasets: Sequence[Dataset[Any]], context: DataContext, others: Sequence[Dataset[Any]] = ()
+) -> Exclusions:
+    """Find the files of the list in these datasets, or else in the `others`."""
+    rows = [(_plain(entry), is_doubt) for entry, is_doubt in _entries(listing, context)]
+    file_names = {entry.rpartition("/")[2] for entry, _ in rows}
+    first, second = (_Finder(own, listing, file_names) for own in (datasets, others))
+    found = {entry: first.locations(entry) or second.locations(entry) for entry, _ in rows}
+    if rows and not any(found.values()):
         raise UserError(
-            f"--exclude {listing} names no file of {datasets[0].source}: there is no {entries[0]}. "
+            f"--exclude {listing} names no file of {datasets[0].source}: there is no {rows[0][0]}. "
             f"Give one path a line, or a table with a column called {COLUMN}."
         )
-    if unknown := [entry for entry in entries if not found[entry]]:
+    if unknown := [entry for entry, locations in found.items() if not locations]:
         log.warning(f"{listing} lists {count(len(unknown), 'file')} that the dataset lacks: {some(unknown)}.")
-    log.info(f"Leaving out {count(len(excluded), 'file')}, as listed in {listing}.")
-    kept = [_without(dataset, excluded) for dataset in datasets]
-    if not all(own.splits for own in kept) or splits.for_training(datasets[0]) not in (None, *kept[0].splits):
-        raise UserError(f"--exclude {listing} leaves nothing to train or validate on. Keep only the rows to leave out.")
-    return kept
+    everywhere = frozenset(location for entry, is_doubt in rows if not is_doubt for location in found[entry])
+    doubted = frozenset(location for entry, is_doubt in rows if is_doubt for location in found[entry]) - everywhere
+    if everywhere or not doubted:
+        log.info(f"Leaving out {count(len(everywhere), 'file')}, as listed in {listing}.")
+    if doubted:
+        log.info(f"Not training on the {count(len(doubted), 'file')} that {listing} doubts. They can still validate.")
+    return Exclusions(everywhere, doubted)
 
 
-def _without(dataset: Dataset[Any], excluded: set[str]) -> Dataset[Any]:
-    listed = {name: Samples.of(own) for name, own in dataset.splits.items()}
-    kept = {name: own.where([place not in excluded for place in own.locations()]) for name, own in listed.items()}
-    return replace(dataset, splits={name: own for name, own in kept.items() if own})
+def _among(samples: Samples[Any], locations: frozenset[str]) -> Flags:
+    return np.fromiter((place in locations for place in samples.locations()), bool, len(samples))
 
 
-def _entries(listing: Path, context: DataContext) -> list[str]:
+def _entries(listing: Path, context: DataContext) -> list[tuple[str, bool]]:
+    """List each path, and whether its row is an audit's doubt."""
     if not listing.is_file():
         raise UserError(f"--exclude {listing}: there is no such file.")
     tree = Tree(listing, context)
     sheets = grids.read(tree, listing, lambda lines: (_header(lines) is not None,))
     for sheet in sheets:
-        if sheet.delimiter != " " and (header := _header(sheet.lines)):
-            row, column = header
-            return [cells[column] for _, cells in sheet.lines[row + 1 :] if any(cells[column : column + 1])]
+        if sheet.delimiter != " " and (row := _header(sheet.lines)) is not None:
+            names = [name.casefold() for name in sheet.lines[row][1]]
+            records = (dict(zip(names, cells, strict=False)) for _, cells in sheet.lines[row + 1 :])
+            is_audit = "problem" in names and not {"score", "suggested", "split"}.isdisjoint(names)
+            return [(own[COLUMN], is_audit and _is_doubt(own)) for own in records if own.get(COLUMN)]
     if listing.suffix.lower() in grids.OTHER_SUFFIXES:
-        return [cells[0] for sheet in sheets for _, cells in sheet.lines if any(cells[:1])]
-    return [line.strip('"') for line in tree.lines(listing)]
+        return [(cells[0], False) for sheet in sheets for _, cells in sheet.lines if any(cells[:1])]
+    return [(line.strip('"'), False) for line in tree.lines(listing)]
 
 
-def _header(lines: list[grids.Line]) -> tuple[int, int] | None:
-    """The row and column of the heading, which may have a title above it."""
-    cells = ((row, column, cell) for row, (_, own) in enumerate(lines) for column, cell in enumerate(own))
-    return next(((row, column) for row, column, cell in cells if cell.casefold() == COLUMN), None)
+def _is_doubt(record: dict[str, str]) -> bool:
+    """A row that the user added has no problem."""
+    problem = record.get("problem", "").casefold()
+    return bool(problem) and not problem.startswith(NEAR_COPY)
+
+
+def _header(lines: list[grids.Line]) -> int | None:
+    """Find the row of headings, which may have a title above it."""
+    return next((row for row, (_, cells) in enumerate(lines) if COLUMN in map(str.casefold, cells)), None)
 
 
 class _Finder:

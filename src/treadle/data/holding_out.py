@@ -1,18 +1,24 @@
 """Choosing the samples that validate, where a dataset has no split for that."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
-from numpy.typing import NDArray
 
-from treadle.data.arrays import Digests
+from treadle.data.arrays import Digests, Flags, Rows
 from treadle.data.listing import Samples
+from treadle.data.related.links import members_of
 from treadle.data.samples import Target
-from treadle.data.scan import digest
+from treadle.data.scan import name_digest
 from treadle.engine.randomness import generator
 
 USUAL_VAL_FRACTION = 0.2
 MOST_HELD_OUT = 10_000
+# One identity makes no pair of two.
+FEWEST_NAMED_GROUPS = 2
+
+Shares = dict[int, int]
+"""How many files a group has of each stratum."""
 
 
 def usual_fraction(samples: int) -> float:
@@ -21,63 +27,108 @@ def usual_fraction(samples: int) -> float:
 
 @dataclass(frozen=True, eq=False)
 class HoldOut:
-    """Takes the files whose content hashes lowest, so a file keeps its side when others come and go.
+    """Takes the groups that hash lowest, so a file keeps its side when others come and go.
 
-    `barred` files never validate. A run from before this rule has its `seed` here, and keeps the split that it drew.
+    `barred` files never validate. A resumed run has the `groups` that it began with, by digest. One that is
+    `ungrouped` began before related samples were looked for, and one with a `seed` when that still decided. Each
+    keeps the split that it drew.
     """
 
     barred: Digests = field(default_factory=lambda: np.empty(0, np.uint64))
     seed: int | None = None
+    ungrouped: bool = False
+    groups: dict[int, int] | None = None
 
-    def marks(self, samples: Samples[Target], fraction: float, stream: str = "hold out") -> NDArray[np.bool_]:
-        """Marks a share of each stratum, which keeps at least one to train on.
-
-        Copies of a file go together, and so do the samples of a group.
-        """
-        groups, group_of = samples.coded_by("group")
-        numbers = range(len(groups)) if self.seed is not None else map(_hashed, groups)
-        is_grouped = np.array([bool(group) for group in groups])[group_of]
-        units = np.where(is_grouped, np.fromiter(numbers, np.uint64)[group_of], samples.digests)
+    def marks(self, samples: Samples[Target], fraction: float, stream: str = "hold out") -> Flags:
+        """Mark a share of each stratum, which keeps at least one sample to train on. Groups stay whole."""
+        names, name_of = samples.coded_by("group")
+        numbers = range(len(names)) if self.seed is not None else map(name_digest, names)
+        is_named = np.array([bool(name) for name in names])[name_of] & (samples.facts["group"] == 0)
+        units = np.where(is_named, np.fromiter(numbers, np.uint64)[name_of], samples.groups)
+        barred = units[np.isin(samples.digests, self.barred)]
+        fewest = FEWEST_NAMED_GROUPS if fraction and any(names) else 0
         strata, stratum_of = samples.coded_by("stratum")
-        in_order = np.split(units[np.argsort(stratum_of, kind="stable")], np.bincount(stratum_of).cumsum()[:-1])
-        members = dict(zip(strata, map(np.unique, in_order), strict=True))
-        # One group alone says little, and one identity makes no pair of two.
-        fewest = 2 if fraction and any(groups) else 0
-        if self.seed is not None:
-            chosen = _drawn(members, fraction, fewest, self.seed, stream)
+        if self.ungrouped or self.seed is not None:
+            members = dict(zip(strata, (np.unique(units[rows]) for rows in members_of(stratum_of)), strict=True))
+            chosen = self._as_released(members, barred, fraction, fewest, stream)
         else:
-            barred = set(units[np.isin(samples.digests, self.barred)].tolist())
-            chosen = []
-            for own, quota in zip(members.values(), _quotas(members, fraction, fewest), strict=True):
-                free = own[[unit not in barred for unit in own.tolist()]] if barred else own
-                chosen.append(free[np.argsort(_scrambled(free, stream))[:quota]])
-        return np.isin(samples.digests, samples.digests[np.isin(units, np.concatenate(chosen))])
+            files = np.unique(samples.digests, return_index=True)[1]
+            sizes = np.bincount(stratum_of[files], minlength=len(strata))
+            free = files[~np.isin(units[files], barred)]
+            quotas = _quotas(strata, sizes, fraction)
+            chosen = _Choice(sizes, quotas).among(units[free], stratum_of[free], fewest, stream)
+        return np.isin(samples.digests, samples.digests[np.isin(units, chosen)])
+
+    def _as_released(
+        self, members: dict[str, Digests], barred: Digests, fraction: float, fewest: int, stream: str
+    ) -> Digests:
+        """Choose as releases up to 0.2.0 did, by a share of each stratum's units whatever their sizes."""
+        if self.seed is not None:
+            return np.concatenate(list(_drawn(members, fraction, fewest, self.seed, stream)))
+        quotas = _quotas(list(members), np.array([len(own) for own in members.values()]), fraction, fewest)
+        free = (own[~np.isin(own, barred)] for own in members.values())
+        return np.concatenate(
+            [own[np.argsort(_scrambled(own, stream))[:n]] for own, n in zip(free, quotas, strict=True)]
+        )
 
 
-def _quotas(members: dict[str, Digests], fraction: float, fewest: int) -> list[int]:
+class _Choice:
+    """Fills each stratum's quota of files with whole groups. Training keeps half of what the quota leaves, or more."""
+
+    def __init__(self, sizes: Rows, quotas: Rows) -> None:
+        self._quotas, self._limits = quotas.tolist(), ((sizes + quotas) // 2).tolist()
+        self._taken = [0] * len(sizes)
+        self._chosen: set[int] = set()
+
+    def among(self, units: Digests, strata: np.ndarray, fewest: int, stream: str) -> Digests:
+        """Take the groups that bring the quotas nearer, then one for each stratum that has none, then the `fewest`."""
+        groups = _in_hash_order(units, strata, stream)
+        for is_wanted in (self._is_nearer, self._is_first, lambda _: len(self._chosen) < fewest):
+            for unit, shares in groups.items():
+                if unit not in self._chosen and is_wanted(shares) and self._fits(shares):
+                    self._chosen.add(unit)
+                    for stratum, files in shares.items():
+                        self._taken[stratum] += files
+        return np.fromiter(self._chosen, np.uint64)
+
+    def _is_nearer(self, shares: Shares) -> bool:
+        lacking = ((self._quotas[stratum] - self._taken[stratum], files) for stratum, files in shares.items())
+        return sum(abs(wanted - files) - abs(wanted) for wanted, files in lacking) < 0
+
+    def _is_first(self, shares: Shares) -> bool:
+        return any(self._quotas[stratum] and not self._taken[stratum] for stratum in shares)
+
+    def _fits(self, shares: Shares) -> bool:
+        return all(self._taken[stratum] + files <= self._limits[stratum] for stratum, files in shares.items())
+
+
+def _in_hash_order(units: Digests, strata: np.ndarray, stream: str) -> dict[int, Shares]:
+    groups: dict[int, Shares] = {}
+    order = np.argsort(_scrambled(units, stream), kind="stable")
+    for unit, stratum in zip(units[order].tolist(), strata[order].tolist(), strict=True):
+        shares = groups.setdefault(unit, {})
+        shares[stratum] = shares.get(stratum, 0) + 1
+    return groups
+
+
+def _quotas(strata: list[str], sizes: Rows, fraction: float, fewest: int = 0) -> Rows:
     """By largest remainders, so that many small strata yield the share asked for, and one's growth moves few others."""
-    sizes = np.array([len(own) for own in members.values()])
-    quotas = np.minimum(np.maximum((fraction * sizes).astype(int), fewest), sizes - 1)
-    claims = np.lexsort((np.fromiter(map(_hashed, members), np.uint64), (quotas - fraction * sizes).round(9)))
+    quotas = np.minimum(np.maximum((fraction * sizes).astype(int), fewest), sizes - 1).clip(min=0)
+    claims = np.lexsort((np.fromiter(map(name_digest, strata), np.uint64), (quotas - fraction * sizes).round(9)))
     left = max(0, round(fraction * sizes.sum()) - quotas.sum())
     quotas[claims[(quotas < sizes - 1)[claims]][:left]] += 1
-    return quotas.tolist()
+    return quotas
 
 
-def _drawn(members: dict[str, Digests], fraction: float, fewest: int, seed: int, stream: str) -> list[Digests]:
-    chosen, owed = [], 0.0
+def _drawn(members: dict[str, Digests], fraction: float, fewest: int, seed: int, stream: str) -> Iterator[Digests]:
+    owed = 0.0
     for stratum, own in members.items():
         owed += fraction * len(own)
         taken = min(max(round(owed), fewest), len(own) - 1)
         owed -= taken
-        chosen.append(generator(seed, f"{stream}/{stratum}").permutation(own)[:taken])
-    return chosen
-
-
-def _hashed(name: str) -> int:
-    return digest([name.encode(errors="surrogateescape")])
+        yield generator(seed, f"{stream}/{stratum}").permutation(own)[:taken]
 
 
 def _scrambled(units: Digests, stream: str) -> Digests:
     """Another order for each stream. The odd factor is 2^64 over the golden ratio."""
-    return (units ^ np.uint64(_hashed(stream))) * np.uint64(0x9E3779B97F4A7C15)
+    return (units ^ np.uint64(name_digest(stream))) * np.uint64(0x9E3779B97F4A7C15)

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from treadle.data.samples import UNSCANNED, Facts, Sample, Skips, Target
 
-FACTS = np.dtype(list(zip(Facts._fields, ("u8", "u4", "u4", "u1", "u1"), strict=True)))
+FACTS = np.dtype(list(zip(Facts._fields, ("u8", "u4", "u4", "u1", "u1", "f8", "f8", "u8"), strict=True)))
 Numbers = NDArray[np.int32]
 
 
@@ -223,6 +223,17 @@ class Samples(Sequence[Sample[Target]]):
     @property
     def digests(self) -> NDArray[np.uint64]:
         return self.facts["digest"]
+
+    @property
+    def groups(self) -> NDArray[np.uint64]:
+        """A number for each sample, which those that belong together share."""
+        return np.where(self.facts["group"], self.facts["group"], self.digests)
+
+    def with_facts(self, **values: ArrayLike) -> Self:
+        facts = self.facts.copy()
+        for name, value in values.items():
+            facts[name] = value
+        return replace(self, facts=facts)
 
     @property
     def sizes(self) -> NDArray[np.int64]:

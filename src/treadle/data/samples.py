@@ -15,13 +15,20 @@ SKIPS_NAMED_AT_ONCE = 10
 
 
 class Facts(NamedTuple):
-    """What a scan learns of a file. The size is the upright one, and `bits` is 0 for ordinary 8-bit pixels."""
+    """What is learnt of a file's contents. The size is the upright one.
+
+    `bits` is 0 for ordinary 8-bit pixels, and others have their values between `low` and `high`. `group` is a number
+    that the samples which belong together share, and 0 until those are known.
+    """
 
     digest: int = 0
     width: int = 0
     height: int = 0
     bits: int = 0
     orientation: int = 1
+    low: float = 0
+    high: float = 0
+    group: int = 0
 
 
 UNSCANNED = Facts()

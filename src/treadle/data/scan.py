@@ -24,6 +24,10 @@ def digest(pieces: Iterable[bytes]) -> int:
     return int.from_bytes(hashed.digest()[:8])
 
 
+def name_digest(name: str) -> int:
+    return digest([name.encode(errors="surrogateescape")])
+
+
 def scanned(listed: Sequence[Sample[Target]], context: DataContext) -> Samples[Target]:
     """The samples with their facts filled in, less those whose files are not images. Remembered until one changes."""
     samples, decoder = Samples.of(listed), Decoder(context.max_pixels)
@@ -33,7 +37,7 @@ def scanned(listed: Sequence[Sample[Target]], context: DataContext) -> Samples[T
         path = samples.files.path(samples.places[row])
         try:
             content = images.read(path)
-            return Facts(digest([content]), *decoder.measure(path, content))
+            return decoder.measure(path, content)._replace(digest=digest([content]))
         except DamagedImageError as error:
             reasons[row] = str(error)
             return UNSCANNED

@@ -4,17 +4,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic
 
-import numpy as np
-
 from treadle.data.holding_out import HoldOut
 from treadle.data.listing import Samples
 from treadle.data.samples import UNSPLIT, Dataset, Sample, Target
 from treadle.errors import UserError, did_you_mean
-from treadle.messages import count, log, some
+from treadle.messages import some
 
 TRAINING_NAMES = ("train", "training", "trainval", UNSPLIT)
-VALIDATION_NAMES = ("val", "valid", "validation", "validate", "test", "testing")
-SPLIT_NAMES = frozenset(TRAINING_NAMES + VALIDATION_NAMES) - {UNSPLIT}
+VALIDATION_NAMES = ("val", "valid", "validation", "validate")
+TEST_NAMES = ("test", "testing")
+SPLIT_NAMES = frozenset(TRAINING_NAMES + VALIDATION_NAMES + TEST_NAMES) - {UNSPLIT}
 # They are taken for splits beside train, but never chosen unasked.
 OTHER_SPLIT_NAMES = frozenset(["dev", "eval", "evaluation", "holdout", "extra", "query", "gallery", "unlabeled"])
 ROLES = {"training": "train", "valid": "val", "validation": "val", "validate": "val", "testing": "test"}
@@ -24,9 +23,10 @@ ROLES = {"training": "train", "valid": "val", "validation": "val", "validate": "
 class Splits(Generic[Target]):
     """`held_out` says that `val` was drawn from the training split.
 
-    `leaks` names the files that were left out of training because validation has them too. `test` names the
-    dataset's test split, where it has one that is neither of these. `rule` is how this run holds samples out.
-    `unlabelled` are more pictures to train on, for a job that has a teacher.
+    `leaks` names the files that were left out of training because a split for scoring has them too. `test` names the
+    dataset's test split, where it has one that is neither of these, and `tested` has its samples if the run scores
+    them when it ends. `rule` is how this run holds samples out. `unlabelled` are more pictures to train on, for a job
+    that has a teacher. `grouped` is the whole training split, as it was before anything was held out.
     """
 
     train: Samples[Target]
@@ -37,6 +37,8 @@ class Splits(Generic[Target]):
     test: str = ""
     rule: HoldOut = field(default_factory=HoldOut)
     unlabelled: Samples[None] = field(default_factory=lambda: Samples.of(()))
+    grouped: Samples[Target] = field(default_factory=lambda: Samples.of(()))
+    tested: Samples[Target] = field(default_factory=lambda: Samples.of(()))
 
     def all_training(self) -> Samples[Any]:
         """All that trains: `train`, and then `unlabelled`."""
@@ -80,6 +82,15 @@ def for_validation(dataset: Dataset[Target]) -> str | None:
     return find(dataset, [*VALIDATION_NAMES, *filter(None, [dataset.validation])])
 
 
+def for_scoring(dataset: Dataset[Target]) -> str | None:
+    """The split for validation, or else the test split."""
+    return for_validation(dataset) or find(dataset, TEST_NAMES)
+
+
+def is_for_scoring(split: str) -> bool:
+    return role(split) in ("val", "test", "dev", "eval", "evaluation", "holdout")
+
+
 def require(dataset: Dataset[Target], name: str, option: str) -> str:
     if (found := find(dataset, [name])) is None:
         raise UserError(
@@ -91,18 +102,3 @@ def require(dataset: Dataset[Target], name: str, option: str) -> str:
 def describe(dataset: Dataset[Target]) -> str:
     names = [name for name in dataset.splits if name != UNSPLIT]
     return f"only the splits {some(names, 10)}" if names else "no splits"
-
-
-def without_leaks(train: Samples[Target], val: Samples[Target], layout: str) -> Splits[Target]:
-    """The two splits, less any training file that is in validation too, under whatever name."""
-    leaking = np.isin(train.digests, val.digests)
-    if leaking.all():
-        raise UserError(
-            "Every training file is in the validation data too. Give separate --val-data, or use --val-fraction."
-        )
-    if leaks := tuple(train[leaking].names()):
-        log.warning(f"Not training on {count(len(leaks), 'file')} that validation has too: {some(leaks)}.")
-    trained, validated = (set(side.coded_by("group")[0]) for side in (train, val))
-    if shared := sorted(trained & validated - {""}):
-        log.warning(f"Training and validation both have {some(shared)}, so the scores will be too high.")
-    return Splits(train.where(~leaking), val, layout, leaks=leaks)

@@ -20,7 +20,8 @@ class Scores:
 
     `never_predicted` has the classes that the data has and the model did not once give. `thresholds` are the scores
     from which each class was counted as predicted, in a job that has such. `meanings` explains each metric, and has
-    None for one that means nothing on this data.
+    None for one that means nothing on this data. `baselines` has, for some metrics, the commonest class and what always
+    answering that would score.
     """
 
     metrics: dict[str, float]
@@ -28,6 +29,7 @@ class Scores:
     never_predicted: tuple[str, ...] = ()
     thresholds: dict[str, float] = field(default_factory=dict)
     meanings: dict[str, str | None] = field(default_factory=dict, repr=False)
+    baselines: dict[str, tuple[str, float]] = field(default_factory=dict, repr=False)
 
 
 class Evaluation(ABC, Generic[Result]):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from treadle import own_files
 from treadle.data.formats.folders import files_under
 from treadle.data.samples import Skips
 from treadle.data.sources.clips import VIDEO_SUFFIXES
@@ -24,12 +25,12 @@ Source = str | os.PathLike[str] | Image.Image | np.ndarray | Tensor | bytes | by
 class Inputs:
     """The user's inputs with folders, lists and batches expanded, and tensors as arrays."""
 
-    def __init__(self, given: Iterable[Any], runner: Runner) -> None:
+    def __init__(self, given: Iterable[Any], runner: Runner, out: Path | None = None) -> None:
         self.all: list[Input] = []
         self._named: set[Path] = set()
         self._within_folder: dict[Path, Path] = {}
         self._videos: set[Path] = set()
-        self._runner = runner
+        self._runner, self._out = runner, out
         self._add(given)
 
     def _add(self, source: Any) -> None:
@@ -53,7 +54,11 @@ class Inputs:
 
     def _add_path(self, path: Path) -> None:
         if path.is_dir():
-            if not (found := [*self._runner.inputs_in(path), *self._videos_under(path)]):
+            found = [*self._runner.inputs_in(path), *self._videos_under(path)]
+            if self._out and self._out.resolve() == path.resolve():
+                outputs = own_files.written_in(path)
+                found = [file for file in found if file not in outputs]
+            if not found:
                 raise UserError(
                     f"There is nothing to predict on in {path}. Give files of the kind that the model was trained on."
                 )

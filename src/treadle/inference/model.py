@@ -111,7 +111,7 @@ class Model(Generic[P]):
     def _stream(self, inputs: Iterable[Any], given: dict[str, Any]) -> Iterator[tuple[P, dict[str, Any] | None]]:
         """The JSON form takes time, so it is there only where it was written."""
         options, context = self._runner.prepared({"device": self._device, **given})
-        found = Inputs(inputs, self._runner)
+        found = Inputs(inputs, self._runner, options.out)
         made = predictions(self._runner, found, options, context)
         lines = recorded(made, found, self._runner.spec, options) if options.out else zip(made, repeat(None))
         for prediction, line in lines:

@@ -15,9 +15,10 @@ from treadle import files
 from treadle.data.arrays import Digests
 from treadle.errors import UserError, first_line, require_known_format
 from treadle.run_folder import BEST, LAST, read_samples
+from treadle.sharing import shareable
 from treadle.torch_types import Tensor
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # Their digests take a megabyte.
 MOST_TRAINING_FILES_LISTED = 100_000
 
@@ -38,8 +39,14 @@ class ModelMetadata:
     trained_on: str = ""
 
     def as_text(self) -> dict[str, str]:
+        """Encode the metadata for a file, without this machine's paths."""
         digests = [f"{digest:016x}" for digest in self.held_out]
-        entries = {**self.spec, "recipe": self.recipe, "held_out": digests, "metrics": self.metrics}
+        entries = {
+            **shareable(self.spec),
+            "recipe": shareable(self.recipe),
+            "held_out": digests,
+            "metrics": self.metrics,
+        }
         entries |= {"trained_on": self.trained_on} if self.trained_on else {}
         encoded = {name: json.dumps(value) for name, value in entries.items()}
         return {"format_version": str(FORMAT_VERSION), "job": self.job, **encoded}

@@ -22,14 +22,16 @@ from treadle.inference.onnx.comparison import Trial
 from treadle.inference.onnx.opening import require_stand_in, stand_in_for
 from treadle.inference.rebuilding import rebuilt
 from treadle.inference.runners import Runner
+from treadle.inference.scored_samples import ScoredSamples
 from treadle.inference.stored import Stored
 from treadle.jobkit import datasets
+from treadle.jobkit.exam import Exam
 from treadle.jobkit.job import AnyJob
 from treadle.jobkit.prediction import Input, Prediction, eval_batch_size
-from treadle.jobkit.scoring import scored
 from treadle.jobkit.spec import Spec
 from treadle.messages import log
 from treadle.nn.network import Network, place
+from treadle.sharing import with_local_paths
 
 
 class WithTorch(Runner):
@@ -95,18 +97,17 @@ class WithTorch(Runner):
 
     def _recipe(self, options: EvalOptions) -> Recipe:
         """That of the model's run, with the files that `options` name in place of its own."""
-        recipe = self.options.train.parse(self.stored.metadata.recipe)
+        recipe = self.options.train.parse(with_local_paths(self.stored.metadata.recipe, self.stored.path.parent))
         return recipe.model_copy(update={name: path for name in recipe.locations if (path := vars(options).get(name))})
 
     def _score(self, data: Path, options: EvalOptions, device: torch.device) -> Scores:
         context, metadata = datasets.context_for(options, device), self.stored.metadata
-        samples = datasets.for_scoring(self.job, data, self._recipe(options), metadata.held_out, options.split, context)
-        datasets.warn_of_training_files(samples, model_file.training_files(self.stored.path, metadata), options.split)
+        chosen = ScoredSamples(self.job, data, self._recipe(options), metadata.held_out, options.split, context)
+        seen = chosen.seen(model_file.training_files(self.stored.path, metadata))
         options = options.resolve(eval_batch_size=eval_batch_size(self.spec.preprocessing.size, device))
         with as_user_errors(INFERENCE_REMEDY):
             self._place(device)
-            scoring = self.job.evaluation(self.spec, samples, options, context)
-            scores = scored(self.network, scoring, self.job.metrics(self.spec))
+            scores = Exam.of(self.job, self.spec, chosen.samples, seen, options, context).scores(self.network)
         if context.skips:
             log.warning(f"{context.skips}.")
         return scores

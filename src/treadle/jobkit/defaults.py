@@ -1,8 +1,6 @@
 """What `auto` means for the options that all jobs resolve alike. Defaults follow the data and the device."""
 
 import math
-import re
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -12,7 +10,7 @@ from treadle.config.recipe import Recipe
 from treadle.data.listing import Samples
 from treadle.engine.devices import Precision, fastest_precision
 from treadle.errors import UserError
-from treadle.jobkit.foundation import Budget, Pooling, is_foundation, shorter_side
+from treadle.jobkit.foundation import Budget, Pooling, is_foundation, shaped, shorter_side
 from treadle.jobkit.job import R
 from treadle.nn import catalog
 from treadle.nn.backbone import MapBackbone
@@ -21,13 +19,11 @@ from treadle.nn.network import Network
 # Weights times input pixels times samples: ResNet-50 at 224 px over five million samples. On a fast GPU that is
 # about a quarter of an hour, of which compiling saves more than the minute that it takes.
 WORK_THAT_REPAYS_COMPILING = 6e18
-# Fewer one-character names than this are more likely labels such as 0 and 1 than an alphabet.
-FEWEST_CHARACTERS = 5
 STRIDE = 32
 LAYER_DECAY = 0.8
 GENTLER = 10
 MOST_KERNEL_GROWTH = 10
-HEAD_EPOCHS, HEAD_RATE, HEAD_EVALUATIONS = 10, 1e-4, 5
+HEAD_EPOCHS, HEAD_RATE = 10, 1e-4
 # Input pixels over a whole run: about eight minutes of ResNet-18 on two cores.
 CPU_PIXEL_BUDGET = 6.5e8
 SMALLEST_CPU_SIDE = 96
@@ -37,23 +33,15 @@ MOST_DENSE_EPOCHS = 100
 DENSE_EVALUATIONS = 8
 
 
-def flip_for(classes: Sequence[str]) -> str:
-    """A mirror turns b into d, and a left hand into a right one."""
-    named = [name for name in classes if "background" not in name.casefold()]
-    characters = len(named) >= FEWEST_CHARACTERS and all(len(name) == 1 for name in named)
-    sides = any(re.search(r"(?<![a-z])(left|right)(?![a-z])", name, re.IGNORECASE) for name in named)
-    return "none" if characters or sides else "horizontal"
-
-
 def useful_side(recipe: Recipe, samples: Samples[Any]) -> int:
     """Pretrained filters expect large objects, so tiny pictures gain from being enlarged."""
     return math.ceil(shorter_side(samples) * (4 if recipe.fine_tunes else 1) / STRIDE) * STRIDE
 
 
-def resolve_pooled_training(recipe: R, train: Samples[Any], device: torch.device) -> R:
+def resolve_pooled_training(recipe: R, train: Samples[Any], device: torch.device, square: bool = False) -> R:
     """The size, batch and length of a job with one target for each whole image."""
     if is_foundation(recipe):
-        recipe = Pooling(train, Budget.usual(device)).resolve(recipe)
+        recipe = Pooling(train, Budget.usual(device), square=square).resolve(recipe)
     recipe = resolve_head_training(recipe)
     # Small datasets need more passes, for enough steps.
     epochs = min(30, max(10, round(1000 / math.sqrt(len(train))))) * (1 if recipe.fine_tunes else 2)
@@ -67,7 +55,8 @@ def resolve_pooled_training(recipe: R, train: Samples[Any], device: torch.device
         side = max(side // step * step if step != STRIDE else side, config.least_side)
     many = device.type == "cuda" and len(train) >= 20_000
     batch_size = 128 if many else 64 if len(train) >= 1000 else 32 if len(train) >= 200 else 16
-    return recipe.resolve(size=(side, side), epochs=epochs, batch_size=batch_size)
+    size = (side, side) if square or config.fixed_input_size else shaped(side, train, step, config.least_side)
+    return recipe.resolve(size=size, epochs=epochs, batch_size=batch_size)
 
 
 def resolve_head_training(recipe: R) -> R:
@@ -76,15 +65,13 @@ def resolve_head_training(recipe: R) -> R:
         return recipe
     # That takes seconds, and more of --minutes would add nothing.
     recipe = recipe.model_copy(update={"minutes": None}).resolve(epochs=HEAD_EPOCHS, lr=HEAD_RATE)
-    evaluates_rarely = recipe.epochs and not recipe.patience
-    return recipe.resolve(eval_every=math.ceil(recipe.epochs / HEAD_EVALUATIONS) if evaluates_rarely else None)
+    # Their epochs differ by little but noise, so choosing among them would only flatter the score.
+    return recipe.resolve(eval_every=None if recipe.patience else recipe.epochs)
 
 
-def resolve_dense_training(
-    recipe: R, samples: int, affordable: float, classes: Sequence[str], device: torch.device
-) -> R:
+def resolve_dense_training(recipe: R, samples: int, affordable: float, device: torch.device) -> R:
     """The batch and length of a job with a target all over each image. The device can afford so many samples."""
-    recipe = recipe.resolve(batch_size=16 if device.type == "cuda" and samples >= 1000 else 8, flip=flip_for(classes))
+    recipe = recipe.resolve(batch_size=16 if device.type == "cuda" and samples >= 1000 else 8)
     steps = min(DENSE_STEPS, samples * MOST_DENSE_EPOCHS / recipe.batch_size, affordable / recipe.batch_size)
     epoch_steps = recipe.epoch_steps or math.ceil(samples / recipe.batch_size)
     epochs = max(FEWEST_DENSE_EPOCHS[device.type], round(steps / epoch_steps))

@@ -22,6 +22,7 @@ TOKENS_PER_SECOND = {"cpu": 7000, "mps": 60_000, "cuda": math.inf}
 # At this many tokens, attention doubles the cost of each.
 ATTENTION_TOKENS = 900
 TRAINING_COST = 4.6
+MOST_ASPECT = 4
 FEATURE_SECONDS, MIRROR_SECONDS, TUNING_SECONDS = 360, 15, 450
 FEWEST_TUNING_EPOCHS, MOST_TUNING_EPOCHS = 2, 20
 # Fine-tuning is worth its time above this error of the frozen features, and above the second at a smaller size.
@@ -83,21 +84,38 @@ def shorter_side(samples: Samples[Any]) -> float:
     return float(np.median(samples.sizes.min(axis=1)))
 
 
+def usual_aspect(samples: Samples[Any]) -> float:
+    """Find the squarest ratio of width to height among the middle half of the samples. Mixed shapes give a square."""
+    lower, upper = np.quantile(np.divide(*samples.sizes.T), [0.25, 0.75])
+    return float(np.clip(np.clip(1, lower, upper), 1 / MOST_ASPECT, MOST_ASPECT))
+
+
+def shaped(side: int, samples: Samples[Any], step: int, least: int) -> tuple[int, int]:
+    """Give the size that has the samples' usual shape and about the area of a square, in multiples of `step`."""
+    stretch = math.sqrt(usual_aspect(samples))
+    width, height = (round(own / step) * step for own in (side * stretch, side / stretch))
+    return (width, height) if width != height and min(width, height) >= least else (side, side)
+
+
 @dataclass(frozen=True)
 class Pooling:
-    """The sizes and lengths of a job that gives one answer for `frames` pictures of at least `least_side`."""
+    """The sizes and lengths of a job that gives one answer for `frames` pictures of at least `least_side`.
+
+    A side stands for an area. The input has the pictures' usual shape, unless it is to be `square`.
+    """
 
     train: Samples[Any]
     budget: Budget
     frames: int = 1
     least_side: int = LEAST_SIDE
+    square: bool = False
 
     def routes(self, classes: int) -> Routes:
         if shorter_side(self.train) < TINY_SIDE:
             return TOO_SMALL
         frozen, tuned = self.frozen_side(), self.tuned_side()
         epochs = self._tuning_work() / (TRAINING_COST * self._pass(tuned))
-        plenty = len(self.train) >= max(FEWEST_TO_TUNE, FEWEST_TO_TUNE_PER_CLASS * classes)
+        plenty = len(np.unique(self.train.groups)) >= max(FEWEST_TO_TUNE, FEWEST_TO_TUNE_PER_CLASS * classes)
         tune_above = (ERROR_WORTH_TUNING if tuned >= frozen else ERROR_WORTH_SHRINKING) if plenty else math.inf
         if self.budget.seconds is None:
             return Routes(tune_above=tune_above)
@@ -107,11 +125,11 @@ class Pooling:
         tune_above = (
             math.inf if epochs < 1 else -1 if tuned >= frozen and epochs >= FEWEST_TUNING_EPOCHS else tune_above
         )
-        return Routes({"size": frozen}, {"size": tuned}, tune_above)
+        return Routes({"size": self._size(frozen)}, {"size": self._size(tuned)}, tune_above)
 
     def resolve(self, recipe: R) -> R:
         frozen = recipe.tune_backbone == "none"
-        recipe = recipe.resolve(size=self.frozen_side() if frozen else self.tuned_side())
+        recipe = recipe.resolve(size=self._size(self.frozen_side() if frozen else self.tuned_side()))
         work = len(self.train) * self.frames * cost(*recipe.size)
         if recipe.cache_features == "on":
             return recipe if 2 * work <= MIRROR_SECONDS * self.budget.tokens_per_second else recipe.resolve(flip="none")
@@ -126,6 +144,9 @@ class Pooling:
     def tuned_side(self) -> int:
         return self._side_within(self._tuning_work() / (TRAINING_COST * FEWEST_TUNING_EPOCHS))
 
+    def _size(self, side: int) -> tuple[int, int]:
+        return (side, side) if self.square else shaped(side, self.train, PATCH, 2 * PATCH)
+
     def _feature_work(self) -> float:
         return self.budget.work(FEATURE_SECONDS, share=0.5)
 
@@ -137,6 +158,8 @@ class Pooling:
 
     def _side_within(self, work: float) -> int:
         """The pictures' own, as far as one pass over them allows. A GPU always takes the usual one."""
-        own = USUAL_SIDE if self.budget.device.type == "cuda" else round(shorter_side(self.train) / PATCH) * PATCH
+        aspect = 1 if self.square else usual_aspect(self.train)
+        own_side = shorter_side(self.train) * math.sqrt(max(aspect, 1 / aspect))
+        own = USUAL_SIDE if self.budget.device.type == "cuda" else round(own_side / PATCH) * PATCH
         sides = range(min(USUAL_SIDE, max(self.least_side, own)), LEAST_SIDE, -PATCH)
         return next((side for side in sides if self._pass(side) <= work), LEAST_SIDE)

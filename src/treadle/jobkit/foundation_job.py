@@ -40,7 +40,7 @@ class PooledJob(FoundationJob[R, S, Target]):
     def plain_views(self, spec: S, samples: Samples[Target], context: DataContext) -> tuple[Views, Samples[Target]]:
         """The samples as evaluation sees them, whatever their labels, and those that decode."""
         store, kept = whole.scoring_store(spec, samples, context, drafts=True)
-        return Views(store, len(kept), as_floats), kept
+        return Views(store, len(kept), as_floats, groups=kept.groups), kept
 
     @abstractmethod
     def views(self, recipe: R, spec: S, samples: Samples[Target], context: DataContext) -> Views:
@@ -48,7 +48,10 @@ class PooledJob(FoundationJob[R, S, Target]):
 
     @abstractmethod
     def fit_head(self, recipe: R, spec: S, network: Any, features: Tensor, targets: Batch) -> float:
-        """Set the head from features of shape (samples, views, width), and estimate its error, from 0 to 1."""
+        """Set the head from features of shape (samples, views, width), and estimate its error, from 0 to 1.
+
+        `targets` has those of the views, and a number for each sample's group under `groups`.
+        """
 
 
 def plan_on_views(

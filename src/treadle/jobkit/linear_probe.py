@@ -1,15 +1,21 @@
 """Fitting a linear head to frozen features in closed form, and learning from that how good they are.
 
 It is ridge regression, whose leave-one-out predictions cost nothing more. They choose the penalty, scale the outputs
-into calibrated logits, and give an honest error from training data alone.
+into calibrated logits, and give an honest error from training data alone. A sample is left out with its whole group,
+since a near copy would give it away.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import groupby
 from typing import Literal, NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
+
+from treadle.data.related.links import members_of
 
 Kind = Literal["class", "number", "tags"]
 # For standardised features, as multiples of their number.
@@ -30,21 +36,22 @@ class Fit(NamedTuple):
         head.bias.detach()[outputs] = self.bias.to(head.bias)
 
 
-def fit_classes(features: Tensor, labels: Tensor, classes: int, smoothing: float, balance: bool = False) -> Fit:
-    return fit(features, F.one_hot(labels, classes), "class", smoothing, balance)
-
-
-def fit(features: Tensor, targets: Tensor, kind: Kind, smoothing: float = 0, balance: bool = False) -> Fit:
+def fit(
+    features: Tensor,
+    targets: Tensor,
+    kind: Kind,
+    smoothing: float = 0,
+    balance: bool = False,
+    groups: ArrayLike | None = None,
+) -> Fit:
     """Features are (samples, views, width). Targets are (samples, outputs): one-hot, numbers, or 0 and 1."""
     features, targets = features.double(), targets.double()
-    centre, spread = features.mean((0, 1)), features.flatten(0, 1).std(0, correction=0)
-    spread = spread + 1e-3 * spread.mean() + 1e-12
+    centre, spread = _centre_and_spread(features.flatten(0, 1))
     standard = (features - centre) / spread
     # One view of each, because a sample's mirror image would give it away when it is left out.
-    held_out = dict(zip(PENALTIES, _leave_one_out(standard[:, 0], targets), strict=True))
-    penalty = min(PENALTIES, key=lambda own: float((held_out[own] - targets).square().mean()))
+    penalty, guesses = _best_left_out(standard[:, 0], targets, groups)
     weight = _ridge(standard, targets, penalty) / spread
-    bias, guesses = targets.mean(0) - weight @ centre, held_out[penalty]
+    bias = targets.mean(0) - weight @ centre
     if kind == "class":
         error = (guesses.argmax(1) != targets.argmax(1)).double().mean()
     else:
@@ -55,16 +62,54 @@ def fit(features: Tensor, targets: Tensor, kind: Kind, smoothing: float = 0, bal
     return Fit(weight.float(), bias.float(), float(error.clamp(max=1)))
 
 
-def _leave_one_out(features: Tensor, targets: Tensor) -> list[Tensor]:
-    """For each penalty, what the fit to all other samples predicts for each."""
+def left_out_predictions(features: Tensor, targets: Tensor, groups: ArrayLike | None = None) -> Tensor:
+    """Predict each sample's targets from the other groups' samples. Features are (samples, width)."""
+    centre, spread = _centre_and_spread(features.double())
+    return _best_left_out((features - centre) / spread, targets.double(), groups)[1]
+
+
+def _centre_and_spread(features: Tensor) -> tuple[Tensor, Tensor]:
+    spread = features.std(0, correction=0)
+    return features.mean(0), spread + 1e-3 * spread.mean() + 1e-12
+
+
+def _best_left_out(features: Tensor, targets: Tensor, groups: ArrayLike | None) -> tuple[float, Tensor]:
+    """Choose the penalty whose left-out predictions are best, and give those too."""
+    predictions = dict(zip(PENALTIES, _leave_groups_out(features, targets, groups), strict=True))
+    penalty = min(PENALTIES, key=lambda own: float((predictions[own] - targets).square().mean()))
+    return penalty, predictions[penalty]
+
+
+def _leave_groups_out(features: Tensor, targets: Tensor, groups: ArrayLike | None) -> Iterator[Tensor]:
+    """For each penalty, give what the fit to all other groups predicts for each sample."""
     basis, singular, _ = torch.linalg.svd(features - features.mean(0), full_matrices=False)
-    centred = targets - targets.mean(0)
-    projected, predictions = basis.T @ centred, []
+    constant = torch.full_like(basis[:, :1], len(features) ** -0.5)
+    batches = _by_size(np.arange(len(features)) if groups is None else np.asarray(groups))
     for penalty in PENALTIES:
         kept = singular.square() / (singular.square() + penalty * features.shape[1])
-        leverage = basis.square() @ kept + 1 / len(features)
-        predictions.append(targets - (centred - basis * kept @ projected) / (1 - leverage).clamp(min=1e-9)[:, None])
-    return predictions
+        # The fit to all samples is this times its own transpose, times the targets.
+        root = torch.cat([basis * kept.sqrt(), constant], 1)
+        residuals = targets - root @ (root.T @ targets)
+        for rows in batches:
+            residuals[rows] = _when_left_out(root[rows], residuals[rows])
+        yield targets - residuals
+
+
+def _by_size(groups: np.ndarray) -> list[Tensor]:
+    """Stack the rows of the groups that have one size. Of a single group, only single samples can be left out."""
+    members = members_of(np.unique_inverse(groups).inverse_indices)
+    if len(members) == 1:
+        return [torch.arange(len(groups))[:, None]]
+    return [torch.from_numpy(np.stack(list(alike))) for _, alike in groupby(sorted(members, key=len), len)]
+
+
+def _when_left_out(roots: Tensor, residuals: Tensor) -> Tensor:
+    """Turn groups' residuals into those of a fit without them, by the smaller of two equal systems."""
+    size, width = roots.shape[1:]
+    identity = (1 + 1e-9) * torch.eye(min(size, width), dtype=roots.dtype)
+    if size <= width:
+        return torch.linalg.solve(identity - roots @ roots.mT, residuals)
+    return residuals + roots @ torch.linalg.solve(identity - roots.mT @ roots, roots.mT @ residuals)
 
 
 def _ridge(features: Tensor, targets: Tensor, penalty: float) -> Tensor:

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from treadle.data.arrays import Flags
+from treadle.data.arrays import Digests, Flags
 from treadle.data.augment.geometry import Floats
 from treadle.engine.randomness import generator
 from treadle.report.estimate import Estimate
@@ -26,6 +27,12 @@ class Proportion:
     """A metric that is the share of independent units that are `hits`."""
 
     hits: Flags
+
+    def in_groups(self, groups: Digests) -> "Resampling":
+        """Count each group of units as one."""
+        if len(np.unique(groups)) == len(groups):
+            return self
+        return Bootstrap(len(self.hits), partial(weighted_mean, self.hits.astype(np.float64))).in_groups(groups)
 
     def estimate(self, metric: str, value: float) -> Estimate:
         hits = np.where(self.hits, b"1", b"0").tobytes().decode()
@@ -62,6 +69,19 @@ class Bootstrap:
         if not np.allclose([merged(rows[::-1]), merged(rng.permutation(rows))], value, rtol=1e-5, atol=0):
             return None
         return cls(len(parts), lambda weights: np.array([merged(rows.repeat(w)) for w in weights.astype(int)]), False)
+
+    def in_groups(self, groups: Digests) -> "Bootstrap":
+        """Resample whole groups of units. Where the units are not those that have the `groups`, nothing changes."""
+        distinct, numbers = np.unique(groups, return_inverse=True)
+        if len(groups) != self.units or len(distinct) == self.units:
+            return self
+
+        def statistic(weights: Floats) -> Floats:
+            at_once = max(1, MOST_WEIGHTS_AT_ONCE // self.units)
+            blocks = np.split(weights, range(at_once, len(weights), at_once))
+            return np.concatenate([self.statistic(block[:, numbers]) for block in blocks])
+
+        return Bootstrap(len(distinct), statistic, self.is_share)
 
     def estimate(self, metric: str, value: float) -> Estimate | None:
         """None where the units do not show how the metric varies."""

@@ -11,6 +11,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from treadle.data.arrays import Digests
 from treadle.data.augment.colour import as_floats
 from treadle.data.augment.geometry import Floats
 from treadle.data.listing import Samples
@@ -47,6 +48,10 @@ class Scoring(Evaluation[Result]):
         """How the job's main `metric` depends on its data, for its interval. By default, units are merged again."""
         return self._by_merging(results, list, results, metric)
 
+    def groups(self) -> Digests | None:
+        """The group of each unit of `resampling`, where its units are samples."""
+        return None
+
     def _by_merging(
         self, parts: Sequence[Any], join: Callable[[list[Any]], list[Any]], results: list[Result], metric: str
     ) -> Bootstrap | None:
@@ -82,6 +87,9 @@ class BatchScoring(Scoring[Result]):
             return self._by_merging([*chain(*batches)], lambda drawn: [drawn], results, metric)
         whole = torch.cat(batches) if isinstance(batches[0], Tensor) else np.concatenate(batches)
         return self._by_merging(range(len(whole)), lambda rows: [whole[rows]], results, metric)
+
+    def groups(self) -> Digests | None:
+        return self.samples.groups[np.concatenate(self._batches)]
 
     def pixels(self, row: int) -> Pixels:
         return self._store.read(np.array([row]), self._device)[0].cpu().numpy()
@@ -149,8 +157,11 @@ def estimated(
     metric = next((name for name in chain(preferred, metrics) if name in metrics), None)
     if metric is None or not np.isfinite(metrics[metric]):
         return None
-    resampling = scoring.resampling(results, metric)
-    return resampling.estimate(metric, float(metrics[metric])) if resampling else None
+    if (resampling := scoring.resampling(results, metric)) is None:
+        return None
+    if (groups := scoring.groups()) is not None and groups.any():  # An outside job's samples may have no digests.
+        resampling = resampling.in_groups(groups)
+    return resampling.estimate(metric, float(metrics[metric]))
 
 
 def with_interval(metrics: Mapping[str, float], estimate: Estimate | None) -> dict[str, float]:

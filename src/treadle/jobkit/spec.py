@@ -5,7 +5,9 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict
 
 from treadle.data.listing import Samples
+from treadle.data.sources.deep_images import Levels, levels_of
 from treadle.data.sources.images import Decoder, Size
+from treadle.data.sources.preprocessors import Centred, Stretched
 from treadle.messages import log
 from treadle.nn.stored_timm import TimmModel
 
@@ -13,8 +15,9 @@ from treadle.nn.stored_timm import TimmModel
 class Preprocessing(BaseModel):
     """RGB at `size` (width, height), scaled to 0..1; the network itself applies `mean` and `std`.
 
-    `bits` is the depth of the training data where that was stored in more than 8 bits, and else 0. A job that
-    predicts from a central crop takes `central_share` of the sides of the largest one.
+    Data that is stored in more than 8 bits is black and white at `levels`. A model without them scales it by `bits`,
+    the depth of its training data. A classifier sees the `whole` picture, stretched to `size`, or else
+    `central_share` of the sides of the largest central crop.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -23,19 +26,26 @@ class Preprocessing(BaseModel):
     std: tuple[float, ...]
     bits: int = 0
     central_share: float = 1
+    levels: Levels | None = None
+    whole: bool = False
 
     @classmethod
     def of(cls, backbone: str, size: Size, samples: Samples[Any], central_share: float = 1) -> Self:
         from treadle.nn import catalog
 
         config = catalog.describe(backbone)
-        # One depth for all, so that a dark image is not brightened more than the others.
-        if (bits := int(samples.facts["bits"].max())) > 1:
-            log.info(f"Reading high-depth images as {bits}-bit data.")
-        return cls(size=size, mean=config.mean, std=config.std, bits=bits, central_share=central_share)
+        bits = int(samples.facts["bits"].max())
+        if levels := levels_of(samples.facts):
+            log.info(f"Reading high-depth images from {levels[0]:g} as black to {levels[1]:g} as white.")
+        return cls(size=size, mean=config.mean, std=config.std, bits=bits, central_share=central_share, levels=levels)
 
     def decoder(self, max_pixels: int, drafts: bool = True) -> Decoder:
-        return Decoder(max_pixels, self.bits, drafts)
+        return Decoder(max_pixels, self.bits, drafts, self.levels)
+
+    def framing(self, max_pixels: int, drafts: bool = False) -> Stretched:
+        """Give the way in which a classifier brings a picture to its input."""
+        decoder = self.decoder(max_pixels, drafts)
+        return Stretched(decoder, self.size) if self.whole else Centred(decoder, self.size, self.central_share)
 
 
 class Spec(BaseModel):
@@ -48,6 +58,8 @@ class Spec(BaseModel):
     preprocessing: Preprocessing
     timm_model: TimmModel | None = None
     """How to build a backbone that came from a hub or a folder, so that the model needs neither."""
+    peaks: bool = False
+    """Whether a transformer's pooled features are followed by each channel's maximum over the patches."""
 
     def __init__(self, **fields: Any) -> None:
         """A job's plan calls this, while a stored spec is validated, and so never looks anything up."""

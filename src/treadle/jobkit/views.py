@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from treadle.data.arrays import Digests
 from treadle.data.sources.store import Rows, Store
 from treadle.engine.batch_loader import Batch, sliced
 from treadle.engine.randomness import generator
@@ -23,7 +24,8 @@ MIRRORED_AXES: dict[str, tuple[tuple[int, ...], ...]] = {
 class Views:
     """Each of a store's `samples` as it is, and mirrored as `flip` allows. `as_inputs` makes a network's of its pixels.
 
-    A sample's views have consecutive numbers. `targets` have a row for each sample. `key` names a batch's inputs.
+    A sample's views have consecutive numbers. `targets` and `groups` have a row for each sample.
+    `key` names a batch's inputs.
     """
 
     store: Store
@@ -32,6 +34,7 @@ class Views:
     flip: str = "none"
     targets: Mapping[str, np.ndarray] = field(default_factory=dict)
     key: str = "images"
+    groups: Digests | None = None
 
     @property
     def per_sample(self) -> int:

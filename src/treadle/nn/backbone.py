@@ -168,6 +168,19 @@ class Backbone(nn.Module):
             return getattr(self.body, name)
 
 
+class PeakBackbone(Backbone):
+    """A transformer whose pooled features are followed by each channel's maximum over the patches.
+
+    A small detail, such as a crack, hardly moves the pooled ones.
+    """
+
+    def _compute(self, normalised: Tensor, *more: Any, **arguments: Any) -> Tensor:
+        body: Any = self.body
+        tokens = body.forward_features(normalised)
+        peaks = tokens[:, body.num_prefix_tokens :].amax(1)
+        return torch.cat([body.forward_head(tokens), peaks], 1)
+
+
 class MapBackbone(Backbone):
     """A backbone whose features are maps of `channels` at `strides`, the finest first."""
 

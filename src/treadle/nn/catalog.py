@@ -10,7 +10,7 @@ from torch import nn
 from treadle.errors import UserError, first_line
 from treadle.messages import silenced
 from treadle.nn import timm_models
-from treadle.nn.backbone import Backbone, Inputs, MapBackbone
+from treadle.nn.backbone import Backbone, Inputs, MapBackbone, PeakBackbone
 from treadle.nn.simple_pyramid import SimplePyramid, patch_size, patched_size, takes_any_size
 from treadle.nn.stored_timm import TimmModel
 
@@ -84,8 +84,8 @@ def fixed_map_side(name: str) -> int | None:
     return config.input_size[-1] if maps_need_one_size(model) else None
 
 
-def pooled_backbone(spec: BackboneSpec, pretrained: bool) -> Backbone:
-    return Backbone(create(spec, pretrained, num_classes=0), spec.preprocessing)
+def pooled_backbone(spec: BackboneSpec, pretrained: bool, peaks: bool = False) -> Backbone:
+    return (PeakBackbone if peaks else Backbone)(create(spec, pretrained, num_classes=0), spec.preprocessing)
 
 
 def map_backbone(

@@ -3,7 +3,7 @@
 A cell's evidence is its features times the output's gradient, in the last layer whose cells still matter. For a
 convolutional network that is its class activation map. In a transformer it is the last attention's values. Attention's
 weights, LayerNorm's scale and GELU's gate are held fixed: their gradients say how a sure answer could change, and
-drown what it was made of.
+drown what it was made of. So are the peaks over patches, which scatter their gradient over the whole picture.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -108,6 +108,11 @@ def _softmax(logits: Tensor, *more: Any, **arguments: Any) -> Tensor:
     return (logits.detach() if logits.ndim == 4 else logits).softmax(*more, **arguments)
 
 
+def _peaks(values: Tensor, *more: Any, **arguments: Any) -> Tensor:
+    """Tokens have the axes batch, patch and channel."""
+    return (values.detach() if values.ndim == 3 else values).amax(*more, **arguments)
+
+
 def _layer_norm(
     input: Tensor,
     normalized_shape: Sequence[int],
@@ -129,6 +134,7 @@ def _gelu(input: Tensor, **arguments: Any) -> Tensor:
 _HELD_FIXED: dict[Any, Any] = {
     F.scaled_dot_product_attention: _attention,
     Tensor.softmax: _softmax,
+    Tensor.amax: _peaks,
     F.layer_norm: _layer_norm,
     F.gelu: _gelu,
 }

@@ -15,6 +15,7 @@ from pydantic_core import from_json
 from treadle import files
 from treadle.errors import UserError, require_known_format
 from treadle.run_folder import FIGURES
+from treadle.sharing import without_folders
 
 FORMAT_VERSION = 1
 MOST_CLASSES_IN_A_MATRIX = 24
@@ -130,5 +131,7 @@ def gallery(title: str, note: str, tiles: Iterable[tuple[Image.Image, Sequence[s
     for picture, caption in tiles:
         picture.thumbnail(LARGE_TILE_SIZE if large else TILE_SIZE)
         picture.save(jpeg := io.BytesIO(), "JPEG", quality=88)
-        encoded.append((base64.b64encode(jpeg.getvalue()).decode(), list(map(printable, caption))))
+        encoded.append(
+            (base64.b64encode(jpeg.getvalue()).decode(), [printable(without_folders(line)) for line in caption])
+        )
     return Gallery(title=title, note=note if encoded else "None.", large=large, tiles=encoded)

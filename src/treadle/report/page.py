@@ -11,8 +11,10 @@ from treadle import files
 from treadle.report import charts, figures
 from treadle.report.comparison import findings, side_by_side
 from treadle.report.figures import Chart
-from treadle.report.runs import Summary
+from treadle.report.headline import score_lines
+from treadle.report.runs import Summary, chose_epoch, shown_metrics
 from treadle.run_folder import REPORT, is_run
+from treadle.sharing import shareable, without_folders
 
 UNCHARTED = ("step", "epoch", "val/samples", "val/pairs")
 MARK = " · Treadle</title>".encode()
@@ -26,7 +28,7 @@ def write(folders: Sequence[Path], out: Path, overwrite: bool = False) -> None:
         files.require_own(out, lambda path: MARK in path.read_bytes() or _is_in_a_run(path))
     runs = Summary.by_name(folders)
     read, alone = list(runs.values()), len(runs) == 1
-    options = side_by_side([run.recipe for run in read])
+    options = side_by_side([shareable(run.recipe) for run in read])
     page = (
         templates()
         .get_template("page.html")
@@ -34,11 +36,12 @@ def write(folders: Sequence[Path], out: Path, overwrite: bool = False) -> None:
             names=list(runs),
             metrics=side_by_side([run.shown_metrics() for run in read]),
             meanings={name: meaning for run in read for name, meaning in run.meanings.items()},
-            remarks=read[0].verdict.warnings if alone else findings(runs),
+            remarks=_remarks(read[0]) if alone else findings(runs),
+            chose_epoch=any(chose_epoch(run.recipe) for run in read),
             facts=side_by_side([run.facts() for run in read]),
             curves=list(_curves(runs))[:MOST_CURVES],
             figures=figures.load(read[0].folder) if alone else [],
-            skipped=read[0].skipped[:MOST_SKIPS_LISTED] if alone else [],
+            skipped=[list(map(without_folders, row)) for row in read[0].skipped[:MOST_SKIPS_LISTED]] if alone else [],
             options={k: row for k, row in options.items() if alone or (k != "out" and row.count(row[0]) < len(row))},
         )
     )
@@ -49,6 +52,12 @@ def templates() -> jinja2.Environment:
     environment = jinja2.Environment(loader=jinja2.PackageLoader("treadle.report", ""), autoescape=True)
     environment.filters |= {"shown": _shown, "picture": _picture, "svg": charts.svg, "colour": charts.colour}
     return environment
+
+
+def _remarks(run: Summary) -> list[str]:
+    test = run.verdict.test
+    tested = [f"On the test split: {'. '.join(score_lines(test, shown_metrics(test, {})))}"] if test else []
+    return [*tested, *run.verdict.warnings]
 
 
 def _is_in_a_run(path: Path) -> bool:

@@ -13,8 +13,10 @@ from typing import Any, Self
 import yaml
 
 from treadle.errors import UserError
+from treadle.report.headline import UNSEEN, unseen_meanings
 from treadle.report.verdict import Verdict
 from treadle.run_folder import HISTORY, IDENTITY, RECIPE, SKIPPED, Record, read_history, read_metrics, read_samples
+from treadle.sharing import distinct_endings
 
 COMMON_MEANINGS = {"samples": "How many validation samples were scored."}
 
@@ -29,17 +31,23 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 def shown_metrics(metrics: Record, meanings: Mapping[str, str | None]) -> dict[str, str]:
-    """Each metric that means something, as text, with its interval where it has one."""
+    """Each metric that means something, as text, with its interval where it has one. Those of the unseen come first."""
     bounded = [name for name in metrics if {f"{name}_low", f"{name}_high"} <= metrics.keys()]
     bounds = {f"{name}_{end}" for name in bounded for end in ("low", "high")}
     shown = {
         name: "undefined" if value is None else f"{value:.4f}" if isinstance(value, float) else f"{value:,}"
-        for name, value in metrics.items()
+        for name, value in sorted(metrics.items(), key=lambda item: not item[0].startswith(UNSEEN))
         if name not in bounds and meanings.get(name, "") is not None
     }
     for name in shown.keys() & bounded:
         shown[name] += f" (95% interval {metrics[f'{name}_low']:.4f} to {metrics[f'{name}_high']:.4f})"
     return shown
+
+
+def chose_epoch(recipe: Mapping[str, Any]) -> bool:
+    """Whether a run evaluates before its end, and so has several epochs to choose from."""
+    length = recipe["steps"] or recipe["epochs"] * recipe["epoch_steps"]
+    return 0 < recipe["eval_every"] * recipe["epoch_steps"] < length
 
 
 @dataclass(frozen=True)
@@ -67,14 +75,15 @@ class Summary:
         with _reading(folder / HISTORY):
             history = list(read_history(folder))
         metrics = read_metrics(folder)
+        meanings |= unseen_meanings(metrics)
         return cls(folder, recipe, sizes, history, metrics, skipped, meanings, Verdict.read(folder, metrics))
 
     @classmethod
     def by_name(cls, folders: Sequence[Path]) -> dict[str, Self]:
-        """Each run under its folder's name, or under its whole path where names repeat."""
+        """Each run under its folder's name, or under more of its path where names repeat."""
         read = [cls.read(folder) for folder in dict.fromkeys(folders)]
         names = [run.folder.resolve().name for run in read]
-        names = names if len(set(names)) == len(names) else [str(run.folder) for run in read]
+        names = names if len(set(names)) == len(names) else distinct_endings([run.folder.resolve() for run in read])
         return dict(zip(names, read, strict=True))
 
     @cached_property

@@ -11,11 +11,14 @@ from treadle.errors import require_known_format
 from treadle.report.estimate import Estimate
 from treadle.run_folder import VERDICT, Record
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Verdict(BaseModel):
-    """`metrics` are those of the model that it is about, and `warnings` name its weakest classes."""
+    """`metrics` are those of the model that it is about, and `warnings` say what those hide.
+
+    `test` has its main metric on the dataset's test split, where the run scored that.
+    """
 
     model_config = ConfigDict(frozen=True, defer_build=True, ser_json_inf_nan="constants")
 
@@ -23,6 +26,7 @@ class Verdict(BaseModel):
     metrics: dict[str, int | float | None] = {}
     estimate: Estimate | None = None
     warnings: list[str] = []
+    test: dict[str, int | float] = {}
 
     def write(self, run: Path) -> None:
         files.write(run / VERDICT, self.model_dump_json())

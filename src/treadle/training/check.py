@@ -1,7 +1,7 @@
 """`treadle check`: what training would see, found with training's own readers."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, count, islice
 from pathlib import Path
 from typing import Any
@@ -12,21 +12,22 @@ from PIL import Image, ImageDraw, ImageOps
 
 from treadle import files
 from treadle.config.recipe import Recipe
-from treadle.data.samples import UNSPLIT
+from treadle.data.samples import UNSPLIT, Skips
 from treadle.data.sources import images
 from treadle.engine.devices import choose_device
-from treadle.jobkit import datasets, defaults
+from treadle.inference.outputs.ledger import Ledger
+from treadle.jobkit import defaults
 from treadle.jobkit.job import AnyJob, Plan
 from treadle.messages import log, silenced
 from treadle.report import pictures
 from treadle.report.figures import printable
 from treadle.report.pictures import Sketch
-from treadle.run_folder import is_run
+from treadle.run_folder import SHEET, is_run
 from treadle.training.copies import note_copies
 from treadle.training.networks import new_network
 from treadle.training.preparation import prepare, with_folder
 
-SHEET, MARK = "samples.jpg", b"treadle check"
+MARK = b"treadle check"
 SHEET_WIDTH, SKETCHES, LINE, MARGIN = 1400, 24, 16, 8
 MOST_CAPTION_LINES = 6
 
@@ -37,6 +38,8 @@ class Findings:
 
     `sizes` has the least, median and most width and height. `leaks` are training files that another split has too.
     `unused` has the `number` of files of each `kind` in each `folder` that the run does not use, with an `example`.
+    `groups` counts each side's groups of related samples. `near_leaks` has the samples of each split for scoring that
+    have a near copy or another relative in training.
     """
 
     layout: str
@@ -51,6 +54,8 @@ class Findings:
     leaks: list[str]
     sheet: str
     unused: list[dict[str, Any]] = field(default_factory=list)
+    groups: dict[str, int] = field(default_factory=dict)
+    near_leaks: dict[str, list[str]] = field(default_factory=dict)
 
 
 def check(job: AnyJob, data: Path, asked: Recipe) -> Findings:
@@ -61,12 +66,15 @@ def check(job: AnyJob, data: Path, asked: Recipe) -> Findings:
     prepared = prepare(job, data, asked, device)
     plan, splits, skips = prepared.plan, prepared.splits, prepared.skips
     defaults.resolve_training(plan.recipe, plan.samples, new_network(job, plan, pretrained=False), device)
-    images.save(asked.out / SHEET, _sheet(_sketches(job, plan, device)), quality=90, comment=MARK)
+    with Ledger(asked.out, overwrite=True) as ledger, files.admitting(ledger.admit):
+        images.save(asked.out / SHEET, _sheet(_sketches(job, plan, device)), quality=90, comment=MARK)
 
     sides = {"train": splits.train.without_skipped(skips), "val": splits.val.without_skipped(skips)}
-    with silenced(log.name):  # Whatever reading has to say has been said.
-        every_split = datasets.every_split(job, data, asked, datasets.context_for(asked, device))
-    leaks = note_copies(every_split, plan.recipe.train_split or UNSPLIT, sides["train"], skips)
+    with silenced(log.name):  # The faults of a split that the run does not use are no matter.
+        every_split = replace(prepared.data, context=replace(prepared.context, skips=Skips())).every_split()
+    scored = {"val": sides["val"]} | ({splits.test: every_split[splits.test]} if splits.test else {})
+    related = {name: own[prepared.data.relations.related(own, sides["train"])] for name, own in scored.items()}
+    leaks = note_copies(every_split, plan.recipe.train_split or UNSPLIT, skips)
     classes = {side: job.census(plan.spec, samples) for side, samples in sides.items() if samples}
     present = [number for number in classes["train"].values() if number] or [1]
     sizes = np.quantile(np.concatenate([samples.sizes for samples in sides.values()]), [0, 0.5, 1], axis=0)
@@ -81,7 +89,9 @@ def check(job: AnyJob, data: Path, asked: Recipe) -> Findings:
         unreadable={str(path): reason for path, reason in skips.reasons.items()},
         faults={fault: list(map(str, paths)) for fault, paths in skips.notes.items()},
         unused=[own._asdict() for own in skips.unused],
-        leaks=[*splits.leaks, *leaks],
+        leaks=list(dict.fromkeys([*splits.leaks, *leaks])),
+        groups={side: len(np.unique(samples.groups)) for side, samples in sides.items()},
+        near_leaks={name: list(samples.names()) for name, samples in related.items() if samples},
         sheet=str(asked.out / SHEET),
     )
 

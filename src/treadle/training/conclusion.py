@@ -1,8 +1,9 @@
 """Judging a run's best model, once, when the run ends."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch import nn
 
 from treadle import files
 from treadle.engine import distributed
-from treadle.engine.evaluation import Scores, unit_results
+from treadle.engine.evaluation import unit_results
 from treadle.engine.failures import INFERENCE_REMEDY, as_user_errors
 from treadle.engine.frozen import trained_state
 from treadle.engine.loop import Loop
@@ -18,20 +19,22 @@ from treadle.engine.parts import Extension
 from treadle.engine.writer import snapshot
 from treadle.errors import first_line
 from treadle.extensions.validation import KeepBest, Validate
-from treadle.jobkit.scoring import Scoring, estimated, with_interval
-from treadle.messages import log, some
+from treadle.jobkit.exam import Exam
+from treadle.jobkit.scoring import estimated, with_interval
+from treadle.messages import log
 from treadle.report import figures
-from treadle.report.figures import Figure, printable
+from treadle.report.cautions import cautions
+from treadle.report.figures import Figure
+from treadle.report.headline import headline
 from treadle.report.verdict import Verdict
+from treadle.run_folder import Record
 from treadle.training.saving import VALIDATION_FIGURES
-
-NEAR_ZERO = 0.05
 
 
 class Conclude(Extension):
     """Adds the interval to the best model's metrics, and writes the verdict and the final figures.
 
-    `preferred` are the job's metrics.
+    It also scores the `test` split, if there is one, which nothing else in a run has seen.
     """
 
     state_key = "Conclude"
@@ -40,12 +43,13 @@ class Conclude(Extension):
         self,
         run: Path,
         model: nn.Module,
-        scoring: Scoring[Any],
+        exam: Exam,
         validate: Validate,
         best: KeepBest,
-        preferred: Iterable[str],
+        test: Exam | None,
     ) -> None:
-        self._run, self._model, self._scoring, self._preferred = run, model, scoring, list(preferred)
+        self._run, self._model, self._scoring = run, model, exam.scoring
+        self._exam, self._test = exam, test
         self._validate, self._best = validate, best
         self._results: list[Any] = []
 
@@ -58,8 +62,10 @@ class Conclude(Extension):
             # A best model from before a resume is scored again: results are too large to keep in every checkpoint.
             with as_user_errors(INFERENCE_REMEDY):
                 results = self._results or unit_results(self._model, self._scoring)
+                unseen = self._exam.unseen_metrics(self._model)
+                test = headline(self._test.scores(self._model).metrics) if self._test else {}
             distributed.run_on_main(lambda: figures.save(self._run, VALIDATION_FIGURES, self._figures(results)))
-        self._best.metrics = distributed.run_on_main(lambda: self._conclude(results))
+        self._best.metrics = distributed.run_on_main(lambda: self._conclude(results, unseen, test))
 
     def _figures(self, results: list[Any]) -> list[Figure]:
         try:
@@ -77,22 +83,11 @@ class Conclude(Extension):
         finally:
             self._model.load_state_dict(last, strict=False)
 
-    def _conclude(self, results: list[Any]) -> dict[str, float]:
+    def _conclude(self, results: list[Any], unseen: Record, test: Record) -> dict[str, float]:
         scores = self._scoring.merge(results)
-        estimate = estimated(self._scoring, results, scores.metrics, self._preferred)
-        metrics = with_interval(scores.metrics, estimate)
+        estimate = estimated(self._scoring, results, scores.metrics, self._exam.preferred)
+        metrics = with_interval(scores.metrics, estimate) | unseen
         as_stored = json.loads(files.to_json(metrics))
-        Verdict(metrics=as_stored, estimate=estimate, warnings=weak_classes(scores)).write(self._run)
+        warnings = cautions(replace(scores, metrics=metrics))
+        Verdict(metrics=as_stored, estimate=estimate, warnings=warnings, test=test).write(self._run)
         return metrics
-
-
-def weak_classes(scores: Scores) -> list[str]:
-    """What a mean over classes hides."""
-    firsts = [(name, *next(iter(row.items()))) for name, row in scores.per_class.items() if row]
-    weak = [
-        f"{name} ({metric} {value:.2f})"
-        for name, metric, value in sorted(firsts, key=lambda entry: entry[2])
-        if 0 <= value < NEAR_ZERO and name not in scores.never_predicted
-    ]
-    kinds = {"Never predicted": scores.never_predicted, "Near zero": weak}
-    return [printable(f"{kind}: {some(names, 10)}.") for kind, names in kinds.items() if names]

@@ -13,10 +13,9 @@ from treadle.data.splits import is_for_training
 TWO_LABELS = "the same picture has another label elsewhere"
 
 
-def note_copies(
-    splits: Mapping[str, Samples[Any]], trained_split: str, trained: Samples[Any], skips: Skips
-) -> list[str]:
-    """Note the faults, and return the names of the `trained` files that a split for scoring has too."""
+def note_copies(splits: Mapping[str, Samples[Any]], trained_split: str, skips: Skips) -> list[str]:
+    """Note the faults, and return the names of the training split's files that a split for scoring has too."""
+    trained = splits[trained_split]
     leaking = np.zeros(len(trained), bool)
     for name, samples in splits.items():
         if name != trained_split and not is_for_training(name):

@@ -24,7 +24,7 @@ from treadle.jobkit.job import Plan
 from treadle.jobkit.views import Views
 from treadle.nn.backbone import Backbone
 from treadle.nn.network import Network
-from treadle.training.waiting import with_progress
+from treadle.waiting import with_progress
 
 VALUES_PER_PASS = {"cpu": 2**19, "mps": 2**22, "cuda": 2**24}
 

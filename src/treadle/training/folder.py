@@ -9,13 +9,17 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from treadle import files, run_folder
+from treadle.data.listing import Samples
 from treadle.data.samples import Skips
 from treadle.data.splits import Splits
 from treadle.engine import distributed
 from treadle.engine.checkpoints import Checkpoints
 from treadle.errors import UserError
-from treadle.run_folder import BEST, LAST, SKIPPED, SPLIT, is_run
+from treadle.inference.onnx.runtime import is_exported, path_of_weights
+from treadle.run_folder import BEST, GROUPS, LAST, SKIPPED, SPLIT, is_run
 
 SECONDS_FOR_A_FILE_TO_APPEAR = 10
 
@@ -68,9 +72,15 @@ def begin(run: Path, job_files: Sequence[str]) -> None:
     """Make the folder that of a new run: an earlier run's files go, and all others stay."""
     Checkpoints(run).expect_none()
     # Checkpoints first, so that a kill cannot leave a run that would resume without its other files.
-    for path in _files(run, job_files)[::-1]:
+    for path in [*_files(run, job_files)[::-1], *exports_in(run)]:
         with files.writing(path):
             path.unlink()
+
+
+def exports_in(run: Path) -> list[Path]:
+    """List the `.onnx` files that `export` made of the run's models, under their usual names."""
+    graphs = [path for model in (BEST, LAST) for path in run.glob(f"{Path(model).stem}.*onnx") if is_exported(path)]
+    return [path for graph in graphs for path in (graph, path_of_weights(graph)) if path.exists()]
 
 
 def _files(run: Path, job_files: Sequence[str]) -> list[Path]:
@@ -85,7 +95,17 @@ def write_lists(run: Path, splits: Splits[Any], skips: Skips) -> None:
     _write_table(run / SKIPPED, ("path", "reason"), [(str(path), why) for path, why in skips.rows()] or None)
 
 
-def _write_table(path: Path, header: Sequence[str], rows: Iterable[tuple[str, str]] | None) -> None:
+def write_groups(run: Path, samples: Samples[Any]) -> None:
+    """List the samples that belong with others, group by group. A resumed run divides its data by this."""
+    groups = samples.groups
+    rows = np.flatnonzero(np.isin(groups, groups[groups != samples.digests]))
+    listed = samples[rows[np.argsort(groups[rows], kind="stable")]]
+    cells = zip(listed.names(), listed.groups.tolist(), listed.digests.tolist(), strict=True)
+    numbered = ((name, f"{group:#018x}", f"{digest:#018x}") for name, group, digest in cells)
+    _write_table(run / GROUPS, ("path", "group", "digest"), numbered)
+
+
+def _write_table(path: Path, header: Sequence[str], rows: Iterable[tuple[str, ...]] | None) -> None:
     if rows is None:
         with files.writing(path):
             path.unlink(missing_ok=True)
@@ -93,4 +113,4 @@ def _write_table(path: Path, header: Sequence[str], rows: Iterable[tuple[str, st
     with files.replacing(path) as file:
         table = csv.writer(codecs.getwriter("utf-8")(file, "surrogateescape"))
         table.writerow(header)
-        table.writerows((files.spreadsheet_text(name, is_path=True), value) for name, value in rows)
+        table.writerows((files.spreadsheet_text(name, is_path=True), *rest) for name, *rest in rows)

@@ -37,7 +37,9 @@ def fit_head(
     features = ViewFeatures(network, views, defaults.precision(recipe, context.device), context)
     features.compute()
     each = features[np.arange(len(views)).reshape(views.samples, -1)].float()
-    return job.fit_head(recipe, plan.spec, network, each, sliced(views.targets, slice(None)))
+    groups = np.arange(views.samples) if views.groups is None else np.unique_inverse(views.groups).inverse_indices
+    targets = sliced({**views.targets, "groups": groups}, slice(None))
+    return job.fit_head(recipe, plan.spec, network, each, targets)
 
 
 def _some(samples: Samples[Any], wanted: int, seed: int) -> Samples[Any]:

@@ -20,11 +20,13 @@ from treadle.errors import UserError, require_known_format
 from treadle.inference.model_file import unpacked
 from treadle.jobkit.job import R
 from treadle.messages import some
-from treadle.run_folder import BEST, IDENTITY, LAST, MANIFEST
+from treadle.run_folder import BEST, IDENTITY, LAST, MANIFEST, read_groups
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # How runs of version 1 trained, in the options that they lack.
 VERSION_1_OPTIONS = {"tune_backbone": "all", "cache_features": "off", "layer_decay": 1.0}
+# Its defaults for options that are `auto` today.
+VERSION_1_DEFAULTS = {"accumulate": 1, "ignore": 255}
 LENGTH = ("epochs", "steps")
 
 
@@ -34,9 +36,9 @@ class Identity:
 
     `minutes` is the budget that its length was fitted to, if any, and `overrides` names the caller's functions.
     A run that `decays_tokens` began before a model's `no_weight_decay` was honoured, and goes on as it began.
-    `meanings` explains its metrics, for the report. A run with a `seeded_split` began when the seed still decided
-    that. `inherited` has the packed digests of the files that trained its parents, and `teacher` the digest of
-    that model.
+    `meanings` explains its metrics, for the report. A run that is `ungrouped` began before related samples were kept
+    together, and one with a `seeded_split` when the seed still decided which are held out. `inherited` has the packed
+    digests of the files that trained its parents, and `teacher` the digest of that model.
     """
 
     job: str
@@ -50,6 +52,7 @@ class Identity:
     decays_tokens: bool = False
     meanings: dict[str, str | None] = field(default_factory=dict)
     seeded_split: bool = False
+    ungrouped: bool = False
     inherited: str = ""
     teacher: str = ""
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
@@ -62,7 +65,7 @@ class Identity:
         try:
             stored = json.loads((run / IDENTITY).read_bytes())
             require_known_format(version := stored.pop("format_version"), FORMAT_VERSION, run / IDENTITY)
-            stored = {"seeded_split": True} | stored
+            stored = {"seeded_split": True, "ungrouped": True} | stored
             return cls(**_from_version_1(stored) if version == 1 else stored)
         except (OSError, ValueError, KeyError, TypeError):
             raise UserError(
@@ -72,8 +75,9 @@ class Identity:
     def write(self, run: Path) -> None:
         files.write(run / IDENTITY, json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=2))
 
-    def hold_out(self) -> HoldOut:
-        return HoldOut(unpacked(self.inherited), self.recipe["seed"] if self.seeded_split else None)
+    def hold_out(self, run: Path) -> HoldOut:
+        seed = self.recipe["seed"] if self.seeded_split else None
+        return HoldOut(unpacked(self.inherited), seed, self.ungrouped, read_groups(run))
 
     def require_overrides(self, names: dict[str, str], run: Path) -> None:
         for role in sorted({*names, *self.overrides}):
@@ -102,7 +106,7 @@ class Identity:
             if name not in LENGTH
             and value != before[name]
             and (asked.names(name) or name not in automatic)
-            and not (name == "accumulate" and (before[name], value) == (1, None))  # Its default in release 0.1.
+            and not (value is None and (name, before[name]) in VERSION_1_DEFAULTS.items())
             and not (name in asked.locations and value and before[name])
         ]
         length = {name: getattr(asked if asked.epochs or asked.steps else stored, name) for name in LENGTH}

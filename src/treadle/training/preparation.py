@@ -19,7 +19,9 @@ from treadle.data.samples import Skips
 from treadle.data.splits import Splits
 from treadle.engine import distributed
 from treadle.errors import UserError, did_you_mean
-from treadle.jobkit import datasets
+from treadle.jobkit import datasets, division
+from treadle.jobkit.datasets import RunData
+from treadle.jobkit.exam import Exam
 from treadle.jobkit.foundation_job import FoundationJob, PooledJob
 from treadle.jobkit.job import AnyJob, Plan, R
 from treadle.jobkit.prediction import eval_batch_size
@@ -32,19 +34,28 @@ from treadle.training.head_fit import fit_head
 from treadle.training.identity import Identity
 from treadle.training.networks import new_network
 from treadle.training.overrides import NO_OVERRIDES, Overrides
-from treadle.training.teacher import Teacher, with_unlabelled
+from treadle.training.teacher import Teacher
 
 
 @dataclass(frozen=True)
 class Prepared:
-    """A dataset, read and planned for. `evaluation` is None where the run does not evaluate."""
+    """A dataset, read and planned for. `exam` is None where the run does not evaluate."""
 
     splits: Splits[Any]
     fingerprint: str
     plan: Plan[Any, Any]
-    evaluation: Scoring[Any] | None
-    context: DataContext
+    exam: Exam | None
+    test: Exam | None
+    data: RunData
     teacher: Teacher | None
+
+    @property
+    def evaluation(self) -> Scoring[Any] | None:
+        return self.exam.scoring if self.exam else None
+
+    @property
+    def context(self) -> DataContext:
+        return self.data.context
 
     @property
     def skips(self) -> Skips:
@@ -77,9 +88,14 @@ def prepare(
     if stored and teacher:
         stored.require_teacher(teacher.digest, recipe.out)
     context = datasets.context_for(recipe, device)
-    rule = stored.hold_out() if stored else HoldOut(weights.training_files(recipe))
-    splits, recipe = datasets.for_training(job, data, recipe, context, rule)
-    splits = with_unlabelled(job.divide(splits, recipe, context), recipe, context)
+    if stored and stored.ungrouped:
+        context = _as_old_runs_read(context)
+    rule = stored.hold_out(recipe.out) if stored else HoldOut(weights.training_files(recipe))
+    read = RunData.read(job, data, recipe, context)
+    splits, recipe = division.divide(read, rule)
+    splits = division.with_unlabelled(read, job.divide(splits, recipe, context))
+    if context.continues_old_run:  # Without a range of values, its pictures are scaled by their depth.
+        splits = replace(splits, train=splits.train.with_facts(low=0, high=0))
     fingerprint = identity.dataset_fingerprint(splits)
     if len(set(distributed.all_gather(fingerprint))) > 1:
         raise UserError(f"The machines have different files at {data}. Give each the same dataset.")
@@ -96,14 +112,28 @@ def prepare(
     if teacher:
         teacher.require_classes(plan.spec.classes)
     plan = replace(plan, recipe=_with_metric(plan.recipe, job.metrics(plan.spec)))
-    evaluation = None
+    exam = test = None
     if splits.val and recipe.eval_every != 0:
-        options = job.options.eval.parse({name: getattr(recipe, name) for name in DataOperation.model_fields})
-        options = options.resolve(eval_batch_size=eval_batch_size(plan.spec.preprocessing.size, device))
-        evaluation = job.evaluation(plan.spec, splits.val, options, context)
-        evaluation.chooses_thresholds = True
+        exam = _exam(read, plan, splits.val, splits.train)
+        exam.scoring.chooses_thresholds = True
+        test = _exam(read, plan, splits.tested, splits.train) if splits.tested else None
     release_freed_memory()
-    return Prepared(splits, fingerprint, plan, evaluation, context, teacher)
+    return Prepared(splits, fingerprint, plan, exam, test, read, teacher)
+
+
+def _as_old_runs_read(context: DataContext) -> DataContext:
+    """Assume what releases up to 0.2.0 did, where today's would ask."""
+    assumed: dict[str, Any] = {
+        "encoding": context.encoding or "cp1252",
+        "unannotated": context.unannotated or "background",
+    }
+    return replace(context, **assumed, continues_old_run=True)
+
+
+def _exam(data: RunData, plan: Plan[Any, Any], samples: Samples[Any], train: Samples[Any]) -> Exam:
+    options = data.job.options.eval.parse({name: getattr(plan.recipe, name) for name in DataOperation.model_fields})
+    options = options.resolve(eval_batch_size=eval_batch_size(plan.spec.preprocessing.size, data.context.device))
+    return Exam.of(data.job, plan.spec, samples, data.relations.related(samples, train), options, data.context)
 
 
 def _frozen_error(job: AnyJob, splits: Splits[Any], context: DataContext, frozen: Recipe) -> float:

@@ -21,11 +21,13 @@ from treadle.extensions.validation import KeepBest, Validate, validation_metrics
 from treadle.inference import model_file
 from treadle.inference.model_file import ModelMetadata
 from treadle.jobkit.scoring import Scoring
-from treadle.messages import log
+from treadle.messages import log, some
 from treadle.report import figures, page
 from treadle.run_folder import BEST, LAST, METRICS, REPORT, Record, read_metrics
+from treadle.training.folder import exports_in
 
 VALIDATION_FIGURES = "validation"
+EARLIER_EXPORTS = "earlier-exports"
 
 Publish = Callable[[Path], None]
 """Told of each model file, and of the metrics, as soon as it is written."""
@@ -54,6 +56,7 @@ class SaveModels(Extension):
 
     def before_training(self, loop: Loop) -> None:
         self._trains = True
+        distributed.run_on_main(self._set_exports_aside)
         # A killed run may have written a model from after its last checkpoint.
         if self._best and self._best.weights and distributed.is_main():
             self._write(BEST, whole_state(self._model, self._best.weights), self._described(BEST, self._best.metrics))
@@ -82,6 +85,16 @@ class SaveModels(Extension):
     def after_finish(self, loop: Loop) -> None:
         if not self._trains:  # Or it has only just written them.
             distributed.run_on_main(self._repair)
+
+    def _set_exports_aside(self) -> None:
+        """Further steps replace the models, and an export that stayed beside them would pass for theirs."""
+        folder = self._run / EARLIER_EXPORTS
+        for path in (exports := exports_in(self._run)):
+            with files.writing(folder):
+                folder.mkdir(exist_ok=True)
+                path.replace(folder / path.name)
+        if exports:
+            log.info(f"Moved {some([path.name for path in exports])} to {folder}, since the model will change.")
 
     def _repair(self) -> None:
         last, best = trained_state(self._model), self._best

@@ -17,9 +17,9 @@ from treadle.engine.checkpoints import Checkpoints
 from treadle.errors import UserError
 from treadle.inference.model_file import MOST_TRAINING_FILES_LISTED, ModelMetadata, packed
 from treadle.jobkit import defaults
+from treadle.jobkit.exam import Exam
 from treadle.jobkit.foundation_job import PooledJob
 from treadle.jobkit.job import AnyJob, Plan
-from treadle.jobkit.scoring import Scoring
 from treadle.nn.network import Network, place
 from treadle.run_folder import RECIPE
 from treadle.training import budget, features, folder, frozen_weights, identity, memory
@@ -32,14 +32,15 @@ from treadle.training.preparation import Prepared, prepare
 
 @dataclass(frozen=True)
 class Setup:
-    """`recipe` is fully resolved. `test_split` names one that the dataset has and the run leaves alone, if any."""
+    """`recipe` is fully resolved. `exam` validates, and `test` scores the split called `test_split` at the end."""
 
     job: AnyJob
     recipe: Recipe
     identity: Identity
     plan: Plan[Any, Any]
     network: Network
-    evaluation: Scoring[Any] | None
+    exam: Exam | None
+    test: Exam | None
     metadata: ModelMetadata
     skips: Skips
     device: torch.device
@@ -90,7 +91,7 @@ def set_up(job: AnyJob, data: Path, asked: Recipe, overrides: Overrides, device:
     current = replace(current, teacher=teacher.digest if teacher else "")
     metadata = _metadata(current, spec, splits)
     setup = Setup(
-        job, recipe, current, plan, network, prepared.evaluation, metadata, prepared.skips, device, splits.test
+        job, recipe, current, plan, network, prepared.exam, prepared.test, metadata, prepared.skips, device, splits.test
     )
     distributed.run_on_main(lambda: _describe(setup, splits, resumes))
     return setup
@@ -131,6 +132,7 @@ def _describe(setup: Setup, splits: Splits[Any], resumes: bool) -> None:
         folder.begin(run, setup.job.run_files)
     identity.write_manifest(run, splits)
     folder.write_lists(run, splits, setup.skips)
+    folder.write_groups(run, splits.grouped)
     recipe_file.write(run / RECIPE, setup.job.name, setup.recipe)
     frozen_weights.save(run, setup.network)
     setup.identity.write(run)

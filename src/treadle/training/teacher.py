@@ -1,4 +1,4 @@
-"""Learning from a stored model: `--teacher` and `--unlabelled`."""
+"""Learning from a stored model: `--teacher`."""
 
 import hashlib
 from dataclasses import dataclass, replace
@@ -6,19 +6,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from treadle.config.recipe import Recipe, TaughtRecipe
-from treadle.data.context import DataContext
-from treadle.data.formats.folders import images_under, name_within
 from treadle.data.listing import Samples
-from treadle.data.samples import Sample
-from treadle.data.scan import scanned
 from treadle.data.sources.images import Size
-from treadle.data.splits import Splits
 from treadle.engine.batch_loader import Batch
 from treadle.engine.devices import Precision, autocast
 from treadle.engine.workarounds import workarounds
@@ -30,7 +24,7 @@ from treadle.inference.rebuilding import rebuilt
 from treadle.jobkit.job import AnyJob, Plan
 from treadle.jobkit.spec import Spec
 from treadle.jobkit.teaching import Distillation, TaughtJob
-from treadle.messages import count, log, some
+from treadle.messages import log, some
 from treadle.nn.network import Network, place
 
 
@@ -82,21 +76,6 @@ class Teacher:
             return self.job.with_teacher_labels(batch, labels) | {"teacher_logits": logits}
 
         return replace(plan, augment=augment, objective=Distillation(self.job, plan.objective))
-
-
-def with_unlabelled(splits: Splits[Any], recipe: Recipe, context: DataContext) -> Splits[Any]:
-    """The splits with one copy of each picture under `--unlabelled` that they do not have yet."""
-    if not (isinstance(recipe, TaughtRecipe) and (folder := recipe.unlabelled)):
-        return splits
-    listed = [Sample(name_within(folder, path), path, None) for path in images_under(folder)] if folder.is_dir() else []
-    if not (listed and (found := scanned(listed, context))):
-        raise UserError(f"--unlabelled {folder} is not a folder with pictures that can be read. Give one.")
-    found = found[np.sort(np.unique(found.digests, return_index=True)[1])]
-    if names := list(found[np.isin(found.digests, splits.val.digests)].names()):
-        log.warning(f"Not training on {count(len(names), 'unlabelled file')} that validation has too: {some(names)}.")
-    new = found.where(~np.isin(found.digests, np.concatenate([splits.train.digests, splits.val.digests])))
-    log.info(f"Adding {count(len(new), 'unlabelled picture')} to {count(len(splits.train), 'labelled one')}.")
-    return replace(splits, unlabelled=new)
 
 
 def _outputs(network: Network, images: Tensor, size: Size, precision: Precision) -> Tensor:

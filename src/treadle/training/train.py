@@ -1,7 +1,7 @@
 """Training a job."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -24,7 +24,9 @@ from treadle.extensions.trackers import Track
 from treadle.extensions.validation import KeepBest, StopEarly, Validate
 from treadle.jobkit.job import AnyJob
 from treadle.messages import count, log
+from treadle.report.verdict import Verdict
 from treadle.run_folder import BEST, read_metrics
+from treadle.sharing import shareable
 from treadle.training import folder, saving, summary
 from treadle.training.conclusion import Conclude
 from treadle.training.overrides import NO_OVERRIDES, Overrides
@@ -34,11 +36,15 @@ from treadle.training.setup import Setup, set_up
 
 @dataclass(frozen=True)
 class Run:
-    """A finished run: its folder, the steps that it took, and its best model's validation metrics."""
+    """A finished run: its folder, the steps that it took, and its best model's validation metrics.
+
+    `test` has the main metric on the test split, where the run scored one.
+    """
 
     folder: Path
     steps: int
     metrics: dict[str, float]
+    test: dict[str, float] = field(default_factory=dict)
 
     @property
     def model(self) -> Path:
@@ -98,10 +104,12 @@ def _train(
         )
         log.info(_opening(setup))
         loop.run()
-        run = Run(recipe.out, loop.step, distributed.run_on_main(lambda: read_metrics(recipe.out)))
+        metrics = distributed.run_on_main(lambda: read_metrics(recipe.out))
+        verdict = distributed.run_on_main(lambda: Verdict.read(recipe.out, metrics))
+        run = Run(recipe.out, loop.step, metrics, verdict.test)
     if distributed.is_main():
         skipped_steps = max(own.skipped_steps for own in updates)
-        log.info(summary.closing(setup, data, run.metrics, run.steps, best.step if best else 0, skipped_steps))
+        log.info(summary.closing(setup, data, metrics, verdict, run.steps, best.step if best else 0, skipped_steps))
     return run
 
 
@@ -109,11 +117,11 @@ def _extensions(
     setup: Setup, model: nn.Module, publish: saving.Publish | None
 ) -> tuple[list[Extension], KeepBest | None]:
     recipe, run, validate, best, judging = setup.recipe, setup.recipe.out, None, None, list[Extension]()
-    if setup.evaluation is not None:
-        validate, metrics = Validate(model, setup.evaluation), setup.job.metrics(setup.plan.spec)
+    if exam := setup.exam:
+        validate, metrics = Validate(model, exam.scoring), setup.job.metrics(setup.plan.spec)
         best = KeepBest(model, recipe.best_by, metrics[recipe.best_by])
-        judging = [validate, best, saving.SaveFigures(run, setup.evaluation, validate, best)]
-        judging += [Conclude(run, model, setup.evaluation, validate, best, metrics)]
+        judging = [validate, best, saving.SaveFigures(run, exam.scoring, validate, best)]
+        judging += [Conclude(run, model, exam, validate, best, setup.test)]
         judging += [StopEarly(best, recipe.patience)] if recipe.patience else []
     elif recipe.patience:
         log.warning("--patience has no effect, because this run does not evaluate.")
@@ -127,7 +135,7 @@ def _tracking(setup: Setup) -> list[Extension]:
     if not recipe.tracker or not distributed.is_main():
         return []
     sizes = {f"{side}_samples": size for side, size in setup.identity.sizes.items()}
-    settings = {"task": setup.job.name, **setup.metadata.recipe, **sizes}
+    settings = {"task": setup.job.name, **shareable(setup.metadata.recipe), **sizes}
     return [Track(recipe.tracker, recipe.out, setup.identity.id, settings, partial(read_metrics, recipe.out))]
 
 

@@ -17,9 +17,10 @@ from treadle.errors import UserError
 from treadle.inference import model_file
 from treadle.inference.model_file import ModelMetadata
 from treadle.messages import count, log, some
-from treadle.nn import dinov2
+from treadle.nn import dinov2, timm_models
 from treadle.nn.backbone import loosely
 from treadle.nn.network import Network
+from treadle.sharing import shareable, with_local_paths
 
 PICKLE_SUFFIXES = (".pt", ".pth", ".bin", ".tar", ".ckpt")
 POSITIONS = "backbone.pos_embed"
@@ -27,10 +28,17 @@ POSITIONS = "backbone.pos_embed"
 
 def inherited(job: str, recipe: Recipe) -> Recipe:
     """The recipe with the backbone of the Treadle model in `--weights`, and its input size if it is of this job."""
-    if not (recipe.weights and (parent := _metadata(model_file.locate(recipe.weights)))):
+    if not (recipe.weights and (parent := _metadata(path := model_file.locate(recipe.weights)))):
         return recipe
-    recipe = recipe.resolve(backbone=parent.spec["backbone"])
-    if (parent.job, parent.spec["backbone"]) != (job, recipe.backbone) or recipe.names(*recipe.sizing):
+    backbone = with_local_paths({"backbone": parent.spec["backbone"]}, path.parent)["backbone"]
+    is_lost = parent.spec.get("timm_model") and not timm_models.is_external(backbone)
+    if is_lost and not recipe.backbone:
+        raise UserError(
+            f"The backbone of --weights {path} came from a folder called {backbone}. Give it as --backbone."
+        )
+    recipe = recipe.resolve(backbone=backbone)
+    is_same = shareable({"backbone": backbone}) == shareable({"backbone": recipe.backbone})
+    if parent.job != job or not is_same or recipe.names(*recipe.sizing):
         return recipe
     return recipe.resolve(**{name: parent.recipe.get(name) for name in recipe.sizing})
 

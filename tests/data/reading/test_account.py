@@ -16,7 +16,9 @@ from treadle import UserError, tasks
 from treadle.cli.main import main
 from treadle.data.formats import coco as coco_format
 from treadle.data.formats import records
-from treadle.jobkit.datasets import for_training as for_job
+from treadle.data.holding_out import HoldOut
+from treadle.jobkit.datasets import RunData
+from treadle.jobkit.division import divide
 from treadle.jobs import Dataset, Sample
 
 PETS = [f"{kind}/{number}.png" for kind in ("cat", "dog") for number in range(3)]
@@ -217,5 +219,8 @@ def test_an_outside_jobs_other_files_are_counted_and_never_refused():
 
     pictures(*PETS)
     put("val_labels.csv", lines(*PETS))
-    splits, _ = for_job(job := Outside(), DATA, job.options.train.parse({"val_fraction": 0}), context := new_context())
+    splits, _ = divide(
+        RunData.read(job := Outside(), DATA, job.options.train.parse({"val_fraction": 0}), context := new_context()),
+        HoldOut(),
+    )
     assert (len(splits.train), sum(own.number for own in context.skips.unused)) == (2, 5)

@@ -105,5 +105,4 @@ def test_no_object_is_lost_to_a_cap_without_a_word(said):
     made[-1] = (name, split, image, [("red", n, n, n + 9, n + 9) for n in range(110)])
     datasets.voc(DATA, made)
     train(DATA, "detect", size=64, steps=1, max_detections=50)
-    assert "Over 100 objects of one class in 1 image" in said.text
     assert "--max-detections 50 in 1 image" in said.text

@@ -156,7 +156,9 @@ def coco_matching(kind, truths, found):
         for image, own in enumerate(found)
         for corners, label, score in zip(own.corners.tolist(), own.labels.tolist(), own.scores.tolist(), strict=True)
     ]
-    return CocoMatching(kind, objects, detections, [{"width": 80, "height": 80}] * len(truths), 3, sigmas=[0.2, 0.2])
+    return CocoMatching(
+        kind, objects, detections, [{"width": 80, "height": 80}] * len(truths), 3, 100, sigmas=[0.2, 0.2]
+    )
 
 
 @pytest.mark.parametrize("kind", ["bbox", "segm", "keypoints"])
@@ -167,3 +169,14 @@ def test_a_resample_scores_as_the_evaluator_does_on_repeated_pictures(kind, seed
     with np.errstate(invalid="ignore"):
         resampled = coco_matching(kind, *case).bootstrap().statistic(copies[None].astype(float))
     assert resampled == pytest.approx([precisions[precisions >= 0].mean()], abs=0.01)  # COCO reads 101 recalls.
+
+
+def test_a_dense_picture_is_scored_on_all_its_objects():
+    corners = np.array([[x, y, x + 8, y + 8] for x in range(0, 200, 10) for y in range(0, 150, 10)], float)
+    truth = Objects(tuple(Box("a", *own) for own in corners.tolist()))
+
+    def score(found):
+        boxes = Boxes(corners[:found], np.zeros(found, int), np.linspace(0.9, 0.5, found))
+        return Matching([truth], [boxes], ["a"]).scores(np.zeros(1)).metrics["map"]
+
+    assert [score(300), score(150)] == pytest.approx([1, 0.5], abs=0.01)

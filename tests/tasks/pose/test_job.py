@@ -65,7 +65,12 @@ def test_a_flip_is_refused_where_the_dataset_does_not_say_how():
 def test_pck_counts_labelled_points_and_those_of_missed_objects():
     points = np.float32([[[10, 10, 2], [20, 10, 1], [0, 0, 0]], [[60, 60, 2], [0, 0, 0], [0, 0, 0]], [[0] * 3] * 3])
     boxes = Box("a", 0, 0, 40, 20), Box("a", 50, 50, 70, 70), Box("b", 80, 80, 90, 90)
-    truth = Objects(boxes, (99, 99), points=tuple(map(np.ndarray.tobytes, points)), skeleton=Skeleton(names=[*"xyz"]))
+    truth = Objects(
+        boxes,
+        (99, 99),
+        points=tuple(map(np.ndarray.tobytes, points)),
+        skeleton=Skeleton(names=[*"xyz"], sigmas=[0.3] * 3),
+    )
     guesses = np.array([[[13.9, 10, 1], [20, 14.1, 1], [0, 0, 1]]])
     found = Boxes(np.array([[0.0, 0, 40, 20]]), np.array([1]), np.array([0.9]), keypoints=guesses)
     scores = KeypointMatching([truth], [found], ["absent", "a", "b"]).scores(np.zeros(3))
@@ -101,3 +106,16 @@ def test_a_cpu_shrinks_pictures_only_where_their_objects_are_large(side, asked, 
     routes = foundation_routes(recipe, train, Budget.usual(cpu), JOB.profile)
     assert routes.usual == chosen
     assert (routes.frozen is None) == bool(chosen)
+
+
+@pytest.mark.parametrize("points", [2, 5, 40])
+@pytest.mark.parametrize(("error", "expected"), [(0.01, 1), (0.15, 0)])
+def test_the_tolerance_is_the_same_for_any_number_of_points(points, error, expected):
+    places = np.float32([[50, 50, 2]] * points)
+    skeleton = Skeleton(names=list(map(str, range(points))))
+    truth = Objects((Box("a", 0, 0, 100, 100),), (200, 200), points=(places.tobytes(),), skeleton=skeleton)
+    guesses = places[None] + [100 * error, 0, 0]
+    found = Boxes(np.array([[0.0, 0, 100, 100]]), np.array([0]), np.array([0.9]), keypoints=guesses)
+    assert KeypointMatching([truth], [found], ["a"]).scores(np.zeros(1)).metrics["keypoint_map"] == pytest.approx(
+        expected
+    )

@@ -154,7 +154,7 @@ def test_the_suggested_retraining_validates_on_what_the_search_left_unseen(photo
     treadle.train("classify", photos / "train", network=Path("found"), steps=1, val_fraction=0.4, out="leaky")
     assert "use its --val-fraction 0.2" in said.text
     earlier = found("found")
-    del earlier["search"]["seeded_split"]
+    del earlier["search"]["grouped"]
     Path("earlier.json").write_text(json.dumps(earlier))
     treadle.train("classify", photos / "train", network=Path("earlier.json"), steps=1, seed=3, out="earlier")
     assert "search again" in said.text

@@ -19,21 +19,24 @@ def write(**by_name):
         put(f"masks/{name}.png", mask)
 
 
-@pytest.mark.parametrize(
-    ("second", "warns"),
-    [(bands(0, 1, 1, 2, 2, 2, 2, 255), False), (bands(0, 0, 0, 0, 0, 0, 0, 255), True)],
-)
-def test_ignored_pixels_are_counted_and_white_may_look_like_a_class(second, warns, said):
-    write(a=bands(0, 1), b=second)
-    masks()
+def test_ignored_pixels_are_counted(said):
+    write(a=bands(0, 1), b=bands(0, 1, 1, 2, 2, 2, 2, 255))
+    masks(ignore=None)
     assert "Ignoring 150 of the masks' pixels, 6.2%: those with the id 255" in said.text
-    assert ("255 looks like a class" in said.text) == warns
 
 
-def test_three_greys(said):
+def test_white_that_looks_like_a_class_is_refused_until_the_user_decides():
+    write(a=bands(0, 1), b=bands(0, 0, 0, 0, 0, 0, 0, 255))
+    with pytest.raises(UserError, match=r"looks like a class.*--ignore 256.*--ignore 255"):
+        masks(ignore=None)
+    assert masks(ignore=255) != masks(ignore=256)
+
+
+def test_three_greys():
     write(a=bands(0, 0, 0, 128, 128, 128, 128, 255))
     assert masks()[0] == ("0", "128")
-    assert "--ignore 256" in said.text
+    with pytest.raises(UserError, match="--ignore 256"):
+        masks(ignore=None)
     assert masks(ignore=256)[0] == ("0", "128", "255")
 
 

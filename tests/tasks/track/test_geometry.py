@@ -7,7 +7,9 @@ from PIL import Image
 from torchvision.ops import box_convert, box_iou
 
 from tests.tasks.track.test_job import write_sequence
-from treadle.jobkit import datasets
+from treadle.data.holding_out import HoldOut
+from treadle.jobkit import division
+from treadle.jobkit.datasets import RunData
 from treadle.jobkit.spec import Preprocessing
 from treadle.tasks.track.crops import cropped
 from treadle.tasks.track.evaluation import sequence_scores
@@ -70,7 +72,9 @@ def test_the_correlation_peaks_where_the_template_was_cut():
 def test_boxes_stay_on_their_target_after_augmentation(context, tmp_path):
     write_sequence(tmp_path / "data/a")
     options = {"backbone": "test_resnet", "flip": "both", "color": 0, "patch_pairs": 0, "val_fraction": 0}
-    splits, recipe = datasets.for_training(JOB, tmp_path / "data", JOB.options.train.parse(options), context)
+    splits, recipe = division.divide(
+        RunData.read(JOB, tmp_path / "data", JOB.options.train.parse(options), context), HoldOut()
+    )
     plan = JOB.plan(recipe, splits, context)
     batch = plan.prepare(plan.draw(0, slice(8)))
     for search, template, box, shape in zip(

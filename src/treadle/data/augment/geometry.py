@@ -17,17 +17,24 @@ from treadle.data.sources.images import Size
 
 
 def random_crops(
-    rng: np.random.Generator, aspects: Floats, size: Size, least_area: float, most_stretch: float = 4 / 3
+    rng: np.random.Generator,
+    aspects: Floats,
+    size: Size,
+    least_area: float,
+    most_stretch: float = 4 / 3,
+    whole: bool = False,
 ) -> Floats:
     """Maps to crops that lie inside pictures of the given width-to-height ratios.
 
-    A crop covers between `least_area` and all of the largest box that has the shape of `size`.
+    A crop covers between `least_area` and all of the largest box that has the shape of `size`. For a model that
+    predicts from `whole` pictures, half are not cropped, or things would always look smaller than in training.
     """
     if least_area == 1:
         return windows(np.zeros((len(aspects), 2)), largest_box(aspects, size))
     side = np.sqrt(rng.uniform(least_area, 1, (len(aspects), 1)))
     stretch = most_stretch ** (rng.uniform(-0.5, 0.5, (len(aspects), 1)) * [1, -1])
-    return random_windows(rng, np.minimum(1, largest_box(aspects, size) * side * stretch))
+    maps = random_windows(rng, np.minimum(1, largest_box(aspects, size) * side * stretch))
+    return np.where(rng.random((len(maps), 1, 1)) < 0.5, np.eye(2, 3), maps) if whole else maps
 
 
 def largest_box(aspects: Floats, size: Size) -> Floats:

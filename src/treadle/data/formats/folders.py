@@ -1,9 +1,11 @@
 """Listing folders as people have them: with hidden files, archive debris and links."""
 
 import os
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterator, Set
 from pathlib import Path
 
+from treadle import own_files
 from treadle.data.samples import portable
 from treadle.data.sources.images import is_image
 from treadle.errors import UserError
@@ -37,17 +39,26 @@ def files_in(folder: Path, *suffixes: str) -> list[Path]:
     return [folder / e.name for e in entries(folder) if e.name.lower().endswith(suffixes) and not is_folder(e)]
 
 
-def files_under(folder: Path, wanted: Callable[[Path], bool], above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """The wanted files at any depth. Links are followed, but never in a circle."""
+def files_under(
+    folder: Path, wanted: Callable[[Path], bool], above: tuple[Path, ...] = (), outputs: Set[Path] = frozenset()
+) -> Iterator[Path]:
+    """List the wanted files at any depth, less Treadle's own outputs. Links are followed, but never in a circle."""
     real = folder.resolve()
     if real in above:
         return
+    outputs = with_outputs_in(folder, outputs, is_top=not above)
     for entry in entries(folder):
         path = folder / entry.name
         if is_folder(entry):
-            yield from files_under(path, wanted, (*above, real))
-        elif wanted(path):
+            yield from files_under(path, wanted, (*above, real), outputs)
+        elif path not in outputs and wanted(path):
             yield path
+
+
+def with_outputs_in(folder: Path, known: Set[Path], is_top: bool) -> Set[Path]:
+    """Add what Treadle wrote to a folder. Labels are data only where the user names their own folder."""
+    found = own_files.written_in(folder, labels_too=not is_top)
+    return known | found if found else known
 
 
 def name_within(root: Path, path: Path) -> str:
@@ -56,3 +67,8 @@ def name_within(root: Path, path: Path) -> str:
 
 def images_under(folder: Path) -> Iterator[Path]:
     return files_under(folder, is_image)
+
+
+def natural_key(name: str) -> list[str | int]:
+    """Sort by this, and 2.jpg comes before 10.jpg."""
+    return [int(part) if index % 2 else part.casefold() for index, part in enumerate(re.split(r"(\d+)", name))]

@@ -17,6 +17,7 @@ from treadle.data.reading import documents
 from treadle.data.reading.tree import Tree
 from treadle.data.samples import portable
 from treadle.errors import UserError
+from treadle.files import from_spreadsheet_text
 
 TEXT_SUFFIXES = (".csv", ".tsv")
 OTHER_SUFFIXES = (".xlsx", ".xlsm", ".parquet", ".jsonl")
@@ -76,7 +77,7 @@ def as_text(value: Any) -> str:
             return JOINER.join(map(as_text, value))
         case list() | dict():
             return json.dumps(value, default=str)
-    return portable(str(value).strip())
+    return portable(from_spreadsheet_text(str(value).strip()))
 
 
 def _delimited(path: Path, text: str, delimiter: str) -> list[Line]:
@@ -85,7 +86,7 @@ def _delimited(path: Path, text: str, delimiter: str) -> list[Line]:
     with _cells_as_long_as(len(text)):
         try:
             for row in reader:
-                cells = [portable(cell.strip()) for cell in row]
+                cells = [portable(from_spreadsheet_text(cell.strip())) for cell in row]
                 if any(cells) and not cells[0].startswith("# "):
                     lines.append((start, cells))
                 start = reader.line_num + 1

@@ -174,7 +174,7 @@ def _order(tree: Tree, masks: list[tuple[Path, str]]) -> str:
     for path, cell in masks[:: 1 + len(masks) // MASKS_PROBED]:
         with suppress(DamagedImageError, ValueError, OverflowError):
             tree.disk.watch(path)
-            size = Decoder(tree.context.max_pixels).measure(path, images.read(path))[:2]
+            size = Decoder(tree.context.max_pixels).measure(path, images.read(path))[1:3]
             for order in edges:
                 inside = outlines.from_starts(cell, size, order)
                 edges[order] += sum(int(np.diff(inside, axis=axis).sum()) for axis in (0, 1))

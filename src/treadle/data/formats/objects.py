@@ -17,6 +17,8 @@ from treadle.messages import count, some
 Wanted = Literal["boxes", "outlines", "keypoints"]
 """What a job learns of each object."""
 
+MOST_UNANNOTATED = 0.1
+
 
 class Gatherer:
     """One picture gets one set of objects. Where two files give it different ones, neither is believed."""
@@ -26,6 +28,7 @@ class Gatherer:
         self._builder, self._files = TableBuilder(), OnDisk()
         self._splits: dict[str, list[int]] = {}
         self._annotated: set[str] = set()
+        self._unannotated: dict[str, list[Path]] = {}
         self._seen: dict[str, list[tuple[str, int, Path]]] = {}
         self._first_skeleton: tuple[Skeleton, Path] | None = None
 
@@ -49,6 +52,14 @@ class Gatherer:
         if objects.boxes:
             self._annotated.add(split)
 
+    def add_unannotated(self, split: str, picture: Path, empty: Objects) -> None:
+        """Add a picture that has no annotation file, unless such pictures are to be skipped."""
+        if self._tree.context.unannotated == "skip":
+            self._tree.skip(picture, "it has no annotation file")
+        else:
+            self.add(split, picture, empty, picture, repeats=True)
+            self._unannotated.setdefault(split, []).append(picture)
+
     def _check(self, skeleton: Skeleton, source: Path) -> None:
         first, other = self._first_skeleton = self._first_skeleton or (skeleton, source)
         if skeleton.names != first.names:
@@ -67,7 +78,20 @@ class Gatherer:
             # A split without any object is an unlabelled test set, not a set of empty scenes.
             if split in self._annotated or not self._annotated or role(split) in ("train", ""):
                 splits[split] = members
+                self._require_few_unannotated(split)
             else:
                 self._tree.warn(f"Leaving out the split {split}, in which no picture has an object.")
                 self._tree.set_aside(map(Path, members.locations()))
+        for picture in {picture: None for split in splits for picture in self._unannotated.get(split, ())}:
+            self._tree.note(picture, "no annotation file, so taken to show no object")
         return Dataset(self._tree.source, splits, self._layout)
+
+    def _require_few_unannotated(self, split: str) -> None:
+        """Many pictures without a file are as likely not yet labelled as empty, and would teach a model to miss."""
+        bare, pictures = self._unannotated.get(split, []), len(self._splits[split])
+        if len(bare) > max(1, MOST_UNANNOTATED * pictures) and not self._tree.context.unannotated:
+            raise UserError(
+                f"{len(bare):,} of {count(pictures, 'picture')} in {split or self._tree.source} have no annotation "
+                f"file, such as {bare[0]}. If they show no object, give --unannotated background. If they are not "
+                "labelled yet, give --unannotated skip."
+            )

@@ -116,7 +116,6 @@ def _suitable(subjects: Subjects, path: Path, suits: Callable[[Table], bool]) ->
         with tree.trial() as ledger:
             found = _sheets(tree, [table for table in tables.read(subjects, path) if suits(table)])
     except UserError as error:
-        tree.ledger.faults += ledger.faults  # Such as an encoding that was assumed.
         if isinstance(error, NoPicturesError) or not (is_named_as_labels(tree, path) or is_metadata(path)):
             raise NoPicturesError(*error.args) from None
         tree.evidence = Evidence.FAIR

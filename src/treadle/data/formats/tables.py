@@ -11,7 +11,7 @@ import numpy as np
 from numpy.dtypes import StringDType
 from numpy.typing import NDArray
 
-from treadle.data.formats import grids, records, values
+from treadle.data.formats import frame_rows, grids, records, values
 from treadle.data.formats.grids import Grid, Line
 from treadle.data.listing import Files, Numbers, OnDisk
 from treadle.data.reading.index import Index, Names, Unfound
@@ -93,12 +93,15 @@ class Subjects:
     def is_path(self, cell: str) -> bool:
         return len(cell) < LONGEST_PATH and "\n" not in cell and suffix_of(cell) in self.suffixes
 
+    def _is_file(self, cell: str) -> bool:
+        return self.is_path(cell) or frame_rows.is_video(cell)
+
     def is_id(self, cell: str) -> bool:
         return len(cell) < LONGEST_PATH and self.index.knows(values.whole(cell))
 
     def fitness(self, lines: list[Line]) -> tuple[int, int, int]:
         """How many rows a delimiter makes sense of, and into how many cells."""
-        rows = [cells for _, cells in lines if len(cells) > 1 and any(map(self.is_path, cells))]
+        rows = [cells for _, cells in lines if len(cells) > 1 and any(map(self._is_file, cells))]
         if rows or any(self.is_path(cells[0]) for _, cells in lines):
             return 1, len(rows), min(map(len, rows), default=0)
         rows = [cells for _, cells in lines[:ROWS_PROBED] if len(cells) > 1 and any(map(self.is_id, cells))]
@@ -143,6 +146,8 @@ def read(subjects: Subjects, path: Path) -> list[Table]:
 def of_grid(subjects: Subjects, path: Path, grid: Grid) -> Table:
     """The rows that name a picture. Titles, notes, totals, blank rows and blank columns are passed over."""
     lines = _with_plain_ids(subjects, grid.lines)
+    if subjects.suffixes is images.SUFFIXES:
+        lines = frame_rows.with_pictures(subjects.tree, path, lines)
     if path.suffix.lower() not in grids.OTHER_SUFFIXES:
         _refuse_open_quotes(subjects, path, lines, grid.delimiter)
     at, first, header = _shape(subjects, path, lines)

@@ -36,14 +36,14 @@ def read(tree: Tree) -> Dataset[Objects] | None:
     tree.say("Reading Pascal VOC annotations.")
     folders = {picture.parent for picture in annotated}
     photos = [path for path in tree.pictures if path.parent in folders and str(path) not in tree.ledger.skipped]
-    gatherer, placed = Gatherer(tree, "Pascal VOC"), list(in_splits(tree, photos, image_sets(tree, "main")))
-    for split, picture in placed:
-        source, objects = annotated.get(picture, (picture, Objects()))
-        gatherer.add(split, picture, objects, source, repeats=True)
-    dataset = gatherer.dataset()
-    for picture in {picture: None for split, picture in placed if split in dataset.splits and picture not in annotated}:
-        tree.note(picture, "no XML file, so taken to show no object")
-    return dataset
+    gatherer = Gatherer(tree, "Pascal VOC")
+    for split, picture in list(in_splits(tree, photos, image_sets(tree, "main"))):
+        if picture in annotated:
+            source, objects = annotated[picture]
+            gatherer.add(split, picture, objects, source, repeats=True)
+        else:
+            gatherer.add_unannotated(split, picture, Objects())
+    return gatherer.dataset()
 
 
 def image_sets(tree: Tree, *kinds: str) -> list[tuple[str, Path]]:

@@ -50,14 +50,14 @@ def read(tree: Tree, wanted: Wanted = "boxes", polygons_only: bool = False) -> D
             objects = _objects(tree, path, naming.of(path, config), shape) if path else Objects()
             objects = replace(objects, skeleton=skeleton) if skeleton else objects
             has_polygons |= any(objects.outlines)
-            gatherer.add(split, picture, objects, path or picture, repeats=True)
+            if path:
+                gatherer.add(split, picture, objects, path, repeats=True)
+            else:
+                gatherer.add_unannotated(split, picture, objects)
     if polygons_only and not has_polygons:
         return None
     tree.say("Reading YOLO annotations.")
-    dataset = gatherer.dataset()
-    for picture in {picture: None for split, picture, _ in placed if split in dataset.splits and picture not in labels}:
-        tree.note(picture, "no text file, so taken to show no object")
-    return dataset
+    return gatherer.dataset()
 
 
 def _places(tree: Tree, config: Config, configs: int) -> Iterator[tuple[str, Path]]:

@@ -11,7 +11,6 @@ import msgspec
 
 from treadle.data.reading.tree import Tree
 from treadle.data.sources.images import DamagedImageError
-from treadle.data.text import encoding_of
 from treadle.errors import UserError
 
 # Python writes these for numbers that JSON has no spelling of.
@@ -23,7 +22,7 @@ DECLARED = re.compile(rb"""<\?xml[^>]+encoding=["'](?!utf|unicode)([\w-]+)""", r
 def json(tree: Tree, path: Path, kind: str, schema: Any = Any) -> Any:
     """The file as `schema`. Fields that the schema lacks are passed over and take no memory."""
     content = tree.read(path)
-    if encoding_of(content, None) not in ("ascii", "utf-8"):
+    if not content.isascii() or b"\0" in content:  # A large file is spared two copies.
         content = tree.decoded(content, path).encode()
     return parsed(content, path, kind, schema)
 

@@ -54,12 +54,12 @@ def read(
             reading = choose(tree, [layout for layout in layouts if not asked or layout.name == asked], nothing_found)
             unused = _audited(tree, reading)
         except UserError:
-            replace(tree.ledger, skipped={}).tell(context.skips)  # An encoding that was assumed may be the cause.
+            replace(tree.ledger, skipped={}).tell(context.skips)  # What was worked around may be the cause.
             raise
         dataset, told = replace(reading.dataset, accounted=True), replace(tree.ledger, read={}, aside=set())
         return _Listing(dataset, told, unused, tree.disk.footprint, asked_splits)
 
-    options = [sorted(asked_splits - SPLIT_NAMES), asked, context.encoding, context.max_pixels]
+    options = [sorted(asked_splits - SPLIT_NAMES), asked, context.encoding, context.unannotated, context.max_pixels]
     key = [*settings, source, source.resolve(), *options]
     listing = remembered(context.cache, key, listed, lambda kept: kept.serves(asked_splits))
     listing.ledger.tell(context.skips)

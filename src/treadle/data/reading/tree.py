@@ -11,18 +11,18 @@ from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 
-from treadle import files
+from treadle import files, own_files
 from treadle.data import text
 from treadle.data.context import DataContext
 from treadle.data.formats.folders import name_within
-from treadle.data.reading.disk import Disk
+from treadle.data.reading.disk import Disk, Kind
 from treadle.data.reading.ledger import Evidence, Ledger
 from treadle.data.samples import UNSPLIT, portable
 from treadle.data.sources import images
 from treadle.data.sources.cache import fingerprint
 from treadle.data.splits import SPLIT_NAMES
 from treadle.errors import UserError
-from treadle.run_folder import IDENTITY, RECIPE
+from treadle.run_folder import IDENTITY, RECIPE, SHEET
 
 IMAGE_FOLDERS = frozenset(["images", "image", "imgs", "img", "jpegimages"])
 MOST_DEPTH = 100
@@ -42,12 +42,28 @@ class Tree:
         self.split_names = SPLIT_NAMES | self.asked_splits
         self.disk, self.ledger, self.evidence = Disk(), Ledger(), Evidence.STRONG
         self._outside: list[Path] = []
+        self._searched: set[Path] = set()
+        self._written = defaultdict[Path, set[str]](set)
         self._folder_names: dict[str, str] = {}
+
+    def visible(self, folder: Path) -> dict[str, Kind]:
+        """List what is in a folder, less Treadle's own outputs. Labels count as data only if DATA is their folder."""
+        if folder not in self._searched:
+            self._searched.add(folder)
+            self.disk.watch(folder / own_files.LEDGER)
+            for path in own_files.written_in(folder, labels_too=folder != self.root):
+                self._written[path.parent].add(path.name)
+        entries, written = self.disk.entries(folder), self._written.get(folder)
+        return {name: kind for name, kind in entries.items() if name not in written} if written else entries
+
+    def subfolders(self, folder: Path) -> list[Path]:
+        paths = (folder / name for name, kind in self.visible(folder).items() if kind == "folder")
+        return [path for path in paths if not _is_a_run(self.disk.entries(path))]
 
     def walk(self, folder: Path, above: tuple[Path, ...] = ()) -> Iterator[tuple[Path, str]]:
         """The folder and name of each file at any depth. Links are followed, but never in a circle."""
-        entries = self.disk.entries(folder)
-        if (real := folder.resolve()) in above or (above and _is_a_run(entries)):
+        entries = self.visible(folder)
+        if (real := folder.resolve()) in above or (above and _is_a_run(self.disk.entries(folder))):
             return
         if len(above) > MOST_DEPTH:
             raise UserError(f"{self.root} has folders more than {MOST_DEPTH} levels deep. Flatten them.")
@@ -134,10 +150,7 @@ class Tree:
         return self.decoded(self.read(path), path)
 
     def decoded(self, content: bytes, path: Path) -> str:
-        written, is_assumed = text.decoded(content, path, self.context.encoding)
-        if is_assumed:
-            self.note(path, text.TAKEN_AS_WESTERN)
-        return written
+        return text.decoded(content, path, self.context.encoding)
 
     def lines(self, path: Path) -> list[str]:
         """The lines that are neither blank nor comments."""
@@ -219,4 +232,4 @@ def common_length(first: Sequence[str], second: Sequence[str]) -> int:
 
 def _is_a_run(entries: Collection[str]) -> bool:
     """What `train` and `check` leave in DATA when that is the current folder."""
-    return (IDENTITY in entries and RECIPE in entries) or (len(entries) == 1 and "samples.jpg" in entries)
+    return (IDENTITY in entries and RECIPE in entries) or (len(entries) == 1 and SHEET in entries)

@@ -17,10 +17,11 @@ from platformdirs import user_cache_path
 
 from treadle import files
 from treadle.data.sources.device_cache import DeviceCache
+from treadle.data.sources.drafts import Drafts
 from treadle.errors import UserError
 
 # Raise this when the same files would decode differently.
-VERSION = 1
+VERSION = 2
 PIXELS = ".pixels"
 SHARE_OF_FREE_DISK = 0.8
 
@@ -45,6 +46,7 @@ class Cache:
         self.folder = (folder or user_cache_path("treadle")) / f"v{VERSION}"
         self.limit = limit
         self.on_device = DeviceCache()
+        self.drafts = Drafts(self.folder)
         self._in_use: dict[Path, int] = {}
 
     @contextmanager

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import groupby
@@ -12,7 +12,7 @@ from types import ModuleType
 import numpy as np
 from PIL import Image
 
-from treadle.data.formats.folders import entries, files_in, is_folder, subfolders
+from treadle.data.formats.folders import entries, files_in, is_folder, natural_key, subfolders, with_outputs_in
 from treadle.data.samples import Facts
 from treadle.data.scan import digest
 from treadle.data.sources import images
@@ -118,7 +118,7 @@ class FrameFolder(StoredClip):
     def _files(self) -> list[tuple[Path, ...]]:
         found: dict[str, list[Path]] = {"": [], "x": [], "y": []}
         for folder in [self.path, *filter(_is_flow_folder, subfolders(self.path))]:
-            for path in sorted(files_in(folder, *images.SUFFIXES), key=_by_number):
+            for path in sorted(files_in(folder, *images.SUFFIXES), key=lambda path: natural_key(path.stem)):
                 axis = FLOW.match(path.name if folder == self.path else folder.name)
                 found[axis[1].lower() if axis else ""].append(path)
         if found["x"] and (self.prefers_flow or not found[""]):
@@ -128,6 +128,12 @@ class FrameFolder(StoredClip):
         if not found[""]:
             raise DamagedImageError("it has no frames")
         return list(zip(found[""]))
+
+    def facts(self, decoder: Decoder) -> Facts:
+        """The middle frame's range of values stands for the clip's."""
+        facts, middle = super().facts(decoder), self._files[len(self) // 2][0]
+        frame = decoder.measure(middle, images.read(middle))
+        return facts._replace(bits=frame.bits, low=frame.low, high=frame.high)
 
     @property
     def is_flow(self) -> bool:  # type: ignore[override]
@@ -174,20 +180,22 @@ def files_of(path: Path, prefers_flow: bool = False) -> list[Path]:
         return [path]
 
 
-def clips_under(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+def clips_under(folder: Path, above: tuple[Path, ...] = (), outputs: Set[Path] = frozenset()) -> Iterator[Path]:
     """Video files and folders of frames at any depth. Pictures beside videos or clip folders are thumbnails."""
     if (real := folder.resolve()) in above:
         return
     has_frames = has_clips = False
+    outputs = with_outputs_in(folder, outputs, is_top=not above)
     for entry in entries(folder):
-        path = folder / entry.name
+        if (path := folder / entry.name) in outputs:
+            continue
         if not is_folder(entry):
             has_frames |= path.suffix.lower() in images.SUFFIXES
             inside: Iterable[Path] = [path] if path.suffix.lower() in VIDEO_SUFFIXES else []
         elif _is_flow_folder(path):
             has_frames, inside = True, []
         else:
-            inside = clips_under(path, (*above, real))
+            inside = clips_under(path, (*above, real), outputs)
         for clip in inside:
             has_clips = True
             yield clip
@@ -197,8 +205,3 @@ def clips_under(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
 
 def _is_flow_folder(folder: Path) -> bool:
     return folder.name.lower() in ("flow_x", "flow_y")
-
-
-def _by_number(path: Path) -> list[str | int]:
-    """So that 2.jpg comes before 10.jpg."""
-    return [int(part) if index % 2 else part.casefold() for index, part in enumerate(re.split(r"(\d+)", path.stem))]

@@ -7,7 +7,7 @@ import stat
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -15,7 +15,9 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from treadle import files
+from treadle.data.samples import Facts
 from treadle.data.sources import deep_images, recordio
+from treadle.data.sources.drafts import Drafts
 from treadle.data.sources.settings import decoding_settings
 from treadle.errors import UserError
 
@@ -69,21 +71,29 @@ def _open(file: BinaryIO) -> Image.Image:
 
 @dataclass(frozen=True)
 class Decoder:
-    """Refuses images past `max_pixels`. `bits` is the depth at which data stored in more than 8 bits is white.
+    """Refuses images past `max_pixels`. Data of more than 8 bits is scaled between `levels`, or else by its `bits`.
 
     A decoder that `drafts` takes a large JPEG at a fraction of its size where that is enough. It is much faster, and
     suits training. Predicting and scoring do without, so that a picture gives one answer in whatever form it comes.
+    It `writes` its drafts to one place, or `reads` another decoder's from there.
     """
 
     max_pixels: int
     bits: int = 0
     drafts: bool = True
+    levels: deep_images.Levels | None = None
+    reads: Drafts | None = field(default=None, repr=False, compare=False)
+    writes: Drafts | None = field(default=None, repr=False, compare=False)
 
-    def measure(self, path: Path, content: bytes) -> tuple[int, int, int, int]:
-        """The upright width and height, the bits in use where more than 8 are stored, and the EXIF orientation."""
+    def measure(self, path: Path, content: bytes) -> Facts:
+        """Learn a file's size, orientation and range of values."""
         with self.opened(path, content) as image:
-            deep = deep_images.values(image, content, path)
-            return *upright_size(image), 0 if deep is None else deep_images.bits_in_use(deep), orientation(image)
+            width, height = upright_size(image)
+            facts = Facts(width=width, height=height, orientation=orientation(image))
+            if (deep := deep_images.values(image, content)) is None:
+                return facts
+            low, high = deep_images.value_range(deep)
+            return facts._replace(bits=deep_images.bits_in_use(deep), low=low, high=high)
 
     def __call__(self, path: Path, at_least: Size | None = None) -> Image.Image:
         """Decode a file. A draft may come out smaller, though not below `at_least`."""
@@ -91,16 +101,25 @@ class Decoder:
 
     def _decode(self, path: Path, content: bytes, at_least: Size | None) -> Image.Image:
         with self.opened(path, content) as image:
-            if (deep := deep_images.values(image, content, path)) is not None:
-                shallow = Image.fromarray(deep_images.to_bytes(deep, self.bits))
+            if (deep := deep_images.values(image, content)) is not None:
+                shallow = Image.fromarray(deep_images.to_bytes(deep, self.bits, self.levels))
                 shallow.getexif()[ExifTags.Base.Orientation] = orientation(image)
                 return upright_rgb(shallow)
             size = upright_size(image)
             if at_least and self.drafts:
                 image.draft("RGB", at_least[::-1] if orientation(image) in SIDEWAYS else at_least)
-            decoded = upright_rgb(image)
+            decoded = self._draft(image, content) if upright_size(image) != size else upright_rgb(image)
             decoded.info[ORIGINAL_SIZE] = size
             return decoded
+
+    def _draft(self, image: Image.Image, content: bytes) -> Image.Image:
+        if not (self.reads or self.writes):
+            return upright_rgb(image)
+        key = hash(content), image.size
+        decoded = (self.reads and self.reads.get(key)) or upright_rgb(image)
+        if self.writes:
+            self.writes.put(key, decoded)
+        return decoded
 
     def from_memory(self, image: InMemoryImage) -> Image.Image:
         """Bring a file's bytes, a Pillow image, or an array of shape (height, width[, bands]) to the same form."""
@@ -115,9 +134,9 @@ class Decoder:
         if values.ndim not in (2, 3) or values.shape[2:] > (4,):
             raise UserError(f"An array of shape {values.shape} is no image. Give (height, width, 1 to 4 bands).")
         values = values[..., 0] if values.shape[2:] == (1,) else values
-        return upright_rgb(
-            Image.fromarray(values if values.dtype == np.uint8 else deep_images.to_bytes(values, self.bits))
-        )
+        if values.dtype != np.uint8:
+            values = deep_images.to_bytes(values, self.bits, self.levels)
+        return upright_rgb(Image.fromarray(values))
 
     @contextmanager
     def opened(self, path: Path, content: bytes) -> Iterator[Image.Image]:

@@ -42,8 +42,7 @@ class Preprocessor(ABC):
 class Stretched(Preprocessor):
     """The whole picture, stretched to fill `size`.
 
-    Nothing is cropped and no pixel is spent on padding. Augmentation knows the true aspect ratio and undoes the
-    stretch, so the network sees undistorted shapes.
+    Nothing is cropped and no pixel is spent on padding. Augmentation may undo the stretch.
     """
 
     decoder: Decoder
@@ -57,7 +56,14 @@ class Stretched(Preprocessor):
         return self.fit(self.decoder(sample.path, at_least=self.size))
 
     def fit(self, image: Image.Image) -> Pixels:
-        return np.asarray(image.resize(self.size, Image.Resampling.BILINEAR))
+        return self.fit_part(image, 0.5)
+
+    def fit_part(self, image: Image.Image, place: float) -> Pixels:
+        return np.asarray(image.resize(self.size, Image.Resampling.BILINEAR, self.part(image.size, place)))
+
+    def part(self, whole: Size, place: float = 0.5) -> tuple[float, float, float, float]:
+        """Give x1, y1, x2, y2 of what is kept. `place` moves that along the longer side, from 0 to 1."""
+        return 0, 0, *whole
 
 
 @dataclass(frozen=True)
@@ -66,11 +72,7 @@ class Centred(Stretched):
 
     share: float = 1
 
-    def fit(self, image: Image.Image, place: float = 0.5) -> Pixels:
-        return np.asarray(image.resize(self.size, Image.Resampling.BILINEAR, self.part(image.size, place)))
-
     def part(self, whole: Size, place: float = 0.5) -> tuple[float, float, float, float]:
-        """x1, y1, x2, y2. `place` moves the part from one end of the picture's longer side, at 0, to the other."""
         scale = self.share * min(whole[0] / self.size[0], whole[1] / self.size[1])
         left, top = (max(0, (have - want * scale) / 2) for have, want in zip(whole, self.size, strict=True))
         x, y = ((2 * place - 1) * left, 0) if left / self.size[0] >= top / self.size[1] else (0, (2 * place - 1) * top)

@@ -26,7 +26,7 @@ from treadle.data.samples import Sample, Target
 from treadle.data.sources.cache import PIXELS, fingerprint
 from treadle.data.sources.changes import FileChangedError, Watch
 from treadle.data.sources.images import DamagedImageError
-from treadle.data.sources.preprocessors import Preprocessor
+from treadle.data.sources.preprocessors import Preprocessor, Stretched
 from treadle.environment import usable_cores
 from treadle.errors import UserError
 from treadle.messages import count, log
@@ -212,6 +212,9 @@ def streaming_workers(context: DataContext) -> int:
 def _decode(
     samples: Samples[Any], preprocessor: Preprocessor, context: DataContext, file: BinaryIO | None
 ) -> dict[int, str]:
+    if isinstance(preprocessor, Stretched):
+        preprocessor = replace(preprocessor, decoder=replace(preprocessor.decoder, reads=context.cache.drafts))
+
     def attempt(row: int) -> bytes | str:
         try:
             return preprocessor.load(samples[row]).tobytes()

@@ -12,6 +12,8 @@ from treadle.environment import compute_threads
 from treadle.errors import UserError, first_line
 
 SUFFIX = ".onnx"
+# As protobuf frames them.
+METADATA_KEYS = (b"\n\x0eformat_version\x12", b"\n\x03job\x12")
 
 
 def require_packages(doing: str, *packages: str) -> None:
@@ -26,6 +28,12 @@ def require_possible(options: Options, fixed: Collection[str]) -> None:
             raise UserError(f"An .onnx file cannot follow {flag(name)}. Leave it out, or use the .safetensors file.")
         if name == "device" and value not in ("auto", "cpu"):
             raise UserError(f"Treadle runs an .onnx file on the CPU. Leave out --device {value}.")
+
+
+def is_exported(path: Path) -> bool:
+    """Whether Treadle wrote this file."""
+    content = path.read_bytes() if path.is_file() else b""
+    return all(key in content for key in METADATA_KEYS)
 
 
 def path_of_part(path: Path, part: str) -> Path:

@@ -14,15 +14,13 @@ from torch import Tensor, nn
 
 from treadle import files
 from treadle.errors import UserError, first_line
-from treadle.inference.onnx.runtime import Session, path_of_part, path_of_weights
+from treadle.inference.onnx.runtime import Session, is_exported, path_of_part, path_of_weights
 from treadle.jobkit.graphs import Graph
 from treadle.messages import log, silenced
 
 OPSET = 18
 # Protobuf ends at 2 GiB, which the graph shares with its weights.
 MOST_BYTES_INSIDE = 2 * 10**9
-# As protobuf frames them.
-METADATA_KEYS = (b"\n\x0eformat_version\x12", b"\n\x03job\x12")
 NOISY_LOGGERS = ("torch.onnx", "torch.export", "torch._export", "onnxscript", "onnx_ir")
 
 Shrink = Callable[[Mapping[str, Path]], Mapping[str, ir.Model]]
@@ -32,7 +30,7 @@ Shrink = Callable[[Mapping[str, Path]], Mapping[str, ir.Model]]
 def require_writable(graphs: list[Graph], out: Path) -> None:
     """Refuse to replace a file that is no export of Treadle's."""
     for path in (path_of_part(out, graph.part) for graph in graphs):
-        files.require_own(path, _is_exported)
+        files.require_own(path, is_exported)
         if not path.exists():
             files.require_own(path_of_weights(path), lambda _: False)
 
@@ -83,11 +81,6 @@ def _require_finite(graph: Graph, path: Path) -> None:
     outputs = Session(path)([tensor.numpy() for tensor in noise(graph, batch=1)])
     if not all(np.isfinite(own).all() for own in outputs):
         raise UserError("The smaller model's results are not finite, so nothing was written. Export it at full size.")
-
-
-def _is_exported(path: Path) -> bool:
-    content = path.read_bytes()
-    return all(key in content for key in METADATA_KEYS)
 
 
 class _Computation(nn.Module):

@@ -14,8 +14,8 @@ Written = Iterator[tuple[Prediction, dict[str, Any]]]
 
 
 class OutputFolder:
-    def __init__(self, path: Path, inputs: Inputs, overwrite: bool) -> None:
-        self.path, self.inputs, self.ledger = path, inputs, Ledger(path, overwrite)
+    def __init__(self, path: Path, inputs: Inputs, ledger: Ledger) -> None:
+        self.path, self.inputs, self.ledger = path, inputs, ledger
         # No file may take the name of an input, nor that of another input's file.
         self._taken = {_key(source.with_suffix("")) for source in inputs.all if isinstance(source, Path)}
 

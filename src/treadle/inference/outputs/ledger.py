@@ -1,46 +1,59 @@
 """Knowing which files of an output folder Treadle wrote, so that it replaces no others."""
 
 import hashlib
+import os
+import shutil
 from contextlib import suppress
 from pathlib import Path
+from typing import Self
 
-from treadle import files
+from treadle import files, own_files
 from treadle.errors import UserError
 
-FILE = ".treadle-outputs"
+REPLACED = ".treadle-replaced"
 
 
 class Ledger:
-    """A hidden file of digests in the folder. A prediction that someone has since corrected is no longer in it."""
+    """A hidden file in the folder that lists what was written there. A file that someone has corrected is theirs.
 
-    def __init__(self, folder: Path, overwrite: bool) -> None:
-        self._folder, self._overwrite, self._new = folder, overwrite, list[Path]()
-        self._digests: set[bytes] = set()
+    It is a context. If that ends in a refusal, the folder is put back as it was. `kind` is that of the new files.
+    """
+
+    def __init__(self, folder: Path, overwrite: bool, kind: str = own_files.VIEW) -> None:
+        self._folder, self._overwrite, self._kind = folder, overwrite, kind
+        self._known = {(own.name, own.digest) for own in own_files.entries_in(folder)}
         self._written: dict[str, tuple[Path, int]] = {}
-        with suppress(OSError):
-            self._digests = set((folder / FILE).read_bytes().split())
+        self._earlier: dict[Path, Path | None] = {}
+        with files.writing(folder):
+            self._existed = {folder, *folder.iterdir()} if folder.is_dir() else set()
+        self._ledger_bytes = (folder / own_files.LEDGER).stat().st_size if own_files.has_ledger(folder) else 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, UserError):
+            with suppress(OSError):
+                self._undo()
+        shutil.rmtree(self._folder / REPLACED, ignore_errors=True)
 
     def require_own(self, path: Path) -> None:
-        """A refusal takes back the files that were added so far, which may lie among a dataset's."""
-        try:
-            if not self._overwrite:
-                files.require_own(path, lambda own: _digest(own) in self._digests)
-        except UserError:
-            for added in self._new:
-                added.unlink(missing_ok=True)
-            raise
+        if not self._overwrite:
+            files.require_own(path, self._is_own)
 
     def admit(self, path: Path, content: Path) -> None:
         """Note that `content` is about to become `path`, or refuse."""
-        if path.is_relative_to(self._folder):
-            self.require_own(path)
-            self._new += [] if path.exists() else [path]
-            first, number = self._written.get(path.suffix, (path, 0))
-            self._written[path.suffix] = first, number + 1
-            if (digest := _digest(content)) not in self._digests:
-                self._digests.add(digest)
-                with (self._folder / FILE).open("ab") as file:
-                    file.write(digest + b"\n")
+        if not path.is_relative_to(self._folder):
+            return
+        self.require_own(path)
+        entry = own_files.Entry(_digest(content), self._name(path), self._kind)
+        self._known.add((entry.name, entry.digest))
+        with (self._folder / own_files.LEDGER).open("ab") as file:
+            file.write(entry.as_line())
+        if path not in self._earlier:
+            self._earlier[path] = self._set_aside(path) if path.is_file() else None
+        first, number = self._written.get(path.suffix, (path, 0))
+        self._written[path.suffix] = first, number + 1
 
     def summary(self) -> str:
         """The files that were admitted, by their kind."""
@@ -49,7 +62,34 @@ class Ledger:
             for first, number in reversed(self._written.values())
         )
 
+    def _name(self, path: Path) -> str:
+        return path.relative_to(self._folder).as_posix()
 
-def _digest(path: Path) -> bytes:
+    def _is_own(self, path: Path) -> bool:
+        """By name too, since a label file that someone has emptied equals any other empty one."""
+        digest = _digest(path)
+        return (self._name(path), digest) in self._known or ("", digest) in self._known
+
+    def _set_aside(self, path: Path) -> Path:
+        (self._folder / REPLACED).mkdir(exist_ok=True)
+        return Path(shutil.move(path, self._folder / REPLACED / str(len(self._earlier))))
+
+    def _undo(self) -> None:
+        for path, earlier in self._earlier.items():
+            if earlier:
+                shutil.move(earlier, path)
+            else:
+                path.unlink(missing_ok=True)
+        if self._ledger_bytes:
+            os.truncate(self._folder / own_files.LEDGER, self._ledger_bytes)
+        else:
+            (self._folder / own_files.LEDGER).unlink(missing_ok=True)
+        for new in {self._folder, *self._folder.iterdir()} - self._existed:
+            for folder, _, _ in os.walk(new, topdown=False):
+                with suppress(OSError):  # It is not empty.
+                    Path(folder).rmdir()
+
+
+def _digest(path: Path) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32].encode()
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from treadle import files
+from treadle import files, own_files
 from treadle.config.inference import PredictOptions
 from treadle.inference.inputs import Inputs
 from treadle.inference.outputs import coco, drawings, table, yolo
 from treadle.inference.outputs.folder import OutputFolder, Written
+from treadle.inference.outputs.ledger import Ledger
 from treadle.jobkit.prediction import Prediction
 from treadle.jobkit.spec import Spec
 from treadle.messages import log
@@ -17,16 +18,17 @@ LABEL_FORMATS = {"coco": coco.write, "yolo": yolo.write, "csv": table.write}
 def recorded(predictions: Iterator[Prediction], inputs: Inputs, spec: Spec, options: PredictOptions) -> Written:
     """Each prediction with its JSON form, once it is written under `options.out`."""
     assert options.out
-    folder = OutputFolder(options.out, inputs, options.overwrite)
-    if options.format:
-        written = LABEL_FORMATS[options.format](predictions, folder, spec)
-    else:
-        written = drawings.write(predictions, folder, options.every)
-    while True:
-        # A job may write files as it predicts. What the caller does between predictions is none of the ledger's.
-        with files.admitting(folder.ledger.admit):
-            result = next(written, None)
-        if result is None:
-            break
-        yield result
-    log.info(f"Wrote {folder.ledger.summary()}.")
+    with Ledger(options.out, options.overwrite, own_files.LABELS if options.format else own_files.VIEW) as ledger:
+        folder = OutputFolder(options.out, inputs, ledger)
+        if options.format:
+            written = LABEL_FORMATS[options.format](predictions, folder, spec)
+        else:
+            written = drawings.write(predictions, folder, options.every)
+        while True:
+            # A job may write files as it predicts. What the caller does between predictions is none of the ledger's.
+            with files.admitting(ledger.admit):
+                result = next(written, None)
+            if result is None:
+                break
+            yield result
+    log.info(f"Wrote {ledger.summary()}.")

@@ -17,7 +17,6 @@ from treadle.jobkit.prediction import Prediction
 from treadle.jobkit.spec import Spec
 
 FILE = "predictions.csv"
-FORMULA_STARTS = tuple("=+-@\t\r")
 
 
 def write(predictions: Iterator[Prediction], folder: OutputFolder, spec: Spec) -> Written:
@@ -46,14 +45,13 @@ def _answers(prediction: Prediction) -> dict[str, Any]:
 
 
 def _location(path: Path | None, folder: Path) -> str:
-    """./ keeps a name that starts like a formula the same path."""
     if path is None:
         return ""
     try:
         name = Path(os.path.relpath(path.parent.resolve() / path.name, folder.resolve())).as_posix()
     except ValueError:  # It is on another drive.
         return str(path.absolute())
-    return f"./{name}" if name.startswith(FORMULA_STARTS) else name
+    return files.spreadsheet_text(name, is_path=True)
 
 
 def _cell(value: Any) -> Any:
@@ -62,5 +60,5 @@ def _cell(value: Any) -> Any:
         value = "|".join(value)
     if isinstance(value, float):
         return f"{value:.6g}"
-    is_risky = isinstance(value, str) and value.startswith(FORMULA_STARTS) and not re.fullmatch(r".|-[\d.]+", value)
-    return f"'{value}" if is_risky else value
+    is_text = isinstance(value, str) and not re.fullmatch(r".|-[\d.]+", value)
+    return files.spreadsheet_text(value, is_path=False) if is_text else value

@@ -29,11 +29,12 @@ class Batches:
     labels: Rows
     aspects: Floats
     stream: str = ""
+    whole: bool = False
 
     def __call__(self, step: int, part: slice) -> Batch:
         recipe, rows = self.recipe, self.order(step)
         rng = generator(recipe.seed, f"{self.stream}augmentation", step)
-        maps = geometry.random_crops(rng, self.aspects[rows], recipe.size, recipe.crop)
+        maps = geometry.random_crops(rng, self.aspects[rows], recipe.size, recipe.crop, whole=self.whole)
         maps = geometry.randomly_flipped(rng, maps, recipe.flip)
         own = np.arange(len(rows))
         mixes = recipe.mixup or recipe.cutmix

@@ -97,4 +97,5 @@ def class_scores(guesses: Rows, losses: Floats, labels: Rows, classes: Sequence[
         "loss": float(losses.mean()),
         "samples": len(labels),
     }
-    return Scores(metrics, per_class, tuple(compress(classes, support * (guessed == 0))))
+    baseline = classes[int(support.argmax())], float(support.max() / len(labels))
+    return Scores(metrics, per_class, tuple(compress(classes, support * (guessed == 0))), baselines={"top1": baseline})

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
@@ -18,12 +18,13 @@ from treadle.data.sources.preprocessors import Stretched, working_size
 from treadle.data.sources.store import Rows, open_store
 from treadle.engine.batch_loader import Batch
 from treadle.engine.samplers import BalancedSampler, RandomSampler, SubsetSampler
+from treadle.jobkit import mirroring
 from treadle.jobkit.classification import layouts
 from treadle.jobkit.classification.batches import Batches, augment
+from treadle.jobkit.classification.defaults import aspects_to_restore
 from treadle.jobkit.classification.evaluation import METRICS, ClassifyEvaluation, log_probabilities
 from treadle.jobkit.classification.prediction import Classification, classification
 from treadle.jobkit.classification.recipe import ClassificationRecipe, PicturePredictOptions
-from treadle.jobkit.classification.serving import centred
 from treadle.jobkit.embeddings import inputs_of
 from treadle.jobkit.explanations import Explanation
 from treadle.jobkit.graphs import Graph, image_input
@@ -46,23 +47,28 @@ def sampler(recipe: ClassificationRecipe, labels: Rows, stream: str = "") -> Cal
     return RandomSampler(len(labels), recipe.batch_size, recipe.seed, f"{stream}order")
 
 
-class TrainingImages:
-    """Samples in a store, and the ways to train on them. `samples` are those that decode."""
+class TrainingImages(Generic[L]):
+    """Samples in a store, and the ways to train on them. `samples` are those that decode.
 
-    def __init__(self, recipe: ClassificationRecipe, spec: Spec, samples: Samples[str], context: DataContext) -> None:
+    `recipe` is the one given, with its `flip` resolved.
+    """
+
+    def __init__(self, recipe: L, spec: Spec, samples: Samples[str], context: DataContext) -> None:
         size = working_size(samples.sizes, recipe.size, recipe.room)
         preprocessor = Stretched(spec.preprocessing.decoder(context.max_pixels), size)
         self.store, self.samples = open_store(samples, preprocessor, context)
-        self._recipe, self._classes = recipe, len(spec.classes)
+        self._classes, self._whole = len(spec.classes), spec.preprocessing.whole
         # A picture without a label gets -1, and so no share of any class.
         self._labels = layouts.class_numbers(self.samples, ("", *spec.classes)) - 1
-        self._aspects = np.divide(*self.samples.sizes.T)
+        self._aspects = aspects_to_restore(self.samples, spec.preprocessing)
+        examples = mirroring.whole_pictures(self.store, self._labels, self.samples.groups)
+        self.recipe: L = mirroring.resolve(recipe, spec.classes, examples)
 
     def pipeline(self, members: Rows, stream: str = "") -> Pipeline:
         """Batches of these rows of `samples`. Each `stream` has its own order and augmentation."""
-        recipe = self._recipe
+        recipe = self.recipe
         order = sampler(recipe, self._labels[members], stream)
-        batches = Batches(recipe, SubsetSampler(members, order), self._labels, self._aspects, stream)
+        batches = Batches(recipe, SubsetSampler(members, order), self._labels, self._aspects, stream, self._whole)
         return Pipeline(self.store, batches, partial(augment, recipe.size, self._classes))
 
 
@@ -78,7 +84,7 @@ class ClassificationJob(Job[L, S, str]):
     def evaluation(
         self, spec: S, samples: Samples[str], options: EvalOptions, context: DataContext
     ) -> ClassifyEvaluation:
-        store, kept = open_store(samples, centred(spec, context), context)
+        store, kept = open_store(samples, spec.preprocessing.framing(context.max_pixels), context)
         return ClassifyEvaluation(store, kept, spec.classes, options.eval_batch_size, context.device)
 
     def predict(
@@ -89,7 +95,7 @@ class ClassificationJob(Job[L, S, str]):
         options: PicturePredictOptions,
         context: DataContext,
     ) -> Iterator[Classification]:
-        preprocessor = centred(spec, context)
+        preprocessor = spec.preprocessing.framing(context.max_pixels)
         for paths, fitted, sizes in fitted_batches(inputs, preprocessor, options.eval_batch_size, context):
             pixels = torch.from_numpy(fitted).to(context.device)
             with inputs_of(network.head) as pooled:

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from treadle.data.context import DataContext
-from treadle.data.sources.preprocessors import Centred
 from treadle.jobkit.classification.prediction import Classification, classification
 from treadle.jobkit.classification.recipe import ClassificationPredictOptions
 from treadle.jobkit.prediction import Input, fitted_batches
@@ -25,13 +24,9 @@ class ClassificationServer(Server[Spec]):
         options: ClassificationPredictOptions,
         context: DataContext,
     ) -> Iterator[Classification]:
-        for paths, pixels, _ in fitted_batches(inputs, centred(spec, context), options.eval_batch_size, context):
+        framing = spec.preprocessing.framing(context.max_pixels)
+        for paths, pixels, _ in fitted_batches(inputs, framing, options.eval_batch_size, context):
             (probabilities,) = compute(pixels)
             scores = np.log(probabilities.clip(min=np.finfo(np.float32).tiny), dtype=np.float64)
             for path, own in zip(paths, scores, strict=True):
                 yield classification(path, own, spec.classes, options.top_k)
-
-
-def centred(spec: Spec, context: DataContext, drafts: bool = False) -> Centred:
-    inputs = spec.preprocessing
-    return Centred(inputs.decoder(context.max_pixels, drafts), inputs.size, inputs.central_share)

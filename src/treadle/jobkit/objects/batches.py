@@ -1,6 +1,6 @@
 """A step's images and their augmentation. Boxes are moved on the host, and pixels on the device."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,11 +10,12 @@ from treadle.data.augment import geometry
 from treadle.data.augment.colour import GREY, as_floats, random_colours, recolour
 from treadle.data.augment.geometry import Floats
 from treadle.data.sources.images import Size
-from treadle.data.sources.store import Rows
+from treadle.data.sources.store import Rows, Store
 from treadle.data.structures.boxes import ObjectTable
 from treadle.engine.batch_loader import Batch, sliced
 from treadle.engine.randomness import generator
 from treadle.engine.samplers import RandomSampler
+from treadle.jobkit import mirroring
 from treadle.jobkit.objects.chips import Chips
 from treadle.jobkit.objects.closeups import Closeups, Placed, in_rows, shares_of
 from treadle.jobkit.objects.recipe import ObjectRecipe
@@ -35,6 +36,15 @@ class BoxTable:
         self.most, self.mean = int(self._counts.max()), float(self._counts.mean())
         self._corners = (shares_of(table.corners[self._objects], chips.windows[owners]) * 2 - 1).T.copy()
         self._labels = table.numbered(classes)[self._objects]
+
+    def examples(self, store: Store) -> Iterator[mirroring.Example]:
+        """Give some objects of each class, from the `store` of the chips."""
+        chosen = mirroring.some_of_each(self._labels)
+        owners = np.searchsorted(self._counts.cumsum(), chosen, side="right")
+        for chip in np.unique(owners).tolist():
+            pixels = mirroring.pixels_of(store, chip)
+            for box in chosen[owners == chip].tolist():
+                yield mirroring.Example(pixels, self._corners[:, box], int(self._labels[box]), chip)
 
     def __getitem__(self, rows: Rows) -> tuple[Rows, Rows, Floats, Rows, Rows]:
         """For each box of these chips: which of `rows` has it, its place there, a column of corners, label, object."""

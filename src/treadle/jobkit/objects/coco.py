@@ -10,7 +10,6 @@ from treadle.data.augment.geometry import Floats
 from treadle.jobkit.average_precision import mean_ap_bootstrap
 from treadle.jobkit.resampling import Bootstrap
 
-MOST_PER_CLASS = 100
 ANY_AREA = [0, 1e10]
 
 Kind = Literal["bbox", "segm", "keypoints"]
@@ -31,7 +30,7 @@ class CocoMatching:
         found: Iterable[Entry],
         pictures: Sequence[Mapping[str, int]],
         classes: int,
-        most: int = MOST_PER_CLASS,
+        most: int,
         sigmas: list[float] | None = None,
     ) -> None:
         sides = (_dataset(entries, pictures, classes) for entries in (truths, found))

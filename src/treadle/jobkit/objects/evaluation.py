@@ -59,7 +59,7 @@ class DetectEvaluation(BatchScoring[Detections]):
         if options.classes:
             table = ObjectTable.of(samples)
             samples = with_table(samples, table.keep(np.flatnonzero(table.numbered(options.classes) >= 0)))
-        _check(samples, self._spec, matching.most_per_class)
+        _check(samples, self._spec)
         super().__init__(store, samples, 1 if self._spec.tile else self._batch_size, context.device)
         self._truths = [samples.annotations[kind].target for kind in samples.kinds.tolist()]
         self._watch = Watch(samples, self._letterboxed.sources) if self._spec.tile else None
@@ -105,7 +105,7 @@ class DetectEvaluation(BatchScoring[Detections]):
         return self.picture(row).crop((0, 0, *fitted((facts.width, facts.height), self._letterboxed.size)))
 
 
-def _check(samples: Samples[Objects], spec: DetectorSpec, most: int) -> None:
+def _check(samples: Samples[Objects], spec: DetectorSpec) -> None:
     table = ObjectTable.of(samples)
     labels = table.numbered(spec.classes)
     for row in np.flatnonzero(labels < 0):
@@ -116,11 +116,5 @@ def _check(samples: Samples[Objects], spec: DetectorSpec, most: int) -> None:
         )
     if (table.crowd | table.difficult).all():
         raise UserError(f"Images such as {samples[0].path} have no object to find. Validate on some that do.")
-    pairs, counts = np.unique(table.pictures * len(spec.classes) + labels, return_counts=True)
-    if dense := len(np.unique(pairs[counts > most] // len(spec.classes))):
-        log.warning(
-            f"Over {most} objects of one class in {count(dense, 'image')}: COCO's map counts only that "
-            "many boxes, so it understates. voc_map has no such limit."
-        )
     if not spec.tile and (full := int((table.counts > spec.max_detections).sum())):
         log.warning(f"More objects than the model's --max-detections {spec.max_detections} in {count(full, 'image')}.")

@@ -20,6 +20,7 @@ from treadle.engine.batch_loader import Batch
 from treadle.engine.objective import Objective
 from treadle.engine.samplers import RandomSampler
 from treadle.errors import UserError
+from treadle.jobkit import mirroring
 from treadle.jobkit.defaults import resolve_dense_training
 from treadle.jobkit.doubts import AuditsWithModel, Doubt
 from treadle.jobkit.foundation import Budget, Routes
@@ -68,6 +69,9 @@ class ObjectJob(FoundationJob[R, S, Objects], AuditsWithModel):
     def profile_for(self, recipe: R) -> defaults.Profile:
         return self.profile
 
+    def matching_for(self, context: DataContext) -> type[Matching]:
+        return self.matching
+
     def details(self, table: ObjectTable, context: DataContext) -> np.ndarray | None:
         """What there is to learn of each object beside its box, as `Closeups` takes it."""
         return None
@@ -89,7 +93,7 @@ class ObjectJob(FoundationJob[R, S, Objects], AuditsWithModel):
         if ObjectTable.of(splits.train).crowd.all():
             raise UserError(f"Training images such as {splits.train[0].path} have no boxes. Check the annotations.")
         recipe = defaults.resolve_network(recipe, splits.train, context.device)
-        classes = boxes.classes_in(splits.train, splits.val)
+        classes = boxes.classes_in(splits.train, splits.val, splits.tested)
         preprocessing = Preprocessing.of(recipe.backbone, recipe.size, splits.train)
         store, chips, table = stored(splits.train, recipe, preprocessing.decoder(context.max_pixels), context)
         objects, crowds = (BoxTable(table, chips, classes, crowds) for crowds in (False, True))
@@ -109,7 +113,8 @@ class ObjectJob(FoundationJob[R, S, Objects], AuditsWithModel):
 
         recipe = defaults.resolve_batch(recipe, profile, context.device)
         affordable = defaults.affordable_samples(recipe.size, spec.strides, profile, context.device)
-        recipe = resolve_dense_training(recipe, len(chips), affordable, classes, context.device)
+        recipe = resolve_dense_training(recipe, len(chips), affordable, context.device)
+        recipe = mirroring.resolve(recipe, classes, objects.examples(store))
         details = self.details(table, context)
         closeups = None if details is None else Closeups.of(details, objects.mean)
         order = RandomSampler(len(chips), recipe.batch_size, recipe.seed)
@@ -123,7 +128,7 @@ class ObjectJob(FoundationJob[R, S, Objects], AuditsWithModel):
     def evaluation(
         self, spec: S, samples: Samples[Objects], options: ObjectEvalOptions, context: DataContext
     ) -> DetectEvaluation:
-        return DetectEvaluation(Predictor.of(spec, options), self.matching, samples, options, context)
+        return DetectEvaluation(Predictor.of(spec, options), self.matching_for(context), samples, options, context)
 
     def predict(
         self, network: Any, spec: S, inputs: Sequence[Input], options: ObjectPredictOptions, context: DataContext

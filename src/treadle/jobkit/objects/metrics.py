@@ -9,7 +9,7 @@ from treadle.data.augment.geometry import Floats
 from treadle.data.sources.store import Rows
 from treadle.data.structures.boxes import Objects
 from treadle.engine.evaluation import Scores
-from treadle.jobkit.objects.coco import MOST_PER_CLASS, CocoMatching, Kind
+from treadle.jobkit.objects.coco import CocoMatching, Kind
 from treadle.jobkit.objects.found import Boxes
 from treadle.jobkit.resampling import Flags
 from treadle.jobkit.thresholds import Candidates
@@ -59,7 +59,8 @@ class Matching:
         "voc_map": "Pascal VOC's mean average precision, at an overlap of 0.5.",
         "voc07_map": "The same, read at eleven recalls as in VOC 2007.",
     }
-    most_per_class = MOST_PER_CLASS
+    most_per_class: ClassVar[dict[Kind, int]] = {"bbox": 100, "segm": 100, "keypoints": 20}
+    """How many detections of a class COCO counts in a picture."""
 
     def __init__(self, truths: Sequence[Objects], found: Sequence[Boxes], classes: Sequence[str]) -> None:
         self.truths, self.found, self.classes = truths, found, classes
@@ -104,7 +105,13 @@ class Matching:
         )
         pictures = [dict(zip(("width", "height"), own.frame or (), strict=False)) for own in self.truths]
         settings = {} if kind == "bbox" else self.settings()
-        return CocoMatching(kind, objects, detections, pictures, len(numbers), **settings)
+        return CocoMatching(kind, objects, detections, pictures, len(numbers), self._most(kind), **settings)
+
+    def _most(self, kind: Kind) -> int:
+        """Keep COCO's limit, unless a picture has so many objects that it would cut off right answers."""
+        densest = max(np.bincount(own.labels).max(initial=0) for own in self.matches)
+        usual = self.most_per_class[kind]
+        return usual if 2 * densest <= usual else max(usual, *map(len, self.found))
 
     def scores(self, thresholds: Floats) -> Scores:
         """A class with no object to find has no AP and is left out. So is the row of one that lacks the detail."""

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from treadle.data.augment.colour import as_floats
@@ -16,17 +17,15 @@ from treadle.data.splits import Splits
 from treadle.engine.batch_loader import Batch
 from treadle.engine.objective import Criterion, Objective
 from treadle.engine.scheduled_value import ScheduledValue
-from treadle.jobkit import defaults
+from treadle.jobkit import defaults, foundation, linear_probe
 from treadle.jobkit.classification import layouts
+from treadle.jobkit.classification.defaults import preprocessing_for
 from treadle.jobkit.classification.job import ClassificationJob, TrainingImages, sampler
 from treadle.jobkit.classification.objective import ClassCriterion, CrossEntropy
-from treadle.jobkit.classification.serving import centred
 from treadle.jobkit.foundation import Budget, Pooling, Routes
 from treadle.jobkit.foundation_job import PooledJob, plan_on_views
 from treadle.jobkit.job import Parts, Plan
-from treadle.jobkit.linear_probe import fit_classes
 from treadle.jobkit.pooled import Pooled
-from treadle.jobkit.spec import Preprocessing
 from treadle.jobkit.teaching import TaughtJob
 from treadle.jobkit.views import Views
 from treadle.nn.network import Network
@@ -57,8 +56,8 @@ class Classify(
     def plain_views(
         self, spec: ClassifierSpec, samples: Samples[str], context: DataContext
     ) -> tuple[Views, Samples[str]]:
-        store, kept = open_store(samples, centred(spec, context, drafts=True), context)
-        return Views(store, len(kept), as_floats), kept
+        store, kept = open_store(samples, spec.preprocessing.framing(context.max_pixels, drafts=True), context)
+        return Views(store, len(kept), as_floats, groups=kept.groups), kept
 
     def views(self, recipe: ClassifyRecipe, spec: ClassifierSpec, samples: Samples[str], context: DataContext) -> Views:
         views, kept = self.plain_views(spec, samples, context)
@@ -67,7 +66,8 @@ class Classify(
     def fit_head(
         self, recipe: ClassifyRecipe, spec: ClassifierSpec, network: Any, features: Tensor, targets: Batch
     ) -> float:
-        fit = fit_classes(features, targets["labels"], len(spec.classes), recipe.label_smoothing, recipe.balance)
+        shares = F.one_hot(targets["labels"], len(spec.classes))
+        fit = linear_probe.fit(features, shares, "class", recipe.label_smoothing, recipe.balance, targets["groups"])
         fit.copy_to(network.head)
         return fit.error
 
@@ -77,24 +77,26 @@ class Classify(
         classes, train = layouts.classes_of(splits.train), splits.all_training()
         recipe, found = (recipe, None) if recipe.network == LINEAR else searched.resolve(recipe, splits.train)
         recipe = defaults.resolve_pooled_training(recipe, train, context.device)
-        recipe = recipe.resolve(clip=0.0, flip=defaults.flip_for(classes))
+        recipe = recipe.resolve(clip=0.0)
         spec = ClassifierSpec(
             backbone=recipe.backbone,
             network=CELLS if found else LINEAR,
             classes=classes,
-            preprocessing=Preprocessing.of(recipe.backbone, recipe.size, splits.train, recipe.central_share),
+            preprocessing=preprocessing_for(recipe, splits.train, context),
+            peaks=foundation.is_foundation(recipe) and not context.continues_old_run,
             dropout=recipe.dropout,
             architecture=found,
             auxiliary=bool(recipe.aux_weight),
         )
         objective = CrossEntropy(recipe.aux_weight or 0, recipe.label_smoothing)
         if recipe.cache_features == "on":
+            recipe = recipe.resolve(flip="none")
             views = self.views(recipe, spec, splits.train, context)
             plan = plan_on_views(Plan, recipe, spec, views, objective, sampler(recipe, views.targets["labels"]))
             return replace(plan, augment=partial(_with_class_shares, views, len(classes)))
         images = TrainingImages(recipe, spec, train, context)
         rows = np.arange(len(images.samples))
-        return Plan.of(recipe, spec, images.pipeline(rows), objective, len(rows))
+        return Plan.of(images.recipe, spec, images.pipeline(rows), objective, len(rows))
 
     def criterion_objective(self, plan: Plan[ClassifyRecipe, ClassifierSpec], criterion: Criterion) -> Objective:
         recipe = plan.recipe

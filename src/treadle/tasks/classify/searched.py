@@ -69,9 +69,9 @@ def resolve(recipe: ClassifyRecipe, train: Samples[str]) -> tuple[ClassifyRecipe
 
 
 def _for_the_same_split(search: dict[str, Any], val_fraction: float) -> str | None:
-    """What the user must do, if anything. A split that an earlier release drew from its seed cannot be had again."""
+    """What the user must do, if anything. A split that an earlier release drew cannot be had again."""
     if not (held_out := search.get("val_fraction")):
         return None
-    if search.get("seeded_split", True):
+    if not search.get("grouped"):
         return "search again, or give separate --val-data"
     return f"use its --val-fraction {held_out}" if held_out != val_fraction else None

@@ -67,7 +67,7 @@ class Faces(PooledJob[FaceRecipe, EmbedderSpec, Face]):
         return layouts.read(source, context, split_names)
 
     def foundation_routes(self, recipe: FaceRecipe, splits: Splits[Face], budget: Budget) -> Routes:
-        routes = Pooling(splits.train, budget).routes(classes=0)
+        routes = Pooling(splits.train, budget, square=True).routes(classes=0)
         if budget.device.type == "cuda" or routes.frozen is None:
             return routes
         tune_above = foundation.ERROR_WORTH_TUNING if len(splits.train) >= FEWEST_TO_TUNE else math.inf
@@ -88,9 +88,9 @@ class Faces(PooledJob[FaceRecipe, EmbedderSpec, Face]):
         config = catalog.describe(recipe.backbone)
         side = config.side if config.fixed_input_size else min(SIDE, defaults.useful_side(recipe, splits.train))
         recipe = recipe if foundation.is_foundation(recipe) else recipe.resolve(size=side)
-        recipe = defaults.resolve_pooled_training(recipe, splits.train, context.device)
+        recipe = defaults.resolve_pooled_training(recipe, splits.train, context.device, square=True)
         recipe = recipe.resolve(
-            flip=defaults.flip_for(identities),
+            flip="horizontal",
             embedding_size=128 if recipe.backbone == MOBILEFACENET else 512,
             margin=0.35 if recipe.loss == "cosface" else 0.5,
             logit_scale=64.0 if len(identities) >= 1000 else 32.0,

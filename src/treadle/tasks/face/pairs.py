@@ -46,10 +46,7 @@ def listed(path: Path, samples: Sequence[Sample[Face]], skips: Skips, encoding: 
         # LFW numbers a person's images in their names. Others count from 1 in order of name.
         numbers = [int(ending[1]) for ending in endings if ending] if all(endings) else range(1, len(members) + 1)
         found |= {(identity.casefold(), number): row for number, row in zip(numbers, members, strict=True)}
-    content, is_assumed = text.decoded(Disk().read(path), path, encoding)
-    if is_assumed:
-        skips.note(path, text.TAKEN_AS_WESTERN)
-    named, folds = _parse(path, content)
+    named, folds = _parse(path, text.decoded(Disk().read(path), path, encoding))
     rows = np.array([[found.get(image, -1) for image in pair] for pair in named])
     usable = (rows >= 0).all(axis=1)
     if usable.mean() < 0.5:

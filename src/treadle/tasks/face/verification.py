@@ -63,6 +63,9 @@ class Verification(BatchScoring[Embeddings]):
             "pairs": "How many pairs were verified.",
         }
 
+    def groups(self) -> None:
+        """Identities are resampled."""
+
     def resampling(self, results: list[Embeddings], metric: str) -> Bootstrap:
         right = rightly_verified(self._similarities(results), self._same, self._pairs.folds)
         return accuracy_bootstrap(right, self._identities)

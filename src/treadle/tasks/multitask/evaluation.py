@@ -102,7 +102,12 @@ class MultitaskEvaluation(BatchScoring[Floats]):
             per_class |= _per_label(head, candidates, thresholds, names)
             never += candidates.never_reported(thresholds, names)
         metrics["samples"] = metrics.pop("samples")  # Last, as in every job.
-        return Scores(metrics, per_class, tuple(never), used)
+        return Scores(metrics, per_class, tuple(never), used, baselines=dict(self._baselines()))
+
+    def _baselines(self) -> Iterator[tuple[str, tuple[str, float]]]:
+        for head, span in zip(self._heads, spans(self._heads), strict=True):
+            if head.kind == "class" and (uses := np.nansum(self._targets[:, span], axis=0)).any():
+                yield f"{head.name}/top1", (head.labels[uses.argmax()], float(uses.max() / uses.sum()))
 
     def meanings(self) -> dict[str, str]:
         meanings = {

@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from treadle.data.formats.values import flag, key, usual_spellings
+from treadle.data.related.stated import GROUP_COLUMN
 from treadle.errors import UserError, did_you_mean
 from treadle.messages import count, log, some
 from treadle.tasks.multitask import cells
@@ -117,7 +118,7 @@ def _why_useless(column: str, values: list[str]) -> str:
     distinct = set(values)
     if len({key(value) if len(value) > 1 else value for value in distinct}) < 2:
         return "has one value" if distinct else "is empty"
-    if is_named_like_an_id(column):
+    if is_named_like_an_id(column) or GROUP_COLUMN.fullmatch(column):
         return "is named like an id"
     if len(values) >= FEWEST_ROWS_TO_TELL_AN_ID:
         if all(value.isdigit() for value in distinct):

@@ -78,7 +78,9 @@ class Multitask(PooledJob[MultitaskRecipe, MultitaskSpec, Entry]):
             if (rows := ~wanted.isnan().all(1)).sum() > 1:
                 filled = wanted.where(~wanted.isnan(), wanted.nanmean(0).nan_to_num())
                 smoothing = recipe.label_smoothing if head.kind == "class" else 0
-                fit = linear_probe.fit(features[rows], filled[rows], head.kind, smoothing)
+                fit = linear_probe.fit(
+                    features[rows], filled[rows], head.kind, smoothing, groups=targets["groups"][rows]
+                )
                 fit.copy_to(network.head, span)
                 errors.append(fit.error)
         return max(errors)
@@ -98,6 +100,7 @@ class Multitask(PooledJob[MultitaskRecipe, MultitaskSpec, Entry]):
                 name for head in chosen for name in [f"{head.name}/{label}" for label in head.labels] or [head.name]
             ),
             preprocessing=Preprocessing.of(recipe.backbone, recipe.size, splits.train),
+            peaks=foundation.is_foundation(recipe) and not context.continues_old_run,
             heads=chosen,
         )
         objective = HeadLosses(spec, recipe.label_smoothing)

@@ -26,7 +26,7 @@ from treadle.data.splits import role
 from treadle.data.toy import digits
 from treadle.errors import UserError
 from treadle.tasks.multitask.cells import Entries, Entry
-from treadle.tasks.multitask.heads import is_named_like_an_id, spelt
+from treadle.tasks.multitask.heads import is_named_like_an_id
 
 NOTHING_FOUND = (
     "Found no table in {}. Give a table of image paths and columns to learn, a RecordIO file, a folder with train.csv "
@@ -78,8 +78,8 @@ def _samples(tree: Tree, tables: list[Table], group_by: str | None) -> Samples[E
     for name, number, row in rows:
         files.append(name, tables[number].files.location(tables[number].places[row]))
     labels = (fingerprint(sorted(entries[row].cells.items())) for row in range(len(entries)))
-    grouping = spelt(group_by, tables[0].columns, "--group-by") if group_by else ""
-    groups = (entries[row][grouping].casefold() for row in range(len(entries) if grouping else 0))
+    grouping = tables[0].column(group_by) if group_by else None
+    groups = (entries[row][grouping].casefold() for row in range(len(entries))) if grouping else ()
     annotations = Annotations.of(entries, labels, groups)
     return _without_conflicts(tree, Samples.unscanned(files, annotations, np.arange(len(rows), dtype=np.int32)))
 

@@ -18,7 +18,6 @@ class MultitaskRecipe(CroppingRecipe):
     targets: Names = option(
         (), "The columns to learn, each as COLUMN[:class|number|tags][:WEIGHT]; NAME=A+B groups 0/1 columns as tags."
     )
-    group_by: str | None = option(None, "Keep rows that share this column's value on one side of a held-out split.")
     label_smoothing: BelowOne = option(0.05, "The share of a class target that is spread over all classes.")
 
 

@@ -27,7 +27,7 @@ from treadle.jobkit.objects.recipe import ObjectEvalOptions, RegionRecipe
 from treadle.jobkit.objects.windows import windows_around
 from treadle.messages import some
 from treadle.report import pictures
-from treadle.tasks.pose.metrics import KeypointMatching
+from treadle.tasks.pose.metrics import KeypointMatching, OldRunMatching
 from treadle.tasks.pose.model import PoseEstimator
 from treadle.tasks.pose.objective import KeypointLosses
 from treadle.tasks.pose.recipe import OPTIONS
@@ -61,6 +61,9 @@ class Pose(ObjectJob[RegionRecipe, PoseSpec]):
                 "data.yaml, name them left and right, or leave it out."
             )
         return super().plan(recipe, splits, context)
+
+    def matching_for(self, context: DataContext) -> type[KeypointMatching]:
+        return OldRunMatching if context.continues_old_run else KeypointMatching
 
     def spec(self, recipe: RegionRecipe, splits: Splits[Objects], **shared: Any) -> PoseSpec:
         return PoseSpec(**shared, skeleton=_skeleton(ObjectTable.of(splits.train)))

@@ -12,7 +12,8 @@ from treadle.jobkit.objects.metrics import Matching
 
 # Of the longer side of the object's true box.
 NEAR_ENOUGH = 0.1
-COCO_MOST_PER_CLASS = 20
+# COCO's sigmas average 0.067 of a mask's side, which is about this share of a box's.
+USUAL_SIGMA = 0.05
 
 
 class KeypointMatching(Matching):
@@ -22,12 +23,14 @@ class KeypointMatching(Matching):
         "keypoint_map50": "The same at a similarity of 0.5 alone.",
         "pck": "The share of labelled points that are found within a tenth of their box's longer side.",
     } | Matching.meanings
-    most_per_class = COCO_MOST_PER_CLASS
 
     def settings(self) -> dict[str, Any]:
         skeleton = cast(Skeleton, self.truths[0].skeleton)
         points = len(skeleton.names)
-        return {"most": self.most_per_class, "sigmas": list(skeleton.sigmas or [1 / points] * points)}
+        return {"sigmas": list(skeleton.sigmas or [self._sigma(points)] * points)}
+
+    def _sigma(self, points: int) -> float:
+        return USUAL_SIGMA
 
     def true_details(self, truth: Objects) -> list[dict[str, Any]]:
         """Where no area is stated, that of the box stays."""
@@ -51,3 +54,10 @@ class KeypointMatching(Matching):
             near += int(((errors <= allowed) & (points[rows, :, 2] > 0)).sum())
             labelled += int((points[own.wanted, :, 2] > 0).sum())
         return {"pck": near / labelled}
+
+
+class OldRunMatching(KeypointMatching):
+    """Scores as a run of release 0.2.0 began to, or its later epochs could never beat its earlier ones."""
+
+    def _sigma(self, points: int) -> float:
+        return 1 / points

@@ -14,12 +14,11 @@ from treadle.data.splits import Splits
 from treadle.errors import UserError
 from treadle.extensions.validation import LATEST
 from treadle.jobkit.classification import layouts
+from treadle.jobkit.classification.defaults import preprocessing_for
 from treadle.jobkit.classification.job import ClassificationJob, TrainingImages
 from treadle.jobkit.classification.objective import CrossEntropy
-from treadle.jobkit.defaults import flip_for
 from treadle.jobkit.graphs import Graph
 from treadle.jobkit.job import Parts
-from treadle.jobkit.spec import Preprocessing
 from treadle.messages import log
 from treadle.nn.cells import architecture
 from treadle.tasks.search import defaults, methods, results
@@ -41,16 +40,17 @@ class Search(ClassificationJob[SearchRecipe, SupernetSpec]):
         if not choosing.any():
             raise UserError("The training split is too small to divide. Give each class several images.")
         log.info(f"The search divides the training split, and leaves {len(splits.val):,} validation samples unseen.")
-        return replace(splits, train=splits.train[~choosing], val=splits.train[choosing], held_out=True, test="")
+        train, val = splits.train[~choosing], splits.train[choosing]
+        return replace(splits, train=train, val=val, held_out=True, test="", tested=val[:0])
 
     def plan(self, recipe: SearchRecipe, splits: Splits[str], context: DataContext) -> SearchPlan:
         classes = layouts.classes_of(splits.train)
-        recipe = defaults.resolve(recipe, splits.train, context.device).resolve(flip=flip_for(classes))
+        recipe = defaults.resolve(recipe, splits.train, context.device)
         spec = SupernetSpec(
             backbone=recipe.backbone,
             network=recipe.network,
             classes=classes,
-            preprocessing=Preprocessing.of(recipe.backbone, recipe.size, splits.train, recipe.central_share),
+            preprocessing=preprocessing_for(recipe, splits.train, context),
             space=recipe.space,
             cells=recipe.cells,
             channels=recipe.channels,
@@ -61,8 +61,8 @@ class Search(ClassificationJob[SearchRecipe, SupernetSpec]):
         rows = np.flatnonzero(~chooses), np.flatnonzero(chooses)
         training, choosing = images.pipeline(rows[0]), images.pipeline(rows[1], stream="choice/")
         objective = CrossEntropy(aux_weight=0, label_smoothing=recipe.label_smoothing)
-        own = {"choosing": choosing.draw, "seeded_split": splits.rule.seed is not None}
-        return SearchPlan.of(recipe, spec, training, objective, len(rows[0]), **own)
+        own = {"choosing": choosing.draw, "grouped": not splits.rule.ungrouped}
+        return SearchPlan.of(images.recipe, spec, training, objective, len(rows[0]), **own)
 
     def network(self, spec: SupernetSpec, pretrained: bool) -> Supernet:
         return Supernet(spec)
@@ -75,6 +75,7 @@ class Search(ClassificationJob[SearchRecipe, SupernetSpec]):
 
     def next_command(self, recipe: SearchRecipe, data: Path) -> list[str]:
         same_split = ["--val-fraction", str(recipe.val_fraction)] if recipe.val_fraction else []
+        same_split += ["--group-by", recipe.group_by] if recipe.group_by else []
         return ["train", "classify", str(data), "--network", str(recipe.out / architecture.FILE), *same_split]
 
     def graphs(self, network: Any, spec: SupernetSpec) -> list[Graph]:

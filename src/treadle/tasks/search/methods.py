@@ -32,11 +32,11 @@ BATCHES_PER_CANDIDATE = {"cpu": (1, 2), "mps": (2, 4), "cuda": (4, 16)}
 class SearchPlan(Plan[SearchRecipe, SupernetSpec]):
     """`draw` gives the data that trains the weights, and `choosing` that which chooses the architecture.
 
-    A search with a `seeded_split` began when the seed still decided which samples are held out.
+    A search that is not `grouped` began when other samples were held out than are today.
     """
 
     choosing: Draw
-    seeded_split: bool
+    grouped: bool
 
 
 def parts(recipe: SearchRecipe, plan: SearchPlan, supernet: Supernet, device: torch.device) -> Parts:
@@ -62,7 +62,7 @@ def _darts(recipe: SearchRecipe, plan: SearchPlan, supernet: Supernet, costs: Co
         return supernet.decisions.from_mixtures(logits.detach().cpu().double().softmax(-1).numpy())
 
     training = GradientUpdate(train_step(plan, supernet, weights, execution), loader)
-    return [architecture, training], [Choose(recipe, plan.seeded_split, supernet, preferences, costs)]
+    return [architecture, training], [Choose(recipe, plan.grouped, supernet, preferences, costs)]
 
 
 def _sampled(recipe: SearchRecipe, plan: SearchPlan, supernet: Supernet, costs: Costs, device: torch.device) -> Parts:
@@ -83,7 +83,7 @@ def _sampled(recipe: SearchRecipe, plan: SearchPlan, supernet: Supernet, costs: 
     step = train_step(plan, supernet, updates.optimizer_step(recipe, supernet, supernet.weights()), execution)
     training = GradientUpdate(step, batch_loader(recipe, plan, device))
     sampling = Sampling(training, supernet, strategy_for(recipe, supernet.decisions, costs), scorer, recipe.seed)
-    return [sampling], [Choose(recipe, plan.seeded_split, supernet, sampling.preferences, costs, scorer.calibrate)]
+    return [sampling], [Choose(recipe, plan.grouped, supernet, sampling.preferences, costs, scorer.calibrate)]
 
 
 def strategy_for(recipe: SearchRecipe, decisions: Decisions, costs: Costs) -> Strategy:

@@ -35,14 +35,14 @@ class Choose(Extension):
     def __init__(
         self,
         recipe: SearchRecipe,
-        seeded_split: bool,
+        grouped: bool,
         supernet: Supernet,
         preferences: Callable[[], Preferences],
         costs: Costs,
         calibrate: Callable[[Path], None] | None = None,
     ) -> None:
         self._recipe, self._supernet, self._preferences = recipe, supernet, preferences
-        self._seeded_split, self._costs, self._calibrate = seeded_split, costs, calibrate
+        self._grouped, self._costs, self._calibrate = grouped, costs, calibrate
         self._choices: list[str] = []
 
     def before_training(self, loop: Loop) -> None:
@@ -88,7 +88,7 @@ class Choose(Extension):
         recipe, decisions = self._recipe, self._supernet.decisions
         cells = decisions.cells(self._supernet.choice.tolist())
         search = {name: getattr(recipe, name) for name in ("method", "second_order", "seed", "val_fraction")}
-        search["seeded_split"] = self._seeded_split
+        search["grouped"] = self._grouped
         shape = {"cells": recipe.cells, "channels": recipe.channels, "size": recipe.size}
         return Architecture.of(decisions.space, cells, **shape, **self._costs(cells)._asdict(), search=search)
 

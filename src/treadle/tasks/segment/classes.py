@@ -19,10 +19,13 @@ MOST_VALUES_ALONG_EDGES = 24
 MOST_USUAL_IGNORED = 0.2
 
 
-def legend_of(samples: Sequence[Sample[Mask]], ignore: int) -> Legend:
-    """The classes to learn: those that the dataset lists, or else the values that its masks hold."""
+def legend_of(samples: Sequence[Sample[Mask]], ignore: int | None) -> Legend:
+    """The classes to learn: those that the dataset lists, or else the values that its masks hold.
+
+    Without an id to `ignore`, white is ignored, unless it looks like a class.
+    """
     _compare_palettes(samples)
-    legend = _legend(samples, ignore)
+    legend = _legend(samples, WHITE if ignore is None else ignore)
     _tell_of_ignored(legend, samples, ignore)
     return legend
 
@@ -79,18 +82,21 @@ def _binary(listed: Legend | None) -> Legend:
     return Legend(names, ((BLACK,), (WHITE,)))
 
 
-def _tell_of_ignored(legend: Legend, samples: Sequence[Sample[Mask]], ignore: int) -> None:
+def _tell_of_ignored(legend: Legend, samples: Sequence[Sample[Mask]], ignore: int | None) -> None:
     numbers = numbering(legend, samples)
     pixels = pixels_per_class(samples, numbers)
     if not pixels[IGNORED]:
         return
     share, ignored = pixels[IGNORED] / pixels.sum(), [value for value, number in numbers.items() if number == IGNORED]
     which = some([masks.shown(value) for value in ignored], 3)
-    taken = f"Ignoring {pixels[IGNORED]:,} of the masks' pixels, {share:.1%}: those with {which}"
-    if ignore == WHITE and WHITE in map(grey_level, ignored) and _white_is_a_class(samples, share):
-        log.warning(f"{taken}. 255 looks like a class here. If it is one, pass --ignore 256.")
-    else:
-        log.info(f"{taken}." + " --ignore chooses that id." * (ignore in map(grey_level, ignored)))
+    pixels_taken, levels = f"{pixels[IGNORED]:,} of the masks' pixels, {share:.1%}", set(map(grey_level, ignored))
+    if ignore is None and WHITE in levels and _white_is_a_class(samples, share):
+        raise UserError(
+            f"255 usually marks pixels to ignore, but looks like a class here, with {pixels_taken}. If it is a class, "
+            "give --ignore 256. If not, give --ignore 255."
+        )
+    is_chosen = (WHITE if ignore is None else ignore) in levels
+    log.info(f"Ignoring {pixels_taken}: those with {which}." + " --ignore chooses that id." * is_chosen)
 
 
 def _white_is_a_class(samples: Sequence[Sample[Mask]], share: float) -> bool:

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 from torch import Tensor, nn
 
+from treadle.data.arrays import Digests
 from treadle.data.context import DataContext
 from treadle.data.listing import Samples
 from treadle.data.sources import images
@@ -92,6 +93,9 @@ class SegmentEvaluation(Scoring[list[Totals]]):
             "loss": "Cross-entropy for each pixel: low when the model is both right and sure.",
         }
 
+    def groups(self) -> Digests:
+        return self._samples.groups
+
     def resampling(self, results: list[list[Totals]], metric: str) -> Bootstrap:
         right, true, called = np.stack([totals.pixels for totals in chain(*results)], axis=1, dtype=np.float64)
         return Bootstrap(len(right), lambda w: mean_of_defined(w @ right / (w @ (true + called - right))))
@@ -154,4 +158,7 @@ def mask_scores(pixels: NDArray[np.int64], classes: Sequence[str]) -> Scores:
     }
     miou = float(np.mean([row["iou"] for row in per_class.values()]))
     never = tuple(compress(classes, pixels[1] * (pixels[2] == 0)))
-    return Scores({"miou": miou, "pixel_accuracy": float(pixels[0].sum() / pixels[1].sum())}, per_class, never)
+    metrics = {"miou": miou, "pixel_accuracy": float(pixels[0].sum() / pixels[1].sum())}
+    share = float(pixels[1].max() / pixels[1].sum())
+    baseline = classes[pixels[1].argmax()], share / int(np.count_nonzero(pixels[1]))
+    return Scores(metrics, per_class, never, baselines={"miou": baseline})

@@ -23,6 +23,7 @@ from treadle.engine.batch_loader import Batch
 from treadle.engine.objective import Criterion, Objective
 from treadle.engine.samplers import RandomSampler
 from treadle.environment import usable_cores
+from treadle.jobkit import mirroring
 from treadle.jobkit.defaults import resolve_dense_training
 from treadle.jobkit.doubts import AuditsWithModel, Doubt
 from treadle.jobkit.foundation import Budget, Routes, shorter_side
@@ -80,7 +81,8 @@ class Segment(
     def plan(
         self, recipe: SegmentRecipe, splits: Splits[Mask], context: DataContext
     ) -> Plan[SegmentRecipe, SegmenterSpec]:
-        legend = classes.legend_of([*splits.train, *splits.val], recipe.ignore)
+        legend = classes.legend_of([*splits.train, *splits.val, *splits.tested], recipe.ignore)
+        recipe = recipe.resolve(ignore=classes.WHITE)
         numbers = classes.numbering(legend, splits.train)
         recipe = defaults.resolve_network(recipe, splits.train, context.device)
         spec = SegmenterSpec(
@@ -104,7 +106,8 @@ class Segment(
         forget_scenes()
 
         affordable = defaults.affordable_samples(recipe, len(cut), context.device)
-        recipe = resolve_dense_training(recipe, len(cut), affordable, legend.names, context.device)
+        recipe = resolve_dense_training(recipe, len(cut), affordable, context.device)
+        recipe = mirroring.resolve(recipe, legend.names, pieces.regions(store, cut))
         sizes = np.array([stored_size if cached else np.multiply(own.target.size, own.target.scale) for own in cut])
         cells = (stored_size[0] // TOKEN_STRIDE, stored_size[1] // TOKEN_STRIDE) if cached else None
         unlabelled = np.array([own.target.mask is None for own in cut]) if recipe.teacher else None

@@ -7,6 +7,7 @@ from itertools import pairwise, product
 from pathlib import Path
 
 import numpy as np
+import torch
 from PIL import Image
 
 from treadle.data.listing import Samples
@@ -15,9 +16,10 @@ from treadle.data.sources import images
 from treadle.data.sources.images import Decoder, Size
 from treadle.data.sources.preprocessors import size_for_most
 from treadle.data.sources.scenes import scene
-from treadle.data.sources.store import Pixels, Preprocessor
+from treadle.data.sources.store import Pixels, Preprocessor, Store
 from treadle.data.structures import masks
 from treadle.data.structures.masks import Mask
+from treadle.jobkit import mirroring
 from treadle.tasks.segment.model import STRIDE
 
 # A piece is at most this many crops long. Ordinary photos stay whole.
@@ -65,6 +67,18 @@ def working_size(pieces: Sequence[Piece]) -> Size:
     usual = np.median([np.multiply(piece.size, piece.scale) for piece in pieces], axis=0)
     width, height = (max(1, round(side / STRIDE)) * STRIDE for side in usual.tolist())
     return width, height
+
+
+def regions(store: Store, samples: Samples[Piece]) -> Iterator[mirroring.Example]:
+    """Give each class's part of some stored pieces, with all else black."""
+    for row in mirroring.some_of_each(np.zeros(len(samples), np.int64)).tolist():
+        pixels, group = mirroring.pixels_of(store, row), int(samples[row : row + 1].groups[0])
+        numbers = pixels[..., 3].numpy()
+        for label in np.flatnonzero(np.bincount(numbers.ravel())[: masks.IGNORED]).tolist():
+            inside = numbers == label
+            x, y = np.flatnonzero(inside.any(axis=0)), np.flatnonzero(inside.any(axis=1))
+            box = np.divide([x[0], y[0], x[-1] + 1, y[-1] + 1], numbers.shape[::-1] * 2) * 2 - 1
+            yield mirroring.Example(pixels * torch.from_numpy(inside)[..., None], box, label, group)
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,9 @@ class SegmentRecipe(Augmentation, TaughtRecipe):
     class_weights: Listed[tuple[Literal["none", "balanced"]] | tuple[NonNegativeFloat, ...]] = option(
         ("balanced",), "For ce and focal: none, balanced (more for rare classes), or a number per class."
     )
-    ignore: NonNegativeInt = option(255, "The id in masks of pixels that count for nothing.")
+    ignore: Auto[NonNegativeInt] = option(
+        AUTO, "The id of pixels that count for nothing. Auto is 255, or stops if that looks like a class."
+    )
     base_size: Auto[PositiveInt | Literal["native"]] = option(
         AUTO, "The shorter side to scale images to, or native to leave them. Auto follows the images and the device."
     )

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from treadle.data.arrays import Digests
 from treadle.data.augment.geometry import Floats
 from treadle.data.formats.sequences import Track
 from treadle.data.listing import Samples
@@ -69,6 +70,9 @@ class OnePass(Scoring[list[Floats]]):
             "success": "The area under the success plot, which is about the mean overlap with the true box.",
             "precision": f"The share of frames whose box has its centre within {NEAR_IN_PIXELS} pixels of the truth.",
         }
+
+    def groups(self) -> Digests:
+        return self._samples.groups
 
     def resampling(self, results: list[list[Floats]], metric: str) -> Bootstrap:
         """Whole sequences are resampled, since a tracker that loses its target fails on many frames at once."""

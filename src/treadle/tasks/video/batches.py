@@ -33,7 +33,9 @@ class Batches:
         recipe, rows = self.recipe, self.order(step)
         rng = generator(recipe.seed, "augmentation", step)
         frames = self.spec.sampled(self.lengths[rows], rng.random((len(rows), self.spec.segments)))
-        maps = geometry.random_crops(rng, self.aspects[rows], recipe.size, recipe.crop)
+        maps = geometry.random_crops(
+            rng, self.aspects[rows], recipe.size, recipe.crop, whole=self.spec.preprocessing.whole
+        )
         drawn = {
             "rows": self.starts[rows, None, None] + frames,
             "labels": self.labels[rows],

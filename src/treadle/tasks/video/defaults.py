@@ -7,8 +7,8 @@ import timm
 import torch
 
 from treadle.data.listing import Samples
-from treadle.jobkit.defaults import STRIDE, flip_for, resolve_head_training, useful_side
-from treadle.jobkit.foundation import Budget, Pooling, is_foundation
+from treadle.jobkit.defaults import STRIDE, resolve_head_training, useful_side
+from treadle.jobkit.foundation import Budget, Pooling, is_foundation, shaped
 from treadle.nn import catalog
 from treadle.tasks.video import encoders
 from treadle.tasks.video.layouts import Footage
@@ -32,9 +32,7 @@ def pooling(train: Samples[Footage], budget: Budget, frames: int = SEGMENTS) -> 
     return Pooling(train, budget, frames, LEAST_FOUNDATION_SIDE)
 
 
-def resolve(
-    recipe: VideoRecipe, train: Samples[Footage], classes: tuple[str, ...], device: torch.device
-) -> VideoRecipe:
+def resolve(recipe: VideoRecipe, train: Samples[Footage], device: torch.device) -> VideoRecipe:
     is_resnet = recipe.backbone.partition(".")[0] in timm.list_models(module="resnet")
     on_backbone = "motion" if is_foundation(recipe) else "i3d" if is_resnet and not recipe.segments else "tsn"
     recipe = recipe.resolve(network=recipe.backbone if recipe.backbone in OWN_BACKBONES else on_backbone)
@@ -48,9 +46,9 @@ def resolve(
     recipe = recipe.resolve(segments=1, frames=32 if long else 16)
     recipe = recipe.resolve(
         frame_stride=max(1, int(min(USUAL_SPAN, length / recipe.segments) // recipe.frames)),
-        size=(_side(recipe, train, device),) * 2,
+        size=_size(recipe, train, device),
         batch_size=16 if device.type == "cuda" and len(train) >= 1000 else 8,
-        flip=flip_for(classes),
+        flip="none",  # A mirror turns a movement around.
         fusion="mean" if recipe.second_stream else None,
         precision="fp32" if device.type == "cpu" and _shortens_clips_below_kernels(recipe) else None,
     )
@@ -72,11 +70,12 @@ def _shortens_clips_below_kernels(recipe: VideoRecipe) -> bool:
     )
 
 
-def _side(recipe: VideoRecipe, train: Samples[Footage], device: torch.device) -> int:
+def _size(recipe: VideoRecipe, train: Samples[Footage], device: torch.device) -> tuple[int, int]:
     if recipe.network in ON_A_BACKBONE:
         config = catalog.describe(recipe.backbone)
         usual, fixed = config.side, config.fixed_input_size
     else:
         usual = C3D_SIDE if recipe.network == "c3d" else encoders.kinetics_preprocessing(recipe.network).crop_size[0]
         fixed = recipe.network.startswith("mvit")
-    return usual if fixed else max(STRIDE, min(usual, useful_side(recipe, train), LARGEST_SIDE[device.type]))
+    side = max(STRIDE, min(usual, useful_side(recipe, train), LARGEST_SIDE[device.type]))
+    return (usual, usual) if fixed else shaped(side, train, STRIDE, STRIDE)

@@ -14,7 +14,6 @@ from treadle.data.augment.geometry import Floats
 from treadle.data.listing import Samples
 from treadle.data.samples import Sample
 from treadle.data.sources.clips import Clip
-from treadle.data.sources.preprocessors import Centred
 from treadle.data.sources.store import Pixels, Preprocessor, Store
 from treadle.errors import UserError
 from treadle.jobkit.classification.evaluation import ClassifyEvaluation, Guesses
@@ -40,7 +39,11 @@ class Viewer(Preprocessor):
     @property
     def shape(self) -> tuple[int, ...]:
         spec = self.spec
-        return self.clips * self.crops, spec.segments, spec.frames, *spec.preprocessing.size[::-1], sum(spec.channels)
+        return self.clips * self._crops, spec.segments, spec.frames, *spec.preprocessing.size[::-1], sum(spec.channels)
+
+    @property
+    def _crops(self) -> int:
+        return 1 if self.spec.preprocessing.whole else self.crops
 
     def sources(self, sample: Sample[Footage]) -> list[Path]:
         return files_behind(sample)
@@ -50,12 +53,12 @@ class Viewer(Preprocessor):
 
     def views(self, streams: Sequence[Clip]) -> Pixels:
         inputs = self.spec.preprocessing
-        centred = Centred(inputs.decoder(self.max_pixels, drafts=False), inputs.size, inputs.central_share)
-        places = np.linspace(0, 1, self.crops) if self.crops > 1 else [0.5]
+        framing = inputs.framing(self.max_pixels)
+        places = np.linspace(0, 1, self._crops) if self._crops > 1 else [0.5]
         numbers = self.spec.sampled([len(streams[0])] * self.clips, (np.arange(self.clips)[:, None] + 0.5) / self.clips)
         wanted, order = np.unique(numbers, return_inverse=True)
-        frames = Frames(centred.decoder, inputs.size, tuple(self.spec.channels)).of(
-            streams, wanted.tolist(), lambda image: np.stack([centred.fit(image, place) for place in places])
+        frames = Frames(framing.decoder, inputs.size, tuple(self.spec.channels)).of(
+            streams, wanted.tolist(), lambda image: np.stack([framing.fit_part(image, place) for place in places])
         )
         return np.stack(list(frames), axis=1)[:, order.ravel()].reshape(self.shape)
 

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import torch.nn.functional as F
 from torch import Tensor
 
 from treadle.data.context import DataContext
@@ -21,7 +21,8 @@ from treadle.data.toy import digit_clips
 from treadle.engine.batch_loader import Batch
 from treadle.engine.objective import Criterion, Objective
 from treadle.engine.samplers import RandomSampler
-from treadle.jobkit import foundation
+from treadle.jobkit import foundation, linear_probe
+from treadle.jobkit.classification.defaults import aspects_to_restore, preprocessing_for
 from treadle.jobkit.classification.evaluation import METRICS
 from treadle.jobkit.classification.layouts import class_numbers, classes_of, labels_of
 from treadle.jobkit.classification.prediction import Classification
@@ -29,10 +30,8 @@ from treadle.jobkit.foundation import Budget, Routes
 from treadle.jobkit.foundation_job import PooledJob, plan_on_views
 from treadle.jobkit.graphs import Graph
 from treadle.jobkit.job import Plan
-from treadle.jobkit.linear_probe import fit_classes
 from treadle.jobkit.pipeline import Pipeline, Transform
 from treadle.jobkit.prediction import Input
-from treadle.jobkit.spec import Preprocessing
 from treadle.jobkit.views import Views
 from treadle.nn.network import Network
 from treadle.report.pictures import Sketch, filmstrip
@@ -85,8 +84,9 @@ class Video(PooledJob[VideoRecipe, VideoSpec, Footage]):
         if budget.device.type == "cuda" or routes.frozen is None:
             return routes
         # However few the clips: where only the direction of a movement tells, frozen features may say nothing.
+        # The usual backbone sees smaller frames, so it has to have much to gain.
         return Routes(
-            routes.frozen, None, foundation.ERROR_WORTH_TUNING, "clips take too long through a transformer here"
+            routes.frozen, None, foundation.ERROR_WORTH_SHRINKING, "clips take too long through a transformer here"
         )
 
     def can_cache_features(self, recipe: VideoRecipe) -> bool:
@@ -96,7 +96,7 @@ class Video(PooledJob[VideoRecipe, VideoSpec, Footage]):
         self, spec: VideoSpec, samples: Samples[Footage], context: DataContext
     ) -> tuple[Views, Samples[Footage]]:
         store, kept = open_store(samples, Viewer(spec, context.max_pixels, clips=1, crops=1), context)
-        return Views(store, len(kept), lambda pixels: as_clips(pixels[:, 0]), key="clips"), kept
+        return Views(store, len(kept), lambda pixels: as_clips(pixels[:, 0]), key="clips", groups=kept.groups), kept
 
     def views(self, recipe: VideoRecipe, spec: VideoSpec, samples: Samples[Footage], context: DataContext) -> Views:
         views, kept = self.plain_views(spec, samples, context)
@@ -104,14 +104,15 @@ class Video(PooledJob[VideoRecipe, VideoSpec, Footage]):
         return replace(views, flip=flip, targets={"labels": class_numbers(kept, spec.classes)})
 
     def fit_head(self, recipe: VideoRecipe, spec: VideoSpec, network: Any, features: Tensor, targets: Batch) -> float:
-        fit = fit_classes(features, targets["labels"], len(spec.classes), recipe.label_smoothing)
+        shares = F.one_hot(targets["labels"], len(spec.classes))
+        fit = linear_probe.fit(features, shares, "class", recipe.label_smoothing, groups=targets["groups"])
         fit.copy_to(network.heads[0])
         return fit.error
 
     def plan(self, recipe: VideoRecipe, splits: Splits[Footage], context: DataContext) -> Plan[VideoRecipe, VideoSpec]:
         classes = classes_of(splits.train)
-        recipe = defaults.resolve(recipe, splits.train, classes, context.device)
-        inputs = Preprocessing.of(recipe.backbone, recipe.size, splits.train, recipe.central_share)
+        recipe = defaults.resolve(recipe, splits.train, context.device)
+        inputs = preprocessing_for(recipe, splits.train, context)
         if recipe.network not in (*ON_A_BACKBONE, "c3d"):
             kinetics = encoders.kinetics_preprocessing(recipe.network)
             inputs = inputs.model_copy(update={"mean": tuple(kinetics.mean), "std": tuple(kinetics.std)})
@@ -125,7 +126,7 @@ class Video(PooledJob[VideoRecipe, VideoSpec, Footage]):
         size = working_size(splits.train.sizes, recipe.size, recipe.room)
         reel = open_reel(splits.train, Frames(inputs.decoder(context.max_pixels), size, tuple(spec.channels)), context)
         order = RandomSampler(len(reel.samples), recipe.batch_size, recipe.seed)
-        aspects, labels = np.divide(*reel.samples.sizes.T), class_numbers(reel.samples, classes)
+        aspects, labels = aspects_to_restore(reel.samples, inputs), class_numbers(reel.samples, classes)
         batches = Batches(recipe, spec, order, reel.starts, reel.lengths, aspects, labels)
         pipeline = Pipeline(reel.store, batches, partial(augment, spec))
         return Plan.of(recipe, spec, pipeline, objective, len(labels))

@@ -62,7 +62,9 @@ class Views(Options):
     title = "Video"
 
     clips: PositiveInt = option(1, "Average over this many samplings of each video.")
-    crops: Annotated[int, Field(ge=1, le=10)] = option(1, "Average over this many crops along the longer side.")
+    crops: Annotated[int, Field(ge=1, le=10)] = option(
+        1, "Crops to average over, for a model that sees only part of each frame."
+    )
     fusion: Auto[LateFusion] = option(AUTO, "How to use a model's two networks. Auto is as it was trained.")
     second_stream: Location | None = option(None, "The second stream's tree, or for predict its one clip.")
 

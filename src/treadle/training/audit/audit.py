@@ -53,10 +53,10 @@ def audit(job: AnyJob, data: Path, asked: Recipe, model: Path | None) -> Audit:
     lines = [
         f"{count(len(collection.samples), 'sample')}. Copies are counted in groups.",
         f"{TABLE} lists the doubtful files and the spare copies. Delete the rows of the files to keep, and give it to "
-        "train as --exclude.",
+        "train as --exclude. Doubtful files then leave training, and still validate.",
     ]
-    page = cards.render(f"Audit of {data}", lines, list(sections))
-    with files.admitting(ledger.admit):
+    page = cards.render(f"Audit of {data.absolute().name}", lines, list(sections))
+    with ledger, files.admitting(ledger.admit):
         files.write(asked.out / TABLE, findings.table())
         files.write(asked.out / PAGE, page)
     if isinstance(job, AuditsWithModel) and not model:

@@ -11,11 +11,13 @@ from numpy.typing import NDArray
 
 from treadle.config.recipe import Recipe
 from treadle.data.context import DataContext
+from treadle.data.holding_out import HoldOut
 from treadle.data.listing import Samples
 from treadle.data.reading import unused
 from treadle.data.samples import Sample, Skips
 from treadle.data.splits import Splits
-from treadle.jobkit import datasets
+from treadle.jobkit import datasets, division
+from treadle.jobkit.datasets import RunData
 from treadle.jobkit.job import AnyJob
 from treadle.messages import log, silenced
 
@@ -41,11 +43,12 @@ class Collection:
 
 def collect(job: AnyJob, data: Path, recipe: Recipe, context: DataContext) -> Collection:
     """A run's two sides, and all else that the dataset lists: other splits, and the copies that a run drops."""
-    dataset = datasets.read(job, data, recipe, context)
+    read = RunData.read(job, data, recipe, context)
     unused.tell(context.skips)
-    listed = {name: Samples.of(job.inspect(Samples.of(own), context)) for name, own in dataset.splits.items()}
-    with silenced(log.name):  # What a run would leave out, the audit does not.
-        run, recipe = datasets.for_training(job, data, recipe, replace(context, skips=Skips()))
+    with silenced(log.name):  # What a run would leave out by itself, the audit does not.
+        run, recipe = division.divide(replace(read, context=replace(context, skips=Skips())), HoldOut())
+    listed = {name: datasets.inspected(job, own, context) for name, own in read.dataset.splits.items()}
+    excluded = read.exclusions.doubted
 
     roles = {recipe.train_split or "": TRAIN} | ({} if recipe.val_data else {recipe.val_split: VAL})
     sides = (HELD_OUT if run.held_out else VAL, run.val), (TRAIN, run.train)
@@ -56,7 +59,7 @@ def collect(job: AnyJob, data: Path, recipe: Recipe, context: DataContext) -> Co
     def each_once() -> Iterator[Sample[Any]]:
         for name, samples in chain(sides, others):
             for row, location in enumerate(samples.locations()):
-                if location not in splits:
+                if location not in splits and location not in excluded:
                     splits[location] = name
                     yield samples[row]
 

@@ -1,100 +1,72 @@
-"""Near copies: pairs are proposed by features and by coarse pixels, and then laid over each other."""
+"""An audit's near copies: those that the pixels propose, and those that a backbone's features do."""
 
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-from treadle.data.sources.store import Rows
-from treadle.engine.randomness import generator
-from treadle.training.audit import alignment
-from treadle.training.audit.alignment import Overlays
-from treadle.training.audit.blocks import joined
-from treadle.training.audit.neighbours import nearest
-from treadle.training.waiting import with_progress
+from treadle.data.arrays import Digests, Rows
+from treadle.data.related.comparison import Comparison
+from treadle.data.related.links import components, link_equal, members_of
+from treadle.data.related.thumbnails import Thumbnails
 
-CANDIDATES, AT_ONCE = 4, 64
-LEAST_OUTLINE_CORRELATION = 0.75
-# Each sample's best candidate is compared in detail, and its others while there are fewer pairs than this.
-USUAL_PAIRS = 50_000
-# Where any two pictures of a class are alike, as aligned faces are, a copy has to be closer still.
-LIKENESS_BY_CHANCE, LIKENESS_OF_A_COPY = (0.2, 0.75), (0.78, 0.98)
-CHANCES_TRIED = 200
+CANDIDATES = 4
 
 
 @dataclass(frozen=True)
-class Copies:
-    """`pairs` has a row of two samples for each pair of copies, and `likeness` runs up to 1."""
+class NearCopies:
+    """`pairs` has a row of two samples for pairs of copies, enough to connect them all. `likeness` runs up to 1."""
 
     pairs: Rows
     likeness: NDArray[np.float32]
+    comparison: Comparison
 
     def groups(self) -> list[Rows]:
         """The samples that pairs connect. The frames of a video make a chain, whose ends may differ much."""
-        members, places = np.unique(self.pairs, return_inverse=True)
-        if not len(members):
-            return []
-        links = coo_array((np.ones(len(self.pairs)), tuple(places.reshape(-1, 2).T)), shape=(len(members),) * 2)
-        numbers = connected_components(links, directed=False)[1]
-        return np.split(members[np.argsort(numbers, kind="stable")], np.bincount(numbers).cumsum()[:-1])
+        numbers = components(self.pairs.max(initial=0) + 1, self.pairs)
+        return [rows for rows in members_of(numbers) if len(rows) > 1]
+
+    def spares(self, rows: Rows) -> Iterator[tuple[int, int, float]]:
+        """Give each sample of a group that copies one which stays, that one, and their likeness. Earlier rows stay."""
+        undecided = set(rows.tolist())
+        for original in rows.tolist():
+            if original in undecided:
+                undecided.remove(original)
+                for spare, likeness in self._copies_of(original, undecided):
+                    yield spare, original, likeness
+
+    def _copies_of(self, original: int, undecided: set[int]) -> Iterator[tuple[int, float]]:
+        """Follow the links for as long as they lead to copies of the original, and take those from `undecided`."""
+        found = {row: likeness for row, likeness in self._links[original].items() if row in undecided}
+        while found:
+            undecided -= found.keys()
+            yield from found.items()
+            further = sorted({row for near in found for row in self._links[near]} & undecided)
+            pairs = np.array([(original, row) for row in further], np.int64).reshape(-1, 2)
+            copies = self.comparison.copies_among(pairs)
+            found = dict(zip(copies.pairs[:, 1].tolist(), copies.likeness.tolist(), strict=True))
+
+    @cached_property
+    def _links(self) -> dict[int, dict[int, float]]:
+        links = defaultdict[int, dict[int, float]](dict)
+        for (first, second), likeness in zip(self.pairs.tolist(), self.likeness.tolist(), strict=True):
+            links[first][second] = links[second][first] = likeness
+        return links
 
 
-def find(thumbnails: Tensor, neighbours: Tensor, digests: NDArray[np.uint64], classes: Rows) -> Copies:
-    """`thumbnails` are (samples, frames, SIDE, SIDE), and `neighbours` each sample's nearest by features."""
-    middles = thumbnails[:, thumbnails.shape[1] // 2]
-    coarse = ((alignment.signatures(own), alignment.outlines(own)) for own in middles.split(AT_ONCE))
-    signatures, outlines = joined(coarse, len(middles))
-    candidates = torch.cat([neighbours[:, :CANDIDATES], nearest(signatures - signatures.mean(0), CANDIDATES)[1]], 1)
-    pairs, overlays = _ranked_pairs(outlines, torch.arange(len(outlines)), candidates)
-    promising = np.flatnonzero(overlays.correlations >= LEAST_OUTLINE_CORRELATION)
-    promising = np.sort(promising[np.unique(np.sort(pairs[promising]), axis=0, return_index=True)[1]])
-    promising = promising[: max(USUAL_PAIRS, np.searchsorted(promising, len(outlines)))]
-    likeness = _likeness(thumbnails, pairs, overlays, promising)
-    enough = likeness >= np.interp(_by_chance(thumbnails, outlines, classes), LIKENESS_BY_CHANCE, LIKENESS_OF_A_COPY)
-    identical = _identical(digests)
-    return Copies(np.r_[identical, pairs[promising[enough]]], np.r_[np.ones(len(identical), "f4"), likeness[enough]])
-
-
-def _ranked_pairs(outlines: Tensor, rows: Tensor, candidates: Tensor) -> tuple[Rows, Overlays]:
-    """Each row with its best candidate, then each with its second best, and so on."""
-    parts = with_progress(torch.arange(len(rows)).split(AT_ONCE), "Comparing outlines")
-    found = (alignment.best_overlays(outlines[rows[own]], outlines[candidates[own]]) for own in parts)
-    overlays = Overlays(*joined(found, len(rows)))
-    order = torch.arange(len(rows)), overlays.correlations.argsort(dim=1, descending=True, stable=True).T
-    pairs = torch.stack([rows.repeat(candidates.shape[1]), candidates[order].flatten()], 1)
-    return pairs.numpy(), Overlays(*(own[order].flatten(0, 1) for own in overlays))
-
-
-def _likeness(thumbnails: Tensor, pairs: Rows, overlays: Overlays, chosen: Rows) -> NDArray[np.float32]:
-    """Two clips are as alike as their least alike frames."""
-    likeness = np.ones(len(chosen), np.float32)
-    for start in with_progress(range(0, len(chosen), AT_ONCE), "Comparing detail"):
-        own = chosen[start : start + AT_ONCE]
-        first, second = (thumbnails[side].unbind(1) for side in pairs[own].T)
-        laid = Overlays(*(part[own] for part in overlays))
-        frames = [alignment.likeness(*both, laid) for both in zip(first, second, strict=True)]
-        likeness[start : start + AT_ONCE] = torch.stack(frames).amin(0)
-    return likeness
-
-
-def _by_chance(thumbnails: Tensor, outlines: Tensor, classes: Rows) -> float:
-    """The usual likeness of a sample to the best of a few random others of its class."""
-    rng, order, sizes = generator(0, "chance"), np.argsort(classes, kind="stable"), np.bincount(classes)
-    places = rng.permutation(np.flatnonzero(sizes[classes[order]] > 1))[:CHANCES_TRIED, None]
-    if not len(places):
-        return 0
-    size, start = sizes[classes[order[places]]], (sizes.cumsum() - sizes)[classes[order[places]]]
-    others = start + (places - start + rng.integers(1, size, (len(places), CANDIDATES))) % size
-    pairs, overlays = _ranked_pairs(outlines, torch.from_numpy(order[places[:, 0]]), torch.from_numpy(order[others]))
-    return float(np.median(_likeness(thumbnails, pairs, overlays, np.arange(len(places)))))
-
-
-def _identical(digests: NDArray[np.uint64]) -> Rows:
-    """However many there are, and even if they are blank."""
-    _, firsts, kinds = np.unique(digests, return_index=True, return_inverse=True)
-    pairs = np.stack([firsts[kinds], np.arange(len(digests))], 1)
-    return pairs[pairs[:, 0] != pairs[:, 1]]
+def find(thumbnails: Thumbnails, neighbours: Tensor, digests: Digests, classes: Rows) -> NearCopies:
+    """`neighbours` are each sample's nearest by features."""
+    comparison, identical = Comparison(thumbnails, digests, classes), link_equal(digests)
+    by_pixels = comparison.link_copies(identical)
+    nearest = neighbours[:, :CANDIDATES].cpu().numpy()
+    proposed = np.stack([np.arange(len(nearest)).repeat(nearest.shape[1]), nearest.ravel()], axis=1)
+    groups = components(len(digests), identical, by_pixels.pairs)
+    proposed = np.unique(np.sort(proposed[groups[proposed[:, 0]] != groups[proposed[:, 1]]]), axis=0)
+    by_features = comparison.copies_among(proposed)
+    pairs = np.concatenate([identical, by_pixels.pairs, by_features.pairs])
+    likeness = np.concatenate([np.ones(len(identical), np.float32), by_pixels.likeness, by_features.likeness])
+    return NearCopies(pairs, likeness, comparison)

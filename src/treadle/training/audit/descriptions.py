@@ -5,18 +5,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from PIL import Image
 from torch import Tensor
 
 from treadle.config.recipe import Recipe
 from treadle.data.augment.colour import as_floats
 from treadle.data.context import DataContext
 from treadle.data.listing import Samples
+from treadle.data.related.alignment import SIDE
+from treadle.data.related.thumbnails import FRAMES_OF_A_CLIP, ThumbnailFile, Thumbnails, pictures_of
 from treadle.data.samples import Sample
-from treadle.data.sources import images
-from treadle.data.sources.clips import clip_at, files_of
-from treadle.data.sources.images import Decoder, Size
+from treadle.data.sources.clips import files_of
+from treadle.data.sources.images import Decoder
 from treadle.data.sources.preprocessors import Stretched
 from treadle.data.sources.store import Pixels, open_store
 from treadle.data.splits import Splits
@@ -33,36 +32,31 @@ from treadle.messages import log, silenced
 from treadle.nn import catalog
 from treadle.nn.network import Network, place
 from treadle.training import choice, weights
-from treadle.training.audit.alignment import SIDE
 from treadle.training.audit.collection import Collection
 from treadle.training.features import ViewFeatures
 from treadle.training.networks import starting_network
 from treadle.training.overrides import NO_OVERRIDES
 
-FRAMES_OF_A_CLIP = 3
-CPU = torch.device("cpu")
-
 
 @dataclass(frozen=True)
 class Described:
-    """`features` has a row for each sample, and `thumbnails` has bytes of shape (samples, frames, SIDE, SIDE)."""
+    """`features` has a row for each sample."""
 
     collection: Collection
     features: Tensor
-    thumbnails: Tensor
+    thumbnails: Thumbnails
     decoder: Decoder
 
 
 @dataclass(frozen=True)
 class Frames(Stretched):
-    """So many frames from along a clip, in Pillow's `mode`. A picture stands for all of them."""
+    """So many frames from along a clip. A picture stands for all of them."""
 
     frames: int
-    mode: str = "RGB"
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.frames, *self.size[::-1], Image.getmodebands(self.mode)
+        return self.frames, *self.size[::-1], 3
 
     def sources(self, sample: Sample[Any]) -> list[Path]:
         return files_of(sample.path) if self.frames > 1 else [sample.path]
@@ -70,7 +64,7 @@ class Frames(Stretched):
     def load(self, sample: Sample[Any]) -> Pixels:
         # Twice the size, because a JPEG that is reduced as it is decoded keeps detail that another file would lose.
         pictures = pictures_of(sample.path, self.frames, self.decoder, (2 * self.size[0], 2 * self.size[1]))
-        fitted = [np.atleast_3d(self.fit(picture.convert(self.mode))) for picture in pictures]
+        fitted = list(map(self.fit, pictures))
         return np.broadcast_to(fitted, self.shape).copy()
 
 
@@ -78,21 +72,11 @@ def frames_for(job: AnyJob) -> int:
     return FRAMES_OF_A_CLIP if job.takes_clips else 1
 
 
-def pictures_of(path: Path, frames: int, decoder: Decoder, at_least: Size) -> list[Image.Image]:
-    """A job that takes clips may have still pictures among them."""
-    if frames == 1 or images.is_image(path):
-        return [decoder(path, at_least)]
-    clip = clip_at(path)
-    return list(clip.frames([len(clip) * (2 * n + 1) // (2 * frames) for n in range(frames)], decoder, at_least))
-
-
 def describe(job: AnyJob, collection: Collection, model: Path | None, context: DataContext) -> Described:
     """Samples that do not decode are left out."""
     recipe, run = _with_backbone(job, collection, model), collection.run
     log.info(f"Comparing samples by the features of {recipe.weights or recipe.backbone}.")
     decoder = Preprocessing.of(recipe.backbone, (SIDE, SIDE), run.train).decoder(context.max_pixels)
-    store, kept = open_store(collection.samples, Frames(decoder, (SIDE, SIDE), frames_for(job), "L"), context)
-    collection = collection.where(collection.within(kept))
     if isinstance(job, PooledJob) and job.can_cache_features(recipe) and not recipe.names("network"):
         recipe, network, views, kept = _as_training_sees(job, recipe, run, collection.samples, context)
     else:
@@ -101,7 +85,7 @@ def describe(job: AnyJob, collection: Collection, model: Path | None, context: D
     features = ViewFeatures(network, views, defaults.precision(recipe, context.device), context)
     features.compute()
     whole = collection.within(kept)
-    thumbnails = store.read(np.flatnonzero(whole), CPU)[..., 0]
+    thumbnails = ThumbnailFile(job.takes_clips, context).of(kept)
     return Described(collection.where(whole), features[np.arange(len(kept))].float(), thumbnails, decoder)
 
 

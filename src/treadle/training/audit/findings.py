@@ -2,7 +2,6 @@
 
 import csv
 import io
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from treadle.data.exclusions import NEAR_COPY
 from treadle.data.sources.store import Rows
 from treadle.files import spreadsheet_text
 from treadle.jobkit.doubts import Column, Doubt, label_of
 from treadle.training.audit.collection import TRAIN, Collection
-from treadle.training.audit.copies import Copies
+from treadle.training.audit.copies import NearCopies
 
 HEADER = ("path", "problem", "label", "suggested", "score", "split", "box", "copy_of")
 PATHS = ("path", "copy_of")
@@ -45,7 +45,7 @@ class Findings:
     collection: Collection
     columns: list[Column]
     suspects: list[Doubt]
-    copies: Copies
+    copies: NearCopies
     outliers: list[Doubt]
 
     @cached_property
@@ -77,9 +77,9 @@ class Findings:
         writer.writeheader()
         across, within = self.groups
         for row in (
-            *self._spare(across, "near copy across splits"),
+            *self._spare(across, f"{NEAR_COPY} across splits"),
             *map(self._plain, self.suspects),
-            *self._spare(within, "near copy"),
+            *self._spare(within, NEAR_COPY),
             *map(self._plain, self.outliers),
         ):
             cells = row | {"box": " ".join(map(str, row.get("box", ())))}
@@ -98,15 +98,9 @@ class Findings:
 
     def _spare(self, groups: list[Rows], problem: str) -> Iterator[dict[str, Any]]:
         """The copies of a file that stays. Files outside training stay before those in it, and then the larger ones."""
-        links = defaultdict[int, dict[int, float]](dict)
-        for (first, second), likeness in zip(self.copies.pairs.tolist(), self.copies.likeness.tolist(), strict=True):
-            links[first][second] = links[second][first] = likeness
         for rows in groups:
-            staying = set[int]()
             areas = self.collection.samples[rows].sizes.prod(axis=1)
-            for row in rows[np.lexsort((-areas, self.collection.splits[rows] == TRAIN))].tolist():
-                if (original := max(links[row].keys() & staying, key=links[row].__getitem__, default=None)) is None:
-                    staying.add(row)
-                else:
-                    doubt = Doubt(row, problem, self.label(row), "", links[row][original])
-                    yield self._plain(doubt) | {"copy_of": self.path(original)}
+            staying_first = rows[np.lexsort((-areas, self.collection.splits[rows] == TRAIN))]
+            for row, original, likeness in self.copies.spares(staying_first):
+                doubt = Doubt(row, problem, self.label(row), "", likeness)
+                yield self._plain(doubt) | {"copy_of": self.path(original)}

@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from treadle.training.audit.blocks import joined
-from treadle.training.waiting import with_progress
+from treadle.data.related.blocks import joined
+from treadle.waiting import with_progress
 
 SIMILARITIES_AT_ONCE = 2**24
 # Pairs times dimensions. Past this, vectors are cut down to their main directions: to 128 for 100,000 samples.

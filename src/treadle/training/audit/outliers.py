@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from torch import Tensor
 
+from treadle.data.related.thumbnails import Thumbnails
 from treadle.jobkit.doubts import deviations
 
 BLANK, FLAT, UNLIKE = "blank", "mostly one colour", "unlike the others"
@@ -15,9 +16,9 @@ BLANK_LEVELS = 4
 NEARLY_ALL, EXTRA_FLAT_SHARE = 0.95, 0.25
 
 
-def find(thumbnails: Tensor, similarities: Tensor) -> Iterator[tuple[int, str, float]]:
+def find(thumbnails: Thumbnails, similarities: Tensor) -> Iterator[tuple[int, str, float]]:
     """The row, the problem and a score from 0 to 1 of each. `similarities` are those to each sample's neighbours."""
-    levels = thumbnails.flatten(1).numpy()
+    levels = thumbnails[np.arange(len(thumbnails))].flatten(1).numpy()
     found = dict.fromkeys(np.flatnonzero(np.ptp(levels, axis=1) <= BLANK_LEVELS).tolist(), (BLANK, 1.0))
     if len(levels) >= FEWEST_SAMPLES:
         # The farthest neighbour, so that a few odd ones cannot vouch for each other.

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
+from treadle.data.related.thumbnails import pictures_of
 from treadle.data.sources.images import Decoder
 from treadle.data.sources.store import Rows
 from treadle.jobkit.doubts import Doubt
@@ -13,7 +14,6 @@ from treadle.messages import count
 from treadle.report import pictures
 from treadle.report.cards import Card, Section, card
 from treadle.report.figures import TILE_SIZE
-from treadle.training.audit.descriptions import pictures_of
 from treadle.training.audit.findings import Findings
 
 MOST_CARDS, MOST_OF_A_GROUP = 60, 4

@@ -31,11 +31,23 @@ class Overlays(NamedTuple):
     maps: Tensor
 
 
+class Agreement(NamedTuple):
+    """For each pair, how well their detail correlates, and how large it is where it differs most.
+
+    A `blemish` of 1 is a spot at which the difference is as strong as the picture's usual detail.
+    """
+
+    likeness: Tensor
+    blemish: Tensor
+
+
 def signatures(thumbnails: Tensor) -> Tensor:
-    """Short vectors that a mirror leaves as they are, and that a slight crop or another contrast hardly changes."""
+    """Short vectors that mirrors and quarter turns leave alone, and that a slight crop or contrast hardly changes."""
     half = TEMPLATE_SIDE // 2
     quarters = _mirrored(_band(thumbnails, TEMPLATE_SIDE, SIGNATURE_BAND))[..., :half, :half]
-    return F.normalize(torch.cat([quarters.mean(1), quarters.std(1)], 1).flatten(1), eps=NOISE)
+    corners = torch.stack([quarters.mean(1), quarters.std(1)], 1)
+    folded = (corners + corners.mT).triu() + (corners - corners.mT).abs().tril(-1)
+    return F.normalize(folded.flatten(1), eps=NOISE)
 
 
 def outlines(thumbnails: Tensor) -> Tensor:
@@ -53,8 +65,8 @@ def best_overlays(first: Tensor, others: Tensor) -> Overlays:
     return Overlays(best, where // len(maps), maps[where % len(maps)])
 
 
-def likeness(first: Tensor, second: Tensor, overlays: Overlays) -> Tensor:
-    """For pairs of thumbnails, the correlation of their detail where they overlap.
+def agreement(first: Tensor, second: Tensor, overlays: Overlays) -> Agreement:
+    """Compare the detail of pairs of thumbnails where they overlap.
 
     Faint texture counts as much as a bold shape, because look-alikes share the shape and only copies the texture.
     """
@@ -63,8 +75,11 @@ def likeness(first: Tensor, second: Tensor, overlays: Overlays) -> Tensor:
     first, second = (_band(own, SIDE, DETAIL_BAND) for own in (first, second))
     points = _points(SIDE) @ _refined(first, second, maps, DETAIL_STEPS).mT
     inside = ((points.abs().amax(2) < EDGE) & (_points(SIDE)[:, :2].abs().amax(1) < EDGE)).view_as(second)
-    first, second = (_evened(own * inside) for own in (_sampled(first, points).view_as(second), second))
-    return (_unit(first) * _unit(second)).sum((1, 2))
+    first, second = _sampled(first, points).view_as(second) * inside, second * inside
+    likeness = (_unit(_evened(first)) * _unit(_evened(second))).sum((1, 2))
+    blur = _blur(SIDE // 4, CONTRAST_WIDTH)
+    differences = blur @ (_unit(first) - _unit(second)).square() @ blur.T
+    return Agreement(likeness, SIDE * differences.amax((1, 2)).sqrt())
 
 
 def _refined(first: Tensor, second: Tensor, maps: Tensor, steps: int) -> Tensor:

@@ -1,0 +1,1 @@
+"""Finding the samples that belong together, and so must stay on one side of a split."""
