@@ -40,6 +40,7 @@ lint: $(INSTALLED)
 docs: $(INSTALLED)
 	$(BIN)/python docs/options.py
 	$(BIN)/python tools/typed_api.py
+	$(BIN)/python -m tools.defaults
 
 HAS_GPU = $(BIN)/python -c "import sys, torch; sys.exit(not torch.cuda.is_available())"
 

@@ -59,15 +59,16 @@ def start(task, tiny, data, cache):
     from treadle import tasks
     from treadle.allocator import keep_freed_memory
     from treadle.training.preparation import prepare
+    from treadle.training.probing import WeightlessProbes
 
     keep_freed_memory()  # As the command does.
     logging.getLogger("treadle").setLevel(logging.ERROR)
     job, device = tasks.job_named(task), torch.device("cpu")
     recipe = job.options.train.parse({"backbone": "test_resnet", "pretrained": False, "size": 64, "cache_dir": cache})
-    prepare(job, Path(tiny), recipe, device)
+    prepare(job, Path(tiny), recipe, device, WeightlessProbes)
     Path("/proc/self/clear_refs").write_text("5")
     before, began = megabytes("VmRSS"), cpu_seconds()
-    prepared = prepare(job, Path(data), recipe, device)
+    prepared = prepare(job, Path(data), recipe, device, WeightlessProbes)
     seconds = cpu_seconds() - began
     gc.collect()
     print(json.dumps([seconds, megabytes("VmHWM") - before, megabytes("VmRSS") - before, len(prepared.splits.train)]))

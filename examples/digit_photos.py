@@ -1,4 +1,4 @@
-"""Writes `photos/` and `clip.mp4` for docs/walkthrough.md, from scikit-learn's handwritten digits.
+"""Writes `photos/` and `clip.mp4` for docs/walkthrough.md, from Treadle's handwritten digits.
 
 `photos/` is a YOLO dataset with faults for `treadle audit` to find: three validation images are smaller copies of
 training images, two boxes have the wrong class, and two are missing.
@@ -6,20 +6,26 @@ training images, two boxes have the wrong class, and two are missing.
 
 import sys
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import av
 import numpy as np
 from PIL import Image
-from sklearn.datasets import load_digits
+
+import treadle
 
 ROOT, CLIP = Path("photos"), Path("clip.mp4")
 WIDTH, HEIGHT, CELL = 144, 96, 48
 SPLITS = {"train": 300, "val": 70, "test": 70}
 DIGITS_EACH = 4
 
-rng, digits = np.random.default_rng(0), load_digits()
+with TemporaryDirectory() as folder:
+    treadle.jobs.write_digits(Path(folder))
+    paths = sorted(Path(folder).glob("*/*.png"), key=lambda path: path.name)
+    inks, digits = [Image.open(path).copy() for path in paths], [int(path.parent.name) for path in paths]
+rng = np.random.default_rng(0)
 # No digit is used twice, so the splits share none by accident.
-unused = iter(rng.permutation(len(digits.target)))
+unused = iter(rng.permutation(len(digits)))
 
 
 def scene():
@@ -29,11 +35,11 @@ def scene():
     cells = [(x, y) for x in range(0, WIDTH, CELL) for y in range(0, HEIGHT, CELL)]
     for cell in rng.permutation(cells)[:DIGITS_EACH]:
         index, side = next(unused), int(rng.integers(26, 38))
-        ink = Image.fromarray((digits.images[index] * 255 / 16).astype(np.uint8))
+        ink = inks[index]
         ink, corner = ink.resize((side, side), Image.Resampling.BICUBIC), cell + rng.integers(CELL - side, size=2)
         picture.paste(tuple(rng.integers(110, size=3).tolist()), tuple(corner.tolist()), ink)
         first, last = (np.reshape(ink.point(lambda v: v > 64).getbbox(), (2, 2)) + corner) / (WIDTH, HEIGHT)
-        rows.append([digits.target[index], *(first + last) / 2, *(last - first)])
+        rows.append([digits[index], *(first + last) / 2, *(last - first)])
     return picture, rows
 
 

@@ -10,8 +10,6 @@ from treadle.allocator import collect_rarely, keep_freed_memory
 os.environ["OMP_NUM_THREADS"] = "1"
 # No test may find pretrained weights, here or on the network.
 os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": "no-weights"}
-# Messages name flags, as they are written and as the command shows them. test_keywords.py holds Python's wording.
-os.environ["TREADLE_KEEP_FLAGS"] = "1"
 # No test may report to a tracker's makers, even where it imports the library itself.
 os.environ |= {"MLFLOW_DISABLE_TELEMETRY": "true", "WANDB_ERROR_REPORTING": "false"}
 

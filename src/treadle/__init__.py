@@ -4,7 +4,6 @@ import random
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from treadle import keywords  # noqa: F401 - it rewords what is logged, in worker processes too.
 from treadle.errors import Interrupted, UserError
 
 if TYPE_CHECKING:

@@ -12,14 +12,12 @@ from treadle.engine.objective import Criterion
 from treadle.engine.parts import Extension
 from treadle.jobkit.job import AnyJob
 from treadle.jobkit.pipeline import Transform
-from treadle.keywords import public
 from treadle.training import check as checking
 from treadle.training import train as training
 from treadle.training.audit import audit as auditing
 from treadle.training.overrides import Overrides
 
 
-@public
 def train(
     task: str | AnyJob,
     data: str | os.PathLike[str],
@@ -39,13 +37,11 @@ def train(
     return training.train(*_understood(task, data, options), extensions, overrides=Overrides(criterion, transform))
 
 
-@public
 def check(task: str | AnyJob, data: str | os.PathLike[str], **options: Any) -> checking.Findings:
     """Say what `train` would see with these options, and draw a sheet of its samples in the run folder."""
     return checking.check(*_understood(task, data, options))
 
 
-@public
 def audit(
     task: str | AnyJob, data: str | os.PathLike[str], *, model: str | os.PathLike[str] | None = None, **options: Any
 ) -> auditing.Audit:
@@ -56,7 +52,6 @@ def audit(
     return auditing.audit(*_understood(task, data, options), None if model is None else Path(model).expanduser())
 
 
-@public
 def search(
     data: str | os.PathLike[str],
     *,

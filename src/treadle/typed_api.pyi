@@ -43,8 +43,8 @@ class CommonOptions(TypedDict, total=False):
     """For adam and adamw."""
     weight_decay: float | Literal["auto"] | None
     """Auto is 0.05 for adamw, 0 for adam and else 0.0005."""
-    head_lr_factor: float
-    """The rate of all but the backbone, as a multiple of --lr."""
+    head_lr_factor: float | Literal["auto"] | None
+    """The rate of all but the backbone, as a multiple of --lr. Auto follows the job and the backbone."""
     layer_decay: float | Literal["auto"] | None
     """Each backbone layer's rate as a share of the next one's. Auto is 0.8 for a pretrained transformer, else 1."""
     schedule: Literal["cosine", "step", "poly", "constant"]
@@ -57,8 +57,8 @@ class CommonOptions(TypedDict, total=False):
     """What the step schedule multiplies the rate by at each milestone."""
     final_lr: float
     """The rate that cosine and poly end at, and that step never passes."""
-    ema: float
-    """Evaluate and save a moving average of the weights with this decay; 0 for none."""
+    ema: float | Literal["auto"] | None
+    """Evaluate and save a moving average of the weights with this decay; 0 for none. Auto follows the job."""
     train_split: str | None
     """The split to train on. Auto takes train, or all of an unsplit dataset."""
     val_split: str | None
@@ -157,17 +157,18 @@ class ClassifyOptions(CommonOptions, total=False):
     size: Sequence[int] | int | str | None
     """The network's input, as N or WxH. Auto follows the images and the device."""
     tune_backbone: Literal["all", "none"] | Literal["auto"] | None
-    """Whether the backbone trains. Auto is all for one that you name, and else follows the data and the device."""
+    """Whether the backbone trains. Auto follows --weights; for DINOv2, the data and the device; and else is all."""
     optimizer: Literal["sgd", "nag", "adam", "adamw"]
     """nag is SGD with Nesterov momentum."""
     clip: float | Literal["auto"] | None
-    """The largest norm of the whole gradient; 0 for no clipping. Auto is 5 for a searched network, else 0."""
+    """The largest norm of the whole gradient; 0 for no clipping. Auto is 0, unless the network needs more."""
     flip: Literal["none", "horizontal", "vertical", "both"] | Literal["auto"] | None
     """Auto is horizontal where the data shows that a mirror changes no class, and else none."""
-    color: float
-    """How far brightness, contrast and saturation vary."""
-    crop: float
-    """The least share of its area that a random crop keeps; 1 for no cropping."""
+    color: float | Literal["auto"] | None
+    """How far brightness, contrast and saturation vary. Auto is 0.2, and 0 on cached features."""
+    crop: float | Literal["auto"] | None
+    """The least share of its area that a random crop keeps; 1 for no cropping. Auto is 0.6, and 1 on cached
+    features."""
     cutout: int
     """The side in pixels of a square that is greyed out at random."""
     mixup: float
@@ -208,11 +209,11 @@ class MultitaskOptions(CommonOptions, total=False):
     size: Sequence[int] | int | str | None
     """The network's input, as N or WxH. Auto follows the images and the device."""
     tune_backbone: Literal["all", "none"] | Literal["auto"] | None
-    """Whether the backbone trains. Auto is all for one that you name, and else follows the data and the device."""
+    """Whether the backbone trains. Auto follows --weights; for DINOv2, the data and the device; and else is all."""
     optimizer: Literal["sgd", "nag", "adam", "adamw"]
     """nag is SGD with Nesterov momentum."""
-    clip: float
-    """The largest norm of the whole gradient; 0 for no clipping."""
+    clip: float | Literal["auto"] | None
+    """The largest norm of the whole gradient; 0 for no clipping. Auto is 0, unless the network needs more."""
     flip: Literal["none", "horizontal", "vertical", "both"]
     """Flips change positions and directions."""
     color: float | Literal["auto"] | None
@@ -237,17 +238,18 @@ class FaceOptions(CommonOptions, total=False):
     size: Sequence[int] | int | str | None
     """The network's input, as N or WxH. Auto follows the images and the device."""
     tune_backbone: Literal["all", "none"] | Literal["auto"] | None
-    """Whether the backbone trains. Auto is all for one that you name, and else follows the data and the device."""
+    """Whether the backbone trains. Auto follows --weights; for DINOv2, the data and the device; and else is all."""
     optimizer: Literal["sgd", "nag", "adam", "adamw"]
     """nag is SGD with Nesterov momentum."""
-    clip: float
-    """The largest norm of the whole gradient; 0 for no clipping."""
+    clip: float | Literal["auto"] | None
+    """The largest norm of the whole gradient; 0 for no clipping. Auto is 0, unless the network needs more."""
     flip: Literal["none", "horizontal", "vertical", "both"] | Literal["auto"] | None
     """Auto is horizontal where the data shows that a mirror changes no class, and else none."""
-    color: float
-    """How far brightness, contrast and saturation vary."""
-    crop: float
-    """The least share of its area that a random crop keeps; 1 for no cropping."""
+    color: float | Literal["auto"] | None
+    """How far brightness, contrast and saturation vary. Auto is 0.3, and 0 on cached features."""
+    crop: float | Literal["auto"] | None
+    """The least share of its area that a random crop keeps; 1 for no cropping. Auto is 0.7, and 1 on cached
+    features."""
     embedding_size: int | Literal["auto"] | None
     """Auto is 512, and 128 for MobileFaceNet."""
     loss: Literal["arcface", "cosface", "sphereface", "center", "ring", "softmax"]
@@ -286,23 +288,25 @@ class VideoOptions(CommonOptions, total=False):
         | Literal["auto"]
         | None
     )
-    """Auto is motion on DINOv2, i3d on a ResNet, and else tsn, as with --segments. The rest need no backbone."""
+    """Auto is motion on DINOv2, i3d on a ResNet, and else tsn, as with several --segments. The rest need no
+    backbone."""
     pretrained: bool
     """Download the backbone's pretrained weights, unless --weights is given."""
     size: Sequence[int] | int | str | None
     """The network's input, as N or WxH. Auto follows the images and the device."""
     tune_backbone: Literal["all", "none"] | Literal["auto"] | None
-    """Whether the backbone trains. Auto is all for one that you name, and else follows the data and the device."""
+    """Whether the backbone trains. Auto follows --weights; for DINOv2, the data and the device; and else is all."""
     optimizer: Literal["sgd", "nag", "adam", "adamw"]
     """nag is SGD with Nesterov momentum."""
-    clip: float
-    """The largest norm of the whole gradient; 0 for no clipping."""
+    clip: float | Literal["auto"] | None
+    """The largest norm of the whole gradient; 0 for no clipping. Auto is 0, unless the network needs more."""
     flip: Literal["none", "horizontal", "vertical", "both"] | Literal["auto"] | None
     """Auto is horizontal where the data shows that a mirror changes no class, and else none."""
-    color: float
-    """How far brightness, contrast and saturation vary."""
-    crop: float
-    """The least share of its area that a random crop keeps; 1 for no cropping."""
+    color: float | Literal["auto"] | None
+    """How far brightness, contrast and saturation vary. Auto is 0.2, and 0 on cached features."""
+    crop: float | Literal["auto"] | None
+    """The least share of its area that a random crop keeps; 1 for no cropping. Auto is 0.6, and 1 on cached
+    features."""
     segments: int | Literal["auto"] | None
     """Parts of a clip that are each sampled. Auto is 8 for motion and tsn, else 1."""
     frames: int | Literal["auto"] | None
@@ -325,18 +329,18 @@ class SegmentOptions(CommonOptions, total=False):
     backbone: str | None
     """A timm model, by name, as hf-hub:OWNER/NAME or as a folder; or facebook/dinov2-small and its siblings. Auto takes
     that of --weights, or else follows the data and the device."""
-    network: Literal["light", "unet", "fpn", "pspnet", "deeplabv3", "deeplabv3plus"]
-    """The decoder on the backbone. On DINOv2 the default is light."""
+    network: Literal["light", "unet", "fpn", "pspnet", "deeplabv3", "deeplabv3plus"] | Literal["auto"] | None
+    """The decoder on the backbone. Auto is light on DINOv2, and else unet."""
     pretrained: bool
     """Download the backbone's pretrained weights, unless --weights is given."""
     size: Sequence[int] | int | str | None
     """The network's input, as N or WxH. Auto follows the images and the device."""
     tune_backbone: Literal["all", "none"] | Literal["auto"] | None
-    """Whether the backbone trains. Auto is all for one that you name, and else follows the data and the device."""
+    """Whether the backbone trains. Auto follows --weights; for DINOv2, the data and the device; and else is all."""
     optimizer: Literal["sgd", "nag", "adam", "adamw"]
     """nag is SGD with Nesterov momentum."""
-    clip: float
-    """The largest norm of the whole gradient; 0 for no clipping."""
+    clip: float | Literal["auto"] | None
+    """The largest norm of the whole gradient; 0 for no clipping. Auto is 0, unless the network needs more."""
     teacher: str | os.PathLike[str] | None
     """Learn from the outputs of this run folder or model too."""
     unlabelled: str | os.PathLike[str] | None
@@ -347,8 +351,8 @@ class SegmentOptions(CommonOptions, total=False):
     """How far brightness, contrast and saturation vary."""
     output_stride: int | Literal["auto"] | None
     """Dilate the backbone to 8 or 16. Auto is 32 for light, unet and fpn, 16 for deeplabv3plus, and else 8."""
-    aux_weight: float
-    """The weight of an auxiliary head's loss; 0 for no such head."""
+    aux_weight: float | Literal["auto"] | None
+    """The weight of an auxiliary head's loss; 0 for no such head. Auto is 0.4, and 0 for light."""
     loss: Literal["ce", "focal", "dice", "ce+dice", "focal+dice"]
     """ce is cross-entropy."""
     class_weights: Sequence[Literal["none", "balanced"]] | str | Sequence[float] | float
@@ -357,8 +361,8 @@ class SegmentOptions(CommonOptions, total=False):
     """The id of pixels that count for nothing. Auto is 255, or stops if that looks like a class."""
     base_size: int | Literal["native"] | Literal["auto"] | None
     """The shorter side to scale images to, or native to leave them. Auto follows the images and the device."""
-    scale: Sequence[float] | float | str
-    """The least and most random scale around --base-size."""
+    scale: Sequence[float] | float | str | None
+    """The least and most random scale around --base-size. Auto is 0.75 1.5, and 1 1 on cached DINOv2."""
     turns: bool
     """Turn by random right angles, for aerial and microscope images."""
 
@@ -376,19 +380,19 @@ class DetectOptions(CommonOptions, total=False):
     size: Sequence[int] | int | str | None
     """The network's input, as N or WxH. Auto follows the images and the device."""
     tune_backbone: Literal["all", "none"] | Literal["auto"] | None
-    """Whether the backbone trains. Auto is all for one that you name, and else follows the data and the device."""
+    """Whether the backbone trains. Auto follows --weights; for DINOv2, the data and the device; and else is all."""
     optimizer: Literal["sgd", "nag", "adam", "adamw"]
     """nag is SGD with Nesterov momentum."""
-    clip: float
-    """The largest norm of the whole gradient; 0 for no clipping."""
+    clip: float | Literal["auto"] | None
+    """The largest norm of the whole gradient; 0 for no clipping. Auto is 0, unless the network needs more."""
     flip: Literal["none", "horizontal", "vertical", "both"] | Literal["auto"] | None
     """Auto is horizontal where the data shows that a mirror changes no class, and else none."""
     color: float
     """How far brightness, contrast and saturation vary."""
-    scale: Sequence[float] | float | str
-    """The least and most random scale around that at which an image just fits. Tiles shrink further."""
-    mosaic: float
-    """The share of samples that are made of four images."""
+    scale: Sequence[float] | float | str | None
+    """The least and most random scale around that at which an image fits. Auto is 0.75 1.33, less in tiles."""
+    mosaic: float | Literal["auto"] | None
+    """The share of samples that are made of four images. Auto is 0.5, unless the network does better without."""
     max_detections: int | Literal["auto"] | None
     """The most boxes predicted for one image or tile. Auto is 300, or twice the most in the training data."""
     tile: int | Literal["auto"] | None
@@ -408,19 +412,19 @@ class InstanceOptions(CommonOptions, total=False):
     size: Sequence[int] | int | str | None
     """The network's input, as N or WxH. Auto follows the images and the device."""
     tune_backbone: Literal["all", "none"] | Literal["auto"] | None
-    """Whether the backbone trains. Auto is all for one that you name, and else follows the data and the device."""
+    """Whether the backbone trains. Auto follows --weights; for DINOv2, the data and the device; and else is all."""
     optimizer: Literal["sgd", "nag", "adam", "adamw"]
     """nag is SGD with Nesterov momentum."""
-    clip: float
-    """The largest norm of the whole gradient; 0 for no clipping."""
+    clip: float | Literal["auto"] | None
+    """The largest norm of the whole gradient; 0 for no clipping. Auto is 0, unless the network needs more."""
     flip: Literal["none", "horizontal", "vertical", "both"] | Literal["auto"] | None
     """Auto is horizontal where the data shows that a mirror changes no class, and else none."""
     color: float
     """How far brightness, contrast and saturation vary."""
-    scale: Sequence[float] | float | str
-    """The least and most random scale around that at which an image just fits. Tiles shrink further."""
-    mosaic: float
-    """The share of samples that are made of four images."""
+    scale: Sequence[float] | float | str | None
+    """The least and most random scale around that at which an image fits. Auto is 0.75 1.33, less in tiles."""
+    mosaic: float | Literal["auto"] | None
+    """The share of samples that are made of four images. Auto is 0.5, unless the network does better without."""
     max_detections: int | Literal["auto"] | None
     """The most objects predicted for one image or tile. Auto is 30, or twice the most in the training data."""
     tile: int | Literal["auto"] | None
@@ -440,19 +444,19 @@ class PoseOptions(CommonOptions, total=False):
     size: Sequence[int] | int | str | None
     """The network's input, as N or WxH. Auto follows the images and the device."""
     tune_backbone: Literal["all", "none"] | Literal["auto"] | None
-    """Whether the backbone trains. Auto is all for one that you name, and else follows the data and the device."""
+    """Whether the backbone trains. Auto follows --weights; for DINOv2, the data and the device; and else is all."""
     optimizer: Literal["sgd", "nag", "adam", "adamw"]
     """nag is SGD with Nesterov momentum."""
-    clip: float
-    """The largest norm of the whole gradient; 0 for no clipping."""
+    clip: float | Literal["auto"] | None
+    """The largest norm of the whole gradient; 0 for no clipping. Auto is 0, unless the network needs more."""
     flip: Literal["none", "horizontal", "vertical", "both"] | Literal["auto"] | None
     """Auto is horizontal where the data shows that a mirror changes no class, and else none."""
     color: float
     """How far brightness, contrast and saturation vary."""
-    scale: Sequence[float] | float | str
-    """The least and most random scale around that at which an image just fits. Tiles shrink further."""
-    mosaic: float
-    """The share of samples that are made of four images."""
+    scale: Sequence[float] | float | str | None
+    """The least and most random scale around that at which an image fits. Auto is 0.75 1.33, less in tiles."""
+    mosaic: float | Literal["auto"] | None
+    """The share of samples that are made of four images. Auto is 0.5, unless the network does better without."""
     max_detections: int | Literal["auto"] | None
     """The most objects predicted for one image or tile. Auto is 30, or twice the most in the training data."""
     tile: int | Literal["auto"] | None
@@ -475,8 +479,8 @@ class TrackOptions(CommonOptions, total=False):
     """Whether the backbone trains. Auto is none where it is pretrained and there are under 1,000 objects."""
     optimizer: Literal["sgd", "nag", "adam", "adamw"]
     """nag is SGD with Nesterov momentum."""
-    clip: float
-    """The largest norm of the whole gradient; 0 for no clipping."""
+    clip: float | Literal["auto"] | None
+    """The largest norm of the whole gradient; 0 for no clipping. Auto is 0, unless the network needs more."""
     flip: Literal["none", "horizontal", "vertical", "both"] | Literal["auto"] | None
     """Auto is horizontal where the data shows that a mirror changes no class, and else none."""
     color: float
@@ -509,10 +513,11 @@ class SearchOptions(CommonOptions, total=False):
     """The largest norm of the weights' gradient; 0 for no clipping."""
     flip: Literal["none", "horizontal", "vertical", "both"] | Literal["auto"] | None
     """Auto is horizontal where the data shows that a mirror changes no class, and else none."""
-    color: float
-    """How far brightness, contrast and saturation vary."""
-    crop: float
-    """The least share of its area that a random crop keeps; 1 for no cropping."""
+    color: float | Literal["auto"] | None
+    """How far brightness, contrast and saturation vary. Auto is 0.2, and 0 on cached features."""
+    crop: float | Literal["auto"] | None
+    """The least share of its area that a random crop keeps; 1 for no cropping. Auto is 0.6, and 1 on cached
+    features."""
     cutout: int
     """The side in pixels of a square that is greyed out at random."""
     mixup: float

@@ -93,7 +93,8 @@ def masks(ignore=255, context=None):
     context = context or new_context()
     inspect = tasks.job_named("segment").inspect
     samples = [sample for own in read("segment", DATA, context).values() for sample in inspect(own, context)]
-    legend = classes.legend_of(samples, ignore)
+    classes.check_masks(samples, ignore)
+    legend = classes.legend_of(samples, classes.WHITE if ignore is None else ignore)
     numbers = classes.numbering(legend, samples)
 
     def translated(sample):

@@ -2,7 +2,6 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from treadle.engine.randomness import generator
 from treadle.engine.samplers import BalancedSampler, RandomSampler
 
 
@@ -18,11 +17,6 @@ def test_a_batch_depends_on_its_step_alone(step):
     walked = RandomSampler(17, 5, 0)
     batches = [walked(earlier) for earlier in range(31)]
     assert (RandomSampler(17, 5, 0)(step) == batches[step]).all()
-
-
-def test_usual_batches_keep_the_order_that_stored_runs_began_with():
-    passes = [generator(0, "order", number).permutation(4) for number in range(32)]
-    assert (RandomSampler(4, 128, 0)(0) == np.concatenate(passes)).all()
 
 
 def test_neighbouring_seeds_share_no_order():

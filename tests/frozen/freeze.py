@@ -14,7 +14,7 @@ from safetensors import safe_open
 from safetensors.numpy import load_file
 
 import treadle
-from tests.frozen import runs, surface
+from tests.frozen import runs
 from tests.frozen.models import predicted
 from tests.support import InterruptAt, history, write_photos
 
@@ -38,6 +38,7 @@ TRAINING = {
     "supernet": CELLS | {"space": "nas-bench-201"},
 }
 EXAMPLES = ("autoencoder.py", "custom_extension.py", "own_model.py")
+PAGES = ("options.md", "python.md")
 PREDICTING = {"track": {"box": "20,20,16,24"}} | {task: {"threshold": 0} for task in ("detect", "instance", "pose")}
 
 
@@ -87,13 +88,17 @@ def freeze_verdict(path):
 def freeze(release, only=()):
     """`only` names the stopped runs to keep, for a release that left the others' files as they were."""
     (release / "examples").mkdir(parents=True, exist_ok=True)
+    (release / "docs").mkdir(exist_ok=True)
     if not (release / "run").exists():
         freeze_run_folder(release)
     freeze_models(release / "models.jsonl")
     if not (release / "verdict.json").exists():
         freeze_verdict(release / "verdict.json")
-    if not (release / "surface.json").exists():
-        (release / "surface.json").write_text(json.dumps(surface.snapshot(), indent=1) + "\n")
+    for name in PAGES:
+        if not (release / "docs" / name).exists():
+            shutil.copy(Path(treadle.__file__).parents[2] / "docs" / name, release / "docs")
+    if not (names := release / "docs/names.txt").exists():
+        names.write_text("".join(" ".join(module.__all__) + "\n" for module in (treadle, treadle.jobs)))
     for name in EXAMPLES:
         if not (release / "examples" / name).exists():
             shutil.copy(Path(treadle.__file__).parents[2] / "examples" / name, release / "examples")

@@ -1,4 +1,3 @@
-import copy
 import json
 import shutil
 from pathlib import Path
@@ -98,12 +97,9 @@ def test_a_failed_download_names_the_remedies(photos):
         train(photos, pretrained=True)
 
 
-def test_a_network_is_placed_again_only_when_it_has_changed(classifier, monkeypatch):
+def test_a_network_is_placed_only_once(classifier, monkeypatch):
     placed, model = [], treadle.load(classifier.path, device="cpu")
     monkeypatch.setattr(with_torch, "place", lambda network, device: placed.append(network))
-    networks = [model.network, copy.deepcopy(model.network)]
-    for network in networks:
-        model.network = network
-        for _ in range(2):
-            model.predict(Image.new("RGB", (8, 8)))
-    assert placed == networks
+    for _ in range(2):
+        model.predict(Image.new("RGB", (8, 8)))
+    assert placed == [model.network]

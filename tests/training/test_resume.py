@@ -80,9 +80,9 @@ def test_the_stored_recipe_repeats_the_run_and_continues_it(photos, said):
 
 
 def test_what_auto_meant_is_kept(photos, monkeypatch):
-    monkeypatch.setattr("treadle.jobkit.defaults.fastest_precision", lambda _: "fp32")
+    monkeypatch.setattr("treadle.training.probing.fastest_precision", lambda _: "fp32")
     train(photos)
-    monkeypatch.setattr("treadle.jobkit.defaults.fastest_precision", lambda _: "bf16")
+    monkeypatch.setattr("treadle.training.probing.fastest_precision", lambda _: "bf16")
     train(photos, epochs=3)
     assert "precision: fp32" in Path("run/recipe.yaml").read_text()
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import treadle
+from treadle.config.options import flag
 from treadle.data.samples import Unused
 from treadle.errors import UserError
 from treadle.files import to_json
@@ -96,6 +97,7 @@ def check(job: str, data: str, json: bool = False, **options: Any) -> None:
         "Faults": faults,
         "Unused": some([Unused(**own) for own in found.unused], MOST_FOLDERS_LISTED) or "none",
         "Leaks": _leaks(found.leaks, found.near_leaks),
+        "Plan": _plan(found.recipe, found.reasons),
         "Sheet": found.sheet,
     }
     for name, own in lines.items():
@@ -126,6 +128,16 @@ def _escaped_lines(text: str) -> str:
 
 def _counted(names: list[str]) -> str:
     return f"{len(names):,}: {some(names, 3)}" if names else "none"
+
+
+def _plan(recipe: dict[str, Any], reasons: dict[str, str]) -> list[str]:
+    """Give a line for each reason, with the options that were chosen for it."""
+    chosen: dict[str, list[str]] = {}
+    for name, reason in reasons.items():
+        values = recipe[name] if isinstance(recipe[name], list) else [recipe[name]]
+        if recipe[name] is not None:
+            chosen.setdefault(reason, []).append(" ".join(map(str, [flag(name), *values])))
+    return [f"{' '.join(options)}, because {reason}" for reason, options in chosen.items()]
 
 
 def _leaks(copies: list[str], related: dict[str, list[str]]) -> list[str]:

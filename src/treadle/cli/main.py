@@ -15,10 +15,9 @@ from treadle.cli.flags import Parser
 from treadle.config.inference import DoctorOptions, ExportOptions
 from treadle.config.options import Options
 from treadle.engine.signals import exit_on_second_signal
-from treadle.environment import environment_defaults, short_spins
+from treadle.environment import short_spins
 from treadle.errors import Interrupted, UserError
 from treadle.files import GuardedStream
-from treadle.keywords import KEEP_FLAGS
 from treadle.messages import escaped
 from treadle.run_folder import REPORT
 from treadle.tasks.face.recipe import CompareOptions
@@ -38,7 +37,7 @@ def exit_status(command: Callable[[], int | None]) -> int:
     collect_rarely()
     output = cast(TextIO, GuardedStream(sys.stdout, _printing))
     try:
-        with environment_defaults(**{KEEP_FLAGS: "1"}), short_spins(), exit_on_second_signal(), redirect_stdout(output):
+        with short_spins(), exit_on_second_signal(), redirect_stdout(output):
             status = command()
             output.flush()
             return status or 0

@@ -1,5 +1,6 @@
 """Typed options, whether they arrive as flags, YAML or Python keywords."""
 
+import os
 import re
 from collections.abc import Iterable, Mapping
 from functools import cache
@@ -55,6 +56,11 @@ def _names(value: Any) -> Any:
     return [entry.strip(" []'\"") for part in parts for entry in str(part).split(",") if entry.strip(" []")]
 
 
+def _path(value: Any) -> Any:
+    """Take whatever stands for a path, such as a finished run."""
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
 def _sides(value: Any) -> Any:
     sides = re.split(r"\s*[xX,]\s*", value) if isinstance(value, str) else _items(value)
     if len(sides) not in (1, 2):
@@ -68,7 +74,7 @@ AUTO: Any = None
 Auto = Annotated[T, WrapValidator(_auto_or)]
 Listed = Annotated[T, BeforeValidator(_items)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
-Location = Annotated[Path, AfterValidator(Path.expanduser)]
+Location = Annotated[Path, BeforeValidator(_path), AfterValidator(Path.expanduser)]
 Share = Annotated[float, Field(ge=0, le=1)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
 Side = Annotated[PositiveInt, Field(le=LONGEST_SIDE)]
@@ -124,8 +130,15 @@ class Options(BaseModel):
         A choice is read as the user's would be. Rules between options wait for `validated`, as others may be `auto`.
         """
         open_choices = {name: value for name, value in choices.items() if getattr(self, name) is None}
-        chosen = {name: self._read(name, value) for name, value in open_choices.items() if value is not None}
-        return self.model_copy(update=chosen)
+        return self.replace(**open_choices)
+
+    def replace(self, **values: Any) -> Self:
+        """Copy the options with these values, each read as the user's would be. None reopens an option."""
+        read = {name: None if value is None else self._read(name, value) for name, value in values.items()}
+        return self.model_copy(update=read)
+
+    def is_default(self, name: str) -> bool:
+        return getattr(self, name) == type(self).model_fields[name].default
 
     def validated(self) -> Self:
         """The options checked as a whole, once all that was `auto` is filled in."""

@@ -20,6 +20,9 @@ from treadle.config.inference import EvalOptions, PredictOptions
 from treadle.config.operation import Operation
 from treadle.config.options import AUTO, Auto, BelowOne, Listed, Location, Options, Share, Size, option
 
+CROP = "The least share of its area that a random crop keeps; 1 for no cropping."
+COLOR = "How far brightness, contrast and saturation vary."
+
 Crop = Annotated[float, Field(gt=0, le=1)]
 ScaleRange = Annotated[Listed[tuple[PositiveFloat, PositiveFloat]], AfterValidator(lambda pair: tuple(sorted(pair)))]
 # YAML reads a bare on or off as a boolean.
@@ -39,7 +42,7 @@ class ModelOptions(Options):
     size: Auto[Size] = option(AUTO, "The network's input, as N or WxH. Auto follows the images and the device.")
     tune_backbone: Auto[Literal["all", "none"]] = option(
         AUTO,
-        "Whether the backbone trains. Auto is all for one that you name, and else follows the data and the device.",
+        "Whether the backbone trains. Auto follows --weights; for DINOv2, the data and the device; and else is all.",
     )
     cache_features: Auto[Switch] = option(
         AUTO, "Compute a frozen backbone's features once. Auto does where that pays and no option needs them afresh."
@@ -73,8 +76,12 @@ class OptimiserOptions(Options):
     momentum: BelowOne = option(0.9, "For sgd and nag.")
     betas: Listed[tuple[BelowOne, BelowOne]] = option((0.9, 0.999), "For adam and adamw.")
     weight_decay: Auto[NonNegativeFloat] = option(AUTO, "Auto is 0.05 for adamw, 0 for adam and else 0.0005.")
-    clip: NonNegativeFloat = option(0.0, "The largest norm of the whole gradient; 0 for no clipping.")
-    head_lr_factor: NonNegativeFloat = option(1.0, "The rate of all but the backbone, as a multiple of --lr.")
+    clip: Auto[NonNegativeFloat] = option(
+        AUTO, "The largest norm of the whole gradient; 0 for no clipping. Auto is 0, unless the network needs more."
+    )
+    head_lr_factor: Auto[NonNegativeFloat] = option(
+        AUTO, "The rate of all but the backbone, as a multiple of --lr. Auto follows the job and the backbone."
+    )
     layer_decay: Auto[Annotated[float, Field(gt=0, le=1)]] = option(
         AUTO,
         "Each backbone layer's rate as a share of the next one's. Auto is 0.8 for a pretrained transformer, else 1.",
@@ -86,7 +93,9 @@ class OptimiserOptions(Options):
     )
     decay_factor: Share = option(0.1, "What the step schedule multiplies the rate by at each milestone.")
     final_lr: NonNegativeFloat = option(0.0, "The rate that cosine and poly end at, and that step never passes.")
-    ema: BelowOne = option(0.0, "Evaluate and save a moving average of the weights with this decay; 0 for none.")
+    ema: Auto[BelowOne] = option(
+        AUTO, "Evaluate and save a moving average of the weights with this decay; 0 for none. Auto follows the job."
+    )
 
 
 class NumericOptions(Options):
@@ -105,7 +114,7 @@ class Augmentation(Options):
     flip: Auto[Literal["none", "horizontal", "vertical", "both"]] = option(
         AUTO, "Auto is horizontal where the data shows that a mirror changes no class, and else none."
     )
-    color: Share = option(0.2, "How far brightness, contrast and saturation vary.")
+    color: Share = option(0.2, COLOR)
 
 
 class Recipe(Operation, NumericOptions, SplitOptions, OptimiserOptions, LengthOptions, ModelOptions):
@@ -123,33 +132,15 @@ class Recipe(Operation, NumericOptions, SplitOptions, OptimiserOptions, LengthOp
     sizing: ClassVar[tuple[str, ...]] = ("size",)
     """Options that set the scale at which the network sees a picture. A run takes them over from its --weights."""
 
-    pinning: ClassVar[tuple[str, ...]] = (
-        "backbone",
-        "network",
-        "weights",
-        "lr",
-        "final_lr",
-        "head_lr_factor",
-        "optimizer",
-    )
-    """Options that were chosen with some backbone in mind. A run that names one takes the job's usual backbone."""
+    usual: ClassVar[dict[str, Any]] = {}
+    """The values of `auto` options for which nothing speaks for another."""
+
     unaugmented: ClassVar[dict[str, Any]] = {}
     """The values at which options leave a picture as it is, as cached features need."""
-    once_fixed: ClassVar[dict[str, Any]] = {}
-    """Options that an earlier release lacked, and the values with which its runs go on."""
 
     def resolve(self, **choices: Any) -> Self:
-        """A number of epochs is no default for a run that has its length in steps."""
+        """Fill in `auto` options. A run that has its length in steps takes no number of epochs."""
         return super().resolve(**choices | ({"epochs": None} if self.steps else {}))
-
-    def names(self, *options: str) -> bool:
-        """Whether any of these was given a value, by the user or since."""
-        return any(name in self.model_fields_set and getattr(self, name) is not None for name in options)
-
-    def prefer(self, **choices: Any) -> Self:
-        """Like `resolve`, but a choice also takes the place of a default that is not `auto`."""
-        unnamed = {name: None for name in choices if not self.names(name)}
-        return self.model_copy(update=unnamed).resolve(**choices)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -170,7 +161,6 @@ class TaughtRecipe(Recipe):
     title = "Teacher"
     locations = (*Recipe.locations, "teacher", "unlabelled")
     parents = (*Recipe.parents, "teacher")
-    pinning = (*Recipe.pinning, "teacher")
     teacher: Location | None = option(None, "Learn from the outputs of this run folder or model too.")
     unlabelled: Location | None = option(None, "A folder of more pictures to train on, which --teacher labels.")
 
@@ -184,7 +174,8 @@ class TaughtRecipe(Recipe):
 
 
 class Cropping(Augmentation):
-    crop: Crop = option(0.6, "The least share of its area that a random crop keeps; 1 for no cropping.")
+    crop: Auto[Crop] = option(AUTO, f"{CROP} Auto is 0.6, and 1 on cached features.")
+    color: Auto[Share] = option(AUTO, f"{COLOR} Auto is 0.2, and 0 on cached features.")
 
     @property
     def room(self) -> float:
@@ -200,6 +191,7 @@ class Cropping(Augmentation):
 class CroppingRecipe(Cropping, Recipe):
     """The recipe of a job with one target for each whole image."""
 
+    usual: ClassVar[dict[str, Any]] = {"crop": 0.6, "color": 0.2}
     unaugmented: ClassVar[dict[str, Any]] = {"crop": 1, "color": 0}
 
 

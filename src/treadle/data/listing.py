@@ -180,8 +180,6 @@ class Samples(Sequence[Sample[Target]]):
         facts = np.broadcast_to(np.array(UNSCANNED, FACTS), len(kinds))
         return cls(files, annotations, np.arange(len(kinds), dtype=np.int32), kinds, facts)
 
-    unsurveyed = unscanned  # Its name in the first release, which outside jobs may use.
-
     def __getstate__(self) -> dict[str, Any]:
         """Before a scan all samples share one record of facts, which a pickle would write out for each."""
         return vars(self) | ({"facts": self.facts[:1].copy()} if self.facts.strides == (0,) else {})

@@ -59,7 +59,7 @@ class GradientUpdate(Update):
         if self._accelerated:
             self._accelerated.release_memory()
 
-    def figures(self) -> dict[str, float]:
+    def metrics(self) -> dict[str, float]:
         means = self.train_step.metrics.take_means()
         metrics = {f"{self.execution.name}/{name}": mean for name, mean in means.items()}
         self._refuse_divergence()

@@ -15,7 +15,6 @@ from treadle.engine.parts import Extension, Part, Update
 from treadle.engine.signals import on_stop_signal
 from treadle.engine.writer import BackgroundWriter, snapshot
 from treadle.errors import Interrupted, UserError
-from treadle.keywords import public
 from treadle.messages import log
 
 
@@ -73,7 +72,6 @@ class Loop:
         """Finish after this step. Every process must ask at the same step."""
         self.stopped_early = True
 
-    @public
     def run(self) -> None:
         """Train to the end, from the newest checkpoint if there is one. Raises `Interrupted` after a signal."""
         with ExitStack() as stack:
@@ -115,7 +113,7 @@ class Loop:
             update(self.step)
         self.step += 1
         logged = self.step % self._log_every == 0 or self._ends_epoch()
-        metrics = {k: v for update in self.updates for k, v in update.figures().items()} if logged else {}
+        metrics = {k: v for update in self.updates for k, v in update.metrics().items()} if logged else {}
         self._timed_steps += 1
         self._timed_seconds += time.perf_counter() - began
         self.record = {}

@@ -51,7 +51,7 @@ class Update(Part, ABC):
     def release_memory(self) -> None:
         """Give back what it keeps on the device between steps, if other work may need the room."""
 
-    def figures(self) -> dict[str, float]:
+    def metrics(self) -> dict[str, float]:
         """What to log about the steps since the previous call: its metrics. Read from the device here."""
         return {}
 

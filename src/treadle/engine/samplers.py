@@ -9,19 +9,14 @@ from numpy.typing import NDArray
 
 from treadle.engine.randomness import generator
 
-# Each pass takes a generator of its own, which is slow to make, so a batch of many passes shuffles them all with one.
-# The usual batches are allowed more separate passes, which keeps the order that most stored runs began with.
-MOST_SEPARATE_PASSES, MOST_IN_A_USUAL_BATCH, LARGEST_USUAL_BATCH = 8, 32, 128
-
 
 class RandomSampler:
     """An endless row of shuffled passes over `samples`. Batches cross the seams, so all are full."""
 
     def __init__(self, samples: int, batch_size: int, seed: int, stream: str = "order") -> None:
         self._samples, self._batch_size, self._seed, self._stream = samples, batch_size, seed, stream
-        passes = math.ceil(batch_size / samples)
-        most = MOST_SEPARATE_PASSES if batch_size > LARGEST_USUAL_BATCH else MOST_IN_A_USUAL_BATCH
-        self._passes_at_once = passes if passes > most else 1
+        # A generator is slow to make, so one shuffles all the passes of a batch.
+        self._passes_at_once = math.ceil(batch_size / samples)
         self._current = (-1, np.arange(0))
 
     def __call__(self, step: int) -> NDArray[np.int64]:

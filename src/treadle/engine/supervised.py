@@ -21,7 +21,6 @@ from treadle.engine.samplers import RandomSampler
 from treadle.engine.schedules import Schedule
 from treadle.engine.train_step import Execution, TrainStep
 from treadle.errors import UserError
-from treadle.keywords import public
 
 
 class Supervised(GradientUpdate):
@@ -36,7 +35,6 @@ class Supervised(GradientUpdate):
 
     state_key = "Supervised"
 
-    @public
     def __init__(
         self,
         model: nn.Module,
@@ -71,8 +69,6 @@ class Supervised(GradientUpdate):
             model, _MeanLoss(loss), optimizer_step, Execution(seed, precision, accumulate, capture=capture)
         )
         super().__init__(step, BatchLoader(draw, batch_size, place, workers))
-        # Public under these names.
-        self.feed, self.descent = self.loader, optimizer_step
         self.epoch_steps = math.ceil(len(dataset) / batch_size)
         self._settings = {
             "the dataset's length": len(dataset),

@@ -15,7 +15,6 @@ from treadle.inference.prediction_types import (
     Targets,
     Trajectory,
 )
-from treadle.keywords import public
 
 
 @overload
@@ -40,7 +39,6 @@ def load(model: str | os.PathLike[str], *, job: Literal["track"], device: str = 
 def load(model: str | os.PathLike[str], *, job: None = None, device: str = "auto") -> Model: ...
 @overload
 def load(model: str | os.PathLike[str], *, job: str | AnyJob | None, device: str = "auto") -> Model[Any]: ...
-@public
 def load(model: str | os.PathLike[str], *, job: str | AnyJob | None = None, device: str = "auto") -> Model[Any]:
     """Open a `.safetensors` or `.onnx` file, or a run folder's best model.
 

@@ -21,7 +21,6 @@ from treadle.inference.prediction_types import AnyPrediction
 from treadle.inference.runners import Runner, Served
 from treadle.inference.stored import Stored
 from treadle.jobkit.prediction import Prediction
-from treadle.keywords import Call, public, reworded_errors
 from treadle.messages import count, some
 from treadle.tasks.face import comparison
 from treadle.tasks.face.recipe import CompareOptions
@@ -64,10 +63,6 @@ class Model(Generic[P]):
     def network(self) -> Network:
         return self._with_torch.network
 
-    @network.setter
-    def network(self, network: Network) -> None:
-        self._with_torch.network = network
-
     @property
     def task(self) -> str:
         return self._stored.metadata.job
@@ -87,7 +82,6 @@ class Model(Generic[P]):
         network = f"{spec.network} on {spec.backbone}"
         return f"<treadle.Model {self.task}: {network} at {width}x{height}{classes}, from {self.path}>"
 
-    @public
     def predict(self, *inputs: Source | Iterable[Source], **options: Any) -> list[P]:
         """One prediction per picture, frame of a video, or clip, in order.
 
@@ -100,13 +94,11 @@ class Model(Generic[P]):
 
     def iter_predict(self, *inputs: Source | Iterable[Source], **options: Any) -> Iterator[P]:
         """Like `predict`, but each prediction is made when it is asked for, so a video of any length fits in memory."""
-        with reworded_errors(Call([inputs], options)):
-            yield from (prediction for prediction, _ in self._stream(inputs, options))
+        return (prediction for prediction, _ in self._stream(inputs, options))
 
     def stream(self, inputs: Iterable[Any], given: dict[str, Any]) -> Iterator[tuple[P, dict[str, Any]]]:
         """`iter_predict`, with each prediction's JSON form."""
-        with reworded_errors(Call([inputs], given)):
-            yield from ((prediction, line or plain(prediction)) for prediction, line in self._stream(inputs, given))
+        return ((prediction, line or plain(prediction)) for prediction, line in self._stream(inputs, given))
 
     def _stream(self, inputs: Iterable[Any], given: dict[str, Any]) -> Iterator[tuple[P, dict[str, Any] | None]]:
         """The JSON form takes time, so it is there only where it was written."""
@@ -118,19 +110,16 @@ class Model(Generic[P]):
             yield cast(P, prediction), line
         found.account_for(context.skips)
 
-    @public
     def compare(self, first: Source, second: Source, **options: Any) -> comparison.Comparison:
         """Whether two pictures show one identity, for a model that gives embeddings."""
         parsed = CompareOptions.parse({"device": self._device, **options})
         predictions = self.predict(first, second, **parsed.model_dump(exclude={"threshold"}))
         return comparison.compare(predictions, parsed, self.path, self.task, self._stored.metadata.metrics)
 
-    @public
     def evaluate(self, data: str | os.PathLike[str], **options: Any) -> Scores:
         """Score the model on a dataset's validation data, or on another `split`."""
         return self._with_torch.evaluate(Path(data).expanduser(), {"device": self._device, **options})
 
-    @public
     def export(
         self,
         out: str | os.PathLike[str] | None = None,

@@ -4,12 +4,14 @@ Work is counted in tokens, weighted for attention, so that no default depends on
 """
 
 import math
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
+from treadle.config.draft import Draft
 from treadle.config.recipe import Recipe
 from treadle.data.listing import Samples
 
@@ -23,13 +25,11 @@ TOKENS_PER_SECOND = {"cpu": 7000, "mps": 60_000, "cuda": math.inf}
 ATTENTION_TOKENS = 900
 TRAINING_COST = 4.6
 MOST_ASPECT = 4
-FEATURE_SECONDS, MIRROR_SECONDS, TUNING_SECONDS = 360, 15, 450
+FEATURE_SECONDS, TUNING_SECONDS = 360, 450
 FEWEST_TUNING_EPOCHS, MOST_TUNING_EPOCHS = 2, 20
 # Fine-tuning is worth its time above this error of the frozen features, and above the second at a smaller size.
 ERROR_WORTH_TUNING, ERROR_WORTH_SHRINKING = 0.1, 0.25
 FEWEST_TO_TUNE, FEWEST_TO_TUNE_PER_CLASS = 300, 50
-
-R = TypeVar("R", bound=Recipe)
 
 
 @dataclass(frozen=True)
@@ -50,23 +50,21 @@ class Budget:
 
 
 @dataclass(frozen=True)
-class Routes:
-    """A job's ways to use the foundation backbone on one dataset, each as the options that it prefers.
+class Suitability:
+    """How well the foundation backbone suits a job on some data and device.
 
-    One that is None gives way to the job's usual backbone, with the options in `usual`, and `why_not` says why.
-    Frozen features are tried first,
-    and kept unless their error is above `tune_above`.
+    With an `obstacle`, the job's usual backbone serves instead. So it does where the error of frozen features is over
+    `replace_above`. The backbone is fine-tuned where that error is over `tune_above`, or with a `reason_to_tune`.
     """
 
-    frozen: dict[str, Any] | None = field(default_factory=dict)
-    tuned: dict[str, Any] | None = field(default_factory=dict)
+    obstacle: str = ""
+    replace_above: float = math.inf
     tune_above: float = math.inf
-    why_not: str = ""
-    usual: dict[str, Any] = field(default_factory=dict)
+    reason_to_tune: str = ""
 
 
-TOO_SMALL = Routes(None, None, why_not="the pictures are too small for a transformer's patches")
-NO_TIME = "a transformer is too slow for --minutes"
+TOO_SMALL = Suitability("the pictures are too small for a transformer's patches")
+NO_TIME = Suitability("a transformer is too slow for --minutes")
 
 
 def is_foundation(recipe: Recipe) -> bool:
@@ -110,39 +108,52 @@ class Pooling:
     least_side: int = LEAST_SIDE
     square: bool = False
 
-    def routes(self, classes: int) -> Routes:
+    def suitability(self, labels: NDArray[np.integer[Any]] | None = None) -> Suitability:
+        """Judge the backbone for samples with these class numbers, if they have any."""
         if shorter_side(self.train) < TINY_SIDE:
             return TOO_SMALL
         frozen, tuned = self.frozen_side(), self.tuned_side()
-        epochs = self._tuning_work() / (TRAINING_COST * self._pass(tuned))
-        plenty = len(np.unique(self.train.groups)) >= max(FEWEST_TO_TUNE, FEWEST_TO_TUNE_PER_CLASS * classes)
-        tune_above = (ERROR_WORTH_TUNING if tuned >= frozen else ERROR_WORTH_SHRINKING) if plenty else math.inf
-        if self.budget.seconds is None:
-            return Routes(tune_above=tune_above)
-        if self._pass(frozen) > self._feature_work():
-            return Routes(None, None, why_not=NO_TIME)
-        # Time that is there to be spent goes to fine-tuning, where that costs no resolution.
-        tune_above = (
-            math.inf if epochs < 1 else -1 if tuned >= frozen and epochs >= FEWEST_TUNING_EPOCHS else tune_above
-        )
-        return Routes({"size": self._size(frozen)}, {"size": self._size(tuned)}, tune_above)
+        if self.budget.seconds is not None:
+            epochs = self._tuning_work() / (TRAINING_COST * self._pass(tuned))
+            if self._pass(frozen) > self._feature_work():
+                return NO_TIME
+            if epochs < 1:
+                return Suitability()
+            if tuned >= frozen and epochs >= FEWEST_TUNING_EPOCHS:
+                return Suitability(reason_to_tune="--minutes leaves time for that")
+        if not self._has_enough_to_tune(labels):
+            return Suitability()
+        return Suitability(tune_above=ERROR_WORTH_TUNING if tuned >= frozen else ERROR_WORTH_SHRINKING)
 
-    def resolve(self, recipe: R) -> R:
-        frozen = recipe.tune_backbone == "none"
-        recipe = recipe.resolve(size=self._size(self.frozen_side() if frozen else self.tuned_side()))
-        work = len(self.train) * self.frames * cost(*recipe.size)
-        if recipe.cache_features == "on":
-            return recipe if 2 * work <= MIRROR_SECONDS * self.budget.tokens_per_second else recipe.resolve(flip="none")
-        epochs = min(MOST_TUNING_EPOCHS, self._tuning_work() / (work if frozen else TRAINING_COST * work))
+    def choose(self, draft: Draft[Any]) -> None:
+        """Choose the size and, where the backbone runs at each step, the batch and the length."""
+        frozen = draft.recipe.tune_backbone == "none"
+        size = self._size(self.frozen_side() if frozen else self.tuned_side())
+        draft.choose("that is the pictures' own scale and shape, as far as the device can afford them", size=size)
+        if draft.recipe.cache_features == "on":
+            return
         many = self.budget.device.type == "cuda" and len(self.train) >= 20_000
-        batch_size = (128 if many else 32 if len(self.train) >= 200 else 16) // min(4, self.frames)
-        return recipe.resolve(batch_size=batch_size, epochs=max(FEWEST_TUNING_EPOCHS, math.floor(epochs)))
+        pictures = 128 if many else 32 if len(self.train) >= 200 else 16
+        draft.choose("that suits a transformer on this many samples", batch_size=pictures // min(4, self.frames))
+        work = len(self.train) * self.frames * cost(*draft.recipe.size) * (1 if frozen else TRAINING_COST)
+        epochs = math.floor(min(MOST_TUNING_EPOCHS, self._tuning_work() / work))
+        draft.choose("the device can afford so many passes of a transformer", epochs=max(FEWEST_TUNING_EPOCHS, epochs))
 
     def frozen_side(self) -> int:
         return self._side_within(self._feature_work())
 
     def tuned_side(self) -> int:
         return self._side_within(self._tuning_work() / (TRAINING_COST * FEWEST_TUNING_EPOCHS))
+
+    def _has_enough_to_tune(self, labels: NDArray[np.integer[Any]] | None) -> bool:
+        """Count groups, overall and in the median class. A few large classes do not make up for many small ones."""
+        groups = np.unique_inverse(self.train.groups).inverse_indices
+        if groups.max() + 1 < FEWEST_TO_TUNE:
+            return False
+        if labels is None:
+            return True
+        pairs = np.unique(np.stack([labels, groups]), axis=1)
+        return bool(np.median(np.unique_counts(pairs[0]).counts) >= FEWEST_TO_TUNE_PER_CLASS)
 
     def _size(self, side: int) -> tuple[int, int]:
         return (side, side) if self.square else shaped(side, self.train, PATCH, 2 * PATCH)

@@ -16,7 +16,7 @@ from treadle.engine.batch_loader import Batch
 from treadle.engine.objective import Objective
 from treadle.engine.samplers import RandomSampler
 from treadle.jobkit import whole
-from treadle.jobkit.foundation import Budget, Routes
+from treadle.jobkit.foundation import Budget, Suitability
 from treadle.jobkit.job import Job, Plan, R, S
 from treadle.jobkit.spec import Spec
 from treadle.jobkit.views import ViewBatches, Views
@@ -25,9 +25,12 @@ P = TypeVar("P", bound=Plan[Any, Any])
 
 
 class FoundationJob(Job[R, S, Target]):
+    foundation_network = ""
+    """The network that the job builds on the foundation backbone, if that is not its default one."""
+
     @abstractmethod
-    def foundation_routes(self, recipe: R, splits: Splits[Target], budget: Budget) -> Routes:
-        """How the foundation backbone could serve this data, where the user has left the choice open."""
+    def suitability(self, recipe: R, splits: Splits[Target], budget: Budget) -> Suitability:
+        """Judge the foundation backbone for this data. Of the recipe, only what says how to read the data counts."""
 
     def can_cache_features(self, recipe: R) -> bool:
         """Whether `plan` honours `cache_features` with this backbone and network."""

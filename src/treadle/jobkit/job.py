@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from treadle.config.draft import Draft
 from treadle.config.recipe import JobOptions, Recipe
 from treadle.data.context import DataContext
 from treadle.data.formats.folders import images_under
@@ -26,8 +27,11 @@ from treadle.engine.parts import Extension, Update
 from treadle.engine.train_step import Execution, TrainStep
 from treadle.errors import UserError
 from treadle.jobkit import updates
+from treadle.jobkit.defaults import Pace
 from treadle.jobkit.doubts import Column
+from treadle.jobkit.foundation import Budget
 from treadle.jobkit.graphs import Graph, image_input
+from treadle.jobkit.mirroring import Examples
 from treadle.jobkit.pipeline import Augment, Pipeline, Transform, transformed
 from treadle.jobkit.prediction import Input, Prediction
 from treadle.jobkit.scoring import Scoring
@@ -124,9 +128,17 @@ class Job(ABC, Generic[R, S, Target]):
     def default_backbone(self, recipe: R) -> str:
         return BACKBONE
 
+    def decide(self, draft: Draft[R], splits: Splits[Target], budget: Budget) -> Pace:
+        """Choose the job's own options with `size`, `batch_size` and `epochs`, from the listed samples alone."""
+        return Pace()
+
+    def mirror_examples(self, recipe: R, splits: Splits[Target], context: DataContext) -> Examples | None:
+        """Give the classes and some examples of each, by which to choose a `flip` that `decide` has left open."""
+        return None
+
     @abstractmethod
     def plan(self, recipe: R, splits: Splits[Target], context: DataContext) -> Plan[R, S]:
-        """Prepare the training data, and resolve the job's own options with `size`, `batch_size` and `epochs`."""
+        """Prepare the training data. A job without a `decide` resolves its options here."""
 
     @abstractmethod
     def network(self, spec: S, pretrained: bool) -> Network:

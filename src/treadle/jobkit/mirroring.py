@@ -7,22 +7,18 @@ as features that see it.
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from treadle.config.recipe import Recipe
 from treadle.data.arrays import Digests, Floats, Rows
 from treadle.data.related.links import ranks_within
 from treadle.data.sources.store import Store
 from treadle.engine.randomness import generator
 from treadle.jobkit.linear_probe import left_out_predictions
-from treadle.messages import log
-
-R = TypeVar("R", bound=Recipe)
 
 CPU = torch.device("cpu")
 WHOLE = np.array([-1.0, -1.0, 1.0, 1.0])
@@ -43,14 +39,11 @@ class Example(NamedTuple):
     group: int
 
 
-def resolve(recipe: R, classes: Sequence[str], examples: Iterable[Example]) -> R:
-    """Fill in `flip`. The examples are read only if it is `auto`."""
-    if getattr(recipe, "flip", "") is not None:
-        return recipe
-    if len(classes) > 1 and (doubt := _doubt(examples, classes)):
-        log.info(f"Not mirroring pictures, because {doubt}. If a mirror changes no class, give --flip horizontal.")
-        return recipe.resolve(flip="none")
-    return recipe.resolve(flip="horizontal")
+class Examples(NamedTuple):
+    """A job's classes, and examples of them that are read only when they are needed."""
+
+    classes: Sequence[str]
+    examples: Iterable[Example]
 
 
 def some_of_each(labels: Rows) -> Rows:
@@ -69,13 +62,15 @@ def pixels_of(store: Store, row: int) -> Tensor:
     return store.read(np.array([row]), CPU)[0]
 
 
-def _doubt(examples: Iterable[Example], classes: Sequence[str]) -> str | None:
+def find_doubt(classes: Sequence[str], examples: Iterable[Example]) -> str | None:
     """Say why a mirror may change a class, if it may."""
+    if len(classes) < 2:
+        return None
     found: list[Any] = [(_cropped(own), own.box, own.label, own.group) for own in examples]
     labels = np.array([label for _, _, label, _ in found], np.int64)
     judged = np.flatnonzero(np.bincount(labels) >= FEWEST_OF_A_CLASS)
     if len(judged) < 2:
-        return "there are too few examples to tell whether that changes a class"
+        return "there are too few examples to tell whether a mirror changes a class"
     crops, boxes = torch.stack([own[0] for own in found]), torch.tensor(np.stack([own[1] for own in found])).float()
     plain = _describe(crops, boxes)
     mirrored = _describe(crops.flip(-1), boxes[:, [2, 1, 0, 3]] * torch.tensor([-1, 1, -1, 1]))
@@ -86,7 +81,7 @@ def _doubt(examples: Iterable[Example], classes: Sequence[str]) -> str | None:
     for first, second in combinations(range(len(judged)), 2):
         blind_error, seeing_error = (_pair_error(scores, targets, first, second) for scores in (blind, seeing))
         if blind_error > min(MOST_BLIND_ERROR, seeing_error + MOST_ADDED, MOST_TIMES * seeing_error + NEGLIGIBLE):
-            return f"that might turn {classes[judged[first]]} into {classes[judged[second]]}"
+            return f"a mirror might turn {classes[judged[first]]} into {classes[judged[second]]}"
     return None
 
 

@@ -1,7 +1,6 @@
 """Training on whole pictures, for jobs in which a crop could cut off what matters."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -20,10 +19,9 @@ from treadle.data.sources.images import Size
 from treadle.data.sources.preprocessors import Stretched, size_for_most
 from treadle.data.sources.store import Store, open_store
 from treadle.engine.batch_loader import Batch, sliced
-from treadle.engine.objective import Objective
 from treadle.engine.randomness import generator
 from treadle.engine.samplers import RandomSampler
-from treadle.jobkit.pipeline import Pipeline, fetched, received
+from treadle.jobkit.pipeline import Pipeline
 from treadle.jobkit.prediction import Input, fitted_batches
 from treadle.jobkit.spec import Spec
 
@@ -85,25 +83,3 @@ def augment(size: Size, batch: Batch) -> Batch:
 def pipeline(recipe: CroppingRecipe, store: Store, samples: int, **targets: np.ndarray) -> Pipeline:
     """Batches of augmented `images` from a store of so many `samples`, with their rows of `targets`."""
     return Pipeline(store, Crops(recipe, samples, **targets), partial(augment, recipe.size))
-
-
-class Batches(Crops):
-    """The host's half of `pipeline`, for a plan whose objective is `Augmenting`."""
-
-    def __init__(self, recipe: CroppingRecipe, store: Store, samples: int, **targets: np.ndarray) -> None:
-        super().__init__(recipe, samples, **targets)
-        self.store = store
-
-    def __call__(self, step: int, part: slice) -> Batch:
-        return fetched(self.store, super().__call__(step, part))
-
-
-@dataclass(frozen=True)
-class Augmenting(Objective):
-    """An objective that does the device's half of `pipeline` itself."""
-
-    store: Store
-    size: Size
-
-    def prepare(self, batch: Batch) -> Batch:
-        return augment(self.size, received(self.store, batch))

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from treadle.config.draft import Draft
 from treadle.config.recipe import Recipe
 from treadle.engine import distributed
 from treadle.engine.evaluation import Evaluation, eval_mode
@@ -14,6 +15,7 @@ from treadle.jobkit.job import AnyJob, Plan
 from treadle.messages import count, log
 from treadle.nn.network import Network
 from treadle.training import trial
+from treadle.training.decide.optimiser import choose_schedule
 
 # The first steps choose kernels and allocate memory, and the very first of all may capture a graph.
 UNTIMED_STEPS, FEWEST_TIMED_STEPS = 2, 3
@@ -22,17 +24,17 @@ SECONDS_TO_START_AND_FINISH = 6
 MOST_SHARE_FOR_EVALUATION = 0.15
 
 
-def fitted(
+def choose_length(
     job: AnyJob,
+    draft: Draft[Any],
     plan: Plan[Any, Any],
     network: Network,
     evaluation: Evaluation[Any] | None,
     device: torch.device,
-    asked: Recipe,
     deadline: float,
-) -> Recipe:
-    """The plan's recipe with `steps` in place of `minutes`. The timed steps train a copy, and leave no trace."""
-    endless = trial.recipe_for(plan, network, device)
+) -> None:
+    """Put `steps` in the place of `minutes`, with what follows. The timed steps train a copy, and leave no trace."""
+    asked, endless = draft.recipe, trial.endless(draft.recipe)
     measuring = min(MOST_SECONDS_TO_MEASURE, SHARE_TO_MEASURE * (deadline - time.monotonic()))
     step = _seconds_per_step(job, endless, plan, network, device, measuring)
     scoring = _seconds_per_evaluation(network, evaluation) if evaluation else 0
@@ -50,7 +52,8 @@ def fitted(
 
     chosen = distributed.run_on_main(length)
     log.info(f"A step takes {step:.3g} s, so --minutes {asked.minutes:g} allows {count(chosen['steps'], 'step')}.")
-    return plan.recipe.model_copy(update={"minutes": None, "epochs": None, **chosen})
+    draft.amend("so much fits in --minutes", minutes=None, **chosen)
+    choose_schedule(draft, sum(parameter.numel() for parameter in network.parameters()), device)
 
 
 def _seconds_per_step(

@@ -16,7 +16,6 @@ from treadle.data.samples import UNSPLIT, Skips
 from treadle.data.sources import images
 from treadle.engine.devices import choose_device
 from treadle.inference.outputs.ledger import Ledger
-from treadle.jobkit import defaults
 from treadle.jobkit.job import AnyJob, Plan
 from treadle.messages import log, silenced
 from treadle.report import pictures
@@ -24,8 +23,8 @@ from treadle.report.figures import printable
 from treadle.report.pictures import Sketch
 from treadle.run_folder import SHEET, is_run
 from treadle.training.copies import note_copies
-from treadle.training.networks import new_network
 from treadle.training.preparation import prepare, with_folder
+from treadle.training.probing import WeightlessProbes
 
 MARK = b"treadle check"
 SHEET_WIDTH, SKETCHES, LINE, MARGIN = 1400, 24, 16, 8
@@ -39,7 +38,8 @@ class Findings:
     `sizes` has the least, median and most width and height. `leaks` are training files that another split has too.
     `unused` has the `number` of files of each `kind` in each `folder` that the run does not use, with an `example`.
     `groups` counts each side's groups of related samples. `near_leaks` has the samples of each split for scoring that
-    have a near copy or another relative in training.
+    have a near copy or another relative in training. `recipe` has the options that training would use, and `reasons`
+    says why for each that Treadle chose.
     """
 
     layout: str
@@ -56,6 +56,8 @@ class Findings:
     unused: list[dict[str, Any]] = field(default_factory=list)
     groups: dict[str, int] = field(default_factory=dict)
     near_leaks: dict[str, list[str]] = field(default_factory=dict)
+    recipe: dict[str, Any] = field(default_factory=dict)
+    reasons: dict[str, str] = field(default_factory=dict)
 
 
 def check(job: AnyJob, data: Path, asked: Recipe) -> Findings:
@@ -63,9 +65,8 @@ def check(job: AnyJob, data: Path, asked: Recipe) -> Findings:
     device, asked = choose_device(asked.device), with_folder(job, data, asked)
     if not asked.overwrite:
         files.require_own(asked.out / SHEET, lambda path: MARK in path.read_bytes() or is_run(path.parent))
-    prepared = prepare(job, data, asked, device)
+    prepared = prepare(job, data, asked, device, WeightlessProbes)
     plan, splits, skips = prepared.plan, prepared.splits, prepared.skips
-    defaults.resolve_training(plan.recipe, plan.samples, new_network(job, plan, pretrained=False), device)
     with Ledger(asked.out, overwrite=True) as ledger, files.admitting(ledger.admit):
         images.save(asked.out / SHEET, _sheet(_sketches(job, plan, device)), quality=90, comment=MARK)
 
@@ -92,6 +93,8 @@ def check(job: AnyJob, data: Path, asked: Recipe) -> Findings:
         leaks=list(dict.fromkeys([*splits.leaks, *leaks])),
         groups={side: len(np.unique(samples.groups)) for side, samples in sides.items()},
         near_leaks={name: list(samples.names()) for name, samples in related.items() if samples},
+        recipe=plan.recipe.plain(),
+        reasons=prepared.draft.reasons,
         sheet=str(asked.out / SHEET),
     )
 

@@ -8,10 +8,10 @@ from treadle.data.context import DataContext
 from treadle.data.listing import Samples
 from treadle.engine.batch_loader import sliced
 from treadle.engine.randomness import generator
-from treadle.jobkit import defaults
 from treadle.jobkit.foundation_job import PooledJob
 from treadle.jobkit.job import Plan
 from treadle.nn.network import Network
+from treadle.training.decide.optimiser import usable_precision
 from treadle.training.features import ViewFeatures
 
 # A head that fine-tuning will change anyway needs fewer samples than one that stays.
@@ -32,9 +32,9 @@ def fit_head(
         if final
         else min(MOST_SAMPLES, max(SAMPLES_FOR_A_START, SAMPLES_PER_CLASS * len(plan.spec.classes)))
     )
-    recipe = plan.recipe if final else plan.recipe.model_copy(update={"flip": "none"})
+    recipe = plan.recipe if final else plan.recipe.replace(flip="none")
     views = job.views(recipe, plan.spec, _some(train, wanted, recipe.seed), context)
-    features = ViewFeatures(network, views, defaults.precision(recipe, context.device), context)
+    features = ViewFeatures(network, views, usable_precision(recipe, context.device), context)
     features.compute()
     each = features[np.arange(len(views)).reshape(views.samples, -1)].float()
     groups = np.arange(views.samples) if views.groups is None else np.unique_inverse(views.groups).inverse_indices

@@ -21,12 +21,9 @@ from treadle.inference.model_file import unpacked
 from treadle.jobkit.job import R
 from treadle.messages import some
 from treadle.run_folder import BEST, IDENTITY, LAST, MANIFEST, read_groups
+from treadle.training.migrations import migrate_run
 
 FORMAT_VERSION = 3
-# How runs of version 1 trained, in the options that they lack.
-VERSION_1_OPTIONS = {"tune_backbone": "all", "cache_features": "off", "layer_decay": 1.0}
-# Its defaults for options that are `auto` today.
-VERSION_1_DEFAULTS = {"accumulate": 1, "ignore": 255}
 LENGTH = ("epochs", "steps")
 
 
@@ -65,8 +62,7 @@ class Identity:
         try:
             stored = json.loads((run / IDENTITY).read_bytes())
             require_known_format(version := stored.pop("format_version"), FORMAT_VERSION, run / IDENTITY)
-            stored = {"seeded_split": True, "ungrouped": True} | stored
-            return cls(**_from_version_1(stored) if version == 1 else stored)
+            return cls(**migrate_run(stored, version))
         except (OSError, ValueError, KeyError, TypeError):
             raise UserError(
                 f"{run} holds a model or checkpoints, but no readable {IDENTITY}. Restore it, or choose another --out."
@@ -97,16 +93,15 @@ class Identity:
         """The recipe to go on with: the stored one, at the length and with the operation now asked for."""
         if job != self.job:
             raise UserError(f"{asked.out} holds a {self.job} run, not a {job} one. Choose another --out.")
-        stored = type(asked).parse(asked.once_fixed | self.recipe)
-        automatic = (*self.automatic, *asked.once_fixed.keys() - self.recipe.keys(), "minutes")
+        stored = type(asked).parse(self.recipe)
+        automatic = (*self.automatic, "minutes")
         before, now = defining(stored) | {"minutes": self.minutes}, defining(asked)
         differences = [
             f"{flag(name)} was {_shown(before[name])} and is now {_shown(value)}"
             for name, value in now.items()
             if name not in LENGTH
             and value != before[name]
-            and (asked.names(name) or name not in automatic)
-            and not (value is None and (name, before[name]) in VERSION_1_DEFAULTS.items())
+            and (name not in automatic or not asked.is_default(name))
             and not (name in asked.locations and value and before[name])
         ]
         length = {name: getattr(asked if asked.epochs or asked.steps else stored, name) for name in LENGTH}
@@ -121,15 +116,6 @@ class Identity:
                 "Undo that to continue it, or choose another --out."
             )
         return recipe
-
-
-def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
-    added = {name: value for name, value in VERSION_1_OPTIONS.items() if name not in stored["recipe"]}
-    return stored | {
-        "recipe": stored["recipe"] | added,
-        "automatic": [*stored["automatic"], *added],
-        "decays_tokens": True,
-    }
 
 
 def changed_dataset(run: Path, splits: Splits[Any]) -> UserError:

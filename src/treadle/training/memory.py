@@ -26,8 +26,8 @@ FEWEST_SAMPLES_IN_A_PIECE = 2
 def fitted(
     job: AnyJob, plan: Plan[Any, Any], network: Network, cache: Cache, device: torch.device, asked: Recipe
 ) -> Plan[Any, Any]:
-    """The plan with `accumulate` resolved, once the cache's pixels that fit are on the device."""
-    pieces = first = plan.recipe.accumulate or 1
+    """The plan with `accumulate` raised if need be, once the cache's pixels that fit are on the device."""
+    pieces = first = plan.recipe.accumulate
     uploads = device.type == "cuda" and plan.recipe.device_cache and bool(cache.on_device.stores)
     share = plan.recipe.batch_size // distributed.world_size()
     if (asked.accumulate is None or uploads) and share >= pieces:
@@ -39,13 +39,13 @@ def fitted(
             log.warning(f"Out of memory, so each batch is computed in {pieces} pieces, as with --accumulate {pieces}.")
         if uploads and cache.on_device.fill(device, int(SHARE_OF_SPARE_MEMORY * spare)):
             plan = replace(plan, workers=0)
-    return replace(plan, recipe=plan.recipe.model_copy(update={"accumulate": pieces}))
+    return replace(plan, recipe=plan.recipe.replace(accumulate=pieces))
 
 
 def _spare_memory(job: AnyJob, plan: Plan[Any, Any], network: Network, device: torch.device, pieces: int) -> int:
     """The bytes of a GPU that a step leaves free, on the process with fewest. Negative where it does not fit."""
     share = math.ceil(plan.recipe.batch_size / distributed.world_size())
-    recipe = trial.recipe_for(plan, network, device, batch_size=share, accumulate=pieces, capture=False)
+    recipe = trial.endless(plan.recipe).replace(batch_size=share, accumulate=pieces, capture=False)
     try:
         # Alone, because a process that fails in the middle of a collective would leave the others waiting.
         with distributed.alone(), trial.stepping(job, recipe, replace(plan, workers=0), network, device) as take:

@@ -26,5 +26,5 @@ def starting_network(job: AnyJob, plan: Plan[Any, Any], resumes: bool) -> tuple[
         frozen_weights.restore(recipe.out, network)
         return network, False
     if recipe.weights:
-        return network, not weights.load_into(network, plan.spec.classes, recipe.weights)
+        return network, not weights.load_into(network, plan.spec, recipe.weights)
     return network, True

@@ -2,14 +2,15 @@
 
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from treadle.allocator import release_freed_memory
+from treadle.config.draft import Draft
 from treadle.config.operation import DataOperation
 from treadle.config.recipe import Recipe
 from treadle.data.context import DataContext
@@ -22,18 +23,17 @@ from treadle.errors import UserError, did_you_mean
 from treadle.jobkit import datasets, division
 from treadle.jobkit.datasets import RunData
 from treadle.jobkit.exam import Exam
-from treadle.jobkit.foundation_job import FoundationJob, PooledJob
 from treadle.jobkit.job import AnyJob, Plan, R
 from treadle.jobkit.prediction import eval_batch_size
 from treadle.jobkit.scoring import Scoring
 from treadle.messages import once_each
 from treadle.nn import catalog
-from treadle.nn.network import place
-from treadle.training import choice, identity, weights
-from treadle.training.head_fit import fit_head
+from treadle.nn.network import Network
+from treadle.training import identity, weights
+from treadle.training.decide.recipe import decide
 from treadle.training.identity import Identity
-from treadle.training.networks import new_network
 from treadle.training.overrides import NO_OVERRIDES, Overrides
+from treadle.training.probing import RunProbes
 from treadle.training.teacher import Teacher
 
 
@@ -43,7 +43,10 @@ class Prepared:
 
     splits: Splits[Any]
     fingerprint: str
+    draft: Draft[Any]
     plan: Plan[Any, Any]
+    network: Network
+    has_new_head: bool
     exam: Exam | None
     test: Exam | None
     data: RunData
@@ -78,21 +81,24 @@ def prepare(
     data: Path,
     asked: Recipe,
     device: torch.device,
+    probes_type: Callable[[AnyJob, Splits[Any], DataContext], RunProbes],
     stored: Identity | None = None,
-    overrides: Overrides | None = None,
+    overrides: Overrides = NO_OVERRIDES,
 ) -> Prepared:
-    """`check` has no `overrides`, and then no weights are downloaded or run."""
+    """Read and divide the dataset, and decide the run."""
     teacher = Teacher.of(job, asked)
-    chooses = not stored and choice.is_open(job, asked)
-    recipe = stored.continued(job.name, asked) if stored else asked if chooses else _with_backbone(job, asked)
+    recipe = stored.continued(job.name, asked) if stored else asked
+    if not stored and recipe.backbone not in (None, *job.own_backbones):
+        catalog.require(recipe.backbone)  # A misspelt name should not wait for the dataset to be read.
     if stored and teacher:
         stored.require_teacher(teacher.digest, recipe.out)
     context = datasets.context_for(recipe, device)
     if stored and stored.ungrouped:
         context = _as_old_runs_read(context)
     rule = stored.hold_out(recipe.out) if stored else HoldOut(weights.training_files(recipe))
-    read = RunData.read(job, data, recipe, context)
+    read, draft = RunData.read(job, data, recipe, context), Draft(recipe)
     splits, recipe = division.divide(read, rule)
+    draft.adopt("that follows the dataset's splits", recipe)
     splits = division.with_unlabelled(read, job.divide(splits, recipe, context))
     if context.continues_old_run:  # Without a range of values, its pictures are scaled by their depth.
         splits = replace(splits, train=splits.train.with_facts(low=0, high=0))
@@ -101,24 +107,22 @@ def prepare(
         raise UserError(f"The machines have different files at {data}. Give each the same dataset.")
     if stored and stored.dataset != fingerprint:
         raise identity.changed_dataset(recipe.out, splits)
-    # A choice may plan the run twice, and a job says what it finds each time.
-    with once_each(set()):
-        if chooses and isinstance(job, FoundationJob):
-            probe = partial(_frozen_error, job, splits, context) if overrides else None
-            recipe = _with_backbone(job, choice.choose(job, recipe, splits, overrides or NO_OVERRIDES, device, probe))
-        plan = job.plan(
-            recipe if stored else choice.with_caching(job, recipe, overrides or NO_OVERRIDES), splits, context
-        )
+
+    probes = probes_type(job, splits, context)
+    with once_each(set()):  # A probe may plan the run too, and a job says what it finds each time.
+        decide(job, draft, splits, device, probes, overrides)
+    spec = probes.plan.spec
     if teacher:
-        teacher.require_classes(plan.spec.classes)
-    plan = replace(plan, recipe=_with_metric(plan.recipe, job.metrics(plan.spec)))
+        teacher.require_classes(spec.classes)
+    _choose_metric(draft, job.metrics(spec))
+    plan = replace(probes.plan, recipe=draft.recipe)
     exam = test = None
     if splits.val and recipe.eval_every != 0:
         exam = _exam(read, plan, splits.val, splits.train)
         exam.scoring.chooses_thresholds = True
         test = _exam(read, plan, splits.tested, splits.train) if splits.tested else None
     release_freed_memory()
-    return Prepared(splits, fingerprint, plan, exam, test, read, teacher)
+    return Prepared(splits, fingerprint, draft, plan, probes.network, probes.has_new_head, exam, test, read, teacher)
 
 
 def _as_old_runs_read(context: DataContext) -> DataContext:
@@ -136,24 +140,7 @@ def _exam(data: RunData, plan: Plan[Any, Any], samples: Samples[Any], train: Sam
     return Exam.of(data.job, plan.spec, samples, data.relations.related(samples, train), options, data.context)
 
 
-def _frozen_error(job: AnyJob, splits: Splits[Any], context: DataContext, frozen: Recipe) -> float:
-    assert isinstance(job, PooledJob)
-    plan = job.plan(frozen, splits, context)
-    place(network := new_network(job, plan, pretrained=True), context.device)
-    return fit_head(job, plan, network, splits.train, context, final=False)
-
-
-def _with_backbone(job: AnyJob, recipe: Recipe) -> Recipe:
-    recipe = weights.inherited(job.name, recipe).resolve(backbone=job.default_backbone(recipe))
-    if recipe.backbone not in job.own_backbones:
-        catalog.require(recipe.backbone)  # A misspelt name should not wait for the dataset to be read.
-    return recipe
-
-
-def _with_metric(recipe: Recipe, metrics: dict[str, bool]) -> Recipe:
-    recipe = recipe.resolve(best_by=next(iter(metrics)))
-    if recipe.best_by not in metrics:
-        raise UserError(
-            f"--best-by {recipe.best_by} is not one of {', '.join(metrics)}.{did_you_mean(recipe.best_by, metrics)}"
-        )
-    return recipe
+def _choose_metric(draft: Draft[Any], metrics: dict[str, bool]) -> None:
+    draft.choose("that is the job's main metric", best_by=next(iter(metrics)))
+    if (best_by := draft.recipe.best_by) not in metrics:
+        raise UserError(f"--best-by {best_by} is not one of {', '.join(metrics)}.{did_you_mean(best_by, metrics)}")

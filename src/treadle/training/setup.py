@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,6 @@ from treadle.engine import distributed
 from treadle.engine.checkpoints import Checkpoints
 from treadle.errors import UserError
 from treadle.inference.model_file import MOST_TRAINING_FILES_LISTED, ModelMetadata, packed
-from treadle.jobkit import defaults
 from treadle.jobkit.exam import Exam
 from treadle.jobkit.foundation_job import PooledJob
 from treadle.jobkit.job import AnyJob, Plan
@@ -25,9 +25,9 @@ from treadle.run_folder import RECIPE
 from treadle.training import budget, features, folder, frozen_weights, identity, memory
 from treadle.training.head_fit import fit_head
 from treadle.training.identity import Identity
-from treadle.training.networks import starting_network
 from treadle.training.overrides import Overrides
 from treadle.training.preparation import Prepared, prepare
+from treadle.training.probing import RunProbes
 
 
 @dataclass(frozen=True)
@@ -53,36 +53,28 @@ def set_up(job: AnyJob, data: Path, asked: Recipe, overrides: Overrides, device:
     stored = None if asked.overwrite else distributed.run_on_main(lambda: _stored(job, run))
     if stored:
         stored.require_overrides(overrides.names(), run)
-    prepared = prepare(job, data, asked, device, stored, overrides)
-    plan, splits = overrides.applied(job, prepared.plan, device), prepared.splits
+    resumes = not asked.overwrite and distributed.run_on_main(lambda: bool(Checkpoints(run).newest_first()))
+    prepared = prepare(job, data, asked, device, partial(RunProbes, resumes=resumes), stored, overrides)
+    draft, splits, network = prepared.draft, prepared.splits, prepared.network
+    plan = overrides.applied(job, prepared.plan, device)
     if stored and job.spec_type.model_validate(stored.spec) != plan.spec:
         raise UserError(
             f"The run in {run} has another network than --network now gives. Undo that, or choose another --out."
         )
-    resumes = not asked.overwrite and distributed.run_on_main(lambda: bool(Checkpoints(run).newest_first()))
-    network, new_head = starting_network(job, plan, resumes)
     for backbone in network.backbones():
         backbone.exempts_from_decay = not (stored and stored.decays_tokens)
-    if not stored and not asked.names("lr", "final_lr", "head_lr_factor"):
-        plan = replace(plan, recipe=defaults.with_rate_for_kernels(plan.recipe, network))
     place(network, device)
-    # Machines may differ in what is fastest on them, and the first one's choice holds for all.
-    precision = distributed.run_on_main(lambda: defaults.precision(plan.recipe, device))
-    plan = _with_features(
-        job, replace(plan, recipe=plan.recipe.model_copy(update={"precision": precision})), network, new_head, prepared
-    )
+    plan = _with_features(job, plan, prepared)
     if teacher := prepared.teacher:
         plan = teacher.teaching(plan, splits.train, device)
     plan = memory.fitted(job, plan, network, prepared.context.cache, device, asked)
-    recipe = plan.recipe
-    if recipe.minutes:
-        recipe = budget.fitted(
-            job, plan, network, prepared.evaluation, device, asked, deadline=began + 60 * recipe.minutes
-        )
-    recipe = defaults.resolve_training(recipe, plan.samples, network, device).validated()
+    draft.adopt("a whole batch does not fit in memory", plan.recipe)
+    if draft.recipe.minutes:
+        budget.choose_length(job, draft, plan, network, prepared.evaluation, device, began + 60 * draft.recipe.minutes)
+    recipe = draft.recipe.validated()
 
     defining, spec = identity.defining(recipe), plan.spec.model_dump(mode="json")
-    automatic = [name for name in defining if not asked.names(name)]
+    automatic = [name for name in defining if asked.is_default(name)]
     new = Identity(
         job.name, defining, automatic, prepared.fingerprint, spec, prepared.sizes(), asked.minutes, overrides.names()
     )
@@ -97,11 +89,10 @@ def set_up(job: AnyJob, data: Path, asked: Recipe, overrides: Overrides, device:
     return setup
 
 
-def _with_features(
-    job: AnyJob, plan: Plan[Any, Any], network: Network, new_head: bool, prepared: Prepared
-) -> Plan[Any, Any]:
+def _with_features(job: AnyJob, plan: Plan[Any, Any], prepared: Prepared) -> Plan[Any, Any]:
     """The plan on cached features if it asks for them. A new head is fitted first, where that starts it better."""
-    recipe, context, backbones = plan.recipe, prepared.context, network.backbones()
+    recipe, context, network = plan.recipe, prepared.context, prepared.network
+    backbones = network.backbones()
     cached = recipe.cache_features == "on"
     if cached:
         plan = features.on_cached_features(plan, network, recipe.precision, context)
@@ -109,7 +100,7 @@ def _with_features(
             features.remember_evaluation(network, prepared.evaluation, context)
     # A blank head's first gradients would distort a transformer's features. BatchNorm's statistics would outdate a fit.
     tunes_transformer = recipe.fine_tunes and len(backbones) == 1 and backbones[0].is_transformer
-    if new_head and isinstance(job, PooledJob) and (cached or tunes_transformer):
+    if prepared.has_new_head and isinstance(job, PooledJob) and (cached or tunes_transformer):
         fit_head(job, plan, network, prepared.splits.train, context, final=cached)
     return plan
 

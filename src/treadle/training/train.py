@@ -73,7 +73,7 @@ def train(
         if not (alone and any(path.is_relative_to(cache) and not path.exists() for path in error.paths)):
             raise
     log.warning(f"Files that the run needs have gone from {cache}. It makes them again, and goes on.")
-    return train(job, data, recipe.model_copy(update={"overwrite": False}), extensions, machines, overrides, publish)
+    return train(job, data, recipe.replace(overwrite=False), extensions, machines, overrides, publish)
 
 
 def _train(

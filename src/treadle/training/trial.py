@@ -8,17 +8,15 @@ from typing import Any
 import torch
 
 from treadle.config.recipe import Recipe
-from treadle.jobkit import defaults
 from treadle.jobkit.job import AnyJob, Plan
 from treadle.nn.network import Network
 
 ENDLESS = 10**9
 
 
-def recipe_for(plan: Plan[Any, Any], network: Network, device: torch.device, **changes: Any) -> Recipe:
-    """The plan's recipe, resolved for a run that never ends and compiles nothing."""
-    endless = {"minutes": None, "epochs": None, "steps": ENDLESS, "compile": "off"}
-    return defaults.resolve_training(plan.recipe.model_copy(update=endless | changes), plan.samples, network, device)
+def endless(recipe: Recipe) -> Recipe:
+    """Give the recipe of a run that never ends and compiles nothing."""
+    return recipe.replace(minutes=None, epochs=None, steps=ENDLESS, compile="off", warmup=0)
 
 
 @contextmanager

@@ -10,12 +10,14 @@ import torch
 from timm.layers import resample_abs_pos_embed
 from torch import Tensor
 
+from treadle.config.draft import Draft
 from treadle.config.recipe import Recipe
 from treadle.data.holding_out import Digests
 from treadle.engine.frozen import Weights
 from treadle.errors import UserError
 from treadle.inference import model_file
 from treadle.inference.model_file import ModelMetadata
+from treadle.jobkit.spec import Spec
 from treadle.messages import count, log, some
 from treadle.nn import dinov2, timm_models
 from treadle.nn.backbone import loosely
@@ -26,21 +28,25 @@ PICKLE_SUFFIXES = (".pt", ".pth", ".bin", ".tar", ".ckpt")
 POSITIONS = "backbone.pos_embed"
 
 
-def inherited(job: str, recipe: Recipe) -> Recipe:
-    """The recipe with the backbone of the Treadle model in `--weights`, and its input size if it is of this job."""
+def inherit(job: str, draft: Draft[Any]) -> None:
+    """Take the backbone of the Treadle model in `--weights`. One of this job also lends its size, and stays frozen."""
+    recipe = draft.recipe
     if not (recipe.weights and (parent := _metadata(path := model_file.locate(recipe.weights)))):
-        return recipe
+        return
     backbone = with_local_paths({"backbone": parent.spec["backbone"]}, path.parent)["backbone"]
     is_lost = parent.spec.get("timm_model") and not timm_models.is_external(backbone)
     if is_lost and not recipe.backbone:
         raise UserError(
             f"The backbone of --weights {path} came from a folder called {backbone}. Give it as --backbone."
         )
-    recipe = recipe.resolve(backbone=backbone)
-    is_same = shareable({"backbone": backbone}) == shareable({"backbone": recipe.backbone})
-    if parent.job != job or not is_same or recipe.names(*recipe.sizing):
-        return recipe
-    return recipe.resolve(**{name: parent.recipe.get(name) for name in recipe.sizing})
+    reason = "the model in --weights was trained so"
+    draft.choose(reason, backbone=backbone)
+    if parent.job != job or shareable({"backbone": backbone}) != shareable({"backbone": draft.recipe.backbone}):
+        return
+    if parent.recipe.get("tune_backbone") == "none":
+        draft.choose(reason, tune_backbone="none")
+    if all(map(recipe.is_default, recipe.sizing)):
+        draft.choose(reason, **{name: parent.recipe.get(name) for name in recipe.sizing})
 
 
 def training_files(recipe: Recipe) -> Digests:
@@ -50,7 +56,7 @@ def training_files(recipe: Recipe) -> Digests:
     return np.concatenate([np.empty(0, np.uint64), *known])
 
 
-def load_into(network: Network, classes: tuple[str, ...], source: Path) -> bool:
+def load_into(network: Network, spec: Spec, source: Path) -> bool:
     """Copy each weight whose name and shape match, say which were left, and return whether none was."""
     path = model_file.locate(source)
     metadata = _metadata(path)
@@ -58,7 +64,7 @@ def load_into(network: Network, classes: tuple[str, ...], source: Path) -> bool:
     if not metadata:
         offered = dinov2.for_timm(offered) if dinov2.is_published_form(offered) else offered
         offered = {f"backbone.{name.removeprefix('module.')}": tensor for name, tensor in offered.items()}
-    other_classes = network.class_weights if metadata and tuple(metadata.spec["classes"]) != classes else ()
+    outdated = network.class_weights if metadata and not _has_the_same_head(metadata.spec, spec) else ()
     wanted = network.state_dict()
     spellings = {loosely(name): name for name in wanted}
     offered = network.adapted({spellings.get(loosely(name), name): tensor for name, tensor in offered.items()})
@@ -66,7 +72,7 @@ def load_into(network: Network, classes: tuple[str, ...], source: Path) -> bool:
     fitting = {
         name: tensor
         for name, tensor in offered.items()
-        if name in wanted and tensor.shape == wanted[name].shape and not name.startswith(other_classes)
+        if name in wanted and tensor.shape == wanted[name].shape and not name.startswith(outdated)
     }
     backbone = [name for name, _ in network.named_parameters() if name.startswith("backbone.")]
     if sum(name in fitting for name in backbone) < len(backbone) / 2:
@@ -78,6 +84,11 @@ def load_into(network: Network, classes: tuple[str, ...], source: Path) -> bool:
     if unused := [name for name in offered if name not in wanted]:
         log.info(f"Not loaded, having no place in this network: {some(unused)}.")
     return not fresh
+
+
+def _has_the_same_head(parent: dict[str, Any], spec: Spec) -> bool:
+    """Say whether a parent's output layer gives the same classes from the same kind of features."""
+    return tuple(parent["classes"]) == spec.classes and parent.get("peaks", False) == getattr(spec, "peaks", False)
 
 
 def _resampled_positions(network: Network, offered: Weights, metadata: ModelMetadata | None) -> Weights:

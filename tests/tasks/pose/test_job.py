@@ -17,7 +17,7 @@ from treadle.data.structures.keypoints import Skeleton
 from treadle.errors import UserError
 from treadle.jobkit.datasets import context_for
 from treadle.jobkit.foundation import Budget
-from treadle.jobkit.objects.defaults import foundation_routes
+from treadle.jobkit.objects.decide import foundation_routes
 from treadle.jobkit.objects.found import Boxes
 from treadle.tasks.pose.job import JOB
 from treadle.tasks.pose.metrics import KeypointMatching

@@ -36,7 +36,8 @@ def read(context, ignore=255):
     dataset = layouts.read(Path("data"), context, [])
     splits = {name: layouts.inspect(samples, context) for name, samples in dataset.splits.items()}
     everything = [sample for samples in splits.values() for sample in samples]
-    legend = classes.legend_of(everything, ignore)
+    classes.check_masks(everything, ignore)
+    legend = classes.legend_of(everything, classes.WHITE if ignore is None else ignore)
     numbers = classes.numbering(legend, everything)
 
     def translated(sample):

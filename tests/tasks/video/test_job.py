@@ -154,7 +154,7 @@ def test_a_timm_file_starts_both_inflated_networks():
     ],
 )
 def test_a_cpu_avoids_bf16_where_its_convolutions_go_wrong(monkeypatch, options, precision):
-    monkeypatch.setattr("treadle.jobkit.defaults.fastest_precision", lambda device: "bf16")
+    monkeypatch.setattr("treadle.training.probing.fastest_precision", lambda device: "bf16")
     small = {"backbone": "test_resnet", "pretrained": False, "steps": 1, "batch_size": 2, "device": "cpu"}
     run = treadle.train("video", as_folders(), **small, **options)
     assert f"precision: {precision}" in (run.folder / "recipe.yaml").read_text()

@@ -47,6 +47,7 @@ class Cache:
         self.limit = limit
         self.on_device = DeviceCache()
         self.drafts = Drafts(self.folder)
+        self.verified: set[Path] = set()
         self._in_use: dict[Path, int] = {}
 
     @contextmanager

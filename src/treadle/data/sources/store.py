@@ -161,6 +161,8 @@ def decoded_once(
             with files.writing(path):
                 contents = {"bytes": path.stat().st_size, "checksum": _checksum(path, context)} if kept else {}
             files.write(notes, json.dumps({"damaged": sorted(damaged.items()), "bytes": -1, **contents}))
+    if kept:
+        context.cache.verified.add(path)
     whole = np.ones(len(samples), bool)
     for row, reason in damaged.items():
         whole[row] = False
@@ -179,10 +181,16 @@ def _known_damage(notes: Path, pixels: Path | None, context: DataContext) -> dic
     """What an earlier decoding found, if its notes and any `pixels` are as it left them."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         known = json.loads(notes.read_bytes())
-        if pixels is None or (known["bytes"], known["checksum"]) == (pixels.stat().st_size, _checksum(pixels, context)):
+        if pixels is None or _is_intact(pixels, known, context):
             return dict(known["damaged"])
         log.warning(f"The cache's file {pixels} is damaged, so it is made again.")
     return None
+
+
+def _is_intact(pixels: Path, known: dict[str, Any], context: DataContext) -> bool:
+    if known["bytes"] != pixels.stat().st_size:
+        return False
+    return pixels in context.cache.verified or known["checksum"] == _checksum(pixels, context)
 
 
 def _checksum(path: Path, context: DataContext) -> str:

@@ -1,4 +1,8 @@
-"""The dataset called `digits`: scikit-learn's bundled handwritten digits, written out as ordinary files."""
+"""The dataset called `digits`, written out as ordinary files.
+
+digits.npz has the test set of "Optical Recognition of Handwritten Digits", by E. Alpaydin and C. Kaynak
+(https://doi.org/10.24432/C50P49), under CC BY 4.0. Each pixel counts the ink in 16 finer ones.
+"""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -15,10 +19,8 @@ NAME = "digits"
 
 def load() -> tuple[Pixels, NDArray[np.int64]]:
     """1,797 grey images of 8 by 8 pixels, and the digit that each shows."""
-    from sklearn.datasets import load_digits  # A second to import, and needed once.
-
-    bundle = load_digits()
-    return (bundle.images * (255 / 16)).round().astype(np.uint8), bundle.target
+    with np.load(Path(__file__).with_suffix(".npz")) as bundle:
+        return (bundle["counts"] * (255 / 16)).round().astype(np.uint8), bundle["digits"].astype(np.int64)
 
 
 def written(cache: Cache, job: str, write: Callable[[Path], None]) -> Path:

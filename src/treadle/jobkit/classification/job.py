@@ -16,13 +16,14 @@ from treadle.data.listing import Samples
 from treadle.data.samples import Dataset
 from treadle.data.sources.preprocessors import Stretched, working_size
 from treadle.data.sources.store import Rows, open_store
+from treadle.data.splits import Splits
 from treadle.engine.batch_loader import Batch
 from treadle.engine.samplers import BalancedSampler, RandomSampler, SubsetSampler
 from treadle.jobkit import mirroring
 from treadle.jobkit.classification import layouts
 from treadle.jobkit.classification.batches import Batches, augment
-from treadle.jobkit.classification.defaults import aspects_to_restore
 from treadle.jobkit.classification.evaluation import METRICS, ClassifyEvaluation, log_probabilities
+from treadle.jobkit.classification.inputs import aspects_to_restore, preprocessing_for
 from treadle.jobkit.classification.prediction import Classification, classification
 from treadle.jobkit.classification.recipe import ClassificationRecipe, PicturePredictOptions
 from treadle.jobkit.embeddings import inputs_of
@@ -31,7 +32,7 @@ from treadle.jobkit.graphs import Graph, image_input
 from treadle.jobkit.job import Job, Plan, S
 from treadle.jobkit.pipeline import Pipeline
 from treadle.jobkit.prediction import Input, fitted_batches
-from treadle.jobkit.spec import Spec
+from treadle.jobkit.spec import Preprocessing
 from treadle.jobkit.stand_ins import PooledStandIn
 from treadle.nn import evidence
 from treadle.nn.network import Network
@@ -48,25 +49,24 @@ def sampler(recipe: ClassificationRecipe, labels: Rows, stream: str = "") -> Cal
 
 
 class TrainingImages(Generic[L]):
-    """Samples in a store, and the ways to train on them. `samples` are those that decode.
+    """Samples in a store, and the ways to train on them. `samples` are those that decode."""
 
-    `recipe` is the one given, with its `flip` resolved.
-    """
-
-    def __init__(self, recipe: L, spec: Spec, samples: Samples[str], context: DataContext) -> None:
+    def __init__(
+        self, recipe: L, classes: Sequence[str], inputs: Preprocessing, samples: Samples[str], context: DataContext
+    ) -> None:
         size = working_size(samples.sizes, recipe.size, recipe.room)
-        preprocessor = Stretched(spec.preprocessing.decoder(context.max_pixels), size)
-        self.store, self.samples = open_store(samples, preprocessor, context)
-        self._classes, self._whole = len(spec.classes), spec.preprocessing.whole
+        self.store, self.samples = open_store(samples, Stretched(inputs.decoder(context.max_pixels), size), context)
+        self._recipe, self._classes, self._whole = recipe, len(classes), inputs.whole
         # A picture without a label gets -1, and so no share of any class.
-        self._labels = layouts.class_numbers(self.samples, ("", *spec.classes)) - 1
-        self._aspects = aspects_to_restore(self.samples, spec.preprocessing)
-        examples = mirroring.whole_pictures(self.store, self._labels, self.samples.groups)
-        self.recipe: L = mirroring.resolve(recipe, spec.classes, examples)
+        self._labels = layouts.class_numbers(self.samples, ("", *classes)) - 1
+        self._aspects = aspects_to_restore(self.samples, inputs)
+
+    def examples(self) -> Iterator[mirroring.Example]:
+        return mirroring.whole_pictures(self.store, self._labels, self.samples.groups)
 
     def pipeline(self, members: Rows, stream: str = "") -> Pipeline:
         """Batches of these rows of `samples`. Each `stream` has its own order and augmentation."""
-        recipe = self.recipe
+        recipe = self._recipe
         order = sampler(recipe, self._labels[members], stream)
         batches = Batches(recipe, SubsetSampler(members, order), self._labels, self._aspects, stream, self._whole)
         return Pipeline(self.store, batches, partial(augment, recipe.size, self._classes))
@@ -77,6 +77,14 @@ class ClassificationJob(Job[L, S, str]):
 
     def read(self, source: Path, recipe: L, context: DataContext, split_names: Collection[str]) -> Dataset[str]:
         return layouts.read(source, context, split_names, recipe.label_column)
+
+    def training_pictures(self, splits: Splits[str]) -> Samples[str]:
+        return splits.all_training()
+
+    def mirror_examples(self, recipe: L, splits: Splits[str], context: DataContext) -> mirroring.Examples:
+        classes, inputs = layouts.classes_of(splits.train), preprocessing_for(recipe, splits.train, context)
+        images = TrainingImages(recipe, classes, inputs, self.training_pictures(splits), context)
+        return mirroring.Examples(classes, images.examples())
 
     def metrics(self, spec: S) -> dict[str, bool]:
         return METRICS

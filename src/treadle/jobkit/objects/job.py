@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from treadle.config.draft import Draft
 from treadle.data.context import DataContext
 from treadle.data.listing import Samples
 from treadle.data.splits import Splits
@@ -20,17 +21,18 @@ from treadle.engine.batch_loader import Batch
 from treadle.engine.objective import Objective
 from treadle.engine.samplers import RandomSampler
 from treadle.errors import UserError
-from treadle.jobkit import mirroring
-from treadle.jobkit.defaults import resolve_dense_training
+from treadle.jobkit.defaults import Pace
 from treadle.jobkit.doubts import AuditsWithModel, Doubt
-from treadle.jobkit.foundation import Budget, Routes
+from treadle.jobkit.foundation import Budget, Suitability
 from treadle.jobkit.foundation_job import FoundationJob
 from treadle.jobkit.graphs import Graph, image_input
 from treadle.jobkit.job import Plan
-from treadle.jobkit.objects import defaults, doubts
+from treadle.jobkit.mirroring import Examples
+from treadle.jobkit.objects import decide, doubts
 from treadle.jobkit.objects.batches import Batches, BoxTable, augment
 from treadle.jobkit.objects.chips import stored
 from treadle.jobkit.objects.closeups import Closeups
+from treadle.jobkit.objects.decide import BOXES, Profile
 from treadle.jobkit.objects.evaluation import DetectEvaluation
 from treadle.jobkit.objects.metrics import Matching
 from treadle.jobkit.objects.model import detections
@@ -52,12 +54,12 @@ S = TypeVar("S", bound=DetectorSpec)
 
 
 class ObjectJob(FoundationJob[R, S, Objects], AuditsWithModel):
-    """As it is, a job of bare boxes. One that says more of each object has `details`, and a `RegionDetector`."""
+    """A job that finds boxes. One that says more about each object has `details`, and a `RegionDetector`."""
 
     stand_in = DetectorStandIn
     server: ObjectServer[Any] = ObjectServer()
     matching: type[Matching] = Matching
-    profile = defaults.BOXES
+    profile = BOXES
 
     def spec(self, recipe: R, splits: Splits[Objects], **shared: Any) -> S:
         """The spec, from the fields that every detector has."""
@@ -66,7 +68,7 @@ class ObjectJob(FoundationJob[R, S, Objects], AuditsWithModel):
     @abstractmethod
     def objective(self, recipe: R, spec: S) -> Objective: ...
 
-    def profile_for(self, recipe: R) -> defaults.Profile:
+    def profile_for(self, recipe: R) -> Profile:
         return self.profile
 
     def matching_for(self, context: DataContext) -> type[Matching]:
@@ -83,22 +85,28 @@ class ObjectJob(FoundationJob[R, S, Objects], AuditsWithModel):
     def inspect(self, samples: Samples[Objects], context: DataContext) -> Samples[Objects]:
         return settled(samples, context)
 
-    def foundation_routes(self, recipe: R, splits: Splits[Objects], budget: Budget) -> Routes:
-        return defaults.foundation_routes(recipe, splits.train, budget, self.profile)
+    def suitability(self, recipe: R, splits: Splits[Objects], budget: Budget) -> Suitability:
+        return decide.suitability(splits.train, budget.device, self.profile)
 
     def can_cache_features(self, recipe: R) -> bool:
         return False
 
-    def plan(self, recipe: R, splits: Splits[Objects], context: DataContext) -> Plan[R, S]:
+    def decide(self, draft: Draft[R], splits: Splits[Objects], budget: Budget) -> Pace:
         if ObjectTable.of(splits.train).crowd.all():
             raise UserError(f"Training images such as {splits.train[0].path} have no boxes. Check the annotations.")
-        recipe = defaults.resolve_network(recipe, splits.train, context.device)
+        return decide.decide(draft, splits.train, budget.device, self.profile_for(draft.recipe))
+
+    def mirror_examples(self, recipe: R, splits: Splits[Objects], context: DataContext) -> Examples:
+        classes = boxes.classes_in(splits.train, splits.val, splits.tested)
+        decoder = Preprocessing.of(recipe.backbone, recipe.size, splits.train).decoder(context.max_pixels)
+        store, chips, table = stored(splits.train, recipe, decoder, context)
+        return Examples(classes, BoxTable(table, chips, classes, crowds=False).examples(store))
+
+    def plan(self, recipe: R, splits: Splits[Objects], context: DataContext) -> Plan[R, S]:
         classes = boxes.classes_in(splits.train, splits.val, splits.tested)
         preprocessing = Preprocessing.of(recipe.backbone, recipe.size, splits.train)
         store, chips, table = stored(splits.train, recipe, preprocessing.decoder(context.max_pixels), context)
         objects, crowds = (BoxTable(table, chips, classes, crowds) for crowds in (False, True))
-        profile = self.profile_for(recipe)
-        recipe = recipe.resolve(max_detections=max(profile.detections, 2 * objects.most))
         spec = self.spec(
             recipe,
             splits,
@@ -106,15 +114,10 @@ class ObjectJob(FoundationJob[R, S, Objects], AuditsWithModel):
             network=recipe.network,
             classes=classes,
             preprocessing=preprocessing,
-            strides=defaults.strides(splits.train, recipe),
+            strides=decide.strides(splits.train, recipe),
             max_detections=recipe.max_detections,
             tile=recipe.tile,
         )
-
-        recipe = defaults.resolve_batch(recipe, profile, context.device)
-        affordable = defaults.affordable_samples(recipe.size, spec.strides, profile, context.device)
-        recipe = resolve_dense_training(recipe, len(chips), affordable, context.device)
-        recipe = mirroring.resolve(recipe, classes, objects.examples(store))
         details = self.details(table, context)
         closeups = None if details is None else Closeups.of(details, objects.mean)
         order = RandomSampler(len(chips), recipe.batch_size, recipe.seed)

@@ -1,8 +1,8 @@
 """The options of the jobs that find objects."""
 
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt
 
 from treadle.config.inference import EvalOptions, PredictOptions, threshold_option
 from treadle.config.options import AUTO, Auto, Names, Options, Share, Size, option
@@ -24,12 +24,13 @@ Tile = Annotated[NonNegativeInt, AfterValidator(_tile)]
 class ObjectRecipe(Augmentation, Recipe):
     title = "Detection"
     usual_batch_size = 16
-    once_fixed: ClassVar[dict[str, Any]] = {"tile": 0}
-    head_lr_factor: NonNegativeFloat = option(3.0, "The rate of all but the backbone, as a multiple of --lr.")
-    scale: ScaleRange = option(
-        (0.75, 1.33), "The least and most random scale around that at which an image just fits. Tiles shrink further."
+    scale: Auto[ScaleRange] = option(
+        AUTO,
+        "The least and most random scale around that at which an image fits. Auto is 0.75 1.33, less in tiles.",
     )
-    mosaic: Share = option(0.5, "The share of samples that are made of four images.")
+    mosaic: Auto[Share] = option(
+        AUTO, "The share of samples that are made of four images. Auto is 0.5, unless the network does better without."
+    )
     max_detections: Auto[PositiveInt] = option(
         AUTO, "The most boxes predicted for one image or tile. Auto is 300, or twice the most in the training data."
     )

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from treadle.config.draft import Draft
 from treadle.data.augment.colour import as_floats
 from treadle.data.context import DataContext
 from treadle.data.listing import Samples
@@ -19,10 +20,11 @@ from treadle.engine.objective import Criterion, Objective
 from treadle.engine.scheduled_value import ScheduledValue
 from treadle.jobkit import defaults, foundation, linear_probe
 from treadle.jobkit.classification import layouts
-from treadle.jobkit.classification.defaults import preprocessing_for
+from treadle.jobkit.classification.inputs import preprocessing_for
 from treadle.jobkit.classification.job import ClassificationJob, TrainingImages, sampler
 from treadle.jobkit.classification.objective import ClassCriterion, CrossEntropy
-from treadle.jobkit.foundation import Budget, Pooling, Routes
+from treadle.jobkit.defaults import Pace
+from treadle.jobkit.foundation import Budget, Pooling, Suitability
 from treadle.jobkit.foundation_job import PooledJob, plan_on_views
 from treadle.jobkit.job import Parts, Plan
 from treadle.jobkit.pooled import Pooled
@@ -47,8 +49,17 @@ class Classify(
     def default_backbone(self, recipe: ClassifyRecipe) -> str:
         return super().default_backbone(recipe) if recipe.network == LINEAR else CELLS
 
-    def foundation_routes(self, recipe: ClassifyRecipe, splits: Splits[str], budget: Budget) -> Routes:
-        return Pooling(splits.train, budget).routes(classes=len(layouts.labels_of(splits.train)))
+    def suitability(self, recipe: ClassifyRecipe, splits: Splits[str], budget: Budget) -> Suitability:
+        _, labels = splits.train.coded(lambda annotation: annotation.label)
+        return Pooling(splits.train, budget).suitability(labels)
+
+    def decide(self, draft: Draft[ClassifyRecipe], splits: Splits[str], budget: Budget) -> Pace:
+        if draft.recipe.network != LINEAR:
+            searched.choose_shape(draft, splits.train)
+        defaults.choose_pooled_training(draft, splits.all_training(), budget)
+        if draft.recipe.cache_features == "on":
+            draft.choose("mirror images would double the features to compute, and add little", flip="none")
+        return Pace()
 
     def can_cache_features(self, recipe: ClassifyRecipe) -> bool:
         return recipe.network == LINEAR and not recipe.teacher
@@ -74,10 +85,8 @@ class Classify(
     def plan(
         self, recipe: ClassifyRecipe, splits: Splits[str], context: DataContext
     ) -> Plan[ClassifyRecipe, ClassifierSpec]:
-        classes, train = layouts.classes_of(splits.train), splits.all_training()
-        recipe, found = (recipe, None) if recipe.network == LINEAR else searched.resolve(recipe, splits.train)
-        recipe = defaults.resolve_pooled_training(recipe, train, context.device)
-        recipe = recipe.resolve(clip=0.0)
+        classes = layouts.classes_of(splits.train)
+        found = None if recipe.network == LINEAR else searched.architecture_of(recipe)
         spec = ClassifierSpec(
             backbone=recipe.backbone,
             network=CELLS if found else LINEAR,
@@ -90,13 +99,12 @@ class Classify(
         )
         objective = CrossEntropy(recipe.aux_weight or 0, recipe.label_smoothing)
         if recipe.cache_features == "on":
-            recipe = recipe.resolve(flip="none")
             views = self.views(recipe, spec, splits.train, context)
             plan = plan_on_views(Plan, recipe, spec, views, objective, sampler(recipe, views.targets["labels"]))
             return replace(plan, augment=partial(_with_class_shares, views, len(classes)))
-        images = TrainingImages(recipe, spec, train, context)
+        images = TrainingImages(recipe, classes, spec.preprocessing, self.training_pictures(splits), context)
         rows = np.arange(len(images.samples))
-        return Plan.of(images.recipe, spec, images.pipeline(rows), objective, len(rows))
+        return Plan.of(recipe, spec, images.pipeline(rows), objective, len(rows))
 
     def criterion_objective(self, plan: Plan[ClassifyRecipe, ClassifierSpec], criterion: Criterion) -> Objective:
         recipe = plan.recipe

@@ -28,9 +28,6 @@ class ClassifyRecipe(TaughtRecipe, CellOptions, ClassificationRecipe):
     network: Annotated[str, BeforeValidator(str)] = option(
         LINEAR, "A linear layer on the backbone; or, in place of both, an architecture.json or a DARTS genotype."
     )
-    clip: Auto[NonNegativeFloat] = option(
-        AUTO, "The largest norm of the whole gradient; 0 for no clipping. Auto is 5 for a searched network, else 0."
-    )
     dropout: BelowOne = option(0.0, "Dropout before the linear layer.")
 
     @property

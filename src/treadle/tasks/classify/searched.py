@@ -5,9 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from treadle.config.draft import Draft
 from treadle.data.listing import Samples
 from treadle.errors import UserError
-from treadle.jobkit.classification.defaults import small_side
+from treadle.jobkit.classification.inputs import small_side
 from treadle.messages import log
 from treadle.nn.backbone import Backbone
 from treadle.nn.cells import architecture
@@ -45,8 +46,9 @@ class SearchedClassifier(Network):
         return (logits, self.auxiliary(middle)) if self.training and self.auxiliary else logits
 
 
-def resolve(recipe: ClassifyRecipe, train: Samples[str]) -> tuple[ClassifyRecipe, Architecture]:
-    """The recipe with the search's own shape as its default, and the architecture at the recipe's shape."""
+def choose_shape(draft: Draft[ClassifyRecipe], train: Samples[str]) -> None:
+    """Choose the search's own shape, or else the published one."""
+    recipe = draft.recipe
     found = architecture.read(recipe.network)
     if recipe.backbone != CELLS:
         raise UserError(f"A searched --network takes the place of --backbone {recipe.backbone}. Leave that out.")
@@ -55,17 +57,16 @@ def resolve(recipe: ClassifyRecipe, train: Samples[str]) -> tuple[ClassifyRecipe
             "The search held out other samples than this run does, so on the same data it has seen this validation "
             f"split. For an honest score {remedy}."
         )
-    side = small_side(train)
-    recipe = recipe.resolve(
-        size=found.size or (side, side),
-        cells=found.cells or PUBLISHED_SHAPE.cells,
-        channels=found.channels or PUBLISHED_SHAPE.channels,
-        aux_weight=0.4,
-        drop_path=0.1,
-        clip=5.0,
-    )
+    draft.choose("the search used that shape", size=found.size, cells=found.cells, channels=found.channels)
+    draft.choose("networks of cells were made for pictures of up to 32 pixels", size=small_side(train))
+    draft.choose("DARTS was published so", cells=PUBLISHED_SHAPE.cells, channels=PUBLISHED_SHAPE.channels)
+    draft.choose("that is usual for a network of cells", aux_weight=0.4, drop_path=0.1, clip=5.0)
+
+
+def architecture_of(recipe: ClassifyRecipe) -> Architecture:
+    """Read `--network`, and give it the recipe's shape."""
     shape = {"cells": recipe.cells, "channels": recipe.channels, "size": recipe.size, "parameters": None, "flops": None}
-    return recipe, found.model_copy(update=shape)
+    return architecture.read(recipe.network).model_copy(update=shape)
 
 
 def _for_the_same_split(search: dict[str, Any], val_fraction: float) -> str | None:

@@ -1,12 +1,12 @@
 """The parts of `detect`, put together."""
 
 from collections.abc import Collection
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import model_validator
 
+from treadle.config.draft import Draft
 from treadle.data.context import DataContext
 from treadle.data.formats import detection
 from treadle.data.samples import Dataset
@@ -15,8 +15,10 @@ from treadle.data.splits import Splits
 from treadle.data.structures.boxes import Objects
 from treadle.data.toy import digit_scenes
 from treadle.engine.objective import Objective
-from treadle.jobkit.job import Plan
-from treadle.jobkit.objects.defaults import Profile
+from treadle.errors import UserError
+from treadle.jobkit.defaults import Pace
+from treadle.jobkit.foundation import Budget
+from treadle.jobkit.objects.decide import Profile
 from treadle.jobkit.objects.job import ObjectJob
 from treadle.jobkit.objects.model import Detector
 from treadle.jobkit.objects.objective import OneStageLosses
@@ -24,7 +26,7 @@ from treadle.jobkit.objects.onestage import OneStage
 from treadle.jobkit.objects.spec import DetectorSpec
 from treadle.nn.network import Network
 from treadle.tasks.detect.objective import LibraryLosses
-from treadle.tasks.detect.pretrained import checkpoints, defaults, families, planning
+from treadle.tasks.detect.pretrained import checkpoints, decide, families, planning
 from treadle.tasks.detect.pretrained.blueprint import Blueprint
 from treadle.tasks.detect.pretrained.network import PretrainedDetector
 from treadle.tasks.detect.recipe import BUILT_IN, OPTIONS, DetectRecipe
@@ -68,16 +70,19 @@ class Detect(ObjectJob[DetectRecipe, DetectSpec]):
             return super().default_backbone(recipe)
         return checkpoints.look_up(recipe.network).blueprint.family.title
 
-    def plan(
-        self, recipe: DetectRecipe, splits: Splits[Objects], context: DataContext
-    ) -> Plan[DetectRecipe, DetectSpec]:
-        plan = super().plan(planning.resolved(recipe, splits.train, context.device), splits, context)
-        if blueprint := plan.spec.transformers_model:
-            return replace(plan, recipe=defaults.with_rates(plan.recipe, blueprint.family))
-        return plan
+    def decide(self, draft: Draft[DetectRecipe], splits: Splits[Objects], budget: Budget) -> Pace:
+        if draft.recipe.network in BUILT_IN:
+            if draft.recipe.backbone in families.TITLES:
+                raise UserError(f"{draft.recipe.backbone} is a whole detector. Give its checkpoint as --network too.")
+            return super().decide(draft, splits, budget)
+        checkpoint = planning.require_checkpoint(draft.recipe, splits.train)
+        decide.choose_network(draft, checkpoint, splits.train, budget.device)
+        pace = super().decide(draft, splits, budget)
+        decide.choose_rates(draft, checkpoint.blueprint.family)
+        return pace
 
     def profile_for(self, recipe: DetectRecipe) -> Profile:
-        return self.profile if recipe.network in BUILT_IN else defaults.PROFILE
+        return self.profile if recipe.network in BUILT_IN else decide.PROFILE
 
     def spec(self, recipe: DetectRecipe, splits: Splits[Objects], **shared: Any) -> DetectSpec:
         return DetectSpec(**shared if recipe.network in BUILT_IN else planning.spec_fields(recipe, shared))

@@ -1,6 +1,5 @@
 """The parts of `face`, put together."""
 
-import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -10,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from treadle.config.draft import Draft
 from treadle.config.inference import PredictOptions
 from treadle.data.context import DataContext
 from treadle.data.listing import Samples
@@ -20,9 +20,10 @@ from treadle.engine.gradient import GradientUpdate
 from treadle.engine.randomness import seeded
 from treadle.engine.scheduled_value import ScheduledValue
 from treadle.errors import UserError
-from treadle.jobkit import defaults, foundation, updates, whole
+from treadle.jobkit import updates, whole
 from treadle.jobkit.classification.layouts import class_numbers, labels_of
-from treadle.jobkit.foundation import Budget, Pooling, Routes
+from treadle.jobkit.defaults import Pace
+from treadle.jobkit.foundation import Budget, Suitability
 from treadle.jobkit.foundation_job import PooledJob, plan_on_views
 from treadle.jobkit.graphs import Graph, image_input
 from treadle.jobkit.job import Parts, Plan, batch_loader, train_step
@@ -30,10 +31,9 @@ from treadle.jobkit.prediction import Input
 from treadle.jobkit.spec import Preprocessing
 from treadle.jobkit.views import Views
 from treadle.messages import count, log
-from treadle.nn import catalog
 from treadle.report import pictures
 from treadle.report.pictures import Sketch
-from treadle.tasks.face import layouts, pairs, whitening
+from treadle.tasks.face import decide, layouts, pairs, whitening
 from treadle.tasks.face.losses import LOSSES, Identify, Learner
 from treadle.tasks.face.model import Embedder, EmbedderSpec
 from treadle.tasks.face.pairs import Face
@@ -41,9 +41,6 @@ from treadle.tasks.face.prediction import Embedding
 from treadle.tasks.face.recipe import MOBILEFACENET, OPTIONS, FaceEvalOptions, FaceRecipe
 from treadle.tasks.face.stand_in import EmbedderStandIn
 from treadle.tasks.face.verification import Verification, embed, unit_embeddings
-
-SIDE = 112
-FEWEST_TO_TUNE = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,12 +63,11 @@ class Faces(PooledJob[FaceRecipe, EmbedderSpec, Face]):
     ) -> Dataset[Face]:
         return layouts.read(source, context, split_names)
 
-    def foundation_routes(self, recipe: FaceRecipe, splits: Splits[Face], budget: Budget) -> Routes:
-        routes = Pooling(splits.train, budget, square=True).routes(classes=0)
-        if budget.device.type == "cuda" or routes.frozen is None:
-            return routes
-        tune_above = foundation.ERROR_WORTH_TUNING if len(splits.train) >= FEWEST_TO_TUNE else math.inf
-        return Routes(routes.frozen, None, tune_above, "margins take more steps than a transformer can take here")
+    def suitability(self, recipe: FaceRecipe, splits: Splits[Face], budget: Budget) -> Suitability:
+        return decide.suitability(splits.train, budget)
+
+    def decide(self, draft: Draft[FaceRecipe], splits: Splits[Face], budget: Budget) -> Pace:
+        return decide.decide(draft, splits.train, budget)
 
     def views(self, recipe: FaceRecipe, spec: EmbedderSpec, samples: Samples[Face], context: DataContext) -> Views:
         views, kept = self.plain_views(spec, samples, context)
@@ -83,18 +79,6 @@ class Faces(PooledJob[FaceRecipe, EmbedderSpec, Face]):
 
     def plan(self, recipe: FaceRecipe, splits: Splits[Face], context: DataContext) -> FacePlan:
         identities = labels_of(splits.train)
-        if len(identities) < 2:
-            raise UserError(f"The training data has only the identity {identities[0]}. Add images of others.")
-        config = catalog.describe(recipe.backbone)
-        side = config.side if config.fixed_input_size else min(SIDE, defaults.useful_side(recipe, splits.train))
-        recipe = recipe if foundation.is_foundation(recipe) else recipe.resolve(size=side)
-        recipe = defaults.resolve_pooled_training(recipe, splits.train, context.device, square=True)
-        recipe = recipe.resolve(
-            flip="horizontal",
-            embedding_size=128 if recipe.backbone == MOBILEFACENET else 512,
-            margin=0.35 if recipe.loss == "cosface" else 0.5,
-            logit_scale=64.0 if len(identities) >= 1000 else 32.0,
-        )
         spec = EmbedderSpec(
             backbone=recipe.backbone,
             network=recipe.network,

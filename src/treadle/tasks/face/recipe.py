@@ -1,25 +1,25 @@
 """The options of `face`."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from treadle.config.inference import EvalOptions
 from treadle.config.operation import Hardware
 from treadle.config.options import AUTO, Auto, Location, Share, option
-from treadle.config.recipe import Crop, CroppingRecipe, JobOptions
+from treadle.config.recipe import COLOR, CROP, Crop, CroppingRecipe, JobOptions
 
 MOBILEFACENET = "mobilefacenet"
 
 
 class FaceRecipe(CroppingRecipe):
     title = "Embeddings"
-    pinning = (*CroppingRecipe.pinning, "loss", "margin", "logit_scale", "margin_warmup", "penalty")
+    usual: ClassVar[dict[str, Any]] = {"crop": 0.7, "color": 0.3}
     network: Literal["embedding", "mobilefacenet"] = option(
         "embedding", "An embedding layer on the backbone, or MobileFaceNet in place of both."
     )
-    crop: Crop = option(0.7, "The least share of its area that a random crop keeps; 1 for no cropping.")
-    color: Share = option(0.3, "How far brightness, contrast and saturation vary.")
+    crop: Auto[Crop] = option(AUTO, f"{CROP} Auto is 0.7, and 1 on cached features.")
+    color: Auto[Share] = option(AUTO, f"{COLOR} Auto is 0.3, and 0 on cached features.")
     embedding_size: Auto[PositiveInt] = option(AUTO, "Auto is 512, and 128 for MobileFaceNet.")
     loss: Literal["arcface", "cosface", "sphereface", "center", "ring", "softmax"] = option(
         "arcface", "What to train by."

@@ -14,7 +14,7 @@ from treadle.data.structures.boxes import Objects, ObjectTable
 from treadle.data.structures.settling import settled_outlines
 from treadle.data.toy import digit_scenes
 from treadle.engine.batch_loader import Batch
-from treadle.jobkit.objects.defaults import DETAILS
+from treadle.jobkit.objects.decide import DETAILS
 from treadle.jobkit.objects.job import ObjectJob
 from treadle.jobkit.objects.recipe import RegionRecipe
 from treadle.report import pictures

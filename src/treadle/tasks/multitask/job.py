@@ -8,15 +8,17 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from treadle.config.draft import Draft
 from treadle.data.context import DataContext
 from treadle.data.listing import Samples
 from treadle.data.samples import Dataset
 from treadle.data.splits import Splits
 from treadle.engine.batch_loader import Batch
 from treadle.jobkit import defaults, foundation, linear_probe, whole
+from treadle.jobkit.defaults import USUAL, Pace
 from treadle.jobkit.doubts import Column
 from treadle.jobkit.embeddings import inputs_of
-from treadle.jobkit.foundation import Budget, Pooling, Routes
+from treadle.jobkit.foundation import Budget, Pooling, Suitability
 from treadle.jobkit.foundation_job import PooledJob, plan_on_views
 from treadle.jobkit.graphs import Graph, image_input
 from treadle.jobkit.job import Plan
@@ -53,14 +55,21 @@ class Multitask(PooledJob[MultitaskRecipe, MultitaskSpec, Entry]):
     ) -> Dataset[Entry]:
         return layouts.read(source, context, split_names, recipe.group_by)
 
-    def foundation_routes(self, recipe: MultitaskRecipe, splits: Splits[Entry], budget: Budget) -> Routes:
+    def suitability(self, recipe: MultitaskRecipe, splits: Splits[Entry], budget: Budget) -> Suitability:
         chosen = _heads(recipe, splits)
         small = foundation.shorter_side(splits.train) < foundation.LEAST_SIDE
         if small and budget.device.type != "cuda" and any(head.kind == "number" for head in chosen):
-            return Routes(
-                None, None, why_not="measuring in small pictures takes more steps than a transformer can take here"
-            )
-        return Pooling(splits.train, budget).routes(classes=max(head.width for head in chosen))
+            return Suitability("measuring in small pictures takes more steps than a transformer can take here")
+        widest = max(chosen, key=lambda head: head.width)
+        answers = targets.encoded([widest], [sample.target for sample in splits.train])
+        return Pooling(splits.train, budget).suitability(np.nan_to_num(answers).argmax(1))
+
+    def decide(self, draft: Draft[MultitaskRecipe], splits: Splits[Entry], budget: Budget) -> Pace:
+        defaults.choose_pooled_training(draft, splits.train, budget)
+        if any(head.kind == "number" for head in _heads(draft.recipe, splits)):
+            draft.choose("a number may depend on the colours", color=0)
+        draft.choose(USUAL, color=0.2)
+        return Pace()
 
     def views(
         self, recipe: MultitaskRecipe, spec: MultitaskSpec, samples: Samples[Entry], context: DataContext
@@ -91,8 +100,6 @@ class Multitask(PooledJob[MultitaskRecipe, MultitaskSpec, Entry]):
         chosen = _heads(recipe, splits)
         for head in chosen:
             log.info(f"Learning {head}")
-        recipe = defaults.resolve_pooled_training(recipe, splits.train, context.device)
-        recipe = recipe.resolve(color=0.0 if any(head.kind == "number" for head in chosen) else 0.2)
         spec = MultitaskSpec(
             backbone=recipe.backbone,
             network=recipe.network,

@@ -1,6 +1,6 @@
 """The options of `multitask`."""
 
-from typing import Literal
+from typing import Any, ClassVar, Literal
 
 from treadle.config.embeddings import EmbeddingOptions
 from treadle.config.explanations import ExplanationOptions
@@ -11,6 +11,7 @@ from treadle.config.recipe import Crop, CroppingRecipe, JobOptions
 
 class MultitaskRecipe(CroppingRecipe):
     title = "Targets"
+    usual: ClassVar[dict[str, Any]] = {}
     network: Literal["linear"] = option("linear", "A linear layer for each column, on the backbone's pooled features.")
     crop: Crop = option(1.0, "The least share of its area that a random crop keeps. Crops change sizes and positions.")
     flip: Literal["none", "horizontal", "vertical", "both"] = option("none", "Flips change positions and directions.")

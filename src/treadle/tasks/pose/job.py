@@ -8,6 +8,7 @@ from typing import Any, cast
 import numpy as np
 from PIL import Image
 
+from treadle.config.draft import Draft
 from treadle.data.context import DataContext
 from treadle.data.formats import detection
 from treadle.data.listing import Samples
@@ -19,8 +20,9 @@ from treadle.data.structures.settling import settled_keypoints
 from treadle.data.toy import digit_scenes
 from treadle.engine.batch_loader import Batch
 from treadle.errors import UserError
-from treadle.jobkit.job import Plan
-from treadle.jobkit.objects.defaults import DETAILS
+from treadle.jobkit.defaults import Pace
+from treadle.jobkit.foundation import Budget
+from treadle.jobkit.objects.decide import DETAILS
 from treadle.jobkit.objects.evaluation import DetectEvaluation
 from treadle.jobkit.objects.job import ObjectJob
 from treadle.jobkit.objects.recipe import ObjectEvalOptions, RegionRecipe
@@ -41,7 +43,7 @@ class Pose(ObjectJob[RegionRecipe, PoseSpec]):
     spec_type = PoseSpec
     server = SERVER
     matching = KeypointMatching
-    profile = replace(DETAILS, shrunk={"mosaic": 0})
+    profile = replace(DETAILS, shrinks=True)
 
     def write_digits(self, folder: Path) -> None:
         digit_scenes.write_keypoints(folder)
@@ -54,13 +56,15 @@ class Pose(ObjectJob[RegionRecipe, PoseSpec]):
     def inspect(self, samples: Samples[Objects], context: DataContext) -> Samples[Objects]:
         return settled_keypoints(samples, context)
 
-    def plan(self, recipe: RegionRecipe, splits: Splits[Objects], context: DataContext) -> Plan[RegionRecipe, PoseSpec]:
-        if _labelled_skeleton(splits.train).flip is None and (recipe := recipe.resolve(flip="none")).flip != "none":
-            raise UserError(
-                f"--flip {recipe.flip} needs to know which keypoints change places in a mirror. Give `flip_idx` in "
-                "data.yaml, name them left and right, or leave it out."
-            )
-        return super().plan(recipe, splits, context)
+    def decide(self, draft: Draft[RegionRecipe], splits: Splits[Objects], budget: Budget) -> Pace:
+        if _labelled_skeleton(splits.train).flip is None:
+            draft.choose("the data does not say which keypoints change places in a mirror", flip="none")
+            if draft.recipe.flip != "none":
+                raise UserError(
+                    f"--flip {draft.recipe.flip} needs to know which keypoints change places in a mirror. Give "
+                    "`flip_idx` in data.yaml, name them left and right, or leave it out."
+                )
+        return super().decide(draft, splits, budget)
 
     def matching_for(self, context: DataContext) -> type[KeypointMatching]:
         return OldRunMatching if context.continues_old_run else KeypointMatching

@@ -8,20 +8,23 @@ from typing import Any
 import numpy as np
 import torch
 
+from treadle.config.draft import Draft
 from treadle.data.context import DataContext
 from treadle.data.listing import Samples
 from treadle.data.splits import Splits
 from treadle.errors import UserError
 from treadle.extensions.validation import LATEST
 from treadle.jobkit.classification import layouts
-from treadle.jobkit.classification.defaults import preprocessing_for
+from treadle.jobkit.classification.inputs import preprocessing_for
 from treadle.jobkit.classification.job import ClassificationJob, TrainingImages
 from treadle.jobkit.classification.objective import CrossEntropy
+from treadle.jobkit.defaults import Pace
+from treadle.jobkit.foundation import Budget
 from treadle.jobkit.graphs import Graph
 from treadle.jobkit.job import Parts
 from treadle.messages import log
 from treadle.nn.cells import architecture
-from treadle.tasks.search import defaults, methods, results
+from treadle.tasks.search import decide, methods, results
 from treadle.tasks.search.methods import SearchPlan
 from treadle.tasks.search.recipe import OPTIONS, SearchRecipe
 from treadle.tasks.search.supernet import Supernet, SupernetSpec
@@ -43,9 +46,14 @@ class Search(ClassificationJob[SearchRecipe, SupernetSpec]):
         train, val = splits.train[~choosing], splits.train[choosing]
         return replace(splits, train=train, val=val, held_out=True, test="", tested=val[:0])
 
+    def decide(self, draft: Draft[SearchRecipe], splits: Splits[str], budget: Budget) -> Pace:
+        return decide.decide(draft, splits.train, budget.device)
+
+    def training_pictures(self, splits: Splits[str]) -> Samples[str]:
+        return Samples.of(chain(splits.train, splits.val))
+
     def plan(self, recipe: SearchRecipe, splits: Splits[str], context: DataContext) -> SearchPlan:
         classes = layouts.classes_of(splits.train)
-        recipe = defaults.resolve(recipe, splits.train, context.device)
         spec = SupernetSpec(
             backbone=recipe.backbone,
             network=recipe.network,
@@ -56,13 +64,13 @@ class Search(ClassificationJob[SearchRecipe, SupernetSpec]):
             channels=recipe.channels,
             mixed=recipe.method == "darts",
         )
-        images = TrainingImages(recipe, spec, Samples.of(chain(splits.train, splits.val)), context)
+        images = TrainingImages(recipe, spec.classes, spec.preprocessing, self.training_pictures(splits), context)
         chooses = np.isin(images.samples.digests, splits.val.digests)
         rows = np.flatnonzero(~chooses), np.flatnonzero(chooses)
         training, choosing = images.pipeline(rows[0]), images.pipeline(rows[1], stream="choice/")
         objective = CrossEntropy(aux_weight=0, label_smoothing=recipe.label_smoothing)
         own = {"choosing": choosing.draw, "grouped": not splits.rule.ungrouped}
-        return SearchPlan.of(images.recipe, spec, training, objective, len(rows[0]), **own)
+        return SearchPlan.of(recipe, spec, training, objective, len(rows[0]), **own)
 
     def network(self, spec: SupernetSpec, pretrained: bool) -> Supernet:
         return Supernet(spec)

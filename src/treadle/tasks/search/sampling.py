@@ -99,9 +99,9 @@ class Sampling(Update):
             self._scores += scores
             self._rounds_done += 1
 
-    def figures(self) -> dict[str, float]:
+    def metrics(self) -> dict[str, float]:
         scores, self._scores = self._scores, []
-        metrics = self._training.figures() | ({"lr": 0.0} if self._resting else {})
+        metrics = self._training.metrics() | ({"lr": 0.0} if self._resting else {})
         return metrics | ({"choice/loss": -max(scores)} if scores else {})
 
     def close(self) -> None:

@@ -19,18 +19,14 @@ MOST_VALUES_ALONG_EDGES = 24
 MOST_USUAL_IGNORED = 0.2
 
 
-def legend_of(samples: Sequence[Sample[Mask]], ignore: int | None) -> Legend:
-    """The classes to learn: those that the dataset lists, or else the values that its masks hold.
-
-    Without an id to `ignore`, white is ignored, unless it looks like a class.
-    """
+def check_masks(samples: Sequence[Sample[Mask]], ignore: int | None) -> None:
+    """Say what is ignored. Without an id to `ignore` that is white, which is refused where it looks like a class."""
     _compare_palettes(samples)
-    legend = _legend(samples, WHITE if ignore is None else ignore)
-    _tell_of_ignored(legend, samples, ignore)
-    return legend
+    _tell_of_ignored(legend_of(samples, WHITE if ignore is None else ignore), samples, ignore)
 
 
-def _legend(samples: Sequence[Sample[Mask]], ignore: int) -> Legend:
+def legend_of(samples: Sequence[Sample[Mask]], ignore: int) -> Legend:
+    """Find the classes to learn: those that the dataset lists, or else the values that its masks hold."""
     listed = samples[0].target.legend
     present = {value for sample in samples for value in sample.target.values}
     ids = {grey_level(value) for value in present}

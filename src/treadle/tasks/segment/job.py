@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from treadle.config.draft import Draft
 from treadle.data.augment.colour import as_floats
 from treadle.data.context import DataContext
 from treadle.data.listing import Samples
@@ -16,20 +17,20 @@ from treadle.data.samples import Dataset, Sample
 from treadle.data.sources.images import Size
 from treadle.data.sources.preprocessors import Stretched
 from treadle.data.sources.scenes import forget_scenes
-from treadle.data.sources.store import decodable, open_store
+from treadle.data.sources.store import Store, decodable, open_store
 from treadle.data.splits import Splits
 from treadle.data.structures.masks import IGNORED, Mask
 from treadle.engine.batch_loader import Batch
 from treadle.engine.objective import Criterion, Objective
 from treadle.engine.samplers import RandomSampler
 from treadle.environment import usable_cores
-from treadle.jobkit import mirroring
-from treadle.jobkit.defaults import resolve_dense_training
+from treadle.jobkit.defaults import Pace
 from treadle.jobkit.doubts import AuditsWithModel, Doubt
-from treadle.jobkit.foundation import Budget, Routes, shorter_side
+from treadle.jobkit.foundation import Budget, Suitability, shorter_side
 from treadle.jobkit.foundation_job import FoundationJob
 from treadle.jobkit.graphs import Graph, image_input
 from treadle.jobkit.job import Plan
+from treadle.jobkit.mirroring import Examples
 from treadle.jobkit.pipeline import Pipeline
 from treadle.jobkit.prediction import Input, decoded
 from treadle.jobkit.spec import Preprocessing
@@ -40,7 +41,7 @@ from treadle.nn.network import Network
 from treadle.nn.simple_pyramid import TOKEN_STRIDE, takes_any_size
 from treadle.report import pictures
 from treadle.report.pictures import Sketch
-from treadle.tasks.segment import classes, defaults, doubts, layouts, pieces
+from treadle.tasks.segment import classes, decide, doubts, layouts, pieces
 from treadle.tasks.segment.batches import Batches, augment
 from treadle.tasks.segment.evaluation import SegmentEvaluation
 from treadle.tasks.segment.graph import exported_probabilities
@@ -59,6 +60,7 @@ class Segment(
     options = OPTIONS
     spec_type = SegmenterSpec
     stand_in = SegmenterStandIn
+    foundation_network = "light"
 
     def write_digits(self, folder: Path) -> None:
         layouts.write_digits(folder)
@@ -71,48 +73,34 @@ class Segment(
     def inspect(self, samples: Samples[Mask], context: DataContext) -> list[Sample[Mask]]:
         return layouts.inspect(samples, context)
 
-    def foundation_routes(self, recipe: SegmentRecipe, splits: Splits[Mask], budget: Budget) -> Routes:
-        return defaults.foundation_routes(splits.train, budget)
+    def suitability(self, recipe: SegmentRecipe, splits: Splits[Mask], budget: Budget) -> Suitability:
+        return decide.suitability(splits.train, budget)
 
     def can_cache_features(self, recipe: SegmentRecipe) -> bool:
         """A transformer's one coarse map is small. A pyramid would take more room than it saves time."""
         return not recipe.teacher and takes_any_size(timm_models.look_up(recipe.backbone)[0])
 
+    def decide(self, draft: Draft[SegmentRecipe], splits: Splits[Mask], budget: Budget) -> Pace:
+        classes.check_masks(_labelled(splits), draft.recipe.ignore)
+        draft.choose("masks usually mark pixels to ignore so", ignore=classes.WHITE)
+        return decide.decide(draft, splits, budget)
+
+    def mirror_examples(self, recipe: SegmentRecipe, splits: Splits[Mask], context: DataContext) -> Examples:
+        spec = _spec(recipe, splits)
+        store, cut, _ = _store_pieces(recipe, spec, splits, context)
+        return Examples(spec.classes, pieces.regions(store, cut))
+
     def plan(
         self, recipe: SegmentRecipe, splits: Splits[Mask], context: DataContext
     ) -> Plan[SegmentRecipe, SegmenterSpec]:
-        legend = classes.legend_of([*splits.train, *splits.val, *splits.tested], recipe.ignore)
-        recipe = recipe.resolve(ignore=classes.WHITE)
-        numbers = classes.numbering(legend, splits.train)
-        recipe = defaults.resolve_network(recipe, splits.train, context.device)
-        spec = SegmenterSpec(
-            backbone=recipe.backbone,
-            network=recipe.network,
-            classes=legend.names,
-            preprocessing=Preprocessing.of(recipe.backbone, recipe.size, splits.train),
-            output_stride=recipe.output_stride,
-            auxiliary=recipe.aux_weight > 0,
-            base_size=None if recipe.base_size == "native" else recipe.base_size,
-            mask_values=legend.values,
-            ignored_values=legend.ignored,
-        )
-        cut = Samples.of(pieces.cut(splits.all_training(), spec.base_size, recipe.size))
-        parts, cached = [sample.target for sample in cut], recipe.cache_features == "on"
-        stored_size = pieces.working_size(parts) if cached else pieces.stored_size(parts, np.mean(recipe.scale).item())
-        preprocessor = pieces.PiecePreprocessor(
-            spec.preprocessing.decoder(context.max_pixels), stored_size, tuple(numbers.items())
-        )
-        store, cut = open_store(cut, preprocessor, context)
-        forget_scenes()
-
-        affordable = defaults.affordable_samples(recipe, len(cut), context.device)
-        recipe = resolve_dense_training(recipe, len(cut), affordable, context.device)
-        recipe = mirroring.resolve(recipe, legend.names, pieces.regions(store, cut))
+        spec, cached = _spec(recipe, splits), recipe.cache_features == "on"
+        numbers = classes.numbering(spec.legend, splits.train)
+        store, cut, stored_size = _store_pieces(recipe, spec, splits, context)
         sizes = np.array([stored_size if cached else np.multiply(own.target.size, own.target.scale) for own in cut])
         cells = (stored_size[0] // TOKEN_STRIDE, stored_size[1] // TOKEN_STRIDE) if cached else None
         unlabelled = np.array([own.target.mask is None for own in cut]) if recipe.teacher else None
         batches = Batches(recipe, RandomSampler(len(cut), recipe.batch_size, recipe.seed), sizes, cells, unlabelled)
-        weights = classes.class_weights(recipe.class_weights, splits.train, numbers, len(legend.names))
+        weights = classes.class_weights(recipe.class_weights, splits.train, numbers, len(spec.classes))
         objective = PixelLosses(
             frozenset(recipe.loss.split("+")),
             torch.tensor(weights, device=context.device),
@@ -189,6 +177,42 @@ class Segment(
             max(side, 2 * STRIDE) for side in spec.preprocessing.size[::-1]
         )  # An example of one step would fix it.
         return [Graph(compute, {"images": (3, *sides)}, ("probabilities",), side_step=1)]
+
+
+def _labelled(splits: Splits[Mask]) -> list[Sample[Mask]]:
+    return [*splits.train, *splits.val, *splits.tested]
+
+
+def _spec(recipe: SegmentRecipe, splits: Splits[Mask]) -> SegmenterSpec:
+    legend = classes.legend_of(_labelled(splits), recipe.ignore)
+    return SegmenterSpec(
+        backbone=recipe.backbone,
+        network=recipe.network,
+        classes=legend.names,
+        preprocessing=Preprocessing.of(recipe.backbone, recipe.size, splits.train),
+        output_stride=recipe.output_stride,
+        auxiliary=recipe.aux_weight > 0,
+        base_size=None if recipe.base_size == "native" else recipe.base_size,
+        mask_values=legend.values,
+        ignored_values=legend.ignored,
+    )
+
+
+def _store_pieces(
+    recipe: SegmentRecipe, spec: SegmenterSpec, splits: Splits[Mask], context: DataContext
+) -> tuple[Store, Samples[pieces.Piece], Size]:
+    """Cut the training pictures into pieces, and give their store, those that decode, and their size in it."""
+    cut = Samples.of(pieces.cut(splits.all_training(), spec.base_size, recipe.size))
+    parts = [sample.target for sample in cut]
+    if recipe.cache_features == "on":
+        size = pieces.working_size(parts)
+    else:
+        size = pieces.stored_size(parts, np.mean(recipe.scale).item())
+    numbers = tuple(classes.numbering(spec.legend, splits.train).items())
+    preprocessor = pieces.PiecePreprocessor(spec.preprocessing.decoder(context.max_pixels), size, numbers)
+    store, cut = open_store(cut, preprocessor, context)
+    forget_scenes()
+    return store, cut, size
 
 
 JOB = Segment()

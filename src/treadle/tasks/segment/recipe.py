@@ -21,14 +21,14 @@ class SegmentRecipe(Augmentation, TaughtRecipe):
     title = "Segmentation"
     usual_batch_size = 16
     sizing = ("size", "base_size")
-    pinning = (*TaughtRecipe.pinning, "output_stride", "aux_weight", "base_size")
-    network: Architecture = option("unet", "The decoder on the backbone. On DINOv2 the default is light.")
+    network: Auto[Architecture] = option(AUTO, "The decoder on the backbone. Auto is light on DINOv2, and else unet.")
     schedule: Literal["cosine", "step", "poly", "constant"] = option("poly", "How the rate falls.")
-    head_lr_factor: NonNegativeFloat = option(3.0, "The rate of all but the backbone, as a multiple of --lr.")
     output_stride: Auto[Annotated[int, AfterValidator(_stride)]] = option(
         AUTO, "Dilate the backbone to 8 or 16. Auto is 32 for light, unet and fpn, 16 for deeplabv3plus, and else 8."
     )
-    aux_weight: NonNegativeFloat = option(0.4, "The weight of an auxiliary head's loss; 0 for no such head.")
+    aux_weight: Auto[NonNegativeFloat] = option(
+        AUTO, "The weight of an auxiliary head's loss; 0 for no such head. Auto is 0.4, and 0 for light."
+    )
     loss: Literal["ce", "focal", "dice", "ce+dice", "focal+dice"] = option("ce+dice", "ce is cross-entropy.")
     class_weights: Listed[tuple[Literal["none", "balanced"]] | tuple[NonNegativeFloat, ...]] = option(
         ("balanced",), "For ce and focal: none, balanced (more for rare classes), or a number per class."
@@ -39,7 +39,10 @@ class SegmentRecipe(Augmentation, TaughtRecipe):
     base_size: Auto[PositiveInt | Literal["native"]] = option(
         AUTO, "The shorter side to scale images to, or native to leave them. Auto follows the images and the device."
     )
-    scale: ScaleRange = option((0.75, 1.5), "The least and most random scale around --base-size.")
+    scale: Auto[ScaleRange] = option(
+        AUTO,
+        "The least and most random scale around --base-size. Auto is 0.75 1.5, and 1 1 on cached DINOv2.",
+    )
     turns: bool = option(False, "Turn by random right angles, for aerial and microscope images.")
 
 

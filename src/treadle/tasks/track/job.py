@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from treadle.config.draft import Draft
 from treadle.config.inference import EvalOptions
 from treadle.data.context import DataContext
 from treadle.data.formats.sequences import Track
@@ -27,6 +28,8 @@ from treadle.engine.evaluation import eval_mode
 from treadle.engine.samplers import RandomSampler
 from treadle.environment import usable_cores
 from treadle.errors import UserError
+from treadle.jobkit.defaults import Pace
+from treadle.jobkit.foundation import Budget
 from treadle.jobkit.graphs import Graph
 from treadle.jobkit.job import Job, Plan
 from treadle.jobkit.pipeline import Pipeline, Transform, transformed
@@ -35,7 +38,7 @@ from treadle.jobkit.spec import Preprocessing
 from treadle.messages import log
 from treadle.report import pictures
 from treadle.report.pictures import Sketch, with_box
-from treadle.tasks.track import defaults, layouts
+from treadle.tasks.track import decide, layouts
 from treadle.tasks.track.crops import Surroundings, sightings
 from treadle.tasks.track.evaluation import OnePass
 from treadle.tasks.track.model import SiamRPN, TrackerSpec, anchors_of
@@ -88,13 +91,15 @@ class Tracking(Job[TrackRecipe, TrackerSpec, Track]):
             )
         return splits
 
+    def decide(self, draft: Draft[TrackRecipe], splits: Splits[Track], budget: Budget) -> Pace:
+        return decide.decide(draft, splits.train, budget.device)
+
     def plan(self, recipe: TrackRecipe, splits: Splits[Track], context: DataContext) -> Plan[TrackRecipe, TrackerSpec]:
-        side = defaults.search_size(recipe)
+        side = decide.search_size(recipe)
         inputs = Preprocessing.of(recipe.backbone, (side, side), splits.train)
         preprocessor = Surroundings(inputs.decoder(context.max_pixels), math.ceil(side * STORED_SCALE))
         store, kept = open_store(Samples.of(sightings(splits.train)), preprocessor, context)
         seen = Sightings(kept)
-        recipe = defaults.resolve(recipe, len(kept), len(np.unique(seen.objects)), context.device)
         frozen = recipe.tune_backbone == "none"
         spec = TrackerSpec(
             backbone=recipe.backbone, network=recipe.network, classes=(), preprocessing=inputs, frozen=frozen

@@ -18,7 +18,6 @@ class TrackRecipe(Augmentation, Recipe):
     size: Size = option(
         (255, 255), "The search crop's side, rounded to a multiple of 32 less 1. The template has half."
     )
-    head_lr_factor: NonNegativeFloat = option(3.0, "The rate of all but the backbone, as a multiple of --lr.")
     stills: Location | None = option(None, "A detection dataset whose objects make training pairs too.")
     tune_backbone: Auto[Literal["all", "none"]] = option(
         AUTO, "Whether the backbone trains. Auto is none where it is pretrained and there are under 1,000 objects."

@@ -10,6 +10,7 @@ from typing import Any
 import torch.nn.functional as F
 from torch import Tensor
 
+from treadle.config.draft import Draft
 from treadle.data.context import DataContext
 from treadle.data.listing import Samples
 from treadle.data.samples import Dataset, Sample
@@ -21,12 +22,13 @@ from treadle.data.toy import digit_clips
 from treadle.engine.batch_loader import Batch
 from treadle.engine.objective import Criterion, Objective
 from treadle.engine.samplers import RandomSampler
-from treadle.jobkit import foundation, linear_probe
-from treadle.jobkit.classification.defaults import aspects_to_restore, preprocessing_for
+from treadle.jobkit import linear_probe
 from treadle.jobkit.classification.evaluation import METRICS
-from treadle.jobkit.classification.layouts import class_numbers, classes_of, labels_of
+from treadle.jobkit.classification.inputs import aspects_to_restore, preprocessing_for
+from treadle.jobkit.classification.layouts import class_numbers, classes_of
 from treadle.jobkit.classification.prediction import Classification
-from treadle.jobkit.foundation import Budget, Routes
+from treadle.jobkit.defaults import Pace
+from treadle.jobkit.foundation import Budget, Suitability
 from treadle.jobkit.foundation_job import PooledJob, plan_on_views
 from treadle.jobkit.graphs import Graph
 from treadle.jobkit.job import Plan
@@ -35,7 +37,7 @@ from treadle.jobkit.prediction import Input
 from treadle.jobkit.views import Views
 from treadle.nn.network import Network
 from treadle.report.pictures import Sketch, filmstrip
-from treadle.tasks.video import defaults, encoders, layouts
+from treadle.tasks.video import decide, encoders, layouts
 from treadle.tasks.video.batches import Batches, as_clips, augment, transform_frames
 from treadle.tasks.video.evaluation import VideoEvaluation, Viewer, fusion_for
 from treadle.tasks.video.frames import Frames, open_reel
@@ -61,6 +63,7 @@ class Video(PooledJob[VideoRecipe, VideoSpec, Footage]):
     spec_type = VideoSpec
     stand_in = VideoStandIn
     takes_clips = True
+    foundation_network = "motion"
     own_backbones = OWN_BACKBONES
 
     def write_digits(self, folder: Path) -> None:
@@ -77,17 +80,11 @@ class Video(PooledJob[VideoRecipe, VideoSpec, Footage]):
     def inspect(self, samples: Samples[Footage], context: DataContext) -> Iterator[Sample[Footage]]:
         return layouts.inspect(samples, context)
 
-    def foundation_routes(self, recipe: VideoRecipe, splits: Splits[Footage], budget: Budget) -> Routes:
-        if splits.train[0].target.streams != ("rgb",):
-            return Routes(None, None, why_not="optical flow is unlike the pictures that a foundation model knows")
-        routes = defaults.pooling(splits.train, budget).routes(classes=len(labels_of(splits.train)))
-        if budget.device.type == "cuda" or routes.frozen is None:
-            return routes
-        # However few the clips: where only the direction of a movement tells, frozen features may say nothing.
-        # The usual backbone sees smaller frames, so it has to have much to gain.
-        return Routes(
-            routes.frozen, None, foundation.ERROR_WORTH_SHRINKING, "clips take too long through a transformer here"
-        )
+    def suitability(self, recipe: VideoRecipe, splits: Splits[Footage], budget: Budget) -> Suitability:
+        return decide.suitability(splits.train, budget)
+
+    def decide(self, draft: Draft[VideoRecipe], splits: Splits[Footage], budget: Budget) -> Pace:
+        return decide.decide(draft, splits.train, budget)
 
     def can_cache_features(self, recipe: VideoRecipe) -> bool:
         return recipe.second_stream is None
@@ -111,7 +108,6 @@ class Video(PooledJob[VideoRecipe, VideoSpec, Footage]):
 
     def plan(self, recipe: VideoRecipe, splits: Splits[Footage], context: DataContext) -> Plan[VideoRecipe, VideoSpec]:
         classes = classes_of(splits.train)
-        recipe = defaults.resolve(recipe, splits.train, context.device)
         inputs = preprocessing_for(recipe, splits.train, context)
         if recipe.network not in (*ON_A_BACKBONE, "c3d"):
             kinetics = encoders.kinetics_preprocessing(recipe.network)

@@ -22,11 +22,12 @@ OWN_BACKBONES = tuple(name for name in get_args(Architecture) if name not in ON_
 class VideoRecipe(CroppingRecipe):
     title = "Video"
     usual_batch_size = 32
-    pinning = (*CroppingRecipe.pinning, "segments", "frames", "frame_stride", "second_stream")
     locations = (*CroppingRecipe.locations, "second_stream")
 
     network: Auto[Architecture] = option(
-        AUTO, "Auto is motion on DINOv2, i3d on a ResNet, and else tsn, as with --segments. The rest need no backbone."
+        AUTO,
+        "Auto is motion on DINOv2, i3d on a ResNet, and else tsn, as with several --segments. "
+        "The rest need no backbone.",
     )
     segments: Auto[PositiveInt] = option(
         AUTO, "Parts of a clip that are each sampled. Auto is 8 for motion and tsn, else 1."

@@ -2,26 +2,20 @@
 
 from typing import Any
 
-import torch
-
 from treadle.data.listing import Samples
 from treadle.data.structures.boxes import Objects, ObjectTable
 from treadle.errors import UserError
 from treadle.messages import log, some
-from treadle.tasks.detect.pretrained import checkpoints, defaults
+from treadle.tasks.detect.pretrained import checkpoints
 from treadle.tasks.detect.pretrained.blueprint import Blueprint
-from treadle.tasks.detect.pretrained.families import TITLES
-from treadle.tasks.detect.recipe import BUILT_IN, DetectRecipe
+from treadle.tasks.detect.pretrained.checkpoints import Checkpoint
+from treadle.tasks.detect.recipe import DetectRecipe
 
 MOST_CLASSES_SHOWN = 80
 
 
-def resolved(recipe: DetectRecipe, train: Samples[Objects], device: torch.device) -> DetectRecipe:
-    """A recipe names a pretrained detector's backbone by its family, and takes it from `--weights` as any other."""
-    if recipe.network in BUILT_IN:
-        if recipe.backbone in TITLES:
-            raise UserError(f"{recipe.backbone} is a whole detector. Give its checkpoint as --network too.")
-        return recipe
+def require_checkpoint(recipe: DetectRecipe, train: Samples[Objects]) -> Checkpoint:
+    """Look up `--network`. A recipe names such a detector's backbone by its family, which has to match."""
     checkpoint = checkpoints.look_up(recipe.network)
     blueprint, title = checkpoint.blueprint, checkpoint.blueprint.family.title
     if recipe.backbone != title:
@@ -31,9 +25,7 @@ def resolved(recipe: DetectRecipe, train: Samples[Objects], device: torch.device
         )
     if (most := int(ObjectTable.of(train).counts.max())) > blueprint.queries:
         log.warning(f"An image has {most} objects, and this {title} finds at most {blueprint.queries} at a time.")
-    recipe = defaults.resolve(recipe, checkpoint, train, device)
-    blueprint.require_size(recipe.size)
-    return recipe
+    return checkpoint
 
 
 def spec_fields(recipe: DetectRecipe, shared: dict[str, Any]) -> dict[str, Any]:

@@ -5,36 +5,39 @@ import math
 import numpy as np
 import torch
 
+from treadle.config.draft import Draft
 from treadle.data.listing import Samples
 from treadle.data.sources.images import Size
 from treadle.data.structures.boxes import Objects
-from treadle.jobkit.objects.defaults import BOXES, Profile
+from treadle.jobkit.objects.decide import BOXES, Profile
 from treadle.tasks.detect.pretrained.checkpoints import Checkpoint
 from treadle.tasks.detect.pretrained.families import CLIP, RF_DETR, WEIGHT_DECAY, Family
 from treadle.tasks.detect.recipe import DetectRecipe
 
 MOST_SIDE = {"cpu": 320, "mps": 512, "cuda": 800}
 # The pixels of a whole run are about ten minutes of DETR on two cores.
-PROFILE = Profile(BOXES.detections, 1e8, cpu_batch_size=4)
+PROFILE = Profile(BOXES.detections, 1e8)
+PUBLISHED = "that follows the family's published recipe"
 
 
-def resolve(
-    recipe: DetectRecipe, checkpoint: Checkpoint, train: Samples[Objects], device: torch.device
-) -> DetectRecipe:
+def choose_network(
+    draft: Draft[DetectRecipe], checkpoint: Checkpoint, train: Samples[Objects], device: torch.device
+) -> None:
     family = checkpoint.blueprint.family
-    layer_decay = 1 if recipe.tune_backbone == "none" else family.layer_decay
-    recipe = recipe.resolve(size=_size(checkpoint, train, device), layer_decay=layer_decay)
-    # The shapes of a step follow its boxes, and each new one would be compiled anew.
-    return recipe.prefer(mosaic=0, clip=CLIP, ema=family.ema, compile="off")
+    size = _size(checkpoint, train, device)
+    draft.choose("that is the checkpoint's own size, as far as the device can afford it", size=size)
+    checkpoint.blueprint.require_size(draft.recipe.size)
+    layer_decay = 1 if draft.recipe.tune_backbone == "none" else family.layer_decay
+    draft.choose(PUBLISHED, layer_decay=layer_decay, mosaic=0, clip=CLIP, ema=family.ema)
+    draft.choose("the shapes of a step follow its boxes, and each new one would be compiled anew", compile="off")
 
 
-def with_rates(recipe: DetectRecipe, family: Family) -> DetectRecipe:
-    """They follow the batch size, which must be resolved."""
-    if recipe.optimizer not in ("adam", "adamw"):
-        return recipe
-    rate = family.backbone_lr * math.sqrt(recipe.batch_size / family.batch_size)
-    factor = round(family.head_lr / family.backbone_lr, 3)
-    return recipe.prefer(lr=float(f"{rate:.2g}"), head_lr_factor=factor, weight_decay=WEIGHT_DECAY)
+def choose_rates(draft: Draft[DetectRecipe], family: Family) -> None:
+    """Choose the rates for Adam, once the batch size is known."""
+    if draft.recipe.optimizer in ("adam", "adamw"):
+        rate = family.backbone_lr * math.sqrt(draft.recipe.batch_size / family.batch_size)
+        factor = round(family.head_lr / family.backbone_lr, 3)
+        draft.choose(PUBLISHED, lr=float(f"{rate:.2g}"), head_lr_factor=factor, weight_decay=WEIGHT_DECAY)
 
 
 def _size(checkpoint: Checkpoint, train: Samples[Objects], device: torch.device) -> Size:

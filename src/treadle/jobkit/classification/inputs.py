@@ -1,4 +1,4 @@
-"""Defaults that the classifiers share."""
+"""The input of a classifier."""
 
 from typing import Any
 
