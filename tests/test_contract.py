@@ -177,8 +177,8 @@ def test_the_example_joins_tiles_as_treadle_does(task, exported):
 
 
 def test_its_export_predicts_without_torch(task, exported):
-    if task not in ("classify", "search", "detect", "instance", "pose"):
-        pytest.skip("Its job prepares or finishes a prediction in torch.")
+    if task not in tasks.NAMES or JOBS[task].takes_clips:
+        pytest.skip("Only the built-in jobs that take pictures promise that.")
     Image.new("RGB", (50, 40)).save("new.jpg")
     result = run([sys.executable, "-X", "importtime", "-m", "treadle", "predict", *exported, "new.jpg", "--out", "out"])
     assert result.stdout.startswith("new.jpg")

@@ -67,8 +67,8 @@ def test_mypy_knows_each_jobs_options_and_predictions(tmp_path, monkeypatch):
     lines = [PROGRAM]
     for task in tasks.NAMES:
         job = tasks.job_named(task)
-        (kind,) = typing.get_args(typing.get_type_hints(job.predict)["return"])
-        kind = typing.get_type_hints(job.server.prediction)["return"] if isinstance(job, ObjectJob) else kind
+        (kind,) = typing.get_args(typing.get_type_hints(job.predictor.predict)["return"])
+        kind = typing.get_type_hints(job.predictor.prediction)["return"] if isinstance(job, ObjectJob) else kind
         lines.append(f"assert_type(treadle.load('run', job='{task}').predict('a')[0], treadle.{kind.__name__})")
         lines.append(f"{task}: treadle.{kind.__name__} = treadle.load('run').predict('a')[0]")
     (program := tmp_path / "program.py").write_text("\n".join(lines))

@@ -8,9 +8,10 @@ from PIL import Image
 import treadle
 from tests.simulator import simulated
 from tests.support import train
+from treadle import tasks
 from treadle.jobkit.objects.coco import CocoMatching
 from treadle.tasks.segment.model import PyramidSegmenter
-from treadle.tasks.track.tracker import follow, follow_together
+from treadle.tasks.track.predictor import follow
 
 BRIEF = {"steps": 1, "val_fraction": 0.02}
 
@@ -51,10 +52,7 @@ def test_sequences_that_are_followed_together_go_as_they_would_alone():
         [Image.fromarray(rng.integers(256, size=(50, 60, 3), dtype=np.uint8)) for _ in range(n)] for n in (4, 1, 6)
     ]
     boxes = [np.array([10.0 + n, 12, 20, 15 + n]) for n in range(3)]
-    with torch.no_grad():
-        together, alone = (
-            follow_together(network, sequences, boxes, threads=2),
-            map(follow, [network] * 3, sequences, boxes),
-        )
-        for first, second in zip(together, alone, strict=True):
-            np.testing.assert_allclose(first, second, atol=1e-3)
+    compute = tasks.job_named("track").compute(network, network.spec, None, torch.device("cpu"))
+    together = follow(compute, network.spec, sequences, boxes, threads=2)
+    for path, frames, box in zip(together, sequences, boxes, strict=True):
+        np.testing.assert_allclose(path, follow(compute, network.spec, [frames], [box])[0], atol=1e-3)

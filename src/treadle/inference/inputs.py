@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,6 @@ from treadle.data.formats.folders import files_under
 from treadle.data.samples import Skips
 from treadle.data.sources.clips import VIDEO_SUFFIXES
 from treadle.errors import UserError
-from treadle.inference.runners import Runner
 from treadle.jobkit.prediction import Input
 from treadle.messages import log
 from treadle.torch_types import Tensor
@@ -25,12 +24,18 @@ Source = str | os.PathLike[str] | Image.Image | np.ndarray | Tensor | bytes | by
 class Inputs:
     """The user's inputs with folders, lists and batches expanded, and tensors as arrays."""
 
-    def __init__(self, given: Iterable[Any], runner: Runner, out: Path | None = None) -> None:
+    def __init__(
+        self,
+        given: Iterable[Any],
+        inputs_in: Callable[[Path], Iterable[Path]],
+        takes_clips: bool,
+        out: Path | None = None,
+    ) -> None:
         self.all: list[Input] = []
         self._named: set[Path] = set()
         self._within_folder: dict[Path, Path] = {}
         self._videos: set[Path] = set()
-        self._runner, self._out = runner, out
+        self._inputs_in, self.takes_clips, self._out = inputs_in, takes_clips, out
         self._add(given)
 
     def _add(self, source: Any) -> None:
@@ -39,7 +44,7 @@ class Inputs:
         elif hasattr(source, "__torch_function__"):
             from treadle.inference import tensors
 
-            self.all += tensors.arrays(source, axes=4 if self._runner.takes_clips else 3)
+            self.all += tensors.arrays(source, axes=4 if self.takes_clips else 3)
         elif isinstance(source, bytes | bytearray | memoryview | io.BytesIO):
             self.all.append(source.getvalue() if isinstance(source, io.BytesIO) else bytes(source))
         elif isinstance(source, str | os.PathLike):
@@ -54,7 +59,7 @@ class Inputs:
 
     def _add_path(self, path: Path) -> None:
         if path.is_dir():
-            found = [*self._runner.inputs_in(path), *self._videos_under(path)]
+            found = [*self._inputs_in(path), *self._videos_under(path)]
             if self._out and self._out.resolve() == path.resolve():
                 outputs = own_files.written_in(path)
                 found = [file for file in found if file not in outputs]
@@ -67,13 +72,13 @@ class Inputs:
         elif path.exists():
             self.all.append(path)
             self._named.add(path)
-            if not self._runner.takes_clips and _is_named_as_video(path):
+            if not self.takes_clips and _is_named_as_video(path):
                 self._videos.add(path)
         else:
             raise UserError(f"There is no file or folder at {path}.")
 
     def _videos_under(self, folder: Path) -> list[Path]:
-        found = [] if self._runner.takes_clips else list(files_under(folder, _is_named_as_video))
+        found = [] if self.takes_clips else list(files_under(folder, _is_named_as_video))
         self._videos.update(found)
         return found
 

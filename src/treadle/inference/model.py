@@ -1,8 +1,8 @@
 """A stored model, ready to predict and be scored."""
 
 import os
-from collections.abc import Iterable, Iterator
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property, partial
 from itertools import repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, cast
@@ -10,20 +10,24 @@ from typing import TYPE_CHECKING, Any, Generic, cast
 from typing_extensions import TypeVar
 
 from treadle import tasks
-from treadle.config.inference import ExportOptions
+from treadle.config.inference import ExportOptions, PredictOptions
+from treadle.data.context import DataContext
+from treadle.data.sources.cache import Cache
 from treadle.data.sources.images import Size
 from treadle.errors import UserError
 from treadle.inference.inputs import Inputs, Source
+from treadle.inference.onnx import runtime
 from treadle.inference.outputs.folder import plain
 from treadle.inference.outputs.recording import recorded
 from treadle.inference.predicting import predictions
 from treadle.inference.prediction_types import AnyPrediction
-from treadle.inference.runners import Runner, Served
 from treadle.inference.stored import Stored
-from treadle.jobkit.prediction import Prediction
+from treadle.jobkit.prediction import Input, Prediction, eval_batch_size
+from treadle.jobkit.predictor import Compute, Predictor
 from treadle.messages import count, some
 from treadle.tasks.face import comparison
 from treadle.tasks.face.recipe import CompareOptions
+from treadle.torch_types import Device
 
 if TYPE_CHECKING:
     from treadle.engine.evaluation import Scores
@@ -50,8 +54,16 @@ class Model(Generic[P]):
             tasks.options_of(job)  # A misspelt name gets a message of its own.
         if self.task != getattr(self._job, "name", self._job) or (named and self.task not in tasks.NAMES):
             raise UserError(f"{self.path} is a model of the job {self.task}. Pass that job as load(model, job=...).")
-        server = tasks.server_of(self.task) if named else None
-        self._runner: Runner = Served(stored, stored.session, server) if stored.session and server else self._with_torch
+        self._compute: Compute | None = None
+        self._reader: AnyJob | type[Predictor[Any]]
+        if stored.session and named:  # Importing torch would take far longer than a prediction.
+            self._reader = predictor = tasks.predictor_of(self.task)
+            self._spec, self._options = stored.spec(predictor.spec_type), tasks.options_of(self.task)
+            self._compute = runtime.compute_with(runtime.open_parts(stored.path, stored.session, predictor.parts))
+            self._predictor: type[Predictor[Any]] | None = predictor
+        else:
+            self._reader, self._spec = self._with_torch.job, self._with_torch.spec
+            self._options, self._predictor = self._with_torch.options, self._with_torch.job.predictor
 
     @cached_property
     def _with_torch(self) -> WithTorch:
@@ -69,16 +81,16 @@ class Model(Generic[P]):
 
     @property
     def classes(self) -> tuple[str, ...]:
-        return self._runner.spec.classes
+        return self._spec.classes
 
     @property
     def input_size(self) -> Size:
         """The width and height at which the network was trained. `predict` takes pictures of any size."""
-        return self._runner.spec.preprocessing.size
+        return self._spec.preprocessing.size
 
     def __repr__(self) -> str:
         classes = f", {count(len(self.classes), 'class')} ({some(self.classes)})" if self.classes else ""
-        spec, (width, height) = self._runner.spec, self.input_size
+        spec, (width, height) = self._spec, self.input_size
         network = f"{spec.network} on {spec.backbone}"
         return f"<treadle.Model {self.task}: {network} at {width}x{height}{classes}, from {self.path}>"
 
@@ -102,13 +114,31 @@ class Model(Generic[P]):
 
     def _stream(self, inputs: Iterable[Any], given: dict[str, Any]) -> Iterator[tuple[P, dict[str, Any] | None]]:
         """The JSON form takes time, so it is there only where it was written."""
-        options, context = self._runner.prepared({"device": self._device, **given})
-        found = Inputs(inputs, self._runner, options.out)
-        made = predictions(self._runner, found, options, context)
-        lines = recorded(made, found, self._runner.spec, options) if options.out else zip(made, repeat(None))
+        options = self._stored.parse(self._options.predict, {"device": self._device, **given}, self._predictor)
+        device = self._choose_device(options.device)
+        options = options.resolve(eval_batch_size=eval_batch_size(self.input_size, device))
+        context = DataContext(Cache(None, 0), device, options.max_pixels, options.workers)
+        if self._reader.takes_clips and options.every > 1:
+            problem = f"--every thins the frames for a model of pictures, and {self.task} takes whole clips."
+            raise UserError(f"{problem} Leave it out.")
+        found = Inputs(inputs, self._reader.inputs_in, self._reader.takes_clips, options.out)
+        made = predictions(partial(self._predict, options, context), self._spec, found, options, context)
+        lines = recorded(made, found, self._spec, options) if options.out else zip(made, repeat(None))
         for prediction, line in lines:
             yield cast(P, prediction), line
         found.account_for(context.skips)
+
+    def _choose_device(self, name: str) -> Device:
+        if self._compute:
+            return cast(Device, name)  # Torch takes a name wherever it takes a device.
+        from treadle.engine.devices import choose_device
+
+        return choose_device(name)
+
+    def _predict(self, options: PredictOptions, context: DataContext, inputs: Sequence[Input]) -> Iterator[Prediction]:
+        if self._compute and self._predictor:
+            return self._predictor(self._spec, options, context).predict(self._compute, inputs)
+        return self._with_torch.predict(inputs, options, context)
 
     def compare(self, first: Source, second: Source, **options: Any) -> comparison.Comparison:
         """Whether two pictures show one identity, for a model that gives embeddings."""

@@ -3,12 +3,15 @@
 from pathlib import Path
 from typing import Any, TypeVar
 
+from treadle.config.operation import Hardware
 from treadle.errors import UserError
 from treadle.inference import model_file
 from treadle.inference.model_file import ModelMetadata
 from treadle.inference.onnx import runtime
+from treadle.jobkit.predictor import Predictor
 from treadle.jobkit.spec import Spec
 
+H = TypeVar("H", bound=Hardware)
 S = TypeVar("S", bound=Spec)
 
 # The exports of earlier releases left these out.
@@ -31,8 +34,18 @@ class Stored:
         self.metadata = metadata
 
     def spec(self, kind: type[S]) -> S:
+        # A graph needs no description of its backbone, and checking one would import timm.
+        unneeded = {"timm_model": None} if self.session else {}
         with model_file.reading(self.path):
-            return kind.model_validate(self.metadata.spec)
+            return kind.model_validate(self.metadata.spec | unneeded)
+
+    def parse(self, kind: type[H], given: dict[str, Any], predictor: type[Predictor[Any]] | None) -> H:
+        """Read the options of a command on this model."""
+        options = kind.parse(given, scope=f" for a model of the job {self.metadata.job}")
+        if not self.session:
+            return options
+        runtime.require_possible(options, predictor.network_options if predictor else ())
+        return options.replace(device="cpu")
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Other processes read the file themselves."""

@@ -1,6 +1,6 @@
 """A stored model with its whole job: it predicts, is scored and is exported."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -12,46 +12,38 @@ from treadle.config.inference import EvalOptions, ExportOptions, PredictOptions
 from treadle.config.recipe import Recipe
 from treadle.data.context import DataContext
 from treadle.data.listing import Samples
-from treadle.engine.devices import choose_device
-from treadle.engine.evaluation import Evaluation, Scores
+from treadle.engine.evaluation import Scores
 from treadle.engine.failures import INFERENCE_REMEDY, as_user_errors
 from treadle.engine.launch import run_distributed
+from treadle.errors import UserError
 from treadle.inference import model_file
 from treadle.inference.onnx import runtime
 from treadle.inference.onnx.comparison import Trial
-from treadle.inference.onnx.opening import require_stand_in, stand_in_for
 from treadle.inference.rebuilding import rebuilt
-from treadle.inference.runners import Runner
 from treadle.inference.scored_samples import ScoredSamples
 from treadle.inference.stored import Stored
 from treadle.jobkit import datasets
+from treadle.jobkit.computing import Exported
 from treadle.jobkit.exam import Exam
-from treadle.jobkit.job import AnyJob
+from treadle.jobkit.job import AnyJob, Job
 from treadle.jobkit.prediction import Input, Prediction, eval_batch_size
-from treadle.jobkit.spec import Spec
 from treadle.messages import log
 from treadle.nn.network import Network, place
 from treadle.sharing import with_local_paths
 
 
-class WithTorch(Runner):
+class WithTorch:
     _placed: tuple[object, ...] = ()
 
     def __init__(self, stored: Stored, job: AnyJob) -> None:
-        self.stored, self.job, self.spec = stored, job, stored.spec(job.spec_type)
-        self.options, self.takes_clips = job.options, job.takes_clips
+        self.stored, self.job, self.spec, self.options = stored, job, stored.spec(job.spec_type), job.options
         if stored.session:
-            stand_in = stand_in_for(stored.path, stored.session, job, self.spec).eval()
-            self.network, self.spec, self.fixed_options = cast(Network, stand_in), stand_in.spec, stand_in.fixed_options
+            _require_runnable_graphs(job)
+            sessions = runtime.open_parts(stored.path, stored.session, job.predictor.parts if job.predictor else ("",))
+            self.network = cast(Network, Exported(runtime.compute_with(sessions)))
         else:
             build = partial(job.network, self.spec, pretrained=False)
             self.network = rebuilt(stored.path, self.spec.preprocessing.size, build).eval().requires_grad_(False)
-
-    def inputs_in(self, folder: Path) -> Iterable[Path]:
-        return self.job.inputs_in(folder)
-
-    def device(self, name: str) -> torch.device:
-        return choose_device(name)
 
     def predict(self, inputs: Sequence[Input], options: PredictOptions, context: DataContext) -> Iterator[Prediction]:
         with as_user_errors(INFERENCE_REMEDY):
@@ -59,7 +51,7 @@ class WithTorch(Runner):
             yield from self.job.predict(self.network, self.spec, inputs, options, context)
 
     def evaluate(self, data: Path, given: dict[str, Any]) -> Scores:
-        options = self.parsed(self.options.eval, given)
+        options = self.stored.parse(self.options.eval, given, self.job.predictor)
         return run_distributed(partial(self._score, data, options), options.device, options.processes)
 
     def export(self, options: ExportOptions, reading: Mapping[str, str]) -> tuple[list[Path], Trial | None]:
@@ -72,13 +64,11 @@ class WithTorch(Runner):
         context = datasets.context_for(scoring, torch.device("cpu"))
         samples: Samples[Any] = Samples.of([])
         if options.data:  # Read first, so that a mistake in it costs no export.
-            require_stand_in(job)
+            _require_runnable_graphs(job)
             known = self._recipe(scoring), metadata.held_out
             samples = calibration.chosen(datasets.for_calibration(job, options.data, *known, context))
 
-        def calibrating(spec: Spec) -> Evaluation[Any]:
-            return job.evaluation(spec, samples, scoring, context)
-
+        calibrating = partial(job.evaluation, self.spec, samples, scoring, context)
         paths = export.export(job, self.spec, self.network, metadata, options, calibrating)
         if not options.data:
             return paths, None
@@ -98,7 +88,7 @@ class WithTorch(Runner):
     def _recipe(self, options: EvalOptions) -> Recipe:
         """That of the model's run, with the files that `options` name in place of its own."""
         recipe = self.options.train.parse(with_local_paths(self.stored.metadata.recipe, self.stored.path.parent))
-        return recipe.model_copy(update={name: path for name in recipe.locations if (path := vars(options).get(name))})
+        return recipe.replace(**{name: path for name in recipe.locations if (path := vars(options).get(name))})
 
     def _score(self, data: Path, options: EvalOptions, device: torch.device) -> Scores:
         context, metadata = datasets.context_for(options, device), self.stored.metadata
@@ -114,3 +104,8 @@ class WithTorch(Runner):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return WithTorch, (self.stored, self.job)
+
+
+def _require_runnable_graphs(job: AnyJob) -> None:
+    if job.predictor is None and type(job).graphs is not Job.graphs:
+        raise UserError(f"The job {job.name} exports graphs of its own, which Treadle does not know how to run.")

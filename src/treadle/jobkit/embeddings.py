@@ -1,7 +1,5 @@
 """The features behind a prediction."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from treadle.jobkit.prediction import Prediction
-from treadle.torch_types import Module
 
 Embeddings = NDArray[np.float32]
 
@@ -25,13 +22,3 @@ class PooledPrediction(Prediction):
 
     def plain_embedding(self) -> dict[str, Any]:
         return {} if self.embedding is None else {"embedding": self.embedding.tolist()}
-
-
-@contextmanager
-def inputs_of(*heads: Module) -> Iterator[list[Embeddings]]:
-    """A list that gains the input of each call to one of these layers."""
-    seen: list[Embeddings] = []
-    with ExitStack() as hooks:
-        for head in heads:
-            hooks.enter_context(head.register_forward_pre_hook(lambda _, given: seen.append(given[0].cpu().numpy())))
-        yield seen

@@ -17,6 +17,7 @@ from treadle.data.formats.folders import images_under
 from treadle.data.listing import Samples
 from treadle.data.samples import Dataset, Sample, Target
 from treadle.data.scan import scanned
+from treadle.data.sources.clips import clips_under
 from treadle.data.splits import Splits
 from treadle.data.toy import digits
 from treadle.engine.batch_loader import Batch, BatchLoader, Draw
@@ -27,6 +28,7 @@ from treadle.engine.parts import Extension, Update
 from treadle.engine.train_step import Execution, TrainStep
 from treadle.errors import UserError
 from treadle.jobkit import updates
+from treadle.jobkit.computing import ComputeFor, Exported, on_arrays
 from treadle.jobkit.defaults import Pace
 from treadle.jobkit.doubts import Column
 from treadle.jobkit.foundation import Budget
@@ -34,9 +36,9 @@ from treadle.jobkit.graphs import Graph, image_input
 from treadle.jobkit.mirroring import Examples
 from treadle.jobkit.pipeline import Augment, Pipeline, Transform, transformed
 from treadle.jobkit.prediction import Input, Prediction
+from treadle.jobkit.predictor import Compute, Predictor
 from treadle.jobkit.scoring import Scoring
 from treadle.jobkit.spec import Spec
-from treadle.jobkit.stand_ins import StandIn
 from treadle.jobkit.views import Views
 from treadle.nn.network import Network
 from treadle.report.pictures import Sketch, from_floats
@@ -106,8 +108,8 @@ class Job(ABC, Generic[R, S, Target]):
     """The names that stand for backbones which the job builds itself."""
     run_files: tuple[str, ...] = ()
     """The files that the job writes to a run folder, beside those that every run has."""
-    stand_in: type[StandIn] = StandIn
-    """What takes the network's place when an `.onnx` file predicts or is scored. It must suit `graphs`."""
+    predictor: type[Predictor[Any]] | None = None
+    """What predicts over `compute`, and over an `.onnx` file alike. A job without one has a `predict` of its own."""
 
     def write_digits(self, folder: Path) -> None:
         """Fill `folder` with a small dataset made from the bundled digits: by default, a folder for each digit."""
@@ -173,14 +175,31 @@ class Job(ABC, Generic[R, S, Target]):
         """The scoring of `samples`. `options` is of the type `self.options.eval`."""
 
     def inputs_in(self, folder: Path) -> Iterable[Path]:
-        """What there is to predict on in a folder."""
-        return images_under(folder)
+        """List what there is to predict on in a folder."""
+        return clips_under(folder) if self.takes_clips else images_under(folder)
 
-    @abstractmethod
     def predict(
         self, network: Network, spec: S, inputs: Sequence[Input], options: Any, context: DataContext
     ) -> Iterator[Prediction]:
-        """A prediction for each input that can be read. `options` is of the type `self.options.predict`."""
+        """Give a prediction for each input that can be read. `options` is of the type `self.options.predict`."""
+        if self.predictor is None:
+            raise NotImplementedError(f"The job {self.name} needs a `predict`.")
+        compute = self.compute_for(spec, options, context)(network)
+        return self.predictor(spec, options, context).predict(compute, inputs)
+
+    def compute(self, network: Any, spec: S, options: Any, device: torch.device) -> Compute:
+        """Give what `graphs` computes, with what the options add to that, as functions on arrays."""
+        return Compute({graph.part: on_arrays(graph.compute, device) for graph in self.graphs(network, spec)})
+
+    def compute_for(self, spec: S, options: Any, context: DataContext) -> ComputeFor:
+        """Give the way from a network, or from an `.onnx` file in its place, to its `Compute`."""
+
+        def compute(network: nn.Module) -> Compute:
+            if isinstance(network, Exported):
+                return network.compute
+            return self.compute(network, spec, options, context.device)
+
+        return compute
 
     def census(self, spec: S, samples: Samples[Target]) -> dict[str, int]:
         """How much of each class the samples have, for `check`."""

@@ -42,6 +42,9 @@ class Preprocessing(BaseModel):
     def decoder(self, max_pixels: int, drafts: bool = True) -> Decoder:
         return Decoder(max_pixels, self.bits, drafts, self.levels)
 
+    def stretching(self, max_pixels: int, drafts: bool = False) -> Stretched:
+        return Stretched(self.decoder(max_pixels, drafts), self.size)
+
     def framing(self, max_pixels: int, drafts: bool = False) -> Stretched:
         """Give the way in which a classifier brings a picture to its input."""
         decoder = self.decoder(max_pixels, drafts)

@@ -30,19 +30,16 @@ def scoring_store(
     spec: Spec, samples: Samples[Target], context: DataContext, *, drafts: bool = False
 ) -> tuple[Store, Samples[Target]]:
     """The pictures stretched to the input, and the samples that decode. Training can do with quicker `drafts`."""
-    return open_store(samples, _stretched(spec, context, drafts), context)
+    return open_store(samples, spec.preprocessing.stretching(context.max_pixels, drafts), context)
 
 
 def input_batches(
     spec: Spec, inputs: Sequence[Input], options: PredictOptions, context: DataContext
 ) -> Iterator[tuple[Sequence[Path | None], Tensor]]:
     """Batches of the inputs' paths, and of their pixels as `scoring_store` has them."""
-    for paths, pixels, _ in fitted_batches(inputs, _stretched(spec, context), options.eval_batch_size, context):
+    stretched = spec.preprocessing.stretching(context.max_pixels)
+    for paths, pixels, _ in fitted_batches(inputs, stretched, options.eval_batch_size, context):
         yield paths, torch.from_numpy(pixels).to(context.device)
-
-
-def _stretched(spec: Spec, context: DataContext, drafts: bool = False) -> Stretched:
-    return Stretched(spec.preprocessing.decoder(context.max_pixels, drafts), spec.preprocessing.size)
 
 
 def training_store(

@@ -1,9 +1,8 @@
-"""The jobs. Each is a folder with `recipe.OPTIONS`, which needs no torch, `job.JOB`, and perhaps `serving.SERVER`."""
+"""The jobs. Each is a folder with `recipe.OPTIONS`, `predictor.PREDICTOR` and `job.JOB`. The first needs no torch."""
 
 from __future__ import annotations
 
 from importlib import import_module
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from treadle.errors import UserError, did_you_mean
@@ -11,7 +10,7 @@ from treadle.errors import UserError, did_you_mean
 if TYPE_CHECKING:
     from treadle.config.recipe import JobOptions
     from treadle.jobkit.job import Job
-    from treadle.jobkit.serving import Server
+    from treadle.jobkit.predictor import Predictor
 
 TRAINABLE = ("classify", "multitask", "face", "video", "segment", "detect", "instance", "pose", "track")
 SEARCH = "search"
@@ -26,8 +25,8 @@ def job_named(name: str) -> Job[Any, Any, Any]:
     return _module(name, "job").JOB
 
 
-def server_of(name: str) -> Server[Any] | None:
-    return _module(name, "serving").SERVER if find_spec(f"treadle.tasks.{name}.serving") else None
+def predictor_of(name: str) -> type[Predictor[Any]]:
+    return _module(name, "predictor").PREDICTOR
 
 
 def _module(name: str, part: str) -> Any:

@@ -12,6 +12,7 @@ from treadle.data.samples import Sample
 from treadle.data.sources.store import Store
 from treadle.engine.evaluation import evaluate
 from treadle.jobkit.classification.evaluation import ClassifyEvaluation
+from treadle.jobkit.predictor import Compute
 
 
 class Logits(Store):
@@ -19,7 +20,7 @@ class Logits(Store):
         self.logits = logits
 
     def fetch(self, rows):
-        return torch.from_numpy(self.logits[rows] * 255)[:, None, None, :]
+        return torch.from_numpy(self.logits[rows])
 
 
 @pytest.mark.filterwarnings("ignore:The number of unique classes")
@@ -28,9 +29,9 @@ def test_metrics_equal_scikit_learns_at_any_batch_size(seed, samples, batch):
     rng, classes = np.random.default_rng(seed), list("abcdefgh")
     logits, labels = rng.normal(size=(samples, 8)), rng.integers(7, size=samples)
     listed = Samples.of(Sample("", Path(), classes[label], classes[label]) for label in labels)
-    scores = evaluate(
-        torch.nn.Flatten(), ClassifyEvaluation(Logits(logits), listed, classes, batch, torch.device("cpu"))
-    )
+    compute = Compute({"": lambda values: [values.softmax(1).numpy()]})
+    evaluation = ClassifyEvaluation(lambda _: compute, Logits(logits), listed, classes, batch, torch.device("cpu"))
+    scores = evaluate(torch.nn.Identity(), evaluation)
     guesses, probabilities = logits.argmax(1), torch.tensor(logits).softmax(1).numpy()
     assert scores.metrics == pytest.approx(
         {

@@ -1,4 +1,3 @@
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +13,13 @@ from tests.jobkit.objects import shapes
 from tests.support import TINY, train
 from treadle.data.structures import outlines
 from treadle.errors import UserError
-from treadle.jobkit.objects.model import detections
-from treadle.jobkit.objects.predictor import Predictor
-from treadle.jobkit.objects.recipe import Finding
+from treadle.jobkit.computing import on_arrays
+from treadle.jobkit.objects.predictor import ObjectPredictor
+from treadle.jobkit.objects.recipe import ObjectEvalOptions
 from treadle.jobkit.objects.regions import MAP_SIDE, crops
 from treadle.jobkit.objects.tiles import spans
 from treadle.jobkit.objects.windows import windows_around
+from treadle.jobkit.predictor import Compute
 from treadle.tasks.instance.spec import InstanceSpec
 
 SPEC = InstanceSpec(
@@ -57,7 +57,7 @@ def test_spans_cover_their_length_and_overlap_by_a_quarter(length, side):
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_each_object_is_found_once_and_whole_however_seams_cut_it(seed):
+def test_each_object_is_found_once_and_whole_however_seams_cut_it(seed, context):
     rng = np.random.default_rng(seed)
     pixels, boxes = np.zeros((rng.integers(30, 200), rng.integers(100, 260), 3), np.uint8), []
     for longest in [150, 70, *[20] * 30]:
@@ -66,8 +66,9 @@ def test_each_object_is_found_once_and_whole_however_seams_cut_it(seed):
         if not pixels[y:y2, x:x2].any():
             boxes.append([x, y, x2, y2])
             pixels[y:y2, x:x2, 0] = len(boxes)
-    compute = partial(detections, Perfect(), None, torch.device("cpu"))
-    found = Predictor.of(SPEC, Finding()).tiled(compute, Image.fromarray(pixels), 2)
+    compute = Compute({"": on_arrays(Perfect().detect, context.device)})
+    predictor = ObjectPredictor(SPEC, ObjectEvalOptions(eval_batch_size=2), context, uses_thresholds=False)
+    found = predictor.tiled(compute, Image.fromarray(pixels))
     # A box is the one around its mask, whose edge may be a pixel off.
     is_near = np.abs(found.corners[:, None] - boxes).max(axis=2) <= 1
     assert (is_near.sum(axis=0) == 1).all()

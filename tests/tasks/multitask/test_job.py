@@ -14,8 +14,8 @@ from sklearn.preprocessing import MultiLabelBinarizer
 import treadle
 from tests.support import train
 from treadle.tasks.multitask.evaluation import head_scores
-from treadle.tasks.multitask.heads import Head
-from treadle.tasks.multitask.objective import HeadLosses, MultitaskSpec
+from treadle.tasks.multitask.objective import HeadLosses
+from treadle.tasks.multitask.spec import Head, MultitaskSpec
 
 HEADS = (
     Head(name="a", kind="class", labels=("x", "y", "z")),
@@ -43,7 +43,7 @@ def test_metrics_equal_scikit_learns_over_the_filled_cells(seed):
     assert [scores["a/top1"], scores["b/mae"], scores["c/map"]] == pytest.approx(
         [
             metrics.accuracy_score(targets[a, :3].argmax(1), outputs[a, :3].argmax(1)),
-            metrics.mean_absolute_error(targets[b, 3] * 4 + 50, outputs[b, 3] * 4 + 50),
+            metrics.mean_absolute_error(targets[b, 3], outputs[b, 3]),
             np.mean(precisions),
         ]
     )

@@ -10,12 +10,14 @@ from sklearn import metrics
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import treadle
+from tests.data.support import new_context
 from tests.support import COLOURS, train, weights
 from treadle import UserError
+from treadle.jobkit.predictor import Compute
 from treadle.tasks.segment import predictor
 from treadle.tasks.segment.evaluation import mask_scores, pixel_counts
-from treadle.tasks.segment.model import SegmenterSpec
-from treadle.tasks.segment.recipe import Inference
+from treadle.tasks.segment.recipe import SegmentEvalOptions
+from treadle.tasks.segment.spec import SegmenterSpec
 
 SIZES = [(70, 50), (45, 80), (64, 64)]
 
@@ -138,7 +140,26 @@ def test_tiles_cover_an_image_once_and_bound_what_the_network_sees(width, height
 
     def colour_is_class(images):
         assert max(images.shape[2:]) <= 64
-        return images * 20
+        return [images]
 
-    tiled = predictor.Predictor(spec, Inference(tile=tile, flip=flip), torch.device("cpu"))
-    assert (tiled.mask(colour_is_class, Image.fromarray(np.eye(3, dtype=np.uint8)[ids] * 255)) == ids).all()
+    tiled = predictor.MaskPredictor(spec, SegmentEvalOptions(tile=tile, flip=flip, eval_batch_size=1), new_context())
+    assert (
+        tiled.mask(Compute({"": colour_is_class}), Image.fromarray(np.eye(3, dtype=np.uint8)[ids] * 255)) == ids
+    ).all()
+
+
+@pytest.mark.parametrize("kind", [np.array, torch.tensor])
+@given(width=st.integers(1, 90), height=st.integers(1, 90), base_size=st.integers(8, 64))
+def test_probabilities_are_enlarged_as_torch_would(kind, width, height, base_size):
+    spec = SegmenterSpec(
+        backbone="", network="unet", classes=["a", "b"], preprocessing={"size": (32, 32), "mean": (), "std": ()},
+        output_stride=32, auxiliary=False, base_size=base_size, mask_values=[(0,), (1,)], ignored_values=(),
+    )  # fmt: skip
+    cells = [max(1, round(side * (base_size / min(width, height)))) for side in (height, width)]
+    noise = np.random.default_rng(0).random((1, 2, cells[0] + 32, cells[1] + 32), np.float32)
+    masker = predictor.MaskPredictor(spec, SegmentEvalOptions(tile=10**5, eval_batch_size=1), new_context())
+    ((_, _, ours),) = masker.strips(Compute({"": lambda _: [kind(noise)]}), [Image.new("RGB", (width, height))])
+    seen = torch.from_numpy(noise[..., : cells[0], : cells[1]])
+    np.testing.assert_allclose(
+        ours, torch.nn.functional.interpolate(seen, (height, width), mode="bilinear")[0], atol=1e-3
+    )

@@ -16,7 +16,7 @@ from treadle.tasks.track.evaluation import sequence_scores
 from treadle.tasks.track.job import JOB
 from treadle.tasks.track.model import SiamRPN, TrackerSpec, anchors_of, shifts_to
 from treadle.tasks.track.objective import anchor_targets
-from treadle.tasks.track.tracker import moved
+from treadle.tasks.track.predictor import moved
 
 INPUTS = Preprocessing(size=(255, 255), mean=(0.5,) * 3, std=(0.25,) * 3)
 SPEC = TrackerSpec(backbone="test_resnet", network="siamrpn", classes=(), preprocessing=INPUTS, frozen=True)

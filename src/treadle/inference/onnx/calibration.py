@@ -1,20 +1,18 @@
 """Inputs like those that a model's graphs will meet: what the job's evaluation feeds them for training samples."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from treadle.data.listing import Samples
 from treadle.engine.evaluation import Evaluation
-from treadle.inference.onnx.opening import run
-from treadle.inference.onnx.runtime import Session
-from treadle.jobkit.job import AnyJob
-from treadle.jobkit.spec import Spec
+from treadle.inference.onnx.runtime import Session, as_graph_input, compute_with
+from treadle.jobkit.computing import Exported
 
 MOST_INPUTS, MOST_BYTES = 128, 2**28
 
@@ -34,22 +32,19 @@ def chosen(samples: Samples[Any]) -> Samples[Any]:
     return samples[np.random.default_rng(0).permutation(rows)]  # Large inputs fill the room before all have come.
 
 
-def recorded(
-    paths: Mapping[str, Path], job: AnyJob, spec: Spec, evaluation_for: Callable[[Spec], Evaluation[Any]]
-) -> dict[str, list[Example]]:
-    """The examples of the graph in each of these files."""
+def recorded(paths: Mapping[str, Path], evaluation: Evaluation[Any]) -> dict[str, list[Example]]:
+    """Collect the examples of the graph in each of these files."""
     examples: dict[str, list[Example]] = {part: [] for part in paths}
-    sessions = {part: Session(path) for part, path in paths.items()}
+    compute = compute_with({part: Session(path) for part, path in paths.items()})
 
-    def record(part: str, *inputs: Tensor) -> tuple[Tensor, ...]:
-        own = examples[part]
-        own += ([tensor[None].contiguous().numpy() for tensor in row] for row in zip(*inputs, strict=True))
-        if all(examples.values()) and (len(own) >= MOST_INPUTS or sum(row[-1].nbytes for row in own) > MOST_BYTES):
+    def record(part: str, *inputs: Any) -> Sequence[np.ndarray]:
+        seen = examples[part]
+        seen += ([values[None] for values in row] for row in zip(*map(as_graph_input, inputs), strict=True))
+        if all(examples.values()) and (len(seen) >= MOST_INPUTS or sum(row[-1].nbytes for row in seen) > MOST_BYTES):
             raise _EnoughError
-        return run(sessions[part], *inputs)
+        return compute(*inputs, part=part)
 
-    recorder = job.stand_in(spec, {part: partial(record, part) for part in paths})
-    evaluation = evaluation_for(recorder.spec)
+    recorder = Exported(replace(compute, parts={part: partial(record, part) for part in paths}))
     with suppress(_EnoughError):
         for unit in range(evaluation.units):
             evaluation.score(recorder, unit)

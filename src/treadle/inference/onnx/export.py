@@ -25,7 +25,7 @@ def export(
     network: Network,
     metadata: ModelMetadata,
     options: ExportOptions,
-    on_training_data: Callable[[Spec], Evaluation[Any]],
+    on_training_data: Callable[[], Evaluation[Any]],
 ) -> list[Path]:
     """Write the files, and return them. `on_training_data` makes the evaluation that calibrates int8."""
 
@@ -33,7 +33,7 @@ def export(
         return {part: halved(ir.load(path)) for part, path in paths.items()}
 
     def in_8_bits(paths: Mapping[str, Path]) -> dict[str, ir.Model]:
-        examples = calibration.recorded(paths, job, spec, on_training_data)
+        examples = calibration.recorded(paths, on_training_data())
         return {part: quantised(path, examples[part]) for part, path in paths.items()}
 
     network = copy.deepcopy(network).cpu()

@@ -1,6 +1,7 @@
 """Running an `.onnx` file in ONNX Runtime, on the CPU. Nothing here imports torch."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 from treadle.config.options import Options, flag
 from treadle.environment import compute_threads
 from treadle.errors import UserError, first_line
+from treadle.jobkit.predictor import Compute
 
 SUFFIX = ".onnx"
 # As protobuf frames them.
@@ -65,5 +67,36 @@ class Session:
         self.inputs: list[str] = [own.name for own in self._session.get_inputs()]
         self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
 
+    @property
+    def fixed_size(self) -> tuple[int, int] | None:
+        """The width and height of the first input, unless they may vary."""
+        height, width = self._session.get_inputs()[0].shape[-2:]
+        return (width, height) if isinstance(width, int) else None
+
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         return self._session.run(None, dict(zip(self.inputs, inputs, strict=True)))
+
+
+def open_parts(path: Path, session: Session, parts: Sequence[str]) -> dict[str, Session]:
+    """Open each graph of a model, given the `session` of any one of its files."""
+    whole = path.with_stem(path.stem.rpartition(".")[0] or "_") if any(parts) else path
+    paths = {part: path_of_part(whole, part) for part in parts}
+    if not all(file.is_file() for file in paths.values()):
+        names = " and ".join(f"NAME.{part}.onnx" for part in parts)
+        raise UserError(f"{path} is one part of a model. Keep its files together, as {names}.")
+    return {part: session if file == path else Session(file) for part, file in paths.items()}
+
+
+def compute_with(sessions: Mapping[str, Session]) -> Compute:
+    def run(session: Session, *inputs: Any) -> list[np.ndarray]:
+        return session(list(map(as_graph_input, inputs)))
+
+    parts = {part: partial(run, session) for part, session in sessions.items()}
+    return Compute(parts, next(iter(sessions.values())).fixed_size)
+
+
+def as_graph_input(values: Any) -> np.ndarray:
+    array = np.asarray(values)
+    if array.dtype == np.uint8:
+        return np.moveaxis(array, -1, -3).astype(np.float32, order="C") / 255
+    return np.ascontiguousarray(array)

@@ -8,13 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from treadle.data.augment.colour import as_floats
 from treadle.data.augment.geometry import Floats
 from treadle.data.listing import Samples
 from treadle.data.sources.store import Rows, Store
 from treadle.engine.evaluation import Scores
 from treadle.jobkit.classification.layouts import class_numbers
 from treadle.jobkit.classification.prediction import ranked
+from treadle.jobkit.computing import ComputeFor
+from treadle.jobkit.predictor import Compute
 from treadle.jobkit.resampling import Proportion
 from treadle.jobkit.scoring import BatchScoring
 from treadle.report import figures
@@ -29,10 +30,6 @@ MEANINGS = {
 }
 
 
-def log_probabilities(model: nn.Module, pixels: Tensor) -> Floats:
-    return model(as_floats(pixels)).cpu().double().log_softmax(1).numpy()
-
-
 class Guesses(NamedTuple):
     """For each sample its five likeliest classes, the probability of the first, and its loss."""
 
@@ -43,17 +40,24 @@ class Guesses(NamedTuple):
 
 class ClassifyEvaluation(BatchScoring[Guesses]):
     def __init__(
-        self, store: Store, samples: Samples[Any], classes: Sequence[str], batch_size: int, device: torch.device
+        self,
+        compute_for: ComputeFor,
+        store: Store,
+        samples: Samples[Any],
+        classes: Sequence[str],
+        batch_size: int,
+        device: torch.device,
     ) -> None:
         super().__init__(store, samples, batch_size, device)
-        self._labels, self._classes = class_numbers(samples, classes), classes
+        self._compute_for, self._labels, self._classes = compute_for, class_numbers(samples, classes), classes
 
-    def log_probabilities(self, model: nn.Module, pixels: Tensor) -> Floats:
-        return log_probabilities(model, pixels)
+    def probabilities(self, compute: Compute, pixels: Tensor) -> Floats:
+        return compute(pixels)[0]
 
     def score_batch(self, model: nn.Module, pixels: Tensor, rows: Rows) -> Guesses:
-        scores = self.log_probabilities(model, pixels)
-        return Guesses(ranked(scores, 5), np.exp(scores.max(axis=1)), -scores[np.arange(len(rows)), self._labels[rows]])
+        chances = self.probabilities(self._compute_for(model), pixels)
+        of_truth = chances[np.arange(len(rows)), self._labels[rows]].clip(min=np.finfo(chances.dtype).tiny)
+        return Guesses(ranked(chances, 5), chances.max(axis=1), -np.log(of_truth, dtype=np.float64))
 
     def merge(self, results: list[Guesses]) -> Scores:
         guesses, _, losses = map(np.concatenate, zip(*results, strict=True))

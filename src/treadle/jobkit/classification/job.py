@@ -1,16 +1,16 @@
 """Reading, feeding, scoring and predicting, for any network that maps a picture to class logits."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from treadle.config.inference import EvalOptions
-from treadle.data.augment.colour import as_floats
+from treadle.data.arrays import Pixels
 from treadle.data.context import DataContext
 from treadle.data.listing import Samples
 from treadle.data.samples import Dataset
@@ -22,18 +22,16 @@ from treadle.engine.samplers import BalancedSampler, RandomSampler, SubsetSample
 from treadle.jobkit import mirroring
 from treadle.jobkit.classification import layouts
 from treadle.jobkit.classification.batches import Batches, augment
-from treadle.jobkit.classification.evaluation import METRICS, ClassifyEvaluation, log_probabilities
+from treadle.jobkit.classification.evaluation import METRICS, ClassifyEvaluation
 from treadle.jobkit.classification.inputs import aspects_to_restore, preprocessing_for
-from treadle.jobkit.classification.prediction import Classification, classification
-from treadle.jobkit.classification.recipe import ClassificationRecipe, PicturePredictOptions
-from treadle.jobkit.embeddings import inputs_of
-from treadle.jobkit.explanations import Explanation
+from treadle.jobkit.classification.predictor import ClassPredictor
+from treadle.jobkit.classification.recipe import ClassificationRecipe
+from treadle.jobkit.computing import as_network_input, on_arrays, with_features
 from treadle.jobkit.graphs import Graph, image_input
 from treadle.jobkit.job import Job, Plan, S
 from treadle.jobkit.pipeline import Pipeline
-from treadle.jobkit.prediction import Input, fitted_batches
+from treadle.jobkit.predictor import EVIDENCE, Compute
 from treadle.jobkit.spec import Preprocessing
-from treadle.jobkit.stand_ins import PooledStandIn
 from treadle.nn import evidence
 from treadle.nn.network import Network
 from treadle.report import pictures
@@ -73,7 +71,7 @@ class TrainingImages(Generic[L]):
 
 
 class ClassificationJob(Job[L, S, str]):
-    stand_in = PooledStandIn
+    predictor = ClassPredictor
 
     def read(self, source: Path, recipe: L, context: DataContext, split_names: Collection[str]) -> Dataset[str]:
         return layouts.read(source, context, split_names, recipe.label_column)
@@ -93,31 +91,19 @@ class ClassificationJob(Job[L, S, str]):
         self, spec: S, samples: Samples[str], options: EvalOptions, context: DataContext
     ) -> ClassifyEvaluation:
         store, kept = open_store(samples, spec.preprocessing.framing(context.max_pixels), context)
-        return ClassifyEvaluation(store, kept, spec.classes, options.eval_batch_size, context.device)
+        compute_for = self.compute_for(spec, options, context)
+        return ClassifyEvaluation(compute_for, store, kept, spec.classes, options.eval_batch_size, context.device)
 
-    def predict(
-        self,
-        network: Any,
-        spec: S,
-        inputs: Sequence[Input],
-        options: PicturePredictOptions,
-        context: DataContext,
-    ) -> Iterator[Classification]:
-        preprocessor = spec.preprocessing.framing(context.max_pixels)
-        for paths, fitted, sizes in fitted_batches(inputs, preprocessor, options.eval_batch_size, context):
-            pixels = torch.from_numpy(fitted).to(context.device)
-            with inputs_of(network.head) as pooled:
-                scores = log_probabilities(network, pixels)
-            for row, (path, own, features) in enumerate(zip(paths, scores, pooled[0], strict=True)):
-                said = classification(path, own, spec.classes, options.top_k, features if options.embeddings else None)
-                if options.explain:
-                    labels = [guess.label for guess in said.top or ()] or [said.label]
-                    targets = [evidence.for_class(spec.classes.index(label)) for label in labels]
-                    heats = evidence.maps(network, as_floats(pixels[row : row + 1])[0], targets)
-                    window = tuple(np.divide(preprocessor.part(sizes[row]), sizes[row] * 2).tolist())
-                    answers = (f"{label} {said.probabilities[label]:.3f}" for label in labels)
-                    said = replace(said, explanations=tuple(map(partial(Explanation, window=window), answers, heats)))
-                yield said
+    def compute(self, network: Any, spec: S, options: Any, device: torch.device) -> Compute:
+        def probabilities(images: Tensor) -> Tensor:
+            return network(images).cpu().double().softmax(1)
+
+        def heats(pixels: Pixels, numbers: Sequence[int]) -> Sequence[np.ndarray]:
+            return evidence.maps(network, as_network_input(pixels, device), list(map(evidence.for_class, numbers)))
+
+        wants_features = getattr(options, "embeddings", False)
+        function = with_features(probabilities, [network.head]) if wants_features else probabilities
+        return Compute({"": on_arrays(function, device), EVIDENCE: heats})
 
     def sketches(self, plan: Plan[L, S], batch: Batch) -> Iterator[Sketch]:
         for image, shares in zip(batch["images"], batch["targets"].cpu().numpy(), strict=True):

@@ -40,11 +40,11 @@ class Classification(ExplainedPrediction):
 
 
 def classification(
-    path: Path | None, scores: Floats, classes: Sequence[str], top_k: int | None, embedding: Embeddings | None = None
+    path: Path | None, classes: Sequence[str], top_k: int | None, chances: Floats, embedding: Embeddings | None = None
 ) -> Classification:
-    """From one sample's log-probabilities."""
-    probabilities = dict(zip(classes, np.exp(scores).tolist(), strict=True))
-    top = [Guess(classes[number], probabilities[classes[number]]) for number in ranked(scores, top_k or 1)]
+    """Make the prediction from one sample's probabilities."""
+    probabilities = dict(zip(classes, chances.tolist(), strict=True))
+    top = [Guess(classes[number], probabilities[classes[number]]) for number in ranked(chances, top_k or 1)]
     return Classification(path, top[0].label, top[0].score, top if top_k else None, probabilities, embedding=embedding)
 
 

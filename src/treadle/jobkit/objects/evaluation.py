@@ -1,7 +1,6 @@
 """Scoring a detector against the annotations, in the original images' pixels."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,6 @@ from PIL import Image
 from torch import Tensor
 
 from treadle.data.augment.geometry import Floats
-from treadle.data.context import DataContext
 from treadle.data.listing import Samples
 from treadle.data.sources.changes import Watch
 from treadle.data.sources.store import Rows, open_store
@@ -17,12 +15,11 @@ from treadle.data.structures.boxes import Objects, ObjectTable, with_table
 from treadle.engine.evaluation import Scores
 from treadle.errors import UserError, did_you_mean
 from treadle.jobkit import thresholds
+from treadle.jobkit.computing import ComputeFor
 from treadle.jobkit.objects.figures import object_figures
 from treadle.jobkit.objects.found import Boxes
 from treadle.jobkit.objects.metrics import Matching
-from treadle.jobkit.objects.model import detections
-from treadle.jobkit.objects.predictor import Letterboxed, Predictor, fitted
-from treadle.jobkit.objects.recipe import ObjectEvalOptions
+from treadle.jobkit.objects.predictor import Letterboxed, ObjectPredictor, fitted
 from treadle.jobkit.objects.spec import DetectorSpec
 from treadle.jobkit.resampling import Bootstrap
 from treadle.jobkit.scoring import BatchScoring
@@ -41,37 +38,34 @@ class Detections:
 class DetectEvaluation(BatchScoring[Detections]):
     def __init__(
         self,
-        predictor: Predictor,
+        predictor: ObjectPredictor[Any],
+        compute_for: ComputeFor,
         matching: type[Matching],
         samples: Samples[Objects],
-        options: ObjectEvalOptions,
-        context: DataContext,
     ) -> None:
-        self._predictor, self._spec, self._matching_type = predictor, predictor.spec, matching
-        self._given_thresholds, self._batch_size = (
-            self._spec.class_thresholds(options.threshold),
-            options.eval_batch_size,
-        )
+        options, context = predictor.options, predictor.context
+        self._predictor, self._spec, self._compute_for = predictor, predictor.spec, compute_for
+        self._matching_type, self._given_thresholds = matching, self._spec.class_thresholds(options.threshold)
         # Tiles are cut from the files, so then the store serves only the report.
         size = LARGE_TILE_SIZE if self._spec.tile else self._spec.preprocessing.size
-        self._letterboxed = Letterboxed(predictor.decoder(context), size)
+        self._letterboxed = Letterboxed(predictor.decoder, size)
         store, samples = open_store(samples, self._letterboxed, context)
         if options.classes:
             table = ObjectTable.of(samples)
             samples = with_table(samples, table.keep(np.flatnonzero(table.numbered(options.classes) >= 0)))
         _check(samples, self._spec)
-        super().__init__(store, samples, 1 if self._spec.tile else self._batch_size, context.device)
+        super().__init__(store, samples, 1 if self._spec.tile else options.eval_batch_size, context.device)
         self._truths = [samples.annotations[kind].target for kind in samples.kinds.tolist()]
         self._watch = Watch(samples, self._letterboxed.sources) if self._spec.tile else None
 
     def score_batch(self, model: Any, pixels: Tensor, rows: Rows) -> Detections:
-        compute = partial(detections, model, self._predictor.overlap, pixels.device)
+        compute = self._compute_for(model)
         if self._watch is None:
             sizes = [(width, height) for width, height in self.samples[rows].sizes.tolist()]
             return Detections(self._predictor.whole(compute(pixels), sizes))
         with self._watch.reading(row := int(rows[0]), self.samples[row]):
             picture = self._letterboxed.decoder(self.samples[row].path)
-        return Detections([self._predictor.tiled(compute, picture, self._batch_size)])
+        return Detections([self._predictor.tiled(compute, picture)])
 
     def merge(self, results: list[Detections]) -> Scores:
         matching = self._matching(results)

@@ -1,7 +1,7 @@
 """What a job that finds objects does, whatever it says about each of them."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -21,6 +21,7 @@ from treadle.engine.batch_loader import Batch
 from treadle.engine.objective import Objective
 from treadle.engine.samplers import RandomSampler
 from treadle.errors import UserError
+from treadle.jobkit.computing import on_arrays
 from treadle.jobkit.defaults import Pace
 from treadle.jobkit.doubts import AuditsWithModel, Doubt
 from treadle.jobkit.foundation import Budget, Suitability
@@ -35,16 +36,12 @@ from treadle.jobkit.objects.closeups import Closeups
 from treadle.jobkit.objects.decide import BOXES, Profile
 from treadle.jobkit.objects.evaluation import DetectEvaluation
 from treadle.jobkit.objects.metrics import Matching
-from treadle.jobkit.objects.model import detections
-from treadle.jobkit.objects.prediction import Detection
-from treadle.jobkit.objects.predictor import SCORE_THAT_SHOWS_A_FULL_LIST, Predictor
+from treadle.jobkit.objects.predictor import SCORE_THAT_SHOWS_A_FULL_LIST, ObjectPredictor
 from treadle.jobkit.objects.recipe import ObjectEvalOptions, ObjectPredictOptions, ObjectRecipe
 from treadle.jobkit.objects.selection import same_detections, survivors_in_onnx
-from treadle.jobkit.objects.serving import ObjectServer
 from treadle.jobkit.objects.spec import DetectorSpec
-from treadle.jobkit.objects.stand_in import DetectorStandIn
 from treadle.jobkit.pipeline import Pipeline
-from treadle.jobkit.prediction import Input
+from treadle.jobkit.predictor import Compute
 from treadle.jobkit.spec import Preprocessing
 from treadle.report import pictures
 from treadle.report.pictures import Sketch
@@ -56,8 +53,7 @@ S = TypeVar("S", bound=DetectorSpec)
 class ObjectJob(FoundationJob[R, S, Objects], AuditsWithModel):
     """A job that finds boxes. One that says more about each object has `details`, and a `RegionDetector`."""
 
-    stand_in = DetectorStandIn
-    server: ObjectServer[Any] = ObjectServer()
+    predictor: type[ObjectPredictor[Any]] = ObjectPredictor
     matching: type[Matching] = Matching
     profile = BOXES
 
@@ -131,14 +127,16 @@ class ObjectJob(FoundationJob[R, S, Objects], AuditsWithModel):
     def evaluation(
         self, spec: S, samples: Samples[Objects], options: ObjectEvalOptions, context: DataContext
     ) -> DetectEvaluation:
-        return DetectEvaluation(Predictor.of(spec, options), self.matching_for(context), samples, options, context)
+        predictor = self.predictor(spec, options, context, uses_thresholds=False)
+        return DetectEvaluation(
+            predictor, self.compute_for(spec, options, context), self.matching_for(context), samples
+        )
 
-    def predict(
-        self, network: Any, spec: S, inputs: Sequence[Input], options: ObjectPredictOptions, context: DataContext
-    ) -> Iterator[Detection]:
-        least = min(*spec.class_thresholds(options.threshold).tolist(), SCORE_THAT_SHOWS_A_FULL_LIST)
-        compute = partial(detections, network, options.iou, context.device, least=least)
-        return self.server.predict(compute, spec, inputs, options, context)
+    def compute(self, network: Any, spec: S, options: Any, device: torch.device) -> Compute:
+        least = 0.0
+        if isinstance(options, ObjectPredictOptions):  # It saves time to leave out what will not be reported.
+            least = min(*spec.class_thresholds(options.threshold).tolist(), SCORE_THAT_SHOWS_A_FULL_LIST)
+        return Compute({"": on_arrays(partial(network.detect, overlap=options.iou, least=least), device)})
 
     def census(self, spec: S, samples: Samples[Objects]) -> dict[str, int]:
         counts = ObjectTable.of(samples).census()
@@ -159,8 +157,9 @@ class ObjectJob(FoundationJob[R, S, Objects], AuditsWithModel):
         self, network: Any, spec: S, samples: Samples[Objects], options: ObjectPredictOptions, context: DataContext
     ) -> Iterator[Doubt]:
         rows = {Path(location): row for row, location in enumerate(samples.locations())}
-        options = options.model_copy(update={"threshold": doubts.LEAST_SCORE})
-        for found in self.predict(network, spec, list(rows), options, context):
+        options = options.replace(threshold=doubts.LEAST_SCORE)
+        compute = self.compute_for(spec, options, context)(network)
+        for found in self.predictor(spec, options, context).predict(compute, list(rows)):
             assert found.path
             yield from doubts.doubts(rows[found.path], samples[rows[found.path]].target, found, spec.classes)
 

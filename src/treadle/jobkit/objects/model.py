@@ -1,26 +1,15 @@
 """What all detectors share: a feature pyramid, and the form of their results."""
 
 from abc import ABC, abstractmethod
-from typing import Protocol
 
-import numpy as np
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from treadle.data.arrays import Pixels
-from treadle.data.augment.colour import as_floats
 from treadle.jobkit.objects.spec import DetectorSpec
 from treadle.nn import catalog
 from treadle.nn.backbone import MapBackbone
 from treadle.nn.layers import convolution
 from treadle.nn.network import Network
-
-
-class Detects(Protocol):
-    """A `Detector`, a pretrained one of another library, or an exported one."""
-
-    def detect(self, images: Tensor, overlap: float | None = None, least: float = 0) -> tuple[Tensor, ...]: ...
 
 
 class Detector(Network, ABC):
@@ -50,10 +39,3 @@ class Detector(Network, ABC):
 
         `overlap` replaces the network's own in suppression. What scores below `least` may be left out, to save time.
         """
-
-
-def detections(
-    network: Detects, overlap: float | None, device: torch.device, pixels: Pixels | Tensor, least: float = 0
-) -> list[np.ndarray]:
-    """What the network's `detect` makes of a batch of bytes, on the host."""
-    return [own.cpu().numpy() for own in network.detect(as_floats(torch.as_tensor(pixels).to(device)), overlap, least)]

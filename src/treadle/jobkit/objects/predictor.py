@@ -4,30 +4,32 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, product
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 from PIL import Image
 
 from treadle.data.arrays import GREY, Floats, Pixels, Rows
 from treadle.data.context import DataContext
-from treadle.data.sources.images import Decoder, Size, original_size
+from treadle.data.sources.images import Size, original_size
 from treadle.data.sources.preprocessors import Stretched
 from treadle.data.structures import outlines
 from treadle.data.structures.outlines import Region
 from treadle.errors import UserError, did_you_mean
 from treadle.jobkit.objects import tiles
 from treadle.jobkit.objects.found import Boxes
-from treadle.jobkit.objects.recipe import Finding
+from treadle.jobkit.objects.prediction import Detection
 from treadle.jobkit.objects.spec import NMS_OVERLAP, DetectorSpec
 from treadle.jobkit.objects.windows import windows_around
 from treadle.jobkit.prediction import Input, decoded, fitted_batches
-from treadle.jobkit.serving import Compute
-from treadle.messages import some
+from treadle.jobkit.predictor import Compute, Predictor
+from treadle.jobkit.spec import Spec
+from treadle.messages import log, some
 
 # A full list whose worst box still scores this has probably left real objects out.
 SCORE_THAT_SHOWS_A_FULL_LIST = 0.3
 
+S = TypeVar("S", bound=DetectorSpec)
 Window = tuple[int, int, int, int]
 
 
@@ -59,39 +61,44 @@ class _View(NamedTuple):
     shown: Size
 
 
-@dataclass(frozen=True)
-class Predictor:
-    """`spec` has the size and the tile to use, and `thresholds` the least score that is kept of each class."""
+class ObjectPredictor(Predictor[S]):
+    """Finds boxes. Its `spec` has the size and the tile to use. Without `uses_thresholds` it keeps every object."""
 
-    spec: DetectorSpec
-    overlap: float | None
-    thresholds: Floats
+    spec_type: ClassVar[type[Spec]] = DetectorSpec
+    network_options = ("size", "iou")
 
-    @classmethod
-    def of(cls, spec: DetectorSpec, options: Finding, thresholds: Floats | float = 0) -> Self:
+    def __init__(self, spec: S, options: Any, context: DataContext, uses_thresholds: bool = True) -> None:
         for name in options.classes:
             if name not in spec.classes:
                 hint = did_you_mean(name, spec.classes) or f" It has {some(spec.classes, 10)}."
                 raise UserError(f"--classes {name}: the model has no such class.{hint}")
         spec = spec.resized(options.size) if options.size else spec
         spec = spec if options.tile is None else spec.model_copy(update={"tile": options.tile})
-        return cls(
-            spec, options.iou, np.where(np.isin(spec.classes, options.classes or spec.classes), thresholds, np.inf)
-        )
+        super().__init__(spec, options, context)
+        thresholds = spec.class_thresholds(options.threshold) if uses_thresholds else 0
+        self._thresholds = np.where(np.isin(spec.classes, options.classes or spec.classes), thresholds, np.inf)
+        self.decoder = spec.preprocessing.decoder(context.max_pixels, drafts=False)
 
-    def decoder(self, context: DataContext) -> Decoder:
-        return self.spec.preprocessing.decoder(context.max_pixels, drafts=False)
+    def predict(self, compute: Compute, inputs: Sequence[Input]) -> Iterator[Detection]:
+        for path, found in self._find(compute, inputs):
+            if found.cut_short:
+                log.warning(f"{path or 'An image'} has more objects than the model's --max-detections.")
+            labels = [self.spec.classes[label] for label in found.labels]
+            yield self.prediction(
+                found, path=path, boxes=found.corners.tolist(), labels=labels, scores=found.scores.tolist()
+            )
 
-    def each(
-        self, compute: Compute, inputs: Sequence[Input], batch_size: int, context: DataContext
-    ) -> Iterator[tuple[Path | None, Boxes]]:
-        """The path and the objects of each input that can be read."""
+    def prediction(self, found: Boxes, **shared: Any) -> Detection:
+        """Make the prediction, given the fields that every `Detection` has."""
+        return Detection(**shared)
+
+    def _find(self, compute: Compute, inputs: Sequence[Input]) -> Iterator[tuple[Path | None, Boxes]]:
         if self.spec.tile:
-            for path, picture in decoded(inputs, self.decoder(context), lambda picture: picture, context):
-                yield path, self.tiled(compute, picture, batch_size)
+            for path, picture in decoded(inputs, self.decoder, lambda picture: picture, self.context):
+                yield path, self.tiled(compute, picture)
             return
-        letterboxed = Letterboxed(self.decoder(context), self.spec.preprocessing.size)
-        for paths, pixels, sizes in fitted_batches(inputs, letterboxed, batch_size, context):
+        letterboxed = Letterboxed(self.decoder, self.spec.preprocessing.size)
+        for paths, pixels, sizes in fitted_batches(inputs, letterboxed, self.options.eval_batch_size, self.context):
             yield from zip(paths, self.whole(compute(pixels), sizes), strict=True)
 
     def whole(self, outputs: Sequence[np.ndarray], sizes: Sequence[Size]) -> list[Boxes]:
@@ -99,8 +106,8 @@ class Predictor:
         views = [_View(size, (0, 0, *size), fitted(size, self.spec.preprocessing.size)) for size in sizes]
         return list(self._in_pictures(outputs, views))
 
-    def tiled(self, compute: Compute, picture: Image.Image, batch_size: int) -> Boxes:
-        """The objects in one picture. The network sees `batch_size` tiles at a time."""
+    def tiled(self, compute: Compute, picture: Image.Image) -> Boxes:
+        """Find the objects in one picture, a batch of tiles at a time."""
         size = self.spec.preprocessing.size
         tile = tiles.tile_size(self.spec.tile, size)
         across, down = map(tiles.spans, picture.size, tile)
@@ -108,7 +115,7 @@ class Predictor:
         views = (_View(picture.size, (x1, y1, x2, y2), shown) for (y1, y2), (x1, x2) in product(down, across))
 
         def each() -> Iterator[Boxes]:
-            while batch := list(islice(views, batch_size)):
+            while batch := list(islice(views, self.options.eval_batch_size)):
                 pixels = np.stack([on_grey(picture.crop(view.window), shown, size) for view in batch])
                 yield from self._in_pictures(compute(pixels), batch)
 
@@ -134,7 +141,7 @@ class Predictor:
         growth = (high - low) / view.shown
         boxes = boxes * np.tile(growth, 2) + np.tile(low, 2)
         corners = boxes.clip(np.tile(low, 2), np.tile(high, 2))
-        kept = (corners[:, 2:] > corners[:, :2]).all(axis=1) & (scores > 0) & (scores >= self.thresholds[labels])
+        kept = (corners[:, 2:] > corners[:, :2]).all(axis=1) & (scores > 0) & (scores >= self._thresholds[labels])
         details: dict[str, Any] = {}
         if masks is not None:
             pasted = (_pasted(*own, view) for own in zip(masks[kept], windows_around(boxes[kept]), strict=True))
@@ -142,7 +149,7 @@ class Predictor:
         if keypoints is not None:
             details["keypoints"] = np.dstack([keypoints[kept, :, :2] * growth + low, keypoints[kept, :, 2]])
         found = Boxes(corners[kept], labels[kept], scores[kept].astype(np.float64), bool(cut_short), **details)
-        return found.by_masks(self.overlap or NMS_OVERLAP)
+        return found.by_masks(self.options.iou or NMS_OVERLAP)
 
 
 def _pasted(chances: Floats, window: Floats, view: _View) -> Region:

@@ -1,8 +1,7 @@
 """The parts of `face`, put together."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,6 @@ import torch
 from torch import Tensor
 
 from treadle.config.draft import Draft
-from treadle.config.inference import PredictOptions
 from treadle.data.context import DataContext
 from treadle.data.listing import Samples
 from treadle.data.samples import Dataset
@@ -27,7 +25,6 @@ from treadle.jobkit.foundation import Budget, Suitability
 from treadle.jobkit.foundation_job import PooledJob, plan_on_views
 from treadle.jobkit.graphs import Graph, image_input
 from treadle.jobkit.job import Parts, Plan, batch_loader, train_step
-from treadle.jobkit.prediction import Input
 from treadle.jobkit.spec import Preprocessing
 from treadle.jobkit.views import Views
 from treadle.messages import count, log
@@ -37,10 +34,9 @@ from treadle.tasks.face import decide, layouts, pairs, whitening
 from treadle.tasks.face.losses import LOSSES, Identify, Learner
 from treadle.tasks.face.model import Embedder, EmbedderSpec
 from treadle.tasks.face.pairs import Face
-from treadle.tasks.face.prediction import Embedding
+from treadle.tasks.face.predictor import EmbeddingPredictor
 from treadle.tasks.face.recipe import MOBILEFACENET, OPTIONS, FaceEvalOptions, FaceRecipe
-from treadle.tasks.face.stand_in import EmbedderStandIn
-from treadle.tasks.face.verification import Verification, embed, unit_embeddings
+from treadle.tasks.face.verification import Verification, unit_embeddings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +48,7 @@ class Faces(PooledJob[FaceRecipe, EmbedderSpec, Face]):
     name = "face"
     options = OPTIONS
     spec_type = EmbedderSpec
-    stand_in = EmbedderStandIn
+    predictor = EmbeddingPredictor
     own_backbones = (MOBILEFACENET,)
 
     def default_backbone(self, recipe: FaceRecipe) -> str:
@@ -125,14 +121,8 @@ class Faces(PooledJob[FaceRecipe, EmbedderSpec, Face]):
         source = f"from {listing}" if chosen else f"drawn at random{why_drawn}"
         chosen = chosen or pairs.drawn(kept)
         log.info(f"Verifying {count(len(chosen.rows), 'pair')} {source}.")
-        return Verification(spec, store, kept, chosen, options.eval_batch_size, context.device)
-
-    def predict(
-        self, network: Any, spec: EmbedderSpec, inputs: Sequence[Input], options: PredictOptions, context: DataContext
-    ) -> Iterator[Embedding]:
-        batches = whole.input_batches(spec, inputs, options, context)
-        each = (map(Embedding, paths, embed(network, pixels, spec.mirrors)) for paths, pixels in batches)
-        return chain.from_iterable(each)
+        compute_for = self.compute_for(spec, options, context)
+        return Verification(compute_for, store, kept, chosen, options.eval_batch_size, context.device)
 
     def sketches(self, plan: Any, batch: Batch) -> Iterator[Sketch]:
         for image, label in zip(batch["images"], batch["labels"], strict=True):

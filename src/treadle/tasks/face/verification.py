@@ -5,18 +5,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from treadle.data.augment.colour import as_floats
 from treadle.data.augment.geometry import Floats
 from treadle.data.listing import Samples
 from treadle.data.sources.store import Rows, Store
 from treadle.engine.evaluation import Scores
+from treadle.jobkit.computing import ComputeFor
 from treadle.jobkit.embeddings import Embeddings
 from treadle.jobkit.resampling import Bootstrap, Flags
 from treadle.jobkit.scoring import BatchScoring
 from treadle.report import figures
 from treadle.report.figures import Chart, Figure
 from treadle.report.pictures import in_a_row
-from treadle.tasks.face.model import EmbedderSpec
 from treadle.tasks.face.pairs import Face, Pairs
 
 FALSE_ACCEPT_RATE = 1e-3
@@ -27,14 +26,10 @@ def unit_embeddings(model: nn.Module, images: Tensor, mirrors: bool) -> Tensor:
     return F.normalize(model(images) + model(images.flip(3)) if mirrors else model(images))
 
 
-def embed(model: nn.Module, pixels: Tensor, mirrors: bool) -> Embeddings:
-    return unit_embeddings(model, as_floats(pixels), mirrors).float().cpu().numpy()
-
-
 class Verification(BatchScoring[Embeddings]):
     def __init__(
         self,
-        spec: EmbedderSpec,
+        compute_for: ComputeFor,
         store: Store,
         samples: Samples[Face],
         pairs: Pairs,
@@ -43,12 +38,12 @@ class Verification(BatchScoring[Embeddings]):
     ) -> None:
         needed, places = np.unique(pairs.rows, return_inverse=True)
         super().__init__(store, samples, batch_size, device, needed)
-        self._mirrors, self._pairs, self._places = spec.mirrors, pairs, places.reshape(-1, 2)
+        self._compute_for, self._pairs, self._places = compute_for, pairs, places.reshape(-1, 2)
         self._identities = samples.coded(lambda annotation: annotation.label)[1][pairs.rows]
         self._same = np.equal(*self._identities.T)
 
     def score_batch(self, model: nn.Module, pixels: Tensor, rows: Rows) -> Embeddings:
-        return embed(model, pixels, self._mirrors)
+        return self._compute_for(model)(pixels)[0]
 
     def merge(self, results: list[Embeddings]) -> Scores:
         scores = verification_scores(self._similarities(results), self._same, self._pairs.folds)

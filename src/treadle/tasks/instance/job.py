@@ -22,8 +22,8 @@ from treadle.tasks.instance.bitmaps import bitmaps
 from treadle.tasks.instance.metrics import MaskMatching
 from treadle.tasks.instance.model import InstanceSegmenter
 from treadle.tasks.instance.objective import MaskLosses
+from treadle.tasks.instance.predictor import InstancePredictor
 from treadle.tasks.instance.recipe import OPTIONS
-from treadle.tasks.instance.serving import SERVER
 from treadle.tasks.instance.spec import InstanceSpec
 
 
@@ -31,7 +31,7 @@ class Instance(ObjectJob[RegionRecipe, InstanceSpec]):
     name = "instance"
     options = OPTIONS
     spec_type = InstanceSpec
-    server = SERVER
+    predictor = InstancePredictor
     matching = MaskMatching
     profile = DETAILS
 

@@ -1,20 +1,18 @@
-"""Reading the network's outputs in each column's own terms, and scoring them."""
+"""Scoring the answers of a multitask model: probabilities, and numbers in their columns' units."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import compress
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from treadle.data.augment.colour import as_floats
 from treadle.data.augment.geometry import Floats
 from treadle.data.listing import Samples
 from treadle.data.sources.store import Rows, Store
 from treadle.engine.evaluation import Scores
 from treadle.jobkit.average_precision import mean_ap_bootstrap
+from treadle.jobkit.computing import ComputeFor
 from treadle.jobkit.resampling import Bootstrap, Flags, weighted_mean
 from treadle.jobkit.scoring import BatchScoring
 from treadle.jobkit.thresholds import MEANINGS as RATE_MEANINGS
@@ -22,10 +20,9 @@ from treadle.jobkit.thresholds import Candidates
 from treadle.report import figures
 from treadle.report.figures import Chart, Figure
 from treadle.tasks.multitask.cells import Entry
-from treadle.tasks.multitask.heads import Head
-from treadle.tasks.multitask.objective import MultitaskSpec
 from treadle.tasks.multitask.recipe import MultitaskEvalOptions
-from treadle.tasks.multitask.targets import encoded, spans
+from treadle.tasks.multitask.spec import Head, MultitaskSpec, spans
+from treadle.tasks.multitask.targets import encoded
 
 METRIC = {"class": "top1", "number": "mae", "tags": "map"}
 MEANINGS = {
@@ -35,43 +32,10 @@ MEANINGS = {
 }
 
 
-def outputs_for(model: nn.Module, pixels: Tensor) -> Floats:
-    return model(as_floats(pixels)).cpu().double().numpy()
-
-
-def interpret(heads: Sequence[Head], row: Floats, thresholds: Floats) -> tuple[dict[str, Any], dict[str, Any]]:
-    targets: dict[str, Any] = {}
-    scores: dict[str, Any] = {}
-    for head, span, (own,) in zip(heads, spans(heads), in_own_terms(heads, torch.from_numpy(row[None])), strict=True):
-        if head.kind == "number":
-            targets[head.name] = float(own)
-        elif head.kind == "class":
-            targets[head.name], scores[head.name] = head.labels[int(own.argmax())], float(own.max())
-        else:
-            scores[head.name] = dict(zip(head.labels, own.tolist(), strict=True))
-            targets[head.name] = list(compress(head.labels, own.numpy() >= thresholds[span]))
-    return targets, scores
-
-
-def in_own_terms(heads: Sequence[Head], outputs: Tensor) -> tuple[Tensor, ...]:
-    """Each head's part of a batch of outputs: probabilities, or a number in its column's unit."""
-    parts = zip(heads, outputs.split([head.width for head in heads], 1), strict=True)
-    return tuple(_in_own_terms(head, own) for head, own in parts)
-
-
-def _in_own_terms(head: Head, outputs: Tensor) -> Tensor:
-    match head.kind:
-        case "class":
-            return outputs.softmax(1)
-        case "number":
-            return outputs[:, 0] * head.std + head.mean
-        case "tags":
-            return outputs.sigmoid()
-
-
 class MultitaskEvaluation(BatchScoring[Floats]):
     def __init__(
         self,
+        compute_for: ComputeFor,
         spec: MultitaskSpec,
         store: Store,
         samples: Samples[Entry],
@@ -80,10 +44,13 @@ class MultitaskEvaluation(BatchScoring[Floats]):
     ) -> None:
         super().__init__(store, samples, options.eval_batch_size, device)
         self._heads, self._targets = spec.heads, encoded(spec.heads, [sample.target for sample in samples])
+        for head, span in zip(spec.heads, spans(spec.heads), strict=True):
+            self._targets[:, span] = self._targets[:, span] * head.std + head.mean
+        self._compute_for = compute_for
         self._given_thresholds = spec.class_thresholds(options.threshold)
 
     def score_batch(self, model: nn.Module, pixels: Tensor, rows: Rows) -> Floats:
-        return outputs_for(model, pixels)
+        return np.column_stack(self._compute_for(model)(pixels)).astype(np.float64)
 
     def merge(self, results: list[Floats]) -> Scores:
         metrics = head_scores(self._heads, np.concatenate(results), self._targets)
@@ -128,8 +95,8 @@ class MultitaskEvaluation(BatchScoring[Floats]):
         return [figure for own in self._by_head(results) for figure in self._figures_of(*own, model)]
 
     def _by_head(self, results: list[Floats]) -> Iterator[tuple[Head, slice, Floats]]:
-        predicted = in_own_terms(self._heads, torch.from_numpy(np.concatenate(results)))
-        return zip(self._heads, spans(self._heads), (own.numpy() for own in predicted), strict=True)
+        answers = np.concatenate(results)
+        return ((head, span, answers[:, span]) for head, span in zip(self._heads, spans(self._heads), strict=True))
 
     def _thresholds(self, candidates: Candidates, span: slice) -> Floats:
         if self.chooses_thresholds:
@@ -145,7 +112,7 @@ class MultitaskEvaluation(BatchScoring[Floats]):
             labels, guesses, confidences = targets.argmax(axis=1), predicted.argmax(axis=1), predicted.max(axis=1)
             return self.class_figures(rows, labels, guesses, confidences, head.labels, f": {head.name}", model, span)
         if head.kind == "number":
-            series = {"": figures.points(targets[:, 0] * head.std + head.mean, predicted)}
+            series = {"": figures.points(targets[:, 0], predicted[:, 0])}
             return [Chart(title=head.name, x="true", y="predicted", series=series, style="agreement")]
         if not (candidates := _candidates(head, predicted, targets)).wanted.any():
             return []
@@ -216,7 +183,7 @@ def _goodness(head: Head, outputs: Floats, targets: Floats) -> Callable[[Floats]
 def _by_row(head: Head, outputs: Floats, targets: Floats) -> Floats:
     """Whether each row's class is right, or its number's error; NaN where its cell is empty."""
     if head.kind == "number":
-        return np.abs(outputs - targets)[:, 0] * head.std
+        return np.abs(outputs - targets)[:, 0]
     return np.where(np.isnan(targets[:, 0]), np.nan, outputs.argmax(axis=1) == targets.argmax(axis=1))
 
 

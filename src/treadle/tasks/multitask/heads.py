@@ -3,10 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
 
 from treadle.data.formats.values import flag, key, usual_spellings
 from treadle.data.related.stated import GROUP_COLUMN
@@ -14,8 +12,8 @@ from treadle.errors import UserError, did_you_mean
 from treadle.messages import count, log, some
 from treadle.tasks.multitask import cells
 from treadle.tasks.multitask.cells import Entry
+from treadle.tasks.multitask.spec import Head, Kind
 
-Kind = Literal["class", "number", "tags"]
 KINDS: tuple[Kind, ...] = ("class", "number", "tags")
 ID_NAME = re.compile(r"(^|[\W_])(id|idx|uuid|index|file|filename|path|url)$|^unnamed", re.IGNORECASE)
 CLASS_NAME = re.compile(r"label|class|type|categor|kind", re.IGNORECASE)
@@ -24,31 +22,6 @@ MOST_CODES, USUAL_CODES = 20, 3
 # A column of numbers with a few cells that are not has typos, and is no column of classes.
 SHARE_THAT_MAKES_NUMBERS = 0.8
 FEWEST_ROWS_TO_TELL_AN_ID = 20
-
-
-class Head(BaseModel):
-    """Tags come from one column's cells, parted by `separator`, or else from a 0/1 column for each label.
-
-    `minus_one` is what -1 means in such a column. A number is learnt as its distance from `mean` in units of `std`.
-    """
-
-    model_config = ConfigDict(frozen=True)
-    name: str
-    kind: Kind
-    weight: float = 1
-    labels: tuple[str, ...] = ()
-    separator: str = ""
-    minus_one: Literal["unknown", "no"] = "unknown"
-    mean: float = 0
-    std: float = 1
-
-    @property
-    def width(self) -> int:
-        return len(self.labels) or 1
-
-    def __str__(self) -> str:
-        detail = f"mean {self.mean:.4g}, deviation {self.std:.3g}" if self.kind == "number" else some(self.labels)
-        return f"{self.name}: {self.kind} ({detail})"
 
 
 def choose(entries: Sequence[Entry], targets: Sequence[str], group_by: str | None) -> tuple[Head, ...]:

@@ -6,46 +6,48 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from treadle.config.draft import Draft
+from treadle.data.arrays import Pixels
 from treadle.data.context import DataContext
 from treadle.data.listing import Samples
 from treadle.data.samples import Dataset
 from treadle.data.splits import Splits
 from treadle.engine.batch_loader import Batch
 from treadle.jobkit import defaults, foundation, linear_probe, whole
+from treadle.jobkit.computing import as_network_input, on_arrays, with_features
 from treadle.jobkit.defaults import USUAL, Pace
 from treadle.jobkit.doubts import Column
-from treadle.jobkit.embeddings import inputs_of
 from treadle.jobkit.foundation import Budget, Pooling, Suitability
 from treadle.jobkit.foundation_job import PooledJob, plan_on_views
 from treadle.jobkit.graphs import Graph, image_input
 from treadle.jobkit.job import Plan
 from treadle.jobkit.pooled import Pooled
-from treadle.jobkit.prediction import Input
+from treadle.jobkit.predictor import EVIDENCE, Compute
 from treadle.jobkit.spec import Preprocessing
 from treadle.jobkit.views import Views
 from treadle.messages import log
+from treadle.nn import evidence
 from treadle.nn.network import Network
 from treadle.report import pictures
 from treadle.report.pictures import Sketch
 from treadle.tasks.multitask import heads, layouts, targets
 from treadle.tasks.multitask.cells import Entry
-from treadle.tasks.multitask.evaluation import METRIC, MultitaskEvaluation, in_own_terms, interpret, outputs_for
-from treadle.tasks.multitask.explaining import explained
-from treadle.tasks.multitask.objective import HeadLosses, MultitaskSpec
-from treadle.tasks.multitask.prediction import Targets
-from treadle.tasks.multitask.recipe import OPTIONS, MultitaskEvalOptions, MultitaskPredictOptions, MultitaskRecipe
-from treadle.tasks.multitask.stand_in import MultitaskStandIn
-from treadle.tasks.multitask.targets import spans
+from treadle.tasks.multitask.evaluation import METRIC, MultitaskEvaluation
+from treadle.tasks.multitask.objective import HeadLosses
+from treadle.tasks.multitask.outputs import evidence_target, to_answers
+from treadle.tasks.multitask.predictor import TargetPredictor
+from treadle.tasks.multitask.recipe import OPTIONS, MultitaskEvalOptions, MultitaskRecipe
+from treadle.tasks.multitask.spec import Head, MultitaskSpec, spans
 
 
 class Multitask(PooledJob[MultitaskRecipe, MultitaskSpec, Entry]):
     name = "multitask"
     options = OPTIONS
     spec_type = MultitaskSpec
-    stand_in = MultitaskStandIn
+    predictor = TargetPredictor
 
     def write_digits(self, folder: Path) -> None:
         layouts.write_digits(folder)
@@ -127,26 +129,18 @@ class Multitask(PooledJob[MultitaskRecipe, MultitaskSpec, Entry]):
         self, spec: MultitaskSpec, samples: Samples[Entry], options: MultitaskEvalOptions, context: DataContext
     ) -> MultitaskEvaluation:
         store, kept = whole.scoring_store(spec, samples, context)
-        return MultitaskEvaluation(spec, store, kept, options, context.device)
+        return MultitaskEvaluation(self.compute_for(spec, options, context), spec, store, kept, options, context.device)
 
-    def predict(
-        self,
-        network: Any,
-        spec: MultitaskSpec,
-        inputs: Sequence[Input],
-        options: MultitaskPredictOptions,
-        context: DataContext,
-    ) -> Iterator[Targets]:
-        thresholds = spec.class_thresholds(options.threshold)
-        for paths, pixels in whole.input_batches(spec, inputs, options, context):
-            with inputs_of(network.head) as pooled:
-                outputs = outputs_for(network, pixels)
-            for path, row, features, own in zip(paths, outputs, pooled[0], pixels, strict=True):
-                answers, scores = interpret(spec.heads, row, thresholds)
-                why = explained(network, own, spec.heads, answers, scores) if options.explain else ()
-                yield Targets(
-                    path, answers, scores, embedding=features if options.embeddings else None, explanations=why
-                )
+    def compute(self, network: Any, spec: MultitaskSpec, options: Any, device: torch.device) -> Compute:
+        def answers(images: Tensor) -> tuple[Tensor, ...]:
+            return to_answers(spec.heads, network(images).cpu().double())
+
+        def heats(pixels: Pixels, numbers: Sequence[int]) -> Sequence[np.ndarray]:
+            wanted = [evidence_target(spec.heads, number) for number in numbers]
+            return evidence.maps(network, as_network_input(pixels, device), wanted)
+
+        function = with_features(answers, [network.head]) if getattr(options, "embeddings", False) else answers
+        return Compute({"": on_arrays(function, device), EVIDENCE: heats})
 
     def census(self, spec: MultitaskSpec, samples: Samples[Entry]) -> dict[str, int]:
         encoded = targets.encoded(spec.heads, [sample.target for sample in samples])
@@ -165,10 +159,10 @@ class Multitask(PooledJob[MultitaskRecipe, MultitaskSpec, Entry]):
 
     def graphs(self, network: Network, spec: MultitaskSpec) -> list[Graph]:
         names = tuple(f"targets/{head.name}" for head in spec.heads)
-        return [Graph(lambda images: in_own_terms(spec.heads, network(images)), image_input(spec), names)]
+        return [Graph(lambda images: to_answers(spec.heads, network(images)), image_input(spec), names)]
 
 
-def _heads(recipe: MultitaskRecipe, splits: Splits[Entry]) -> tuple[heads.Head, ...]:
+def _heads(recipe: MultitaskRecipe, splits: Splits[Entry]) -> tuple[Head, ...]:
     # A held-out share may have every row of a rare label, which is no reason to refuse the table.
     known = [*splits.train, *splits.val] if splits.held_out else splits.train
     return heads.choose([sample.target for sample in known], recipe.targets, recipe.group_by)

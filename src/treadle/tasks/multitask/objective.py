@@ -1,4 +1,4 @@
-"""What a multitask model says about itself, and its loss."""
+"""The loss of a multitask model."""
 
 from dataclasses import dataclass
 
@@ -9,19 +9,10 @@ from torch import Tensor
 from treadle.engine.batch_loader import Batch
 from treadle.engine.devices import at_least_fp32
 from treadle.engine.objective import Forward, Objective
-from treadle.jobkit.thresholds import ThresholdSpec
-from treadle.tasks.multitask.heads import Head
-from treadle.tasks.multitask.targets import spans
+from treadle.tasks.multitask.spec import Head, MultitaskSpec, spans
 
 # Errors below this many deviations are squared, and larger ones, such as outliers, are not.
 HUBER_WIDTH = 0.1
-
-
-class MultitaskSpec(ThresholdSpec):
-    """The network's outputs are those of `heads` in turn, and `classes` names each."""
-
-    usual_threshold = 0.5
-    heads: tuple[Head, ...]
 
 
 @dataclass(frozen=True)

@@ -10,18 +10,12 @@ from treadle.errors import UserError, did_you_mean
 from treadle.jobkit.doubts import Column
 from treadle.tasks.multitask import cells
 from treadle.tasks.multitask.cells import Entry
-from treadle.tasks.multitask.heads import Head
+from treadle.tasks.multitask.spec import Head, spans
 
 
 def encoded(heads: Sequence[Head], entries: Sequence[Entry]) -> Floats:
     """A row per entry with each head's columns in turn: one-hot, standardised or 0/1, and NaN where unknown."""
     return np.concatenate([_encoded(head, entries) for head in heads], axis=1)
-
-
-def spans(heads: Sequence[Head]) -> list[slice]:
-    """Each head's columns, in the targets and in the network's output alike."""
-    ends = np.cumsum([head.width for head in heads]).tolist()
-    return [slice(end - head.width, end) for head, end in zip(heads, ends, strict=True)]
 
 
 def as_text(heads: Sequence[Head], row: Floats) -> Iterator[str]:

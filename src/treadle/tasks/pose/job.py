@@ -32,8 +32,8 @@ from treadle.report import pictures
 from treadle.tasks.pose.metrics import KeypointMatching, OldRunMatching
 from treadle.tasks.pose.model import PoseEstimator
 from treadle.tasks.pose.objective import KeypointLosses
+from treadle.tasks.pose.predictor import PosePredictor
 from treadle.tasks.pose.recipe import OPTIONS
-from treadle.tasks.pose.serving import SERVER
 from treadle.tasks.pose.spec import PoseSpec
 
 
@@ -41,7 +41,7 @@ class Pose(ObjectJob[RegionRecipe, PoseSpec]):
     name = "pose"
     options = OPTIONS
     spec_type = PoseSpec
-    server = SERVER
+    predictor = PosePredictor
     matching = KeypointMatching
     profile = replace(DETAILS, shrinks=True)
 

@@ -16,8 +16,8 @@ from treadle.jobkit.foundation import Budget, Suitability, shorter_side
 from treadle.nn import catalog
 from treadle.nn.simple_pyramid import TOKEN_STRIDE
 from treadle.tasks.segment import pieces
-from treadle.tasks.segment.model import STRIDE
 from treadle.tasks.segment.recipe import SegmentRecipe
+from treadle.tasks.segment.spec import STRIDE
 
 LARGEST_BASE_SIZE = {"cpu": 192, "mps": 384, "cuda": 576}
 # The first of each is the default.

@@ -12,7 +12,6 @@ from PIL import Image
 from torch import Tensor, nn
 
 from treadle.data.arrays import Digests
-from treadle.data.context import DataContext
 from treadle.data.listing import Samples
 from treadle.data.sources import images
 from treadle.data.sources.changes import Watch
@@ -21,12 +20,13 @@ from treadle.data.structures import masks
 from treadle.data.structures.masks import IGNORED, Mask
 from treadle.engine.evaluation import Scores
 from treadle.errors import UserError
+from treadle.jobkit.computing import ComputeFor
 from treadle.jobkit.resampling import Bootstrap, mean_of_defined
 from treadle.jobkit.scoring import Scoring
 from treadle.report import figures, pictures
 from treadle.report.figures import Figure
 from treadle.tasks.segment.prediction import colours
-from treadle.tasks.segment.predictor import VALUES_PER_STRIP, Predictor, likeliest
+from treadle.tasks.segment.predictor import VALUES_PER_STRIP, MaskPredictor
 
 IMAGES_PER_UNIT, PIXELS_PER_UNIT = 32, 2**24
 WORST_SHOWN = 6
@@ -49,10 +49,11 @@ class SegmentEvaluation(Scoring[list[Totals]]):
     """Images are scored in order of size, so that those of a unit can pass the network together."""
 
     def __init__(
-        self, predictor: Predictor, samples: Samples[Mask], numbers: dict[int, int], context: DataContext
+        self, predictor: MaskPredictor, compute_for: ComputeFor, samples: Samples[Mask], numbers: dict[int, int]
     ) -> None:
         self._samples = samples[np.lexsort(samples.sizes.T)]
-        self._predictor, self._numbers, self._context = predictor, numbers, context
+        self._predictor, self._compute_for, self._numbers = predictor, compute_for, numbers
+        self._context = context = predictor.context
         self._classes = predictor.spec.classes
         self._decoder = predictor.spec.preprocessing.decoder(context.max_pixels)
         self._watch = Watch(self._samples, lambda sample: (sample.path, sample.target.path))
@@ -62,13 +63,13 @@ class SegmentEvaluation(Scoring[list[Totals]]):
     def score(self, model: nn.Module, unit: int) -> list[Totals]:
         """Nothing is read back from the device until the whole unit is done."""
         images, truths = zip(*self._context.in_threads(self._load, self._units[unit], "Evaluating"), strict=True)
-        device, areas = self._predictor.device, [truth.size for truth in truths]
+        device, areas = self._context.device, [truth.size for truth in truths]
         labels = torch.from_numpy(np.concatenate([truth.ravel() for truth in truths])).to(device)
         guesses, losses = torch.empty_like(labels), torch.zeros(len(truths), device=device)
         own_labels, own_guesses = labels.split(areas), guesses.split(areas)
-        for number, region, probabilities in self._predictor.strips(model, images):
-            shape = truths[number].shape
-            own_guesses[number].view(shape)[region] = likeliest(probabilities)
+        for number, region, estimate in self._predictor.strips(self._compute_for(model), images):
+            probabilities, shape = torch.as_tensor(estimate), truths[number].shape
+            own_guesses[number].view(shape)[region] = probabilities.max(0).indices
             losses[number] += _summed_loss(probabilities, own_labels[number].view(shape)[region].long())
         results = list(zip(truths, guesses.cpu().split(areas), losses.tolist(), strict=True))
         return list(self._context.in_threads(lambda result: self._totals(*result), results, "Evaluating"))

@@ -7,18 +7,24 @@ from torch import Tensor, nn
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from treadle.data.arrays import GREY
+from treadle.data.sources.images import Size
 from treadle.engine.workarounds import Replacing
-from treadle.tasks.segment.model import STRIDE, SegmenterSpec
-from treadle.tasks.segment.predictor import logits_of
+from treadle.tasks.segment.model import fixed_size, logits_of
+from treadle.tasks.segment.spec import STRIDE, SegmenterSpec
 
 FACTORS = (1, 2, 4, 8, 16, 32)
+
+
+def exported_size(spec: SegmenterSpec) -> Size | None:
+    """Give the one size that the graph takes, if any. ONNX cannot pool inputs of varying size into PSPNet's bins."""
+    return spec.preprocessing.size if spec.network == "pspnet" else fixed_size(spec)
 
 
 def exported_probabilities(model: nn.Module, spec: SegmenterSpec, images: Tensor) -> Tensor:
     """The softmax is spelt out, because ONNX Runtime's own, across channels, takes longer than a small network."""
     height, width = images.shape[2:]
     with Replacing({F.interpolate: _by_factor}):
-        logits = logits_of(model, spec, images if spec.fixed_size else _padded(images))[:, :, :height, :width]
+        logits = logits_of(model, spec, images if exported_size(spec) else _padded(images))[:, :, :height, :width]
     weights = (logits - logits.amax(1, keepdim=True)).exp()
     return weights / weights.sum(1, keepdim=True)
 

@@ -1,6 +1,6 @@
 """The parts of `segment`, put together."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,7 @@ from treadle.data.structures.masks import IGNORED, Mask
 from treadle.engine.batch_loader import Batch
 from treadle.engine.objective import Criterion, Objective
 from treadle.engine.samplers import RandomSampler
-from treadle.environment import usable_cores
+from treadle.jobkit.computing import on_arrays
 from treadle.jobkit.defaults import Pace
 from treadle.jobkit.doubts import AuditsWithModel, Doubt
 from treadle.jobkit.foundation import Budget, Suitability, shorter_side
@@ -32,7 +32,7 @@ from treadle.jobkit.graphs import Graph, image_input
 from treadle.jobkit.job import Plan
 from treadle.jobkit.mirroring import Examples
 from treadle.jobkit.pipeline import Pipeline
-from treadle.jobkit.prediction import Input, decoded
+from treadle.jobkit.predictor import Compute
 from treadle.jobkit.spec import Preprocessing
 from treadle.jobkit.teaching import TaughtJob
 from treadle.jobkit.views import Views
@@ -44,13 +44,13 @@ from treadle.report.pictures import Sketch
 from treadle.tasks.segment import classes, decide, doubts, layouts, pieces
 from treadle.tasks.segment.batches import Batches, augment
 from treadle.tasks.segment.evaluation import SegmentEvaluation
-from treadle.tasks.segment.graph import exported_probabilities
-from treadle.tasks.segment.model import STRIDE, LightSegmenter, PyramidSegmenter, SegmenterSpec
+from treadle.tasks.segment.graph import exported_probabilities, exported_size
+from treadle.tasks.segment.model import LightSegmenter, PyramidSegmenter, fixed_size, logits_of
 from treadle.tasks.segment.objective import PixelCriterion, PixelLosses, enlarged
-from treadle.tasks.segment.prediction import Segmentation, colours, segmentation
-from treadle.tasks.segment.predictor import Predictor
-from treadle.tasks.segment.recipe import OPTIONS, SegmentEvalOptions, SegmentPredictOptions, SegmentRecipe
-from treadle.tasks.segment.stand_in import SegmenterStandIn, as_exported
+from treadle.tasks.segment.prediction import colours
+from treadle.tasks.segment.predictor import MaskPredictor
+from treadle.tasks.segment.recipe import OPTIONS, SegmentEvalOptions, SegmentRecipe
+from treadle.tasks.segment.spec import STRIDE, SegmenterSpec
 
 
 class Segment(
@@ -59,7 +59,7 @@ class Segment(
     name = "segment"
     options = OPTIONS
     spec_type = SegmenterSpec
-    stand_in = SegmenterStandIn
+    predictor = MaskPredictor
     foundation_network = "light"
 
     def write_digits(self, folder: Path) -> None:
@@ -116,7 +116,7 @@ class Segment(
     def teacher_size(self, teacher: SegmenterSpec, student: SegmenterSpec, train: Samples[Mask]) -> Size:
         theirs, ours = (own.base_size or shorter_side(train) for own in (teacher, student))
         width, height = (max(1, round(side * theirs / ours / STRIDE)) * STRIDE for side in student.preprocessing.size)
-        return teacher.fixed_size or (width, height)
+        return fixed_size(teacher) or (width, height)
 
     def at_targets(self, logits: Tensor, batch: Batch) -> Tensor:
         return enlarged(logits, batch)
@@ -136,22 +136,14 @@ class Segment(
         self, spec: SegmenterSpec, samples: Samples[Mask], options: SegmentEvalOptions, context: DataContext
     ) -> SegmentEvaluation:
         samples = decodable(samples, Stretched(spec.preprocessing.decoder(context.max_pixels), (1, 1)), context)
-        threads = context.workers or usable_cores()
-        predictor = Predictor(spec, options, context.device, options.eval_batch_size, threads)
-        return SegmentEvaluation(predictor, samples, classes.numbering(spec.legend, samples), context)
+        predictor, numbers = MaskPredictor(spec, options, context), classes.numbering(spec.legend, samples)
+        return SegmentEvaluation(predictor, self.compute_for(spec, options, context), samples, numbers)
 
-    def predict(
-        self,
-        network: Network,
-        spec: SegmenterSpec,
-        inputs: Sequence[Input],
-        options: SegmentPredictOptions,
-        context: DataContext,
-    ) -> Iterator[Segmentation]:
-        predictor = Predictor(spec, options, context.device, options.eval_batch_size)
-        decoder = spec.preprocessing.decoder(context.max_pixels)
-        for path, image in decoded(inputs, decoder, lambda image: image, context):
-            yield segmentation(path, predictor.mask(network, image), spec.legend)
+    def compute(self, network: Network, spec: SegmenterSpec, options: Any, device: torch.device) -> Compute:
+        def probabilities(images: Tensor) -> Tensor:
+            return logits_of(network, spec, images).softmax(1)
+
+        return Compute({"": on_arrays(probabilities, device, to_host=False)}, fixed_size(spec))
 
     def census(self, spec: SegmenterSpec, samples: Samples[Mask]) -> dict[str, int]:
         pixels = classes.pixels_per_class(samples, classes.numbering(spec.legend, samples))
@@ -165,13 +157,13 @@ class Segment(
     def audit_with_model(
         self, network: Network, spec: SegmenterSpec, samples: Samples[Mask], options: Any, context: DataContext
     ) -> list[Doubt]:
-        predict = partial(Predictor(spec, options, context.device, options.eval_batch_size).mask, network)
+        predict = partial(MaskPredictor(spec, options, context).mask, self.compute_for(spec, options, context)(network))
         comparison = doubts.Comparison(samples, spec.legend, spec.preprocessing.decoder(context.max_pixels), predict)
         return doubts.worst(context.in_threads(comparison.doubt, range(len(samples)), "Comparing masks", large=True))
 
     def graphs(self, network: Network, spec: SegmenterSpec) -> list[Graph]:
-        compute = partial(exported_probabilities, network, as_exported(spec))
-        if as_exported(spec).fixed_size:
+        compute = partial(exported_probabilities, network, spec)
+        if exported_size(spec):
             return [Graph(compute, image_input(spec), ("probabilities",))]
         sides = (
             max(side, 2 * STRIDE) for side in spec.preprocessing.size[::-1]

@@ -1,5 +1,6 @@
 """The segmentation networks."""
 
+import math
 from typing import Any
 
 import torch.nn.functional as F
@@ -10,37 +11,14 @@ from segmentation_models_pytorch.decoders.unet.decoder import UnetDecoder
 from torch import Tensor, nn
 
 from treadle.data.sources.images import Size
-from treadle.data.structures.masks import Legend
-from treadle.jobkit.spec import Spec
 from treadle.nn import catalog
 from treadle.nn.backbone import MapBackbone
 from treadle.nn.layers import convolution
 from treadle.nn.network import Network
 from treadle.nn.pooling import AdaptiveAvgPool2d
 from treadle.tasks.segment import light
-from treadle.tasks.segment.recipe import Architecture
-
-STRIDE = MapBackbone.size_multiple
-
-
-class SegmenterSpec(Spec):
-    """Images are scaled to a shorter side of `base_size`, or left as they are where that is None."""
-
-    network: Architecture
-    output_stride: int
-    auxiliary: bool
-    base_size: int | None
-    mask_values: tuple[tuple[int, ...], ...]
-    ignored_values: tuple[int, ...]
-
-    @property
-    def fixed_size(self) -> Size | None:
-        """The one size of input that the backbone takes, if it does not take any."""
-        return self.preprocessing.size if catalog.maps_need_one_size(catalog.model_of(self)) else None
-
-    @property
-    def legend(self) -> Legend:
-        return Legend(self.classes, self.mask_values, self.ignored_values)
+from treadle.tasks.segment.classes import never_predicted
+from treadle.tasks.segment.spec import SegmenterSpec
 
 
 class Segmenter(Network):
@@ -116,3 +94,17 @@ def _decoder(spec: SegmenterSpec, channels: list[int]) -> tuple[nn.Module, int]:
         case _:
             stride: Any = spec.output_stride
             return DeepLabV3PlusDecoder(channels, 5, width, rates, stride, aspp_separable=True, aspp_dropout=0.1), width
+
+
+def fixed_size(spec: SegmenterSpec) -> Size | None:
+    """Give the one size of input that the backbone takes, if it does not take any."""
+    return spec.preprocessing.size if catalog.maps_need_one_size(catalog.model_of(spec)) else None
+
+
+def logits_of(model: nn.Module, spec: SegmenterSpec, images: Tensor) -> Tensor:
+    """Give the logits at the input's size. A class that is listed and yet ignored cannot win."""
+    logits = F.interpolate(model(images).float(), images.shape[2:], mode="bilinear").contiguous()
+    if never := never_predicted(spec.legend):
+        barred = [-math.inf if number in never else 0 for number in range(len(spec.classes))]
+        logits = logits + logits.new_tensor(barred)[:, None, None]
+    return logits

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise, product
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +20,7 @@ from treadle.data.sources.store import Pixels, Preprocessor, Store
 from treadle.data.structures import masks
 from treadle.data.structures.masks import Mask
 from treadle.jobkit import mirroring
-from treadle.tasks.segment.model import STRIDE
+from treadle.tasks.segment.spec import STRIDE, equal_spans, working_scale
 
 # A piece is at most this many crops long. Ordinary photos stay whole.
 LONGEST_PIECE = 3
@@ -37,14 +37,6 @@ class Piece:
     @property
     def size(self) -> Size:
         return self.box[2] - self.box[0], self.box[3] - self.box[1]
-
-
-def working_scale(size: Size, base_size: int | None) -> float:
-    return base_size / min(size) if base_size else 1.0
-
-
-def equal_spans(length: int, parts: int) -> list[tuple[int, int]]:
-    return list(pairwise(length * index // parts for index in range(parts + 1)))
 
 
 def cut(samples: Sequence[Sample[Mask | None]], base_size: int | None, crop: Size) -> Iterator[Sample[Piece]]:

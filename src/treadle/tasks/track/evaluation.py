@@ -11,18 +11,21 @@ from PIL import Image
 
 from treadle.data.arrays import Digests
 from treadle.data.augment.geometry import Floats
+from treadle.data.context import DataContext
 from treadle.data.formats.sequences import Track
 from treadle.data.listing import Samples
 from treadle.data.sources.changes import Watch
 from treadle.data.sources.clips import FrameFolder, files_of
-from treadle.data.sources.images import Decoder
 from treadle.engine.evaluation import Scores
+from treadle.environment import usable_cores
+from treadle.jobkit.computing import ComputeFor
 from treadle.jobkit.resampling import Bootstrap, weighted_mean
 from treadle.jobkit.scoring import Scoring
 from treadle.report import figures, pictures
 from treadle.report.figures import Chart, Figure
 from treadle.tasks.track.crops import centred
-from treadle.tasks.track.tracker import follow_together
+from treadle.tasks.track.model import TrackerSpec
+from treadle.tasks.track.predictor import follow
 
 THRESHOLDS = np.arange(21) / 20
 NEAR_IN_PIXELS = 20
@@ -36,8 +39,11 @@ class OnePass(Scoring[list[Floats]]):
     Its result has a box for each of a sequence's true ones, and NaN before the target first appears.
     """
 
-    def __init__(self, samples: Samples[Track], decoder: Decoder, batch_size: int = 1, threads: int = 1) -> None:
-        self._samples, self._decoder, self._threads = samples, decoder, threads
+    def __init__(
+        self, compute_for: ComputeFor, spec: TrackerSpec, samples: Samples[Track], batch_size: int, context: DataContext
+    ) -> None:
+        self._compute_for, self._spec, self._samples = compute_for, spec, samples
+        self._decoder, self._threads = spec.preprocessing.decoder(context.max_pixels), context.workers or usable_cores()
         self._watch = Watch(samples, lambda sample: files_of(sample.path))
         self._order = np.argsort([len(sample.target.boxes) for sample in samples], kind="stable")
         self.units = math.ceil(len(samples) / min(batch_size, MOST_SEQUENCES_AT_ONCE))
@@ -46,7 +52,8 @@ class OnePass(Scoring[list[Floats]]):
         rows = np.array_split(self._order, self.units)[unit].tolist()
         tracks = [self._samples[row].target for row in rows]
         first_boxes = [track.boxes[track.present[0]] for track in tracks]
-        paths = follow_together(model, list(map(self._from_first_box, rows)), first_boxes, self._threads)
+        sequences = list(map(self._from_first_box, rows))
+        paths = follow(self._compute_for(model), self._spec, sequences, first_boxes, self._threads)
         return [np.array([*track.boxes[: track.present[0]], *own]) for track, own in zip(tracks, paths, strict=True)]
 
     def _from_first_box(self, row: int) -> Iterator[Image.Image]:

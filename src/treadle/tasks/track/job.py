@@ -1,14 +1,13 @@
 """The parts of `track`, put together."""
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from treadle.config.draft import Draft
@@ -17,8 +16,7 @@ from treadle.data.context import DataContext
 from treadle.data.formats.sequences import Track
 from treadle.data.listing import Samples
 from treadle.data.samples import Dataset, Sample
-from treadle.data.sources.clips import FrameFolder, clips_under
-from treadle.data.sources.images import DamagedImageError
+from treadle.data.sources.clips import FrameFolder
 from treadle.data.sources.preprocessors import Stretched
 from treadle.data.sources.store import Pixels, decodable, open_store
 from treadle.data.splits import Splits
@@ -26,14 +24,14 @@ from treadle.data.toy import digit_clips
 from treadle.engine.batch_loader import Batch
 from treadle.engine.evaluation import eval_mode
 from treadle.engine.samplers import RandomSampler
-from treadle.environment import usable_cores
 from treadle.errors import UserError
+from treadle.jobkit.computing import on_arrays
 from treadle.jobkit.defaults import Pace
 from treadle.jobkit.foundation import Budget
 from treadle.jobkit.graphs import Graph
 from treadle.jobkit.job import Job, Plan
 from treadle.jobkit.pipeline import Pipeline, Transform, transformed
-from treadle.jobkit.prediction import Input, clips_of
+from treadle.jobkit.predictor import Compute
 from treadle.jobkit.spec import Preprocessing
 from treadle.messages import log
 from treadle.report import pictures
@@ -44,10 +42,8 @@ from treadle.tasks.track.evaluation import OnePass
 from treadle.tasks.track.model import SiamRPN, TrackerSpec, anchors_of
 from treadle.tasks.track.objective import ProposalLosses
 from treadle.tasks.track.pairs import Pairs, Sightings, augment
-from treadle.tasks.track.prediction import Trajectory
-from treadle.tasks.track.recipe import OPTIONS, TrackPredictOptions, TrackRecipe
-from treadle.tasks.track.stand_in import TrackerStandIn
-from treadle.tasks.track.tracker import follow, scored_boxes
+from treadle.tasks.track.predictor import Tracker
+from treadle.tasks.track.recipe import OPTIONS, TrackRecipe
 
 # A stored crop's side over the search crop's. Targets are mostly smaller than the template, so little is lost.
 STORED_SCALE = 1.25
@@ -66,7 +62,7 @@ class Tracking(Job[TrackRecipe, TrackerSpec, Track]):
     name = "track"
     options = OPTIONS
     spec_type = TrackerSpec
-    stand_in = TrackerStandIn
+    predictor = Tracker
     takes_clips = True
 
     def write_digits(self, folder: Path) -> None:
@@ -124,30 +120,11 @@ class Tracking(Job[TrackRecipe, TrackerSpec, Track]):
             raise UserError(f"Still pictures such as {samples[0].path} cannot be tracked. Give sequences.")
         decoder = spec.preprocessing.decoder(context.max_pixels)
         whole = decodable(samples, _EveryFrame(decoder, (1, 1)), context)
-        return OnePass(whole, decoder, options.eval_batch_size, context.workers or usable_cores())
+        return OnePass(self.compute_for(spec, options, context), spec, whole, options.eval_batch_size, context)
 
-    def inputs_in(self, folder: Path) -> Iterable[Path]:
-        return clips_under(folder)
-
-    def predict(
-        self,
-        network: Any,
-        spec: TrackerSpec,
-        inputs: Sequence[Input],
-        options: TrackPredictOptions,
-        context: DataContext,
-    ) -> Iterator[Trajectory]:
-        if options.box is None:
-            raise UserError("A tracker needs the object's place in the first frame. Give it as --box X,Y,W,H.")
-        decoder = spec.preprocessing.decoder(context.max_pixels)
-        for path, clip in clips_of(inputs):
-            try:
-                len(clip)  # Finds a video that has no frames, or is cut short.
-                boxes = [box.tolist() for box in follow(network, clip.every_frame(decoder), np.array(options.box))]
-            except DamagedImageError as error:
-                context.skips.add(path or Path(), str(error))
-            else:
-                yield Trajectory(path, boxes, clip, decoder)
+    def compute(self, network: Any, spec: TrackerSpec, options: Any, device: torch.device) -> Compute:
+        template = on_arrays(network.kernels, device, to_host=False)
+        return Compute({"template": template, "search": on_arrays(network.search, device)})
 
     def census(self, spec: TrackerSpec, samples: Samples[Track]) -> dict[str, int]:
         return {}
@@ -172,7 +149,7 @@ class Tracking(Job[TrackRecipe, TrackerSpec, Track]):
         inputs = {"kernels": tuple(kernels), "shapes": (2,), "searches": search}
         return [
             Graph(network.kernels, {"templates": template}, ("kernels",), part="template"),
-            Graph(partial(scored_boxes, network), inputs, ("scores", "boxes"), part="search"),
+            Graph(network.search, inputs, ("scores", "boxes"), part="search"),
         ]
 
 

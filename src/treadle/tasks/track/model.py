@@ -101,6 +101,11 @@ class SiamRPN(Network):
         growth = outputs[..., 3:] + (shapes[:, None] / self.anchors[:, 2:]).log()
         return outputs[..., 0], torch.cat([outputs[..., 1:3], growth], 2)
 
+    def search(self, kernels: Tensor, shapes: Tensor, searches: Tensor) -> tuple[Tensor, Tensor]:
+        """Give each anchor's score and box."""
+        logits, shifts = self.propose(kernels, shapes, searches)
+        return logits.sigmoid(), self.boxes(shifts)
+
     def boxes(self, shifts: Tensor) -> Tensor:
         centres, sides = self.anchors.split(2, 1)
         return torch.cat([centres + shifts[..., :2] * sides, shifts[..., 2:].exp() * sides], -1)

@@ -1,12 +1,13 @@
 """The parts of `video`, put together."""
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -14,7 +15,6 @@ from treadle.config.draft import Draft
 from treadle.data.context import DataContext
 from treadle.data.listing import Samples
 from treadle.data.samples import Dataset, Sample
-from treadle.data.sources.clips import clips_under
 from treadle.data.sources.preprocessors import working_size
 from treadle.data.sources.store import open_store
 from treadle.data.splits import Splits
@@ -22,46 +22,45 @@ from treadle.data.toy import digit_clips
 from treadle.engine.batch_loader import Batch
 from treadle.engine.objective import Criterion, Objective
 from treadle.engine.samplers import RandomSampler
+from treadle.errors import UserError
 from treadle.jobkit import linear_probe
 from treadle.jobkit.classification.evaluation import METRICS
 from treadle.jobkit.classification.inputs import aspects_to_restore, preprocessing_for
 from treadle.jobkit.classification.layouts import class_numbers, classes_of
-from treadle.jobkit.classification.prediction import Classification
+from treadle.jobkit.computing import on_arrays, with_features
 from treadle.jobkit.defaults import Pace
 from treadle.jobkit.foundation import Budget, Suitability
 from treadle.jobkit.foundation_job import PooledJob, plan_on_views
 from treadle.jobkit.graphs import Graph
 from treadle.jobkit.job import Plan
 from treadle.jobkit.pipeline import Pipeline, Transform
-from treadle.jobkit.prediction import Input
+from treadle.jobkit.predictor import Compute
 from treadle.jobkit.views import Views
 from treadle.nn.network import Network
 from treadle.report.pictures import Sketch, filmstrip
 from treadle.tasks.video import decide, encoders, layouts
 from treadle.tasks.video.batches import Batches, as_clips, augment, transform_frames
-from treadle.tasks.video.evaluation import VideoEvaluation, Viewer, fusion_for
+from treadle.tasks.video.evaluation import VideoEvaluation
 from treadle.tasks.video.frames import Frames, open_reel
 from treadle.tasks.video.layouts import Footage
 from treadle.tasks.video.model import VideoClassifier, fused
 from treadle.tasks.video.objective import ClipCriterion, ClipCrossEntropy
-from treadle.tasks.video.predictor import classifications
+from treadle.tasks.video.predictor import VideoPredictor, Viewer
 from treadle.tasks.video.recipe import (
     ON_A_BACKBONE,
     OPTIONS,
     OWN_BACKBONES,
     VideoEvalOptions,
-    VideoPredictOptions,
     VideoRecipe,
 )
 from treadle.tasks.video.spec import VideoSpec
-from treadle.tasks.video.stand_in import VideoStandIn
 
 
 class Video(PooledJob[VideoRecipe, VideoSpec, Footage]):
     name = "video"
     options = OPTIONS
     spec_type = VideoSpec
-    stand_in = VideoStandIn
+    predictor = VideoPredictor
     takes_clips = True
     foundation_network = "motion"
     own_backbones = OWN_BACKBONES
@@ -142,25 +141,23 @@ class Video(PooledJob[VideoRecipe, VideoSpec, Footage]):
     def evaluation(
         self, spec: VideoSpec, samples: Samples[Footage], options: VideoEvalOptions, context: DataContext
     ) -> VideoEvaluation:
-        fusion = fusion_for(spec, options)
         for sample in samples:
             layouts.require_streams(sample.target.streams, spec.streams, sample.path)
         store, kept = open_store(samples, Viewer(spec, context.max_pixels, options.clips, options.crops), context)
         videos_at_once = math.ceil(options.eval_batch_size / (spec.segments * spec.frames))
-        return VideoEvaluation(spec, fusion, store, kept, videos_at_once, context.device)
+        compute_for = self.compute_for(spec, options, context)
+        return VideoEvaluation(compute_for, spec, store, kept, videos_at_once, context.device)
 
-    def inputs_in(self, folder: Path) -> Iterable[Path]:
-        return clips_under(folder)
+    def compute(self, network: Any, spec: VideoSpec, options: Any, device: torch.device) -> Compute:
+        if options.fusion and spec.fusion in (None, "joint"):
+            raise UserError("--fusion needs a model of two networks, and this has one. Leave it out.")
 
-    def predict(
-        self,
-        network: Network,
-        spec: VideoSpec,
-        inputs: Sequence[Input],
-        options: VideoPredictOptions,
-        context: DataContext,
-    ) -> Iterator[Classification]:
-        return classifications(network, spec, inputs, options, context)
+        def probabilities(clips: Tensor) -> Tensor:
+            return fused(network(clips).cpu().double(), options.fusion or spec.fusion)
+
+        wants_features = getattr(options, "embeddings", False)
+        function = with_features(probabilities, network.heads) if wants_features else probabilities
+        return Compute({"": on_arrays(function, device)})
 
     def sketches(self, plan: Plan[VideoRecipe, VideoSpec], batch: Batch) -> Iterator[Sketch]:
         for clip, label in zip(batch["clips"], batch["labels"], strict=True):

@@ -1,19 +1,21 @@
 """Following a target from its first box."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
-import torch
 from PIL import Image
-from torch import Tensor
 
-from treadle.data.augment.colour import as_floats
 from treadle.data.augment.geometry import Floats
+from treadle.data.sources.images import DamagedImageError
 from treadle.data.sources.store import Pixels
 from treadle.errors import UserError
+from treadle.jobkit.prediction import Input, clips_of
+from treadle.jobkit.predictor import Compute, Predictor
 from treadle.tasks.track.crops import centred, cropped, plausible, template_side
-from treadle.tasks.track.model import RATIOS, SiamRPN, TrackerSpec
+from treadle.tasks.track.model import RATIOS, TrackerSpec
+from treadle.tasks.track.prediction import Trajectory
 
 SCALE_PENALTY, WINDOW_WEIGHT, SIZE_RATE = 0.16, 0.40, 0.30
 LEAST_SIDE = 4
@@ -49,35 +51,47 @@ class _Target:
         return cropped(frame, self._box[:2], pixels / self._scale, pixels)
 
 
-def follow(model: SiamRPN, frames: Iterable[Image.Image], first_box: Floats) -> list[Floats]:
-    """The x, y, width and height of the target in each frame, beginning with `first_box`."""
-    return follow_together(model, [frames], [first_box])[0]
+class Tracker(Predictor[TrackerSpec]):
+    spec_type = TrackerSpec
+    parts = ("template", "search")
+    takes_clips = True
+
+    def predict(self, compute: Compute, inputs: Sequence[Input]) -> Iterator[Trajectory]:
+        if self.options.box is None:
+            raise UserError("A tracker needs the object's place in the first frame. Give it as --box X,Y,W,H.")
+        decoder = self.spec.preprocessing.decoder(self.context.max_pixels)
+        for path, clip in clips_of(inputs):
+            try:
+                len(clip)  # Finds a video that has no frames, or is cut short.
+                (boxes,) = follow(compute, self.spec, [clip.every_frame(decoder)], [np.array(self.options.box)])
+            except DamagedImageError as error:
+                self.context.skips.add(path or Path(), str(error))
+            else:
+                yield Trajectory(path, [box.tolist() for box in boxes], clip, decoder)
 
 
-def follow_together(
-    model: SiamRPN, sequences: Sequence[Iterable[Image.Image]], first_boxes: Sequence[Floats], threads: int = 1
+def follow(
+    compute: Compute,
+    spec: TrackerSpec,
+    sequences: Sequence[Iterable[Image.Image]],
+    first_boxes: Sequence[Floats],
+    threads: int = 1,
 ) -> list[list[Floats]]:
-    """`follow` for several sequences, with a frame of each in every batch. `threads` decode and crop them."""
+    """Give the x, y, width and height of each sequence's target in each frame, beginning with its first box.
 
-    def on_device(crops: Sequence[Pixels]) -> Tensor:
-        return as_floats(torch.from_numpy(np.stack(crops)).to(model.anchors.device))
-
-    targets = [_Target(model.spec, *own) for own in zip(sequences, first_boxes, strict=True)]
-    kernels = model.kernels(on_device([target.template for target in targets]))
-    shapes = kernels.new_tensor(np.stack([target.shape for target in targets]))
+    Every batch has a frame of each sequence. `threads` decode and crop them.
+    """
+    targets = [_Target(spec, frames, box) for frames, box in zip(sequences, first_boxes, strict=True)]
+    (kernels,) = compute(np.stack([target.template for target in targets]), part="template")
+    shapes = np.stack([target.shape for target in targets], dtype=np.float32)
     with ThreadPoolExecutor(threads) as pool:
         each = pool.map if min(threads, len(targets)) > 1 else map
         while searches := {n: crop for n, crop in enumerate(each(_Target.next_search, targets)) if crop is not None}:
             going = list(searches)
-            scores, boxes = scored_boxes(model, kernels[going], shapes[going], on_device(list(searches.values())))
-            for number, own in zip(going, torch.cat([scores[..., None], boxes], 2).cpu().double().numpy(), strict=True):
-                targets[number].move(own[:, 0], own[:, 1:])
+            outputs = compute(kernels[going], shapes[going], np.stack(list(searches.values())), part="search")
+            for number, scores, boxes in zip(going, *outputs, strict=True):
+                targets[number].move(scores.astype(np.float64), boxes.astype(np.float64))
     return [target.path for target in targets]
-
-
-def scored_boxes(model: SiamRPN, kernels: Tensor, shapes: Tensor, searches: Tensor) -> tuple[Tensor, Tensor]:
-    logits, shifts = model.propose(kernels, shapes, searches)
-    return logits.sigmoid(), model.boxes(shifts)
 
 
 def moved(box: Floats, scores: Floats, proposals: Floats, window: Floats) -> Floats:
@@ -88,3 +102,6 @@ def moved(box: Floats, scores: Floats, proposals: Floats, window: Floats) -> Flo
     best = ((1 - WINDOW_WEIGHT) * scores + WINDOW_WEIGHT * window).argmax()
     size = box[2:] + SIZE_RATE * scores[best] * (proposals[best, 2:] - box[2:])
     return np.concatenate([box[:2] + proposals[best, :2], size.clip(min=LEAST_SIDE)])
+
+
+PREDICTOR = Tracker

@@ -1,0 +1,5 @@
+"""What makes the predictions of `detect`."""
+
+from treadle.jobkit.objects.predictor import ObjectPredictor
+
+PREDICTOR = ObjectPredictor

@@ -1,0 +1,5 @@
+"""What makes the predictions of `search`."""
+
+from treadle.jobkit.classification.predictor import ClassPredictor
+
+PREDICTOR = ClassPredictor
