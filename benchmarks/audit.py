@@ -31,10 +31,10 @@ from sklearn.neighbors import NearestNeighbors
 import treadle
 from treadle.data.related.alignment import SIDE
 from treadle.data.related.thumbnails import Thumbnails
+from treadle.inspection import audit
+from treadle.inspection.descriptions import Described
 from treadle.jobkit.doubts import Column
 from treadle.jobkit.objects import doubts
-from treadle.training.audit import audit
-from treadle.training.audit.descriptions import Described
 
 # The default of cleanlab's Datalab: a near duplicate is closer than this share of the usual nearest neighbour.
 DATALAB_SHARE = 0.13

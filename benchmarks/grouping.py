@@ -19,7 +19,7 @@ import torch.nn.functional as F
 import treadle
 from treadle.data.related import relations
 from treadle.data.related.alignment import SIDE
-from treadle.data.related.comparison import Comparison
+from treadle.data.related.comparison import ThumbnailComparison
 from treadle.data.related.links import components
 from treadle.data.related.relations import Relations
 from treadle.data.related.thumbnails import Thumbnails
@@ -46,7 +46,7 @@ def scale(pictures):
         pixels = np.memmap(file, np.uint8, "r").reshape(-1, 1, SIDE, SIDE)
         order, began = rng.permutation(len(pixels)), time.process_time()
         digests = rng.integers(2**63, size=len(order)).astype(np.uint64)
-        comparison = Comparison(Thumbnails(pixels, order), digests, np.zeros(len(order), int))
+        comparison = ThumbnailComparison(Thumbnails(pixels, order), digests, np.zeros(len(order), int))
         neighbours = comparison.link_neighbours(np.arange(len(order)))
         groups = components(len(order), neighbours, comparison.link_copies(neighbours).pairs)
         took = time.process_time() - began

@@ -9,7 +9,7 @@ import numpy as np
 
 from treadle.jobkit.average_precision import mean_ap_bootstrap
 from treadle.jobkit.resampling import Bootstrap, mean_of_defined, weighted_mean
-from treadle.tasks.face.verification import accuracy_bootstrap
+from treadle.jobs.face.verification import accuracy_bootstrap
 
 POPULATION = 20_000
 

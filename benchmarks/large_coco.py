@@ -56,14 +56,14 @@ def cpu_seconds():
 def start(task, tiny, data, cache):
     import torch
 
-    from treadle import tasks
     from treadle.allocator import keep_freed_memory
+    from treadle.jobs import registry
     from treadle.training.preparation import prepare
     from treadle.training.probing import WeightlessProbes
 
     keep_freed_memory()  # As the command does.
     logging.getLogger("treadle").setLevel(logging.ERROR)
-    job, device = tasks.job_named(task), torch.device("cpu")
+    job, device = registry.job_named(task), torch.device("cpu")
     recipe = job.options.train.parse({"backbone": "test_resnet", "pretrained": False, "size": 64, "cache_dir": cache})
     prepare(job, Path(tiny), recipe, device, WeightlessProbes)
     Path("/proc/self/clear_refs").write_text("5")

@@ -10,7 +10,7 @@ from large_coco import cpu_seconds, megabytes
 from treadle.data.context import DataContext
 from treadle.data.sources import recordio
 from treadle.data.sources.cache import Cache
-from treadle.tasks.face import layouts
+from treadle.jobs.face import layouts
 
 RECORDS, IDENTITIES = 5_000_000, 85_000
 

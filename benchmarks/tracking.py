@@ -16,8 +16,8 @@ from treadle.data.samples import UNSPLIT
 from treadle.data.sources.clips import FrameFolder
 from treadle.data.sources.images import Decoder
 from treadle.jobkit.datasets import context_for
-from treadle.tasks.track import layouts
-from treadle.tasks.track.evaluation import sequence_scores
+from treadle.jobs.track import layouts
+from treadle.jobs.track.evaluation import sequence_scores
 
 REACH_IN_PIXELS, MAX_PIXELS = 16, 10**8
 

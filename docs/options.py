@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from treadle import tasks
 from treadle.cli.flags import choices, shown_default
 from treadle.config.inference import EvalOptions, ExportOptions, PredictOptions
 from treadle.config.options import flag
 from treadle.config.recipe import Recipe
-from treadle.tasks.face.recipe import CompareOptions
+from treadle.jobs import registry
+from treadle.jobs.face.recipe import CompareOptions
 
 INTRODUCTION = """# Options
 
@@ -39,8 +39,8 @@ def page():
         lines += table(f"### train: {title.lower()}", Recipe, names)
     for command, kind in {"eval": EvalOptions, "predict": PredictOptions, "export": ExportOptions}.items():
         lines += table(f"### {command}", kind, kind.model_fields)
-    for task in tasks.NAMES:
-        own = tasks.options_of(task)
+    for task in registry.NAMES:
+        own = registry.options_of(task)
         lines += [f"## {task}", ""]
         for command, shared in {"train": Recipe, "eval": EvalOptions, "predict": PredictOptions}.items():
             lines += table(f"### {task}: {command}", kind := getattr(own, command), kind.model_fields, shared)

@@ -1,4 +1,4 @@
-"""What every job promises. A job joins by being listed in `treadle.tasks.NAMES`, with its line in `CASES`."""
+"""What every job promises. A job joins by being listed in `treadle.jobs.NAMES`, with its line in `CASES`."""
 
 import json
 import re
@@ -18,7 +18,7 @@ import treadle
 from examples.autoencoder import Autoencode
 from tests.host_reads import steps_must_stay_on_the_device
 from tests.support import CrashAt, by_the_example, history, roughly, run, same, untimed, weights
-from treadle import tasks
+from treadle.jobs import registry
 from treadle.report.runs import Summary
 
 SMALL = {"backbone": "test_resnet", "pretrained": False, "ema": 0.9}
@@ -72,7 +72,7 @@ CASES = {
     "search": Case("top1", 0.8, SEARCH, {"steps": 120}, "table matrix gallery chart drawing", {"cutout": 2}),
     "autoencode": Case("psnr", 13, SMALL, {"epochs": 2}, ""),
 }
-JOBS = {name: tasks.job_named(name) for name in tasks.NAMES} | {"autoencode": Autoencode()}
+JOBS = {name: registry.job_named(name) for name in registry.NAMES} | {"autoencode": Autoencode()}
 
 pytestmark = pytest.mark.parametrize(
     "task", [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in JOBS], scope="module"
@@ -102,7 +102,7 @@ def test_its_main_metric_has_an_interval_and_each_metric_a_meaning(task, learnt)
     assert (low, high) == (f"{main}_low", f"{main}_high")
     assert least <= value <= most
     assert least < most
-    if task in tasks.NAMES:
+    if task in registry.NAMES:
         assert Summary.read(learnt.folder).meanings.keys() >= {
             main,
             *(name for name, _ in others if not name.endswith(("_low", "_high"))),
@@ -152,7 +152,7 @@ def test_its_export_scores_and_predicts_alike(task, learnt, exported):
     inputs = sorted(JOBS[task].inputs_in(Path("fresh")))[:2]
     ours, theirs = (own.predict(inputs, **CASES[task].predicting) for own in (loaded(task, learnt), model))
     assert [own.plain() for own in theirs] == roughly([own.plain() for own in ours])
-    if task in tasks.NAMES and not JOBS[task].takes_clips:
+    if task in registry.NAMES and not JOBS[task].takes_clips:
         Image.open(inputs[0]).resize((333, 290), Image.Resampling.BICUBIC).save("large.jpg")
         (theirs,), (ours,) = by_the_example(exported[0], "large.jpg"), model.predict("large.jpg")
         assert len(theirs) > 1
@@ -177,7 +177,7 @@ def test_the_example_joins_tiles_as_treadle_does(task, exported):
 
 
 def test_its_export_predicts_without_torch(task, exported):
-    if task not in tasks.NAMES or JOBS[task].takes_clips:
+    if task not in registry.NAMES or JOBS[task].takes_clips:
         pytest.skip("Only the built-in jobs that take pictures promise that.")
     Image.new("RGB", (50, 40)).save("new.jpg")
     result = run([sys.executable, "-X", "importtime", "-m", "treadle", "predict", *exported, "new.jpg", "--out", "out"])

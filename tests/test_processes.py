@@ -14,10 +14,11 @@ import treadle
 from tests import support
 from tests.support import COLOURS, TINY, TREADLE, checkpoints, flags, history, same, train, weights, write_photos
 from tests.test_contract import CASES
-from treadle import UserError, tasks
+from treadle import UserError
 from treadle.engine import distributed
 from treadle.engine.launch import run_distributed
-from treadle.tasks.classify.job import Classify
+from treadle.jobs import registry
+from treadle.jobs.classify.job import Classify
 
 MIXED = {"batch_size": 7, "mixup": 0.4, "cutmix": 1, "cutout": 6, "steps": 10, "precision": "fp32"}
 ENDLESS = {**TINY, "steps": 10**6, "eval_every": 0, "processes": 2, "out": "run"}
@@ -58,7 +59,7 @@ def first_losses(_device):
     exact = {"precision": "fp32", "sync_batchnorm": True, "device": "cpu", "flip": "none"}
     runs = [
         treadle.train(task, "digits", **CASES[task].network | brief | exact, out=f"{task}-{distributed.world_size()}")
-        for task in tasks.NAMES
+        for task in registry.NAMES
     ]
     return [record["train/loss"] for run in runs for record in history(run)]
 

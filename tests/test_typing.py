@@ -9,8 +9,9 @@ import pytest
 import treadle
 from tests.frozen import surface
 from tests.support import ROOT, run, train
-from treadle import jobs, tasks
+from treadle import jobs
 from treadle.jobkit.objects.job import ObjectJob
+from treadle.jobs import registry
 
 # mypy reports an `ignore` that is not needed, so each marks a line that must be an error.
 PROGRAM = """
@@ -65,8 +66,8 @@ def test_the_generated_signatures_are_current():
 
 def test_mypy_knows_each_jobs_options_and_predictions(tmp_path, monkeypatch):
     lines = [PROGRAM]
-    for task in tasks.NAMES:
-        job = tasks.job_named(task)
+    for task in registry.NAMES:
+        job = registry.job_named(task)
         (kind,) = typing.get_args(typing.get_type_hints(job.predictor.predict)["return"])
         kind = typing.get_type_hints(job.predictor.prediction)["return"] if isinstance(job, ObjectJob) else kind
         lines.append(f"assert_type(treadle.load('run', job='{task}').predict('a')[0], treadle.{kind.__name__})")

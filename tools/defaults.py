@@ -4,7 +4,7 @@ import logging
 from pathlib import Path
 
 from tools.made_up import decided
-from treadle import tasks
+from treadle.jobs import registry
 
 SHARED = ("accumulate", "compile", "epoch_steps", "precision", "warmup")
 PLAIN = {"cache_features": "off", "head_lr_factor": "1", "layer_decay": "1", "weight_decay": "0.05"}
@@ -43,7 +43,7 @@ def table(name):
 
 
 def page():
-    return "\n".join([INTRODUCTION, *(line for name in tasks.NAMES for line in table(name))])
+    return "\n".join([INTRODUCTION, *(line for name in registry.NAMES for line in table(name))])
 
 
 if __name__ == "__main__":

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from PIL import Image
 
-from treadle import tasks
 from treadle.config.draft import Draft
 from treadle.data.samples import UNSPLIT
 from treadle.data.splits import Splits
 from treadle.jobkit import datasets
 from treadle.jobkit.foundation import Budget
+from treadle.jobs import registry
 from treadle.training.decide.probes import Build
 from treadle.training.decide.recipe import decide
 from treadle.training.overrides import NO_OVERRIDES
@@ -62,7 +62,7 @@ def write_sample(job, root, number, label, size, share):
 @cache
 def read_few(name, size, classes, share):
     """Write and read one sample of each class, and two where there are only a few classes."""
-    job, root = tasks.job_named(name), Path(tempfile.mkdtemp(dir=SCRATCH.name))
+    job, root = registry.job_named(name), Path(tempfile.mkdtemp(dir=SCRATCH.name))
     labels = [number % classes for number in range(max(8, classes))]
     for number, label in enumerate(labels):
         write_sample(name, root, number, label, size, share)
@@ -114,7 +114,7 @@ def decided(name, count=1000, size=(640, 480), classes=4, share=0.3, device="cpu
     """
     overrides = options.pop("overrides", NO_OVERRIDES)
     options |= options.pop("given", {})
-    job, (few, context) = tasks.job_named(name), read_few(name, size, classes, share)
+    job, (few, context) = registry.job_named(name), read_few(name, size, classes, share)
     train = few.train[np.arange(count) % len(few.train)].with_facts(group=np.arange(count))
 
     def traits_of(recipe):

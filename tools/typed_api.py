@@ -15,8 +15,8 @@ from pydantic import BeforeValidator, ByteSize
 from pydantic.fields import FieldInfo
 
 import treadle
-from treadle import tasks
 from treadle.config.options import is_auto
+from treadle.jobs import registry
 
 PACKAGE = Path(treadle.__file__).parent
 STUB = PACKAGE / "typed_api.pyi"
@@ -83,10 +83,10 @@ def typed_dict(name: str, base: str, summary: str, options: dict[str, Option]) -
 
 def typed_dicts() -> Iterator[str]:
     jobs = {
-        task: {name: described(field) for name, field in tasks.options_of(task).train.model_fields.items()}
-        for task in tasks.NAMES
+        task: {name: described(field) for name, field in registry.options_of(task).train.model_fields.items()}
+        for task in registry.NAMES
     }
-    first = jobs[tasks.NAMES[0]]
+    first = jobs[registry.NAMES[0]]
     shared = {name: [own[name] for own in jobs.values()] for name in first if all(name in own for own in jobs.values())}
     alike = {name: forms[0] for name, forms in shared.items() if len(set(forms)) == 1}
     config = Option((*PATH, "None"), "A YAML file of options, which keywords override.")
@@ -120,12 +120,12 @@ def signature(function: ast.FunctionDef, options: str, task: str = "") -> str:
 def signatures(api: ast.Module) -> Iterator[str]:
     functions = {node.name: node for node in api.body if isinstance(node, ast.FunctionDef)}
     for function in (functions["train"], functions["check"], functions["audit"]):
-        for task in tasks.NAMES:
+        for task in registry.NAMES:
             yield signature(function, f"Unpack[{options_name(task)}]", f'Literal["{task}"]')
         # A job's name is a `str` too, so whatever this one took would never be a mistake in the ones above.
         yield signature(function, "Unpack[AnyJobOptions]", "str")
         yield signature(function, "Any", "AnyJob")
-    yield signature(functions["search"], f"Unpack[{options_name(tasks.SEARCH)}]")
+    yield signature(functions["search"], f"Unpack[{options_name(registry.SEARCH)}]")
 
 
 def stub() -> str:

@@ -27,10 +27,10 @@ if TYPE_CHECKING:
         Targets,
         Trajectory,
     )
+    from treadle.inspection.check import Findings
+    from treadle.inspection.findings import Audit
     from treadle.jobkit.prediction import Prediction
-    from treadle.tasks.face.comparison import Comparison
-    from treadle.training.audit.findings import Audit
-    from treadle.training.check import Findings
+    from treadle.jobs.face.comparison import Comparison
     from treadle.training.train import Run
     from treadle.typed_api import audit, check, search, train
 
@@ -65,9 +65,9 @@ _MODULES = {
     ),
     "jobkit.prediction": ("Prediction",),
     "jobs": ("jobs",),
-    "tasks.face.comparison": ("Comparison",),
-    "training.audit.findings": ("Audit",),
-    "training.check": ("Findings",),
+    "jobs.face.comparison": ("Comparison",),
+    "inspection.findings": ("Audit",),
+    "inspection.check": ("Findings",),
     "training.train": ("Run",),
 }
 

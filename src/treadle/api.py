@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from treadle import tasks
 from treadle.config.recipe import Recipe
 from treadle.config.recipe_file import with_config
 from treadle.engine.objective import Criterion
 from treadle.engine.parts import Extension
+from treadle.inspection import audit as auditing
+from treadle.inspection import check as checking
 from treadle.jobkit.job import AnyJob
 from treadle.jobkit.pipeline import Transform
-from treadle.training import check as checking
+from treadle.jobs import registry
 from treadle.training import train as training
-from treadle.training.audit import audit as auditing
 from treadle.training.overrides import Overrides
 
 
@@ -60,11 +60,11 @@ def search(
     **options: Any,
 ) -> training.Run:
     """Search for a network, and write it to `architecture.json` in the run's folder. Otherwise like `train`."""
-    return train(tasks.SEARCH, data, extensions=extensions, transform=transform, **options)
+    return train(registry.SEARCH, data, extensions=extensions, transform=transform, **options)
 
 
 def _understood(
     task: str | AnyJob, data: str | os.PathLike[str], options: dict[str, Any]
 ) -> tuple[AnyJob, Path, Recipe]:
-    job = tasks.job_named(task) if isinstance(task, str) else task
+    job = registry.job_named(task) if isinstance(task, str) else task
     return job, Path(data).expanduser(), job.options.train.parse(with_config(job.name, options))

@@ -15,7 +15,7 @@ LABELS, VIEW = "labels", "view"
 """The kinds of output: part of a dataset to correct and train on, or something to look at."""
 
 
-class Entry(NamedTuple):
+class WrittenFile(NamedTuple):
     """A file that was written. Releases up to 0.2.0 noted its digest alone."""
 
     digest: str
@@ -30,16 +30,16 @@ def has_ledger(folder: Path) -> bool:
     return os.path.isfile(folder / LEDGER)  # noqa: PTH113 - a Path raises where a name is too long.
 
 
-def entries_in(folder: Path) -> Iterator[Entry]:
+def entries_in(folder: Path) -> Iterator[WrittenFile]:
     for line in _lines(folder):
         digest, _, rest = line.partition(" ")
         with suppress(ValueError, TypeError):  # A kill may cut a line short.
-            yield Entry(digest, *json.loads(rest)) if rest else Entry(digest)
+            yield WrittenFile(digest, *json.loads(rest)) if rest else WrittenFile(digest)
 
 
 def written_in(folder: Path, labels_too: bool = True) -> set[Path]:
     """List the files at any depth that commands wrote when they had this folder as their `--out`."""
-    found = {folder / own.name for own in entries_in(folder) if own.name and (labels_too or own.kind == VIEW)}
+    found = {folder / entry.name for entry in entries_in(folder) if entry.name and (labels_too or entry.kind == VIEW)}
     if run_folder.is_run(folder):
         found |= {path for pattern in run_folder.WRITTEN for path in folder.glob(pattern)}
     return found

@@ -51,7 +51,9 @@ def read_history(run: Path, until: float = float("inf")) -> Iterator[Record]:
 def read_samples(run: Path, side: str) -> list[tuple[int, str]]:
     """The digest and label of each sample on the side train or val, in order. Empty without a whole manifest."""
     with suppress(OSError, ValueError, KeyError, TypeError), (run / MANIFEST).open("rb") as lines:
-        return [(int(own["digest"], 16), own["label"]) for own in map(json.loads, lines) if own["split"] == side]
+        return [
+            (int(entry["digest"], 16), entry["label"]) for entry in map(json.loads, lines) if entry["split"] == side
+        ]
     return []
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from treadle import files, tasks
+from treadle import files
 from treadle.cli.main import exit_status
 from treadle.config.recipe_file import with_config
 from treadle.data.toy import digits
@@ -17,6 +17,7 @@ from treadle.engine.launch import Machines
 from treadle.engine.loop import Loop
 from treadle.engine.parts import Extension
 from treadle.errors import UserError
+from treadle.jobs import registry
 from treadle.run_folder import BEST, LAST, METRICS, RECIPE
 from treadle.training.train import train
 
@@ -66,8 +67,8 @@ def hyperparameters(arguments: Sequence[str]) -> dict[str, str]:
 
 def _train(options: dict[str, str]) -> None:
     if "task" not in options:
-        raise UserError(f"Set the hyperparameter task to one of {', '.join(tasks.NAMES)}.")
-    job = tasks.job_named(options.pop("task"))
+        raise UserError(f"Set the hyperparameter task to one of {', '.join(registry.NAMES)}.")
+    job = registry.job_named(options.pop("task"))
     data = _data(options.pop("data", ""))
     model = Path(os.environ.get("SM_MODEL_DIR", "/opt/ml/model"))
     checkpoints = model.parent / "checkpoints"

@@ -6,11 +6,11 @@ from typing import Any, Literal, TypedDict, Unpack, overload
 
 from treadle.engine.objective import Criterion
 from treadle.engine.parts import Extension
+from treadle.inspection import audit as auditing
+from treadle.inspection import check as checking
 from treadle.jobkit.job import AnyJob
 from treadle.jobkit.pipeline import Transform
-from treadle.training import check as checking
 from treadle.training import train as training
-from treadle.training.audit import audit as auditing
 
 class CommonOptions(TypedDict, total=False):
     """Options that are alike in every job."""

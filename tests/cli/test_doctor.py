@@ -4,11 +4,11 @@ import pytest
 import torch
 
 from tests.simulator import simulated
-from treadle import tasks
 from treadle.cli import doctor
 from treadle.cli.main import main
 from treadle.engine.optimizer_step import OptimizerStep
-from treadle.tasks.classify.job import Classify
+from treadle.jobs import registry
+from treadle.jobs.classify.job import Classify
 
 
 def test_every_job_passes(monkeypatch, capsys):
@@ -16,7 +16,7 @@ def test_every_job_passes(monkeypatch, capsys):
     assert main(["doctor", "--json"]) == 0
     report = json.loads(capsys.readouterr().out)
     assert report["machine"]["torch"] == torch.__version__
-    assert [own["job"] for own in report["jobs"] if own["passed"] and own["samples_per_second"]] == list(tasks.NAMES)
+    assert [own["job"] for own in report["jobs"] if own["passed"] and own["samples_per_second"]] == list(registry.NAMES)
 
 
 @pytest.mark.parametrize(
@@ -27,7 +27,7 @@ def test_every_job_passes(monkeypatch, capsys):
     ],
 )
 def test_a_fault_fails_its_job(monkeypatch, capsys, fault, shown):
-    monkeypatch.setattr(tasks, "NAMES", ("classify",))
+    monkeypatch.setattr(registry, "NAMES", ("classify",))
     monkeypatch.setattr(*fault)
     assert doctor.doctor(device="cpu") == 1
     printed = capsys.readouterr().out
@@ -35,7 +35,7 @@ def test_a_fault_fails_its_job(monkeypatch, capsys, fault, shown):
 
 
 def test_on_a_gpu_it_names_the_card_and_notices_a_step_that_is_not_captured(monkeypatch, capsys):
-    monkeypatch.setattr(tasks, "NAMES", ("classify",))
+    monkeypatch.setattr(registry, "NAMES", ("classify",))
     monkeypatch.setitem(doctor.BRIEF, "steps", 2)
     monkeypatch.setattr(torch.backends.cudnn, "version", lambda: 9)
     with simulated("cuda"):

@@ -4,7 +4,7 @@ import pytest
 
 from treadle import UserError, jobs
 from treadle.config.recipe_file import with_config
-from treadle.tasks.classify.recipe import ClassifyRecipe
+from treadle.jobs.classify.recipe import ClassifyRecipe
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from PIL import Image
 
-from treadle import tasks
 from treadle.data.context import DataContext
 from treadle.data.holding_out import HoldOut
 from treadle.data.sources.cache import Cache
@@ -17,7 +16,8 @@ from treadle.data.structures.masks import read as read_mask
 from treadle.data.structures.masks import translate
 from treadle.jobkit import division
 from treadle.jobkit.datasets import RunData
-from treadle.tasks.segment import classes
+from treadle.jobs import registry
+from treadle.jobs.segment import classes
 
 DATA = Path("data")
 SIZE = (40, 30)
@@ -52,7 +52,7 @@ def new_context(**settings):
 
 def read(job, source=DATA, context=None, splits=(), **options):
     """Each split's samples, as listed."""
-    job = tasks.job_named(job)
+    job = registry.job_named(job)
     recipe = job.options.train.parse(options)
     return job.read(
         source, recipe, context or new_context(layout=recipe.layout, encoding=recipe.encoding), splits
@@ -65,7 +65,7 @@ def labels(job="classify", *given, **options):
 
 def boxes(source=DATA, context=None, **options):
     """Each split's boxes by picture, in its pixels."""
-    inspect = tasks.job_named("detect").inspect
+    inspect = registry.job_named("detect").inspect
     return {
         split: {s.name: [box[:5] for box in s.target.boxes] for s in inspect(own, context or new_context())}
         for split, own in read("detect", source, context, **options).items()
@@ -73,7 +73,7 @@ def boxes(source=DATA, context=None, **options):
 
 
 def for_training(job, context=None, **options):
-    job = tasks.job_named(job)
+    job = registry.job_named(job)
     recipe = job.options.train.parse(options)
     return division.divide(RunData.read(job, DATA, recipe, context or new_context(layout=recipe.layout)), HoldOut())[0]
 
@@ -91,7 +91,7 @@ def coco(*images, categories=("cat", "dog")):
 def masks(ignore=255, context=None):
     """The class names, and each picture's mask as class numbers."""
     context = context or new_context()
-    inspect = tasks.job_named("segment").inspect
+    inspect = registry.job_named("segment").inspect
     samples = [sample for own in read("segment", DATA, context).values() for sample in inspect(own, context)]
     classes.check_masks(samples, ignore)
     legend = classes.legend_of(samples, classes.WHITE if ignore is None else ignore)

@@ -90,14 +90,14 @@ def test_copies_that_were_changed_join_their_original(rng):
 
 
 def test_a_long_burst_takes_about_one_comparison_for_each_picture(rng, monkeypatch):
-    truth, compared, confirm = {}, [], comparison.Comparison._confirm
+    truth, compared, confirm = {}, [], comparison.ThumbnailComparison._confirm
     for camera in range(6):
         scene = texture(rng, side=64)
         for _ in range(40):
             truth[name := f"{'ab'[camera % 2]}/{rng.integers(10**8)}.png"] = camera
             save(noisy(rng, scene), DATA / name)
     monkeypatch.setattr(
-        comparison.Comparison,
+        comparison.ThumbnailComparison,
         "_confirm",
         lambda own, pairs, laid: compared.append(len(pairs)) or confirm(own, pairs, laid),
     )

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.data.support import SIZE, boxes, coco, labels, lines, pictures, put
-from tests.tasks.detect.datasets import xml
+from tests.jobs.detect.datasets import xml
 from treadle import UserError
 from treadle.data import text
 

@@ -11,8 +11,8 @@ import torch
 
 import treadle
 from tests.support import TINY, write_photos
-from treadle import tasks
 from treadle.cli.main import main
+from treadle.jobs import registry
 
 pytestmark = pytest.mark.parametrize(
     "release", [path.parent for path in sorted(Path(__file__).parent.glob("*/docs"))], ids=lambda path: path.name
@@ -32,7 +32,7 @@ def test_its_flags_are_kept(release, capsys):
             listed += len(flags)
             match heading.split(": "):
                 case ["train", _]:
-                    commands = [("train", task) for task in tasks.TRAINABLE]
+                    commands = [("train", task) for task in registry.TRAINABLE]
                 case [task, "train"]:
                     commands = [("search",) if task == "search" else ("train", task)]
                 case [*_, command]:

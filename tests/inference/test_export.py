@@ -8,9 +8,9 @@ import torch
 from torchvision.models.detection.image_list import ImageList
 
 import treadle
+from tests.jobs.detect import datasets
+from tests.jobs.segment.test_job import SIZES, write_scenes
 from tests.support import train
-from tests.tasks.detect import datasets
-from tests.tasks.segment.test_job import SIZES, write_scenes
 from treadle import UserError
 from treadle.inference.onnx.writing import write_onnx
 from treadle.jobkit.graphs import Graph

@@ -15,12 +15,13 @@ import treadle
 from tests.frozen.runs import RUNS, write_data
 from tests.jobkit.objects import shapes
 from tests.support import photo, train, write_photos
-from treadle import UserError, tasks
+from treadle import UserError
 from treadle.data.holding_out import HoldOut
 from treadle.data.sources import videos
 from treadle.data.structures import outlines
 from treadle.jobkit import division
 from treadle.jobkit.datasets import RunData
+from treadle.jobs import registry
 
 pytestmark = pytest.mark.xdist_group("labels")
 ALL = {"threshold": 0}
@@ -55,7 +56,7 @@ def new():
 
 def read_back(task, folder, context):
     """The samples that training would take."""
-    job = tasks.job_named(task)
+    job = registry.job_named(task)
     splits, _ = division.divide(
         RunData.read(job, Path(folder), job.options.train.parse({"val_fraction": 0}), context), HoldOut()
     )

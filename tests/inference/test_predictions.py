@@ -14,7 +14,7 @@ from treadle import UserError, jobs
 from treadle.data.sources import images
 from treadle.inference.originals import with_originals
 from treadle.jobkit.objects.prediction import Detection
-from treadle.tasks.track.prediction import Trajectory
+from treadle.jobs.track.prediction import Trajectory
 
 
 @pytest.fixture(scope="module")

@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from benchmarks.interval_coverage import SIMULATED, coverage, detections, estimate, mean_of
-from tests.tasks.multitask.test_job import HEADS, example
+from tests.jobs.multitask.test_job import HEADS, example
 from treadle import jobs
 from treadle.jobkit.average_precision import mean_ap_bootstrap
 from treadle.jobkit.resampling import Proportion
 from treadle.jobkit.scoring import estimated
-from treadle.tasks.multitask.evaluation import head_scores, score_bootstrap
+from treadle.jobs.multitask.evaluation import head_scores, score_bootstrap
 
 
 def proportion(hits):

@@ -9,12 +9,12 @@ from torch.utils.flop_counter import FlopCounterMode
 from tests.support import ROOT
 from treadle import UserError
 from treadle.config.recipe_file import with_config
+from treadle.jobs.search.decisions import Decisions
 from treadle.nn.cells import architecture
 from treadle.nn.cells.architecture import Architecture
 from treadle.nn.cells.costs import Costs
 from treadle.nn.cells.spaces import DARTS, SPACES
-from treadle.nn.cells.stack import CellStack, Shape, every_operation
-from treadle.tasks.search.decisions import Decisions
+from treadle.nn.cells.stack import CellStack, StackShape, every_operation
 
 PUBLISHED = with_config("classify", {"config": ROOT / "examples/recipes/darts-cifar10-retrain.yaml"})["network"]
 
@@ -26,16 +26,16 @@ def random_cells(space, seed):
 
 def test_the_published_cell_has_its_published_size():
     cells = architecture.read(PUBLISHED).to_cells()
-    stack = CellStack(DARTS, cells, Shape(20, 36))
+    stack = CellStack(DARTS, cells, StackShape(20, 36))
     parameters = sum(p.numel() for p in stack.parameters()) + (stack.width + 1) * 10
-    assert parameters == Costs(DARTS, Shape(20, 36), (32, 32), 10)(cells).parameters
+    assert parameters == Costs(DARTS, StackShape(20, 36), (32, 32), 10)(cells).parameters
     assert round(parameters / 1e6, 1) == 3.3
 
 
 @pytest.mark.parametrize("space", SPACES.values(), ids=SPACES)
 @pytest.mark.parametrize("seed", range(3))
 def test_costs_equal_torchs_count_at_an_odd_size(space, seed):
-    cells, shape = random_cells(space, seed), Shape(5, 6)
+    cells, shape = random_cells(space, seed), StackShape(5, 6)
     stack = CellStack(space, cells, shape).eval()
     head = torch.nn.Linear(stack.width, 7)
     with FlopCounterMode(display=False) as counter:
@@ -46,7 +46,7 @@ def test_costs_equal_torchs_count_at_an_odd_size(space, seed):
 
 @pytest.mark.parametrize("space", SPACES.values(), ids=SPACES)
 def test_a_path_equals_its_one_hot_mixture_and_runs_only_its_own_operations(space):
-    supernet = CellStack(space, every_operation(space, space.operations), Shape(4, 4), affine=False).eval()
+    supernet = CellStack(space, every_operation(space, space.operations), StackShape(4, 4), affine=False).eval()
     path, images = random_cells(space, 2), torch.randn(2, 3, 8, 8)
     mixtures = {
         kind: torch.tensor(
@@ -58,11 +58,11 @@ def test_a_path_equals_its_one_hot_mixture_and_runs_only_its_own_operations(spac
     supernet(images, path=path)[0].sum().backward()
     used = {name for name, parameter in supernet.named_parameters() if parameter.grad is not None}
     assert any(".edges." in name for name in used)
-    assert used <= dict(CellStack(space, path, Shape(4, 4), affine=False).named_parameters()).keys()
+    assert used <= dict(CellStack(space, path, StackShape(4, 4), affine=False).named_parameters()).keys()
 
 
 def test_drop_path_is_unbiased():
-    stack = CellStack(DARTS, architecture.read(PUBLISHED).to_cells(), Shape(3, 2)).eval()
+    stack = CellStack(DARTS, architecture.read(PUBLISHED).to_cells(), StackShape(3, 2)).eval()
     cell, inputs = stack.cells[1], [torch.rand(1, 6, 4, 4), torch.rand(1, 8, 4, 4)]
     torch.manual_seed(0)
     dropped = cell([x.expand(4000, -1, -1, -1) for x in inputs], None, None, torch.tensor(0.3))

@@ -14,7 +14,6 @@ import treadle
 from tests.support import ROOT, TREADLE, finish, flags, run, started, train, weights, write_photos
 from tools import defaults
 from tools.made_up import decided
-from treadle import tasks
 from treadle.cli.flags import choices
 from treadle.cli.main import main
 from treadle.config.dataset import SplitOptions
@@ -24,6 +23,7 @@ from treadle.data.samples import Facts, Sample
 from treadle.data.splits import Splits
 from treadle.jobkit import foundation
 from treadle.jobkit.foundation import BACKBONE
+from treadle.jobs import registry
 from treadle.training.head_fit import _some
 from treadle.training.overrides import Overrides
 
@@ -88,7 +88,7 @@ def test_the_backbone_follows_the_data_the_device_and_what_selects_it(task, case
 
 
 def test_a_rare_class_is_too_little_to_fine_tune_on():
-    job, many = tasks.job_named("classify"), samples(2000, 112, classes=2)
+    job, many = registry.job_named("classify"), samples(2000, 112, classes=2)
     rare = [replace(many[0], label=f"rare {n % 8}", stratum=f"rare {n % 8}") for n in range(80)]
     train = Samples.of([*many, *rare]).with_facts(group=np.arange(2080))
     budget = foundation.Budget.usual(torch.device("cpu"))
@@ -132,7 +132,7 @@ FOLLOWING = {
     "loss": {"margin"},
     "aux_weight": {"network"},
 }
-SETTINGS = [(task, {}) for task in tasks.NAMES] + [
+SETTINGS = [(task, {}) for task in registry.NAMES] + [
     ("classify", {"device": "cuda"}),
     ("detect", {"count": 20}),
     ("detect", {"device": "cuda"}),
@@ -142,7 +142,9 @@ SETTINGS = [(task, {}) for task in tasks.NAMES] + [
 
 
 def options_of(task):
-    return {name: field for name, field in tasks.options_of(task).train.model_fields.items() if name not in ELSEWHERE}
+    return {
+        name: field for name, field in registry.options_of(task).train.model_fields.items() if name not in ELSEWHERE
+    }
 
 
 def decided_with(task, setting, name, value):
@@ -182,7 +184,7 @@ def test_an_option_changes_only_itself_and_what_follows_from_it(task, setting):
     assert len(tried) > 0.85 * len(options_of(task))
 
 
-@pytest.mark.parametrize("task", tasks.NAMES)
+@pytest.mark.parametrize("task", registry.NAMES)
 def test_every_choice_has_a_reason(task):
     draft = decided(task, count=100)
     assert set(draft.reasons) == differences(type(draft.recipe)(), draft.recipe)

@@ -14,8 +14,8 @@ from timm.models._hub import save_for_hf
 
 import treadle
 from tests.support import CrashAt, history, same, train, weights
-from treadle import tasks
 from treadle.engine import optimizers
+from treadle.jobs import registry
 from treadle.nn import dinov2
 from treadle.training.cost import multiply_adds
 
@@ -140,6 +140,6 @@ def test_a_transformer_that_an_older_release_stopped_keeps_its_groups(photos, mo
 
 @pytest.mark.parametrize(("name", "published_cost"), [("resnet18", 1.81e9), ("vit_tiny_patch16_224", 1.25e9)])
 def test_the_cost_is_the_published_one(name, published_cost):
-    job, inputs = tasks.job_named("classify"), {"size": (224, 224), "mean": (0,) * 3, "std": (1,) * 3}
+    job, inputs = registry.job_named("classify"), {"size": (224, 224), "mean": (0,) * 3, "std": (1,) * 3}
     spec = job.spec_type(backbone=name, network="linear", classes=("a", "b"), preprocessing=inputs)
     assert multiply_adds(job, spec, job.network(spec, pretrained=False)) == pytest.approx(published_cost, rel=0.01)

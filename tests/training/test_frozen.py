@@ -14,9 +14,9 @@ from tests.frozen.test_runs import leaves
 from tests.support import CrashAt, history, same, train, untimed, weights, write_photos
 from tests.test_contract import BRIEF, JOBS
 from treadle.data.sources import features as feature_cache
+from treadle.jobs.video.encoders import MotionBackbone
 from treadle.nn.backbone import Backbone
 from treadle.nn.simple_pyramid import SimplePyramid
-from treadle.tasks.video.encoders import MotionBackbone
 
 FROZEN = {"backbone": "test_vit", "pretrained": False, "tune_backbone": "none", "size": 32}
 CASES = {

@@ -13,13 +13,13 @@ import treadle
 from tests.host_reads import steps_must_stay_on_the_device
 from tests.simulator import real_or_simulated
 from tests.support import COLOURS, TINY, CrashAt, history, photo, same, untimed, weights, write_photos
-from treadle import tasks
 from treadle.errors import UserError
 from treadle.jobkit.classification.objective import CrossEntropy
 from treadle.jobkit.teaching import Distillation, TaughtJob
+from treadle.jobs import registry
 
 pytestmark = pytest.mark.xdist_group("teacher")
-TAUGHT = [name for name in tasks.NAMES if isinstance(tasks.job_named(name), TaughtJob)]
+TAUGHT = [name for name in registry.NAMES if isinstance(registry.job_named(name), TaughtJob)]
 every_job = pytest.mark.parametrize("task", TAUGHT)
 SETTINGS = {"classify": {"mixup": 0.4}, "segment": {"network": "light"}}
 ACCURACY = {"classify": "top1", "segment": "pixel_accuracy"}
@@ -101,7 +101,7 @@ def test_check_shows_the_pictures_that_would_train(home, task):
 def test_the_loss_is_half_the_labels_and_half_the_softened_divergence():
     logits, theirs = np.array([[2.0, 0, -1], [0, 1, 0]]), np.array([[0.0, 3, 1], [1, 1, -2]])
     targets = torch.tensor([[0.25, 0, 0], [0, 0, 1]])  # The first is a blend with a picture that has no label.
-    job = tasks.job_named("classify")
+    job = registry.job_named("classify")
     batch = job.with_teacher_labels({"images": torch.tensor(logits), "targets": targets}, torch.tensor([[1], [0]]))
     batch["teacher_logits"] = torch.tensor(theirs)
     objective = Distillation(job, CrossEntropy(0, 0))

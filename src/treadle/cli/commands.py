@@ -83,7 +83,7 @@ def check(job: str, data: str, json: bool = False, **options: Any) -> None:
         shown = ranked[: MOST_CLASSES_LISTED // 2] + ranked[-MOST_CLASSES_LISTED // 2 :]
     else:
         shown = names
-    _print_table({name: {side: own.get(name, 0) for side, own in found.classes.items()} for name in shown})
+    _print_table({name: {side: counts.get(name, 0) for side, counts in found.classes.items()} for name in shown})
     which = ", of which the commonest and the rarest are listed" * (len(shown) < len(names))
     faults = [f"{fault}, {_counted(paths)}" for fault, paths in found.faults.items()] or ["none"]
     lines: dict[str, str | list[str]] = {
@@ -95,13 +95,13 @@ def check(job: str, data: str, json: bool = False, **options: Any) -> None:
         "Input": "{}x{}".format(*found.input_size),
         "Skipped": _counted([f"{path} ({reason})" for path, reason in found.unreadable.items()]),
         "Faults": faults,
-        "Unused": some([Unused(**own) for own in found.unused], MOST_FOLDERS_LISTED) or "none",
+        "Unused": some([Unused(**entry) for entry in found.unused], MOST_FOLDERS_LISTED) or "none",
         "Leaks": _leaks(found.leaks, found.near_leaks),
         "Plan": _plan(found.recipe, found.reasons),
         "Sheet": found.sheet,
     }
-    for name, own in lines.items():
-        for number, text in enumerate([own] if isinstance(own, str) else own):
+    for name, texts in lines.items():
+        for number, text in enumerate([texts] if isinstance(texts, str) else texts):
             print(f"{'' if number else name:8}{escaped(text)}")
 
 
@@ -114,8 +114,8 @@ def audit(job: str, data: str, json: bool = False, **options: Any) -> None:
     lines = {
         "Samples": f"{found.samples:,}",
         "Copies": f"{groups}, {found.copies_across_splits:,} across splits" if found.near_copies else "none",
-        "Suspects": _counted([own["path"] for own in found.suspects]),
-        "Outliers": _counted([own["path"] for own in found.outliers]),
+        "Suspects": _counted([suspect["path"] for suspect in found.suspects]),
+        "Outliers": _counted([outlier["path"] for outlier in found.outliers]),
         "Page": found.page,
         "Table": found.table,
     }
@@ -142,7 +142,8 @@ def _plan(recipe: dict[str, Any], reasons: dict[str, str]) -> list[str]:
 
 def _leaks(copies: list[str], related: dict[str, list[str]]) -> list[str]:
     lines = [
-        f"near copies or other relatives of training files in {side}, {_counted(own)}" for side, own in related.items()
+        f"near copies or other relatives of training files in {side}, {_counted(paths)}"
+        for side, paths in related.items()
     ]
     return [_counted(copies)] * bool(copies or not lines) + lines
 
@@ -157,7 +158,9 @@ def _print_table(rows: dict[str, dict[str, float]]) -> None:
         columns = (Column(name, justify="right") for name in headings)
         table = Table(Column(overflow="fold"), *columns, box=None)
         for name, metrics in rows.items():
-            table.add_row(Text(escaped(name)), *(_number(metrics[own]) if own in metrics else "" for own in headings))
+            table.add_row(
+                Text(escaped(name)), *(_number(metrics[heading]) if heading in metrics else "" for heading in headings)
+            )
         console = Console()
         console.width = max(console.width, COLUMN_WIDTH * (len(headings) + 2))  # Or numbers would be cut short.
         console.print(table, "")

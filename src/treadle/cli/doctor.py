@@ -19,7 +19,6 @@ from typing import Any
 import torch
 
 import treadle
-from treadle import tasks
 from treadle.config.inference import DoctorOptions
 from treadle.data.sources.cache import Cache
 from treadle.data.toy import digits
@@ -30,6 +29,7 @@ from treadle.engine.parts import Extension
 from treadle.environment import usable_cores
 from treadle.errors import UserError
 from treadle.inference.model_file import read_weights
+from treadle.jobs import registry
 from treadle.messages import escaped, log
 from treadle.run_folder import LAST, read_history
 
@@ -47,7 +47,7 @@ PREDICTING = {"track": {"box": "9,9,20,20"}}
 
 
 @dataclass
-class Outcome:
+class TrialResult:
     """One job's. `problem` is empty where it passed."""
 
     job: str
@@ -69,7 +69,7 @@ def doctor(json: bool = False, **options: Any) -> int:
     facts["device"] = f"{device}, {fastest_precision(device)}"
     if not json:
         print(f"{'device':14}{facts['device']}\n")
-    for job in tasks.NAMES:
+    for job in registry.NAMES:
         if not json:  # A driver may end the process, and the report should show where.
             print(f"{job:14}", end="", flush=True)
         outcomes.append(examined(job, asked, device))
@@ -100,8 +100,8 @@ def machine() -> dict[str, str]:
     return {name: value for name, value in facts.items() if value}
 
 
-def examined(job: str, asked: DoctorOptions, device: torch.device) -> Outcome:
-    outcome, began = Outcome(job), time.monotonic()
+def examined(job: str, asked: DoctorOptions, device: torch.device) -> TrialResult:
+    outcome, began = TrialResult(job), time.monotonic()
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, _collected(outcome.warnings):
         try:
             _exercise(outcome, asked, device, Path(folder))
@@ -129,7 +129,7 @@ class _StopMidway(Extension):
             raise _StoppedError
 
 
-def _exercise(outcome: Outcome, asked: DoctorOptions, device: torch.device, folder: Path) -> None:
+def _exercise(outcome: TrialResult, asked: DoctorOptions, device: torch.device, folder: Path) -> None:
     name = outcome.job
     options: dict[str, Any] = BRIEF | TRAINING.get(name, SMALL) | asked.plain()
     options |= {"deterministic": device.type == "cuda", "epoch_steps": options["steps"]}
@@ -154,7 +154,7 @@ def _exercise(outcome: Outcome, asked: DoctorOptions, device: torch.device, fold
     if device.type != "mps" and not all(map(torch.equal, first.values(), map(second.__getitem__, first))):
         raise _FailedError("A resumed run ends with other weights than an unbroken one.")
 
-    job = tasks.job_named(name)
+    job = registry.job_named(name)
     sample = next(iter(job.inputs_in(digits.written(Cache(None, 0), name, job.write_digits))))
     treadle.load(resumed, device=asked.device).predict(sample, **PREDICTING.get(name, {}))
     if any(NOT_CAPTURED in warning for warning in outcome.warnings):
@@ -180,7 +180,7 @@ def _collected(warnings: list[str]) -> Iterator[None]:
         log.setLevel(level)
 
 
-def _described(outcome: Outcome) -> str:
+def _described(outcome: TrialResult) -> str:
     speed = f"{outcome.samples_per_second:8,.0f} samples/s" if outcome.samples_per_second else " " * 18
     notes = filter(None, [outcome.problem, *outcome.warnings, *outcome.traceback.splitlines()])
     line = f"{'pass' if outcome.passed else 'FAIL'}{speed}{outcome.seconds:7.1f} s"

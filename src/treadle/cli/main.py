@@ -8,7 +8,6 @@ from contextlib import contextmanager, redirect_stdout, suppress
 from importlib.metadata import version
 from typing import Any, TextIO, cast
 
-from treadle import tasks
 from treadle.allocator import collect_rarely, keep_freed_memory
 from treadle.cli import commands, mistakes
 from treadle.cli.flags import Parser
@@ -18,9 +17,10 @@ from treadle.engine.signals import exit_on_second_signal
 from treadle.environment import short_spins
 from treadle.errors import Interrupted, UserError
 from treadle.files import GuardedStream
+from treadle.jobs import registry
+from treadle.jobs.face.recipe import CompareOptions
 from treadle.messages import escaped
 from treadle.run_folder import REPORT
-from treadle.tasks.face.recipe import CompareOptions
 
 USER_ERROR = 2
 ON_MODELS = ("eval", "predict", "compare", "export")
@@ -102,7 +102,7 @@ def _parser(chosen: str | None = None) -> Parser:
         return added
 
     def on_data(job: str, parent: Any, command: Callable[..., None]) -> Parser:
-        options = tasks.options_of(job)
+        options = registry.options_of(job)
         added = add(job, options.summary, "DATA", parent, command=command, job=job)
         added.add_argument("data", metavar="DATA", help=DATA)
         added.add_argument("--config", metavar="FILE", help="a YAML file of options, which flags override")
@@ -124,13 +124,13 @@ def _parser(chosen: str | None = None) -> Parser:
             ("train", "train a model, or continue"),
         )
     )
-    for job in tasks.NAMES:
-        on_data(job, trainings if job in tasks.TRAINABLE else subcommands, commands.train)
+    for job in registry.NAMES:
+        on_data(job, trainings if job in registry.TRAINABLE else subcommands, commands.train)
         on_data(job, checks, commands.check).add_json()
         audit = on_data(job, audits, commands.audit)
         audit.add_argument("--model", metavar="RUN", help="a trained model, which can doubt boxes and masks too")
         audit.add_json()
-    jobs = [tasks.options_of(name) for name in tasks.NAMES]
+    jobs = [registry.options_of(name) for name in registry.NAMES]
     score = on_model("eval", "score a model on a dataset", "DATA", commands.evaluate, *(job.eval for job in jobs))
     score.add_argument("data", metavar="DATA", help=DATA)
     predict = on_model("predict", "run a model on files", "INPUT...", commands.predict, *(job.predict for job in jobs))

@@ -7,11 +7,11 @@ from contextlib import suppress
 from typing import Any
 
 import treadle
-from treadle import tasks
 from treadle.cli.flags import Parser
 from treadle.config.options import flag
 from treadle.config.suggestions import suggestion
 from treadle.errors import UserError
+from treadle.jobs import registry
 
 
 def require_command(arguments: Sequence[str]) -> None:
@@ -19,7 +19,7 @@ def require_command(arguments: Sequence[str]) -> None:
     match arguments:
         case ["val", *_]:
             raise UserError("There is no command val. Did you mean treadle eval MODEL DATA?")
-        case [task, *_] if task in tasks.TRAINABLE:
+        case [task, *_] if task in registry.TRAINABLE:
             raise UserError(f"The command comes first, as in: treadle train {task} DATA. See treadle --help.")
 
 
@@ -41,9 +41,9 @@ def require_understood(parser: Parser, options: Mapping[str, Any], unknown: Sequ
 def _flags(parser: Parser, model: str | None) -> list[str]:
     """`eval` and `predict` take the flags of every job, and a model only those of its own."""
     if model and parser.command in ("eval", "predict"):
-        fields = {name: getattr(tasks.options_of(name), parser.command).model_fields for name in tasks.NAMES}
+        fields = {name: getattr(registry.options_of(name), parser.command).model_fields for name in registry.NAMES}
         with suppress(UserError):
             others = set().union(*fields.values()) - fields[treadle.load(model).task].keys()
             foreign = {flag(prefix + name) for name in others for prefix in ("", "no_")}
-            return [own for own in parser.flags() if own not in foreign]
+            return [offered for offered in parser.flags() if offered not in foreign]
     return parser.flags()

@@ -78,7 +78,7 @@ Location = Annotated[Path, BeforeValidator(_path), AfterValidator(Path.expanduse
 Share = Annotated[float, Field(ge=0, le=1)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
 Side = Annotated[PositiveInt, Field(le=LONGEST_SIDE)]
-Size = Annotated[
+SizeOption = Annotated[
     tuple[Side, Side],
     BeforeValidator(_sides),
     PlainSerializer(lambda size: f"{size[0]}x{size[1]}", when_used="json-unless-none"),

@@ -18,7 +18,7 @@ from pydantic import (
 from treadle.config.dataset import SplitOptions
 from treadle.config.inference import EvalOptions, PredictOptions
 from treadle.config.operation import Operation
-from treadle.config.options import AUTO, Auto, BelowOne, Listed, Location, Options, Share, Size, option
+from treadle.config.options import AUTO, Auto, BelowOne, Listed, Location, Options, Share, SizeOption, option
 
 CROP = "The least share of its area that a random crop keeps; 1 for no cropping."
 COLOR = "How far brightness, contrast and saturation vary."
@@ -39,7 +39,7 @@ class ModelOptions(Options):
     network: str = option("", "What the job builds on the backbone.")
     weights: Location | None = option(None, "Start from this Treadle model, run folder or timm weights file.")
     pretrained: bool = option(True, "Download the backbone's pretrained weights, unless --weights is given.")
-    size: Auto[Size] = option(AUTO, "The network's input, as N or WxH. Auto follows the images and the device.")
+    size: Auto[SizeOption] = option(AUTO, "The network's input, as N or WxH. Auto follows the images and the device.")
     tune_backbone: Auto[Literal["all", "none"]] = option(
         AUTO,
         "Whether the backbone trains. Auto follows --weights; for DINOv2, the data and the device; and else is all.",

@@ -48,10 +48,10 @@ def suggestion(word: str, flags: Iterable[str]) -> str:
     if name in known:
         close = [known[name]]
     elif name in EQUIVALENTS or name in ADVICE:
-        close = [own for own in EQUIVALENTS.get(name, ()) if own.split()[0] in known.values()]
+        close = [equivalent for equivalent in EQUIVALENTS.get(name, ()) if equivalent.split()[0] in known.values()]
     else:  # Without the dashes, which would make any two short names alike.
-        close = [known[own] for own in difflib.get_close_matches(name, known, 1, LEAST_LIKENESS)]
-        close += [flag for own, flag in known.items() if own.startswith(f"{name}-")]
+        close = [known[spelling] for spelling in difflib.get_close_matches(name, known, 1, LEAST_LIKENESS)]
+        close += [flag for spelling, flag in known.items() if spelling.startswith(f"{name}-")]
     if close:
         return f" Did you mean {close[0]}?"
     return f" {ADVICE[name]}" if name in ADVICE else ""

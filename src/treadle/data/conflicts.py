@@ -20,14 +20,14 @@ def without_copies_in_other_classes(samples: Samples[Target], skips: Skips, run:
     for sample in samples[np.isin(samples.digests, digests[uses > 1])]:
         if sample.label and sample.label in (sample.stratum, sample.group):
             copies[sample.facts.digest].append(sample)
-    conflicts = {digest: own for digest, own in copies.items() if len({sample.label for sample in own}) > 1}
+    conflicts = {digest: alike for digest, alike in copies.items() if len({sample.label for sample in alike}) > 1}
     if run and conflicts and _began_with(run, conflicts):
-        for sample in (sample for own in conflicts.values() for sample in own):
+        for sample in (sample for alike in conflicts.values() for sample in alike):
             skips.note(sample.path, "copy of a picture in another class, kept because the run began with it")
         return samples
-    for own in conflicts.values():
-        for sample in own:
-            other = next(other for other in own if other.label != sample.label)
+    for rivals in conflicts.values():
+        for sample in rivals:
+            other = next(other for other in rivals if other.label != sample.label)
             skips.add(sample.path, f"it is {sample.label}, and its copy {other.name} is {other.label}")
     return samples.where(~np.isin(samples.digests, np.array(list(conflicts), np.uint64)))
 
@@ -37,5 +37,7 @@ def _began_with(run: Path, digests: Container[int]) -> bool:
     labels: dict[tuple[str, str], str] = {}
     with suppress(OSError, ValueError, KeyError), (run / MANIFEST).open("rb") as file:
         entries = (entry for entry in map(json.loads, file) if int(entry["digest"], 16) in digests)
-        return any(labels.setdefault((own["split"], own["digest"]), own["label"]) != own["label"] for own in entries)
+        return any(
+            labels.setdefault((entry["split"], entry["digest"]), entry["label"]) != entry["label"] for entry in entries
+        )
     return False

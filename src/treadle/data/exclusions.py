@@ -37,9 +37,9 @@ class Exclusions:
         """Take the files that are left out everywhere from each split."""
         if not self.everywhere:
             return dataset
-        listed = {name: Samples.of(own) for name, own in dataset.splits.items()}
-        kept = {name: own.where(~_among(own, self.everywhere)) for name, own in listed.items()}
-        return replace(dataset, splits={name: own for name, own in kept.items() if own})
+        listed = {name: Samples.of(samples) for name, samples in dataset.splits.items()}
+        kept = {name: samples.where(~_among(samples, self.everywhere)) for name, samples in listed.items()}
+        return replace(dataset, splits={name: samples for name, samples in kept.items() if samples})
 
     def from_training(self, samples: Samples[Any]) -> Samples[Any]:
         return samples.where(~_among(samples, self.doubted)) if self.doubted else samples
@@ -54,7 +54,7 @@ def read(
     """Find the files of the list in these datasets, or else in the `others`."""
     rows = [(_plain(entry), is_doubt) for entry, is_doubt in _entries(listing, context)]
     file_names = {entry.rpartition("/")[2] for entry, _ in rows}
-    first, second = (_Finder(own, listing, file_names) for own in (datasets, others))
+    first, second = (_PathFinder(searched, listing, file_names) for searched in (datasets, others))
     found = {entry: first.locations(entry) or second.locations(entry) for entry, _ in rows}
     if rows and not any(found.values()):
         raise UserError(
@@ -87,7 +87,7 @@ def _entries(listing: Path, context: DataContext) -> list[tuple[str, bool]]:
             names = [name.casefold() for name in sheet.lines[row][1]]
             records = (dict(zip(names, cells, strict=False)) for _, cells in sheet.lines[row + 1 :])
             is_audit = "problem" in names and not {"score", "suggested", "split"}.isdisjoint(names)
-            return [(own[COLUMN], is_audit and _is_doubt(own)) for own in records if own.get(COLUMN)]
+            return [(record[COLUMN], is_audit and _is_doubt(record)) for record in records if record.get(COLUMN)]
     if listing.suffix.lower() in grids.OTHER_SUFFIXES:
         return [(cells[0], False) for sheet in sheets for _, cells in sheet.lines if any(cells[:1])]
     return [(line.strip('"'), False) for line in tree.lines(listing)]
@@ -104,15 +104,15 @@ def _header(lines: list[grids.Line]) -> int | None:
     return next((row for row, (_, cells) in enumerate(lines) if COLUMN in map(str.casefold, cells)), None)
 
 
-class _Finder:
+class _PathFinder:
     """Finds a sample by its path, or by its name in the dataset. Only those with one of `file_names` are indexed."""
 
     def __init__(self, datasets: Sequence[Dataset[Any]], listing: Path, file_names: set[str]) -> None:
         self._listing = listing
         self._by_place, self._by_name, self._by_tail = (defaultdict[str, set[str]](set) for _ in range(3))
-        for samples in (Samples.of(own) for dataset in datasets for own in dataset.splits.values()):
+        for samples in (Samples.of(split) for dataset in datasets for split in dataset.splits.values()):
             for location, name in zip(samples.locations(), samples.names(), strict=True):
-                if not file_names.isdisjoint(_plain(own).rpartition("/")[2] for own in (location, name)):
+                if not file_names.isdisjoint(_plain(spelling).rpartition("/")[2] for spelling in (location, name)):
                     self._by_place[_place(Path(location))].add(location)
                     self._by_name[_plain(name)].add(location)
                     for tail in _tails(_plain(location)):

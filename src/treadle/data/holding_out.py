@@ -65,10 +65,10 @@ class HoldOut:
         """Choose as releases up to 0.2.0 did, by a share of each stratum's units whatever their sizes."""
         if self.seed is not None:
             return np.concatenate(list(_drawn(members, fraction, fewest, self.seed, stream)))
-        quotas = _quotas(list(members), np.array([len(own) for own in members.values()]), fraction, fewest)
-        free = (own[~np.isin(own, barred)] for own in members.values())
+        quotas = _quotas(list(members), np.array([len(units) for units in members.values()]), fraction, fewest)
+        free = (units[~np.isin(units, barred)] for units in members.values())
         return np.concatenate(
-            [own[np.argsort(_scrambled(own, stream))[:n]] for own, n in zip(free, quotas, strict=True)]
+            [units[np.argsort(_scrambled(units, stream))[:n]] for units, n in zip(free, quotas, strict=True)]
         )
 
 
@@ -122,11 +122,11 @@ def _quotas(strata: list[str], sizes: Rows, fraction: float, fewest: int = 0) ->
 
 def _drawn(members: dict[str, Digests], fraction: float, fewest: int, seed: int, stream: str) -> Iterator[Digests]:
     owed = 0.0
-    for stratum, own in members.items():
-        owed += fraction * len(own)
-        taken = min(max(round(owed), fewest), len(own) - 1)
+    for stratum, units in members.items():
+        owed += fraction * len(units)
+        taken = min(max(round(owed), fewest), len(units) - 1)
         owed -= taken
-        yield generator(seed, f"{stream}/{stratum}").permutation(own)[:taken]
+        yield generator(seed, f"{stream}/{stratum}").permutation(units)[:taken]
 
 
 def _scrambled(units: Digests, stream: str) -> Digests:

@@ -84,7 +84,7 @@ class Packed:
         return bytes(self.content[self.edges[index] : self.edges[index + 1]])
 
 
-class Targets(Protocol):
+class TargetColumn(Protocol):
     """Arrays that make the target of a row when it is asked for."""
 
     def __len__(self) -> int: ...
@@ -96,12 +96,12 @@ class Targets(Protocol):
 class Annotations(Sequence[Annotation]):
     """An annotation for each of `targets`, made when it is asked for. `labels` and `groups` may be left empty."""
 
-    targets: Targets
+    targets: TargetColumn
     labels: Packed
     groups: Packed
 
     @classmethod
-    def of(cls, targets: Targets, labels: Iterable[str] = (), groups: Iterable[str] = ()) -> Self:
+    def of(cls, targets: TargetColumn, labels: Iterable[str] = (), groups: Iterable[str] = ()) -> Self:
         return cls(targets, Packed(map(str.encode, labels)), Packed(map(str.encode, groups)))
 
     def __len__(self) -> int:
@@ -248,8 +248,8 @@ class Samples(Sequence[Sample[Target]]):
 
     def coded_by(self, name: Literal["stratum", "group"]) -> tuple[list[str], Numbers]:
         """`coded` by one field, at no cost where the annotations are in arrays and have none."""
-        own = self.annotations
-        if len(self) and isinstance(own, Annotations) and not (name == "group" and own.groups.content):
+        annotations = self.annotations
+        if len(self) and isinstance(annotations, Annotations) and not (name == "group" and annotations.groups.content):
             return [""], np.zeros(len(self), np.int32)
         return self.coded(attrgetter(name))
 

@@ -24,7 +24,7 @@ CONTAINERS = frozenset(
     ["array._array_reconstructor", "array.array", "numpy._core._internal._convert_to_stringdtype_kwargs"]
 )
 DAMAGE = (OSError, BadZipFile, pickle.UnpicklingError, EOFError, ValueError, TypeError, LookupError, AttributeError)
-OURS = ("treadle.data.", "treadle.tasks.")
+OURS = ("treadle.data.", "treadle.jobs.")
 
 
 def remembered(

@@ -42,7 +42,7 @@ def _conv2d(
     if not (is_plain and is_tiny and _may_gain(weight, groups)):
         return F.conv2d(input, weight, bias, stride, padding, dilation, groups)
     if torch.is_autocast_enabled("cpu"):
-        input, weight = (own.to(torch.get_autocast_dtype("cpu")) for own in (input, weight))
+        input, weight = (tensor.to(torch.get_autocast_dtype("cpu")) for tensor in (input, weight))
     return PatchGradientConv2d.apply(input, weight, bias, per_axis(stride, 2), per_axis(padding, 2))
 
 

@@ -60,8 +60,10 @@ def unit_results(model: nn.Module, evaluation: Evaluation[Result]) -> list[Resul
     # BatchNorm's statistics differ between processes, and the first one's are those that get saved.
     distributed.broadcast(model.buffers())
     with eval_mode(model):
-        own = [evaluation.score(model, unit) for unit in range(evaluation.units)[distributed.shard(evaluation.units)]]
-    return [result for results in distributed.all_gather(own) for result in results]
+        scored = [
+            evaluation.score(model, unit) for unit in range(evaluation.units)[distributed.shard(evaluation.units)]
+        ]
+    return [result for results in distributed.all_gather(scored) for result in results]
 
 
 @contextmanager

@@ -24,8 +24,8 @@ def seed_generators(device: torch.device, seed: int) -> None:
     """Those of Python, NumPy, the CPU and `device`; `torch.manual_seed` would visit every device."""
     random.seed(seed)
     np.random.seed(seed % 2**32)
-    for own in {CPU, device}:
-        _seed_torch(own, seed)
+    for place in {CPU, device}:
+        _seed_torch(place, seed)
 
 
 @contextmanager

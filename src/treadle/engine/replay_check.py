@@ -16,7 +16,7 @@ from treadle.engine.writer import snapshot
 TOLERANCES = {"metrics": 1e-3, "weights": 0.3}
 USUAL_TOLERANCE = 0.05
 
-State = dict[str, list[Tensor]]
+StepTensors = dict[str, list[Tensor]]
 
 
 class ReplayCheck:
@@ -39,7 +39,7 @@ class ReplayCheck:
                 return f"a replay and an eager step differ in their {name}"
         return ""
 
-    def _outcome(self, run: Step) -> State:
+    def _outcome(self, run: Step) -> StepTensors:
         try:
             self._step.optimizer_step.loss_scale.fill_(1)  # At fp16's first scale, the step would be skipped.
             with seeded(0, self._step.device):
@@ -51,11 +51,11 @@ class ReplayCheck:
                     tensor.copy_(saved)
 
 
-def _state_of(step: TrainStep) -> State:
+def _state_of(step: TrainStep) -> StepTensors:
     """All that a step changes, in groups of like size."""
     optimizer_step, moments = step.optimizer_step, defaultdict(list)
-    for own in optimizer_step.optimizer.state.values():
-        for name, value in own.items():
+    for moments_of_one in optimizer_step.optimizer.state.values():
+        for name, value in moments_of_one.items():
             if isinstance(value, Tensor):
                 moments[f"optimiser's {name}"].append(value)
     buffers = step.buffers.tensors()

@@ -16,9 +16,9 @@ class _Gather(torch.autograd.Function):
     """Stack one tensor from each process. Each gets back the sum of all processes' gradients for its own."""
 
     @staticmethod
-    def forward(ctx: Any, own: Tensor) -> Tensor:
-        stacked = own.new_zeros(distributed.world_size(), *own.shape)
-        stacked[distributed.rank()] = own
+    def forward(ctx: Any, local: Tensor) -> Tensor:
+        stacked = local.new_zeros(distributed.world_size(), *local.shape)
+        stacked[distributed.rank()] = local
         dist.all_reduce(stacked)
         return stacked
 

@@ -35,7 +35,9 @@ def workarounds(device: torch.device) -> AbstractContextManager[object]:
     replacements: dict[Function, Function] = {}
     if device.type == "mps":
         # Their backward passes go wrong on channels-last: pytorch/pytorch issues 175189 and 175190.
-        replacements |= {own: partial(_channels_first, own) for own in (F.batch_norm, F.avg_pool2d, F.max_pool2d)}
+        replacements |= {
+            function: partial(_channels_first, function) for function in (F.batch_norm, F.avg_pool2d, F.max_pool2d)
+        }
     if device.type == "cuda" and torch.__version__ < "2.14":
         # Its backward pass ignores the padding of channels-last maps: pytorch/pytorch issue 188344.
         replacements[F.avg_pool2d] = _avg_pool2d

@@ -104,7 +104,7 @@ class MLflow:
 SERVICES: dict[str, type[Service]] = {"wandb": WeightsAndBiases, "mlflow": MLflow}
 
 
-class Track(Extension):
+class LogToTracker(Extension):
     """Mirrors the history to a tracker, from a thread, so that a slow server does not slow the steps.
 
     After a failure it warns and falls silent; the next start sends what was missed. The last step sent is noted

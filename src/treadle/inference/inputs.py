@@ -21,7 +21,7 @@ from treadle.torch_types import Tensor
 Source = str | os.PathLike[str] | Image.Image | np.ndarray | Tensor | bytes | bytearray | memoryview | io.BytesIO
 
 
-class Inputs:
+class PredictionInputs:
     """The user's inputs with folders, lists and batches expanded, and tensors as arrays."""
 
     def __init__(

@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING, Any, Generic, cast
 
 from typing_extensions import TypeVar
 
-from treadle import tasks
 from treadle.config.inference import ExportOptions, PredictOptions
 from treadle.data.context import DataContext
 from treadle.data.sources.cache import Cache
 from treadle.data.sources.images import Size
 from treadle.errors import UserError
-from treadle.inference.inputs import Inputs, Source
+from treadle.inference.inputs import PredictionInputs, Source
 from treadle.inference.onnx import runtime
 from treadle.inference.outputs.folder import plain
 from treadle.inference.outputs.recording import recorded
@@ -24,9 +23,10 @@ from treadle.inference.prediction_types import AnyPrediction
 from treadle.inference.stored import Stored
 from treadle.jobkit.prediction import Input, Prediction, eval_batch_size
 from treadle.jobkit.predictor import Compute, Predictor
+from treadle.jobs import registry
+from treadle.jobs.face import comparison
+from treadle.jobs.face.recipe import CompareOptions
 from treadle.messages import count, some
-from treadle.tasks.face import comparison
-from treadle.tasks.face.recipe import CompareOptions
 from treadle.torch_types import Device
 
 if TYPE_CHECKING:
@@ -51,14 +51,14 @@ class Model(Generic[P]):
         self.path, self._job, self._device = stored.path, job or self.task, device
         named = isinstance(self._job, str)
         if isinstance(job, str):
-            tasks.options_of(job)  # A misspelt name gets a message of its own.
-        if self.task != getattr(self._job, "name", self._job) or (named and self.task not in tasks.NAMES):
+            registry.options_of(job)  # A misspelt name gets a message of its own.
+        if self.task != getattr(self._job, "name", self._job) or (named and self.task not in registry.NAMES):
             raise UserError(f"{self.path} is a model of the job {self.task}. Pass that job as load(model, job=...).")
         self._compute: Compute | None = None
         self._reader: AnyJob | type[Predictor[Any]]
         if stored.session and named:  # Importing torch would take far longer than a prediction.
-            self._reader = predictor = tasks.predictor_of(self.task)
-            self._spec, self._options = stored.spec(predictor.spec_type), tasks.options_of(self.task)
+            self._reader = predictor = registry.predictor_of(self.task)
+            self._spec, self._options = stored.spec(predictor.spec_type), registry.options_of(self.task)
             self._compute = runtime.compute_with(runtime.open_parts(stored.path, stored.session, predictor.parts))
             self._predictor: type[Predictor[Any]] | None = predictor
         else:
@@ -69,7 +69,7 @@ class Model(Generic[P]):
     def _with_torch(self) -> WithTorch:
         from treadle.inference.with_torch import WithTorch
 
-        return WithTorch(self._stored, tasks.job_named(self._job) if isinstance(self._job, str) else self._job)
+        return WithTorch(self._stored, registry.job_named(self._job) if isinstance(self._job, str) else self._job)
 
     @property
     def network(self) -> Network:
@@ -121,7 +121,7 @@ class Model(Generic[P]):
         if self._reader.takes_clips and options.every > 1:
             problem = f"--every thins the frames for a model of pictures, and {self.task} takes whole clips."
             raise UserError(f"{problem} Leave it out.")
-        found = Inputs(inputs, self._reader.inputs_in, self._reader.takes_clips, options.out)
+        found = PredictionInputs(inputs, self._reader.inputs_in, self._reader.takes_clips, options.out)
         made = predictions(partial(self._predict, options, context), self._spec, found, options, context)
         lines = recorded(made, found, self._spec, options) if options.out else zip(made, repeat(None))
         for prediction, line in lines:

@@ -7,7 +7,7 @@ from typing import cast
 
 from treadle.config.inference import PredictOptions
 from treadle.data.context import DataContext
-from treadle.inference.inputs import Inputs
+from treadle.inference.inputs import PredictionInputs
 from treadle.inference.originals import with_originals
 from treadle.jobkit.prediction import Input, Prediction
 from treadle.jobkit.spec import Spec
@@ -16,7 +16,7 @@ from treadle.jobkit.spec import Spec
 def predictions(
     predict: Callable[[Sequence[Input]], Iterator[Prediction]],
     spec: Spec,
-    inputs: Inputs,
+    inputs: PredictionInputs,
     options: PredictOptions,
     context: DataContext,
 ) -> Iterator[Prediction]:

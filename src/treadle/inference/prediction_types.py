@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING, Any
 
 from treadle.jobkit.classification.prediction import Classification
 from treadle.jobkit.objects.prediction import Detection as Detection
-from treadle.tasks.face.prediction import Embedding
-from treadle.tasks.instance.prediction import Instances
-from treadle.tasks.multitask.prediction import Targets
-from treadle.tasks.pose.prediction import Poses
-from treadle.tasks.segment.prediction import Segmentation
-from treadle.tasks.track.prediction import Trajectory
+from treadle.jobs.face.prediction import Embedding
+from treadle.jobs.instance.prediction import Instances
+from treadle.jobs.multitask.prediction import Targets
+from treadle.jobs.pose.prediction import Poses
+from treadle.jobs.segment.prediction import Segmentation
+from treadle.jobs.track.prediction import Trajectory
 
 if TYPE_CHECKING:
 

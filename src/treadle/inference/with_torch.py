@@ -79,7 +79,7 @@ class WithTorch:
         """Only if something changed, since walking the layers takes a tenth of the time of a small prediction."""
 
         def state() -> tuple[object, ...]:
-            return self.network, device, *(own.device for own in islice(self.network.parameters(), 1))
+            return self.network, device, *(parameter.device for parameter in islice(self.network.parameters(), 1))
 
         if self._placed != state():
             place(self.network, device)

@@ -17,7 +17,9 @@ def mean_ap_bootstrap(
     """
     order = np.lexsort((-scores, labels))
     by_class = np.split(order, np.searchsorted(labels[order], np.arange(1, objects.shape[1])))
-    rankings = [_Ranking(pictures[own], hits[:, own], ignored[:, own], len(objects)) for own in by_class]
+    rankings = [
+        _Ranking(pictures[members], hits[:, members], ignored[:, members], len(objects)) for members in by_class
+    ]
 
     def statistic(weights: Floats) -> Floats:
         by_picture = np.ascontiguousarray(weights.T, np.float32)
@@ -39,9 +41,9 @@ class _Ranking:
 
         self._thresholds = []
         for hit, counted in zip(hits, ~ignored, strict=True):
-            own, ends = pictures[counted], np.r_[0, np.flatnonzero(hit[counted]) + 1]
-            entries = np.ones(ends[-1], np.float32), own[: ends[-1]], ends
-            self._thresholds.append((own[ends[1:] - 1], csr_array(entries, shape=(len(ends) - 1, picture_count))))
+            owners, ends = pictures[counted], np.r_[0, np.flatnonzero(hit[counted]) + 1]
+            entries = np.ones(ends[-1], np.float32), owners[: ends[-1]], ends
+            self._thresholds.append((owners[ends[1:] - 1], csr_array(entries, shape=(len(ends) - 1, picture_count))))
 
     def area(self, by_picture: np.ndarray, envelope: bool) -> Floats:
         """For each column of weights, the sum of the precision at every hit, as a mean over the thresholds."""

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from treadle.jobkit.predictor import Compute
 
-Function = Callable[..., Tensor | Sequence[Tensor]]
+TensorFunction = Callable[..., Tensor | Sequence[Tensor]]
 ComputeFor = Callable[[nn.Module], Compute]
 
 
@@ -25,7 +25,7 @@ class Exported(nn.Module):
         return torch.from_numpy(self.compute(images)[0])
 
 
-def on_arrays(function: Function, device: torch.device, to_host: bool = True) -> Callable[..., Sequence[Any]]:
+def on_arrays(function: TensorFunction, device: torch.device, to_host: bool = True) -> Callable[..., Sequence[Any]]:
     """Make a part of a `Compute` from a function of tensors. Without `to_host`, its outputs stay tensors."""
 
     def part(*inputs: np.ndarray | Tensor) -> Sequence[Any]:
@@ -41,7 +41,7 @@ def as_network_input(values: np.ndarray | Tensor, device: torch.device) -> Tenso
     return tensor.movedim(-1, -3) / 255 if tensor.dtype == torch.uint8 else tensor
 
 
-def with_features(function: Function, heads: Sequence[nn.Module]) -> Function:
+def with_features(function: TensorFunction, heads: Sequence[nn.Module]) -> TensorFunction:
     """Extend a function's outputs by the input of each of these layers."""
 
     def extended(*inputs: Tensor) -> Sequence[Tensor]:

@@ -53,7 +53,7 @@ class RunData:
     def read(cls, job: AnyJob, data: Path, recipe: Recipe, context: DataContext) -> Self:
         whole = [read(job, data, recipe, context)]
         if elsewhere := recipe.val_data:
-            whole.append(recognition.beside(context, lambda own: read(job, elsewhere, recipe, own)))
+            whole.append(recognition.beside(context, lambda other_context: read(job, elsewhere, recipe, other_context)))
         unlabelled, left_out = _unlabelled(recipe), Exclusions()
         if recipe.exclude and context.continues_old_run:  # Doubts left every split, and nothing left the unlabelled.
             listed = exclusions.read(recipe.exclude, whole, context)
@@ -62,7 +62,7 @@ class RunData:
             left_out = exclusions.read(recipe.exclude, whole, context, [unlabelled])
             unlabelled = left_out.applied(unlabelled)
         kept = list(map(left_out.applied, whole))
-        if not all(own.splits for own in kept) or splits.for_training(whole[0]) not in (None, *kept[0].splits):
+        if not all(dataset.splits for dataset in kept) or splits.for_training(whole[0]) not in (None, *kept[0].splits):
             raise nothing_left(recipe)
         return cls(job, recipe, context, kept[0], kept[-1], unlabelled, left_out, whole)
 
@@ -94,7 +94,7 @@ class RunData:
         listed = dict(self.dataset.splits)
         if self.recipe.val_data and (name := self.validation_split()) is not None:
             listed["of --val-data"] = self.other.splits[name]
-        return {name: inspected(self.job, own, self.context) for name, own in listed.items()}
+        return {name: inspected(self.job, samples, self.context) for name, samples in listed.items()}
 
 
 def nothing_left(recipe: Recipe) -> UserError:

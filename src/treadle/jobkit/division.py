@@ -30,7 +30,7 @@ def divide(data: RunData, rule: HoldOut) -> tuple[Splits[Any], Recipe]:
     has_val = val_name is not None and (bool(recipe.val_data) or val_name != name)
     if recipe.val_split and not has_val:
         raise UserError(f"--val-split {recipe.val_split} is the training split. Choose another, or use --val-fraction.")
-    test = next((own for own in dataset.splits if splits.role(own) == "test" and own not in used), "")
+    test = next((split for split in dataset.splits if splits.role(split) == "test" and split not in used), "")
     scores_test = bool(test) and not has_val and not rule.ungrouped
     unused.account_for_run(dataset, used + [test] * scores_test, bool(recipe.train_split or context.layout), context)
     data.relations.statements.require_asked(train)
@@ -136,7 +136,7 @@ def _grouped(data: RunData, samples: Samples[Any], rule: HoldOut, is_training: b
     if rule.ungrouped or not samples:
         return samples
     if is_training and rule.groups is not None:
-        return samples.with_facts(group=[rule.groups.get(own, own) for own in samples.digests.tolist()])
+        return samples.with_facts(group=[rule.groups.get(digest, digest) for digest in samples.digests.tolist()])
     grouping = data.relations.group(samples, to_divide=is_training)
     if is_training:
         log.info(str(grouping))

@@ -33,13 +33,13 @@ class Column:
         """An empty label is unknown. Splits may spell a class differently, as they may for training."""
         spellings = usual_spellings([label for label in labels if label])
         numbers = {label: number for number, label in enumerate(sorted(set(spellings.values())))}
-        return cls(name, np.array([numbers[spellings[own]] if own else np.nan for own in labels]), tuple(numbers))
+        return cls(name, np.array([numbers[spellings[label]] if label else np.nan for label in labels]), tuple(numbers))
 
     def text(self, value: float) -> str:
         if np.isnan(value):
             return ""
-        own = self.classes[int(value)] if self.classes else f"{value:.4g}"
-        return f"{self.name}: {own}" if self.name else own
+        shown = self.classes[int(value)] if self.classes else f"{value:.4g}"
+        return f"{self.name}: {shown}" if self.name else shown
 
 
 def label_of(columns: Sequence[Column], row: int) -> str:

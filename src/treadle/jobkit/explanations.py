@@ -60,6 +60,6 @@ class ExplainedPrediction(PooledPrediction):
             return {}
         scale = min(np.divide(PANEL_SIZE, (picture := image()).size))
         picture = picture.resize((max(1, round(picture.width * scale)), max(1, round(picture.height * scale))))
-        panels = [with_caption(own.overlay(picture), own.answer) for own in self.explanations]
+        panels = [with_caption(explanation.overlay(picture), explanation.answer) for explanation in self.explanations]
         images.save(path := Path(f"{stem}.explained.jpg"), in_a_row([picture, *panels]))
         return {"picture": str(path)}

@@ -91,7 +91,7 @@ def usual_aspect(samples: Samples[Any]) -> float:
 def shaped(side: int, samples: Samples[Any], step: int, least: int) -> tuple[int, int]:
     """Give the size that has the samples' usual shape and about the area of a square, in multiples of `step`."""
     stretch = math.sqrt(usual_aspect(samples))
-    width, height = (round(own / step) * step for own in (side * stretch, side / stretch))
+    width, height = (round(length / step) * step for length in (side * stretch, side / stretch))
     return (width, height) if width != height and min(width, height) >= least else (side, side)
 
 
@@ -171,6 +171,6 @@ class Pooling:
         """The pictures' own, as far as one pass over them allows. A GPU always takes the usual one."""
         aspect = 1 if self.square else usual_aspect(self.train)
         own_side = shorter_side(self.train) * math.sqrt(max(aspect, 1 / aspect))
-        own = USUAL_SIDE if self.budget.device.type == "cuda" else round(own_side / PATCH) * PATCH
-        sides = range(min(USUAL_SIDE, max(self.least_side, own)), LEAST_SIDE, -PATCH)
+        native = USUAL_SIDE if self.budget.device.type == "cuda" else round(own_side / PATCH) * PATCH
+        sides = range(min(USUAL_SIDE, max(self.least_side, native)), LEAST_SIDE, -PATCH)
         return next((side for side in sides if self._pass(side) <= work), LEAST_SIDE)

@@ -212,7 +212,9 @@ class Job(ABC, Generic[R, S, Target]):
 
     def audit_columns(self, recipe: R, samples: Samples[Target]) -> list[Column]:
         """What each whole sample is labelled with, for `audit`: by default its class or identity, if it has one."""
-        labels, codes = samples.coded(lambda own: own.label if own.label in (own.stratum, own.group) else "")
+        labels, codes = samples.coded(
+            lambda annotation: annotation.label if annotation.label in (annotation.stratum, annotation.group) else ""
+        )
         return [Column.of_classes("", [labels[code] for code in codes])] if any(labels) else []
 
     def graphs(self, network: Network, spec: S) -> list[Graph]:

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from treadle.data.related.links import members_of
 
-Kind = Literal["class", "number", "tags"]
+TargetKind = Literal["class", "number", "tags"]
 # For standardised features, as multiples of their number.
 PENALTIES = (0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 100)
 # Keeps the logits finite where the classes are separable.
@@ -39,7 +39,7 @@ class Fit(NamedTuple):
 def fit(
     features: Tensor,
     targets: Tensor,
-    kind: Kind,
+    kind: TargetKind,
     smoothing: float = 0,
     balance: bool = False,
     groups: ArrayLike | None = None,
@@ -76,7 +76,7 @@ def _centre_and_spread(features: Tensor) -> tuple[Tensor, Tensor]:
 def _best_left_out(features: Tensor, targets: Tensor, groups: ArrayLike | None) -> tuple[float, Tensor]:
     """Choose the penalty whose left-out predictions are best, and give those too."""
     predictions = dict(zip(PENALTIES, _leave_groups_out(features, targets, groups), strict=True))
-    penalty = min(PENALTIES, key=lambda own: float((predictions[own] - targets).square().mean()))
+    penalty = min(PENALTIES, key=lambda candidate: float((predictions[candidate] - targets).square().mean()))
     return penalty, predictions[penalty]
 
 
@@ -118,7 +118,7 @@ def _ridge(features: Tensor, targets: Tensor, penalty: float) -> Tensor:
     return torch.linalg.solve(gram, features.mean(1).T @ (targets - targets.mean(0))).T
 
 
-def _loss(targets: Tensor, kind: Kind, smoothing: float, balance: bool) -> Callable[[Tensor], Tensor]:
+def _loss(targets: Tensor, kind: TargetKind, smoothing: float, balance: bool) -> Callable[[Tensor], Tensor]:
     if kind == "tags":
         return lambda logits: F.binary_cross_entropy_with_logits(logits, targets * (1 - smoothing) + smoothing / 2)
     shares = 1 / (targets @ targets.sum(0)) if balance else torch.ones_like(targets[:, 0])

@@ -66,16 +66,19 @@ def find_doubt(classes: Sequence[str], examples: Iterable[Example]) -> str | Non
     """Say why a mirror may change a class, if it may."""
     if len(classes) < 2:
         return None
-    found: list[Any] = [(_cropped(own), own.box, own.label, own.group) for own in examples]
+    found: list[Any] = [(_cropped(example), example.box, example.label, example.group) for example in examples]
     labels = np.array([label for _, _, label, _ in found], np.int64)
     judged = np.flatnonzero(np.bincount(labels) >= FEWEST_OF_A_CLASS)
     if len(judged) < 2:
         return "there are too few examples to tell whether a mirror changes a class"
-    crops, boxes = torch.stack([own[0] for own in found]), torch.tensor(np.stack([own[1] for own in found])).float()
+    crops, boxes = (
+        torch.stack([example[0] for example in found]),
+        torch.tensor(np.stack([example[1] for example in found])).float(),
+    )
     plain = _describe(crops, boxes)
     mirrored = _describe(crops.flip(-1), boxes[:, [2, 1, 0, 3]] * torch.tensor([-1, 1, -1, 1]))
     targets = torch.from_numpy(labels[:, None] == judged)
-    groups = np.array([own[3] for own in found], np.uint64)
+    groups = np.array([example[3] for example in found], np.uint64)
     blind = left_out_predictions(plain + mirrored, targets, groups)
     seeing = left_out_predictions(torch.cat([plain + mirrored, plain - mirrored], 1), targets, groups)
     for first, second in combinations(range(len(judged)), 2):

@@ -150,4 +150,7 @@ def clips_of(inputs: Sequence[Input]) -> Iterator[tuple[Path | None, Clip]]:
         if is_picture:
             yield None, InMemory(sources)
         else:
-            yield from ((own, clip_at(own)) if isinstance(own, Path) else (None, InMemory(own)) for own in sources)
+            yield from (
+                (source, clip_at(source)) if isinstance(source, Path) else (None, InMemory(source))
+                for source in sources
+            )

@@ -89,7 +89,7 @@ class Bootstrap:
         replicates: list[float] = []
         while (left := RESAMPLES - len(replicates)) > 0:
             drawn = rng.integers(self.units, size=(min(left, at_once), self.units))
-            weights = np.array([np.bincount(own, minlength=self.units) for own in drawn], np.float64)
+            weights = np.array([np.bincount(picks, minlength=self.units) for picks in drawn], np.float64)
             with np.errstate(invalid="ignore", divide="ignore"):
                 replicates += self.statistic(weights).tolist()
         estimate = Estimate(metric=metric, value=value, units=self.units, is_share=self.is_share, replicates=replicates)

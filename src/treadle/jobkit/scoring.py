@@ -81,7 +81,7 @@ class BatchScoring(Scoring[Result]):
     def resampling(self, results: list[Result], metric: str) -> Resampling | None:
         """Results with an entry for each sample are resampled by sample, and others by batch."""
         batches: list[Any] = results
-        if [_entries(own) for own in batches] != [len(rows) for rows in self._batches]:
+        if [_entries(batch) for batch in batches] != [len(rows) for rows in self._batches]:
             return super().resampling(results, metric)
         if isinstance(batches[0], list):
             return self._by_merging([*chain(*batches)], lambda drawn: [drawn], results, metric)

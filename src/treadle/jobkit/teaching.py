@@ -42,26 +42,26 @@ class TaughtJob(Job[R, S, Target]):
 
 @dataclass(frozen=True)
 class Distillation(Objective):
-    """The job's `own` loss, mixed with how far the student's probabilities are from those of `teacher_logits`."""
+    """The job's `base` loss, mixed with how far the student's probabilities are from those of `teacher_logits`."""
 
     job: TaughtJob[Any, Any, Any]
-    own: Objective
+    base: Objective
 
     @property
     def capturable(self) -> bool:  # type: ignore[override]
-        return self.own.capturable
+        return self.base.capturable
 
     def prepare(self, batch: Batch) -> Batch:
-        return self.own.prepare(batch)
+        return self.base.prepare(batch)
 
     def counts(self, batch: Batch) -> dict[str, Tensor]:
-        return self.own.counts(batch) | {"taught": batch["counted"].sum()}
+        return self.base.counts(batch) | {"taught": batch["counted"].sum()}
 
     def __call__(self, model: Forward, batch: Batch, counts: dict[str, Tensor]) -> dict[str, Tensor]:
         outputs = model(batch["images"])
-        metrics = self.own(lambda _: outputs, batch, counts)
+        metrics = self.base(lambda _: outputs, batch, counts)
         logits = self.job.at_targets(outputs[0] if isinstance(outputs, tuple) else outputs, batch)
-        student, teacher = ((own / TEMPERATURE).log_softmax(1) for own in (logits, batch["teacher_logits"]))
+        student, teacher = ((values / TEMPERATURE).log_softmax(1) for values in (logits, batch["teacher_logits"]))
         divergence = F.kl_div(student, teacher, reduction="none", log_target=True).sum(1, keepdim=True)
         # Its gradient shrinks with the square of the temperature.
         loss = TEMPERATURE**2 * (divergence * batch["counted"]).sum() / counts["taught"].clamp(min=1)

@@ -54,15 +54,15 @@ class Candidates:
         by_class = np.split(order, np.searchsorted(self.labels[order], np.arange(1, len(self.wanted))))
         return np.array(
             [
-                _best_threshold(self.scores[own], self.hits[own], wanted, overall)
-                for own, wanted in zip(by_class, self.wanted.tolist(), strict=True)
+                _best_threshold(self.scores[members], self.hits[members], wanted, overall)
+                for members, wanted in zip(by_class, self.wanted.tolist(), strict=True)
             ]
         )
 
     def rates(self, thresholds: Floats) -> dict[str, Floats]:
         """Each class's precision, recall and F1. One that is never reported has a precision of 0."""
         passed = self.scores >= thresholds[self.labels]
-        reported, right = (np.bincount(self.labels, own, len(self.wanted)) for own in (passed, passed & self.hits))
+        reported, right = (np.bincount(self.labels, flags, len(self.wanted)) for flags in (passed, passed & self.hits))
         totals = {"precision": reported, "recall": self.wanted, "f1": (reported + self.wanted) / 2}
         return {name: right / np.where(total, total, 1) for name, total in totals.items()}
 
@@ -72,14 +72,16 @@ class Candidates:
         Precision is of those that are reported too, or it would fall as a higher threshold silences class after class.
         """
         rates, present, reported = self.rates(thresholds), self.wanted > 0, self._reported(thresholds)
-        means = {name: float(own[present].mean()) for name, own in rates.items()}
+        means = {name: float(rate[present].mean()) for name, rate in rates.items()}
         return means | {"precision": float(rates["precision"][reported].sum() / max(1, reported.sum()))}
 
     def per_class(self, thresholds: Floats, classes: Sequence[str]) -> dict[str, dict[str, float]]:
         """The rates and the threshold of each class that there is to find."""
         columns = self.rates(thresholds) | {"threshold": thresholds}
         present = np.flatnonzero(self.wanted).tolist()
-        return {classes[number]: {name: float(own[number]) for name, own in columns.items()} for number in present}
+        return {
+            classes[number]: {name: float(column[number]) for name, column in columns.items()} for number in present
+        }
 
     def never_reported(self, thresholds: Floats, classes: Sequence[str]) -> tuple[str, ...]:
         return tuple(compress(classes, (self.wanted > 0) & ~self._reported(thresholds)))
@@ -89,7 +91,7 @@ class Candidates:
         highest = self.scores[self.wanted[self.labels] > 0].max(initial=CHARTED[0])
         charted = CHARTED[highest >= CHARTED]
         means = [self.mean_rates(np.full(len(self.wanted), threshold)) for threshold in charted]
-        series = {name: figures.points(charted, [own[name] for own in means]) for name in MEANINGS}
+        series = {name: figures.points(charted, [rates[name] for rates in means]) for name in MEANINGS}
         return Chart(title=title, note="With one threshold for all classes.", x="threshold", series=series)
 
     def _reported(self, thresholds: Floats) -> Flags:

@@ -29,7 +29,7 @@ def optimizer_step(recipe: Recipe, network: Network, parameters: Iterable[nn.Par
     trained = list(network.parameters() if parameters is None else parameters)
     head = {*network.head_parameters(), *set(trained).difference(network.parameters())}
     scales = network.lr_scales(recipe.layer_decay)
-    undecayed = {own for backbone in network.backbones() for own in backbone.undecayed()}
+    undecayed = {parameter for backbone in network.backbones() for parameter in backbone.undecayed()}
     groups = parameter_groups(trained, recipe.lr, recipe.weight_decay, head, recipe.head_lr_factor, scales, undecayed)
     optimizer = fused_optimizer(recipe.optimizer, groups, recipe.momentum, recipe.betas)
     return OptimizerStep(optimizer, schedule_of(recipe), recipe.clip, scale_loss=recipe.precision == "fp16")

@@ -46,7 +46,7 @@ class Views:
     def inputs(self, views: Rows, device: torch.device) -> Tensor:
         rows, mirrors = np.divmod(views, self.per_sample)
         plain = self.as_inputs(self.store.read(rows, device))
-        return torch.stack([own.flip(MIRRORED_AXES[self.flip][n]) for own, n in zip(plain, mirrors, strict=True)])
+        return torch.stack([view.flip(MIRRORED_AXES[self.flip][n]) for view, n in zip(plain, mirrors, strict=True)])
 
     def on_device(self, batch: Batch) -> Batch:
         """A batch with its inputs. Once it has `features` a network reads nothing else, and they stand in."""

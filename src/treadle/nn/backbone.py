@@ -15,7 +15,7 @@ from treadle.engine.evaluation import eval_mode
 from treadle.errors import UserError
 
 T = TypeVar("T")
-Size = tuple[int, int]
+InputSize = tuple[int, int]
 Memo = Callable[[Callable[[Tensor], Tensor], Tensor], Tensor]
 
 
@@ -23,7 +23,7 @@ class Inputs(Protocol):
     """The pictures that a backbone is made for: their width and height, and each channel's statistics."""
 
     @property
-    def size(self) -> Size: ...
+    def size(self) -> InputSize: ...
 
     @property
     def mean(self) -> tuple[float, ...]: ...
@@ -129,7 +129,9 @@ class Backbone(nn.Module):
         if hasattr(model, "group_matcher"):
             layers = self._own(group_parameters(model, model.group_matcher(coarse=False), reverse=True))
         else:
-            layers = {own: depth for depth, child in enumerate(self.children()) for own in child.parameters()}
+            layers = {
+                parameter: depth for depth, child in enumerate(self.children()) for parameter in child.parameters()
+            }
         depths = sorted(set(layers.values()), reverse=True)
         return {parameter: layer_decay ** depths.index(depth) for parameter, depth in layers.items()}
 
@@ -148,8 +150,8 @@ class Backbone(nn.Module):
     def _own(self, by_name: Mapping[str, T]) -> dict[nn.Parameter, T]:
         """From values by the described model's names."""
         values = {loosely(name): value for name, value in by_name.items()}
-        named = ((loosely(name.removeprefix("model.")), own) for name, own in self.named_parameters())
-        return {own: values[name] for name, own in named if name in values}
+        named = ((loosely(name.removeprefix("model.")), parameter) for name, parameter in self.named_parameters())
+        return {parameter: values[name] for name, parameter in named if name in values}
 
     def train(self, mode: bool = True) -> Self:
         self.body.train(mode and not self.is_frozen)
@@ -200,17 +202,19 @@ class MapBackbone(Backbone):
 
     def verify(self) -> None:
         """Convolutions without padding lose a border at each layer, so cells would not be where a head takes them."""
-        for stride, own in zip(self.strides, self.probe(), strict=True):
-            if any(abs(cells - side / stride) >= 1 for cells, side in zip(own.shape[2:], self.size[::-1], strict=True)):
+        for stride, level in zip(self.strides, self.probe(), strict=True):
+            if any(
+                abs(cells - side / stride) >= 1 for cells, side in zip(level.shape[2:], self.size[::-1], strict=True)
+            ):
                 raise UserError(
-                    f"This --backbone gives a map of {own.shape[3]}x{own.shape[2]} at stride {stride} for "
+                    f"This --backbone gives a map of {level.shape[3]}x{level.shape[2]} at stride {stride} for "
                     f"{self.size[0]}x{self.size[1]} pixels, so its features do not line up with the picture. "
                     "Choose another."
                 )
 
     def kernel_growth(self) -> float:
         """How many times as large the convolutions' weights are as He's initialisation would make them."""
-        layers = [own for own in self.modules() if isinstance(own, nn.Conv2d | nn.Conv3d)]
+        layers = [module for module in self.modules() if isinstance(module, nn.Conv2d | nn.Conv3d)]
         # He's variance is 2 over the outputs that an input reaches, so a layer's squares sum to twice its inputs.
         fresh = sum(2 * layer.in_channels for layer in layers)
         return math.sqrt(sum(float(layer.weight.detach().square().sum()) for layer in layers) / max(1, fresh))
@@ -218,4 +222,4 @@ class MapBackbone(Backbone):
     def encode(self, images: Tensor, **arguments: Any) -> list[Tensor]:
         maps = super().encode(images)[-len(self.strides) :]
         channels_last = getattr(self.body, "output_fmt", None) == "NHWC"  # As Swin's are.
-        return [own.permute(0, 3, 1, 2) for own in maps] if channels_last else maps
+        return [level.permute(0, 3, 1, 2) for level in maps] if channels_last else maps

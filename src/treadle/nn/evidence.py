@@ -19,9 +19,9 @@ from torch import Tensor, nn
 from treadle.engine.evaluation import eval_mode
 from treadle.engine.workarounds import Replacing, workarounds
 
-Target = Callable[[Tensor], Tensor]
+OutputSelector = Callable[[Tensor], Tensor]
 """From one picture's outputs to the number that is to be explained."""
-Grid = tuple[int, int]
+GridShape = tuple[int, int]
 
 # On a small input the last maps are too coarse to point at anything.
 FEWEST_CELLS, MOST_EXTRA_TOKENS = 16, 16
@@ -32,13 +32,13 @@ class Layer(NamedTuple):
 
     features: Tensor
     channels: int
-    grid: Grid
+    grid: GridShape
 
     def cells(self, values: Tensor) -> Tensor:
         return values.sum(self.channels).flatten()[-self.grid[0] * self.grid[1] :].view(self.grid)
 
 
-def for_class(number: int, among: slice = slice(None)) -> Target:
+def for_class(number: int, among: slice = slice(None)) -> OutputSelector:
     """A class's log-odds, since what raises every logit alike decides nothing."""
 
     def log_odds(outputs: Tensor) -> Tensor:
@@ -49,7 +49,7 @@ def for_class(number: int, among: slice = slice(None)) -> Target:
     return log_odds
 
 
-def maps(network: nn.Module, image: Tensor, targets: Sequence[Target]) -> list[NDArray[np.float32]]:
+def maps(network: nn.Module, image: Tensor, targets: Sequence[OutputSelector]) -> list[NDArray[np.float32]]:
     """For each target a coarse map of the image, from 0 to 1. It is all 0 where there is no evidence to show."""
     with torch.inference_mode(False), eval_mode(network), torch.enable_grad():
         outputs, seen = _traced(network, image[None].clone().requires_grad_())
@@ -75,17 +75,19 @@ def _traced(network: nn.Module, images: Tensor) -> tuple[Tensor, list[Tensor]]:
                 stack.enter_context(module.register_forward_hook(lambda _, __, output: seen.append(output)))
         with workarounds(images.device), Replacing(_HELD_FIXED):
             outputs = network(images)
-    return outputs, [own for own in seen if isinstance(own, Tensor) and own.requires_grad and own.shape[:1] == (1,)]
+    return outputs, [
+        output for output in seen if isinstance(output, Tensor) and output.requires_grad and output.shape[:1] == (1,)
+    ]
 
 
-def _with_places(seen: list[Tensor], size: Grid) -> Iterator[Layer]:
+def _with_places(seen: list[Tensor], size: GridShape) -> Iterator[Layer]:
     """Maps are known by having the picture's shape, and tokens by their number being that of an earlier map's cells."""
 
     def is_grid(rows: int, columns: int) -> bool:
         alike = abs(rows * size[1] - columns * size[0]) <= max(size)
         return alike and rows <= size[0] and columns <= size[1] and rows * columns >= FEWEST_CELLS
 
-    grids: list[Grid] = []
+    grids: list[GridShape] = []
     for features in seen:
         match tuple(features.shape[1:]):
             case _, rows, columns if is_grid(rows, columns):
@@ -95,7 +97,7 @@ def _with_places(seen: list[Tensor], size: Grid) -> Iterator[Layer]:
                 grids.append((rows, columns))
                 yield Layer(features, 3, grids[-1])
             case tokens, _:
-                if fitting := [own for own in grids if 0 <= tokens - own[0] * own[1] <= MOST_EXTRA_TOKENS]:
+                if fitting := [grid for grid in grids if 0 <= tokens - grid[0] * grid[1] <= MOST_EXTRA_TOKENS]:
                     yield Layer(features, 2, fitting[-1])
 
 

@@ -36,7 +36,11 @@ class Network(nn.Module):
 
     def lr_scales(self, layer_decay: float) -> dict[nn.Parameter, float]:
         """The parameters whose rate is a multiple of the backbone's or the head's, each with its factor."""
-        return {own: scale for backbone in self.backbones() for own, scale in backbone.lr_scales(layer_decay).items()}
+        return {
+            parameter: scale
+            for backbone in self.backbones()
+            for parameter, scale in backbone.lr_scales(layer_decay).items()
+        }
 
     def head_parameters(self) -> Iterator[nn.Parameter]:
         return (parameter for name, parameter in self.named_parameters() if not name.startswith("backbone."))

@@ -10,7 +10,7 @@ SIGNIFICANCE = 0.05
 
 
 def side_by_side(tables: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
-    return {name: [table.get(name) for table in tables] for own in tables for name in own}
+    return {name: [table.get(name) for table in tables] for listed in tables for name in listed}
 
 
 def findings(runs: Mapping[str, Summary]) -> list[str]:
@@ -52,7 +52,7 @@ def _finding(run: Summary, first: Summary) -> str:
 
 
 def _difference_in_data(ours: list[tuple[int, str]], theirs: list[tuple[int, str]]) -> str | None:
-    pictures, other_pictures = ({digest for digest, _ in own} for own in (ours, theirs))
+    pictures, other_pictures = ({digest for digest, _ in files} for files in (ours, theirs))
     if pictures != other_pictures or len(ours) != len(theirs):
         shared = f"{len(pictures & other_pictures):,} of {len(pictures | other_pictures):,} are shared"
         return f"they were not validated on the same pictures ({shared})"

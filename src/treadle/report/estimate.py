@@ -53,7 +53,7 @@ class Estimate(BaseModel):
         return 2 * float(stdtr(self.units - 1, -abs(self.value - other.value) / error))
 
     def pairs_with(self, other: "Estimate") -> bool:
-        mine, theirs = ((own.metric, own.units, len(own.replicates)) for own in (self, other))
+        mine, theirs = ((estimate.metric, estimate.units, len(estimate.replicates)) for estimate in (self, other))
         return mine == theirs
 
 

@@ -81,7 +81,9 @@ def with_marks(picture: Image.Image, marks: Sequence[tuple[Any, str, Colour]], l
 def _caption_corners(boxes: Sequence[Any], letters: int, line: int) -> Floats:
     """Above each box, where it hides no small object. Boxes that start at one place have theirs one below another."""
     corners = np.array([box[:2] for box in boxes], np.float64).reshape(-1, 2)
-    earlier = [(abs(corners[:number] - own) < letters / 2).all(axis=1).sum() for number, own in enumerate(corners)]
+    earlier = [
+        (abs(corners[:number] - corner) < letters / 2).all(axis=1).sum() for number, corner in enumerate(corners)
+    ]
     rows = np.minimum(earlier, MOST_STACKED_CAPTIONS - 1)
     corners[:, 1] = (corners[:, 1] - letters - 2 * line).clip(min=0) + rows * letters
     return corners
@@ -127,12 +129,12 @@ def with_keypoints(
     """A copy with those of `points`, in shape (objects, points, 2), that are `shown`, and the `edges` between them."""
     picture = picture.copy()
     pen, line = ImageDraw.Draw(picture), max(1, round(max(picture.size) / 400))
-    for own, is_shown in zip(points.tolist(), shown, strict=True):
+    for object_points, is_shown in zip(points.tolist(), shown, strict=True):
         for start, end in edges:
             if is_shown[start] and is_shown[end]:
-                pen.line([*own[start], *own[end]], "white", line)
+                pen.line([*object_points[start], *object_points[end]], "white", line)
         for number in np.flatnonzero(is_shown).tolist():
-            pen.circle(own[number], 2 * line, class_colour(number))
+            pen.circle(object_points[number], 2 * line, class_colour(number))
     return picture
 
 

@@ -16,8 +16,8 @@ from treadle.nn.network import Network
 def describe_cost(job: AnyJob, spec: Spec, network: Network) -> str:
     """The weights, their size in the model file, and the arithmetic for one input of the size that it trained at."""
     weights, size = (
-        sum(own.numel() for own in network.parameters()),
-        sum(own.nbytes for own in network.state_dict().values()),
+        sum(parameter.numel() for parameter in network.parameters()),
+        sum(tensor.nbytes for tensor in network.state_dict().values()),
     )
     parts = [f"{_rounded(weights)} weights", f"{size / 1e6:,.1f} MB"]
     with suppress(Exception):  # A job from outside need not be exportable, and its run is over and saved.

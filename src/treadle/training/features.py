@@ -53,10 +53,10 @@ class ViewFeatures:
         found = {view: self._cache.get(self._keys[view].decode()) for view in views.ravel().tolist()}
         missing = np.array([view for view, features in found.items() if features is None], np.int64)
         for start in range(0, len(missing), self._per_pass):
-            own = missing[start : start + self._per_pass]
-            inputs = self._inputs(own)
-            self._keys[own] = keys = _keys(inputs)
-            found |= zip(own.tolist(), _through(self._cache, keys, self._encode, inputs), strict=True)
+            chunk = missing[start : start + self._per_pass]
+            inputs = self._inputs(chunk)
+            self._keys[chunk] = keys = _keys(inputs)
+            found |= zip(chunk.tolist(), _through(self._cache, keys, self._encode, inputs), strict=True)
         return torch.stack([found[view] for view in views.ravel().tolist()]).unflatten(0, views.shape)  # type: ignore[misc]
 
     def _inputs(self, views: Rows) -> Tensor:
@@ -142,7 +142,7 @@ def _through(cache: FeatureCache, keys: list[str], compute: Callable[[Tensor], T
 
 
 def _keys(inputs: Tensor) -> list[str]:
-    return [_digest(own) for own in inputs.cpu()]
+    return [_digest(values) for values in inputs.cpu()]
 
 
 def _digest(tensor: Tensor) -> str:
@@ -155,5 +155,5 @@ def _encoder(backbone: Backbone, use: str, device: torch.device) -> str:
     """All that decides the features, beside the input."""
     tensors = chain(backbone.state_dict().values(), backbone.normalise.buffers())
     return fingerprint(
-        [type(backbone).__name__, backbone.body, use, device.type, *(_digest(own.cpu()) for own in tensors)]
+        [type(backbone).__name__, backbone.body, use, device.type, *(_digest(tensor.cpu()) for tensor in tensors)]
     )

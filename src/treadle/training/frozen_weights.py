@@ -30,9 +30,11 @@ def restore(run: Path, network: nn.Module) -> None:
 
 def _stored(run: Path, names: list[str]) -> Weights:
     """The run's models hold them too, which serves a damaged copy, and a run from before there was one."""
-    own = Checkpoints(run).folder / FILE
-    for path in (own, run / LAST, run / BEST):
+    stored = Checkpoints(run).folder / FILE
+    for path in (stored, run / LAST, run / BEST):
         with suppress(UserError, KeyError):
             weights = model_file.read_weights(path)
             return {name: weights[name] for name in names}
-    raise UserError(f"{own} is missing or damaged, and so are the run's models. Restore one, or choose another --out.")
+    raise UserError(
+        f"{stored} is missing or damaged, and so are the run's models. Restore one, or choose another --out."
+    )

@@ -41,7 +41,7 @@ class Overrides:
 
 def _on_device(function: T, device: torch.device) -> T:
     """A module with tensors elsewhere is copied, so that the caller's stays where it is."""
-    if isinstance(function, nn.Module) and any(own.device != device for own in function.state_dict().values()):
+    if isinstance(function, nn.Module) and any(tensor.device != device for tensor in function.state_dict().values()):
         return copy.deepcopy(function).to(device)
     return function
 

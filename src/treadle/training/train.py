@@ -20,7 +20,7 @@ from treadle.engine.loop import Loop
 from treadle.engine.parts import Extension, every
 from treadle.extensions.history import History
 from treadle.extensions.progress import Progress
-from treadle.extensions.trackers import Track
+from treadle.extensions.trackers import LogToTracker
 from treadle.extensions.validation import KeepBest, StopEarly, Validate
 from treadle.jobkit.job import AnyJob
 from treadle.messages import count, log
@@ -108,7 +108,7 @@ def _train(
         verdict = distributed.run_on_main(lambda: Verdict.read(recipe.out, metrics))
         run = Run(recipe.out, loop.step, metrics, verdict.test)
     if distributed.is_main():
-        skipped_steps = max(own.skipped_steps for own in updates)
+        skipped_steps = max(update.skipped_steps for update in updates)
         log.info(summary.closing(setup, data, metrics, verdict, run.steps, best.step if best else 0, skipped_steps))
     return run
 
@@ -136,7 +136,7 @@ def _tracking(setup: Setup) -> list[Extension]:
         return []
     sizes = {f"{side}_samples": size for side, size in setup.identity.sizes.items()}
     settings = {"task": setup.job.name, **shareable(setup.metadata.recipe), **sizes}
-    return [Track(recipe.tracker, recipe.out, setup.identity.id, settings, partial(read_metrics, recipe.out))]
+    return [LogToTracker(recipe.tracker, recipe.out, setup.identity.id, settings, partial(read_metrics, recipe.out))]
 
 
 def _opening(setup: Setup) -> str:

@@ -102,7 +102,7 @@ def _resampled_positions(network: Network, offered: Weights, metadata: ModelMeta
     width, height = metadata.spec["preprocessing"]["size"] if metadata else (1, 1)
     patch = body.patch_embed.patch_size[0]
     grids = [(height // patch, width // patch), (math.isqrt(cells),) * 2]
-    grid = next((list(own) for own in grids if math.prod(own) == cells), None)
+    grid = next((list(shape) for shape in grids if math.prod(shape) == cells), None)
     return {POSITIONS: resample_abs_pos_embed(theirs, body.patch_embed.grid_size, grid, prefixes)} if grid else {}
 
 

@@ -10,16 +10,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.data.support import DATA, boxes, coco, for_training, labels, lines, new_context, pictures, put, read
+from tests.jobs.detect import datasets
 from tests.support import TINY, flags
-from tests.tasks.detect import datasets
-from treadle import UserError, tasks
+from treadle import UserError
 from treadle.cli.main import main
 from treadle.data.formats import coco as coco_format
 from treadle.data.formats import records
 from treadle.data.holding_out import HoldOut
 from treadle.jobkit.datasets import RunData
 from treadle.jobkit.division import divide
-from treadle.jobs import Dataset, Sample
+from treadle.jobs import Dataset, Sample, registry
 
 PETS = [f"{kind}/{number}.png" for kind in ("cat", "dog") for number in range(3)]
 EXTRAS = ["loose.png", "cat/notes.txt", "cat/clip.mp4", "docs/a.json", "docs/b.json", "docs/c.xml", "scan.dcm"]
@@ -79,6 +79,8 @@ def test_most_samples_in_a_split_that_is_not_taken_is_refused():
     ("name", "content", "problem"),
     [
         ("truth.json", {"shot_a.png": "cat", "shot_b.png": "dog"}, "truth.json names pictures that are unused"),
+        ("catalog.json", {"shot_a.png": "cat", "shot_b.png": "dog"}, "catalog.json names pictures that are unused"),
+        ("badges.json", {"shot_a.png": "cat", "shot_b.png": "dog"}, "badges.json names pictures that are unused"),
         ("val/shot_a.xml", "<label>cat</label>", "shot_a.xml seems to annotate shot_a.png"),
         ("val_ground_truth.txt", "0\n1\n", "val_ground_truth.txt seems to label data/val"),
         ("labels.json", dict.fromkeys(PETS, "old"), "labels.json seems to give the pictures other labels"),
@@ -213,7 +215,7 @@ def test_a_record_files_labels_are_read_once(monkeypatch):
 
 
 def test_an_outside_jobs_other_files_are_counted_and_never_refused():
-    class Outside(type(tasks.job_named("classify"))):
+    class Outside(type(registry.job_named("classify"))):
         def read(self, source, recipe, context, split_names):
             return Dataset(source, {"train": [Sample(name, source / name, None) for name in PETS[:2]]}, "own")
 

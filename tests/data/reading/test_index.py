@@ -3,7 +3,7 @@
 import pytest
 
 from tests.data.support import DATA, SIZE, boxes, coco, labels, lines, new_context, pictures, put
-from tests.tasks.detect.datasets import xml
+from tests.jobs.detect.datasets import xml
 from treadle import UserError
 
 BOX, OTHER = (0, 1, 1, 9, 9), (1, 5, 5, 9, 9)

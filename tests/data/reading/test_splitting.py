@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from tests.data.support import SIZE, boxes, coco, for_training, labels, lines, new_context, pictures, put, read
-from tests.tasks.detect.datasets import xml
+from tests.jobs.detect.datasets import xml
 from treadle.data.sources import videos
 
 PETS = [f"{kind}/{kind}_{number}.png" for kind in ("cat", "dog") for number in range(3)]

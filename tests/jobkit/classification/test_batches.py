@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from treadle.data.sources.store import Store
 from treadle.engine.samplers import RandomSampler
-from treadle.jobkit.classification.batches import Batches, augment
+from treadle.jobkit.classification.batches import ClassBatches, augment
 from treadle.jobkit.pipeline import fetched
-from treadle.tasks.classify.recipe import ClassifyRecipe
+from treadle.jobs.classify.recipe import ClassifyRecipe
 
 
 class PureColours(Store):
@@ -20,7 +20,7 @@ class PureColours(Store):
 
 def prepared(step, part=slice(0, 7), **options):
     recipe = ClassifyRecipe.parse({"size": "16x12", "flip": "both", "color": 0, **options})
-    batches = Batches(recipe, RandomSampler(30, 7, 0), np.arange(30) % 3, np.ones(30))
+    batches = ClassBatches(recipe, RandomSampler(30, 7, 0), np.arange(30) % 3, np.ones(30))
     return augment(recipe.size, 3, fetched(PureColours(), batches(step, part)))
 
 

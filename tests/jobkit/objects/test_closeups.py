@@ -8,8 +8,8 @@ import torch.nn.functional as F
 
 from tests.jobkit.objects import shapes
 from tests.support import TINY
-from treadle import tasks
 from treadle.jobkit.objects.regions import MAP_SIDE, cell_centres, crops
+from treadle.jobs import registry
 from treadle.training.preparation import prepare
 from treadle.training.probing import WeightlessProbes
 
@@ -18,7 +18,7 @@ CPU = torch.device("cpu")
 
 def batches(task, tile, flip="both"):
     shapes.write(Path("data"), size=(200, 140) if tile else (96, 64))
-    job = tasks.job_named(task)
+    job = registry.job_named(task)
     options = TINY | {"size": "96x64", "tile": tile, "flip": flip, "color": 0, "batch_size": 6, "val_fraction": 0}
     plan = prepare(job, Path("data"), job.options.train.parse(options | {"out": "run"}), CPU, WeightlessProbes).plan
     return [plan.prepare(plan.draw(step, slice(6))) for step in range(12)]

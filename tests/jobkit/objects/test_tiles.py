@@ -20,7 +20,7 @@ from treadle.jobkit.objects.regions import MAP_SIDE, crops
 from treadle.jobkit.objects.tiles import spans
 from treadle.jobkit.objects.windows import windows_around
 from treadle.jobkit.predictor import Compute
-from treadle.tasks.instance.spec import InstanceSpec
+from treadle.jobs.instance.spec import InstanceSpec
 
 SPEC = InstanceSpec(
     backbone="test_resnet",

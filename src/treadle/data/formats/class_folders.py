@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from treadle.data.listing import Samples
-from treadle.data.reading.audit import ANNOTATION_SUFFIXES, CLASS_FOLDERS
+from treadle.data.reading.account import ANNOTATION_SUFFIXES, CLASS_FOLDERS
 from treadle.data.reading.index import COMPANIONS
 from treadle.data.reading.ledger import Evidence
 from treadle.data.reading.tree import IMAGE_FOLDERS, Tree, suffix_of, words_of
@@ -65,7 +65,9 @@ def read(tree: Tree, found: Iterable[str]) -> Dataset[str] | None:
             for name in (f"{folder}/{name}" for name in names):
                 yield class_sample(portable(name), root / name, label)
 
-    return Dataset(root, {split: Samples.of(samples(own)) for split, own in groups.items() if own}, CLASS_FOLDERS)
+    return Dataset(
+        root, {split: Samples.of(samples(classes)) for split, classes in groups.items() if classes}, CLASS_FOLDERS
+    )
 
 
 def _tops(names: Iterable[str]) -> Tops:
@@ -82,10 +84,16 @@ def _is_nested(names: list[str]) -> bool:
 
 
 def _wrapper(tree: Tree, tops: Tops) -> str | None:
-    own = [top for top in tops if not COMPANIONS.fullmatch(top)] if CONTAINERS & {*map(str.casefold, tops)} else [*tops]
-    if len(own) != 1 or own[0].casefold() in tree.split_names or not any("/" in name for name in tops[own[0]]):
+    plain_tops = (
+        [top for top in tops if not COMPANIONS.fullmatch(top)] if CONTAINERS & {*map(str.casefold, tops)} else [*tops]
+    )
+    if (
+        len(plain_tops) != 1
+        or plain_tops[0].casefold() in tree.split_names
+        or not any("/" in name for name in tops[plain_tops[0]])
+    ):
         return None
-    return own[0] if _is_nested(tops[own[0]]) or len(_tops(tops[own[0]])) > 1 else None
+    return plain_tops[0] if _is_nested(tops[plain_tops[0]]) or len(_tops(tops[plain_tops[0]])) > 1 else None
 
 
 def _split_named(tree: Tree, top: str, tops: Iterable[str]) -> str:
@@ -100,8 +108,8 @@ def _split_named(tree: Tree, top: str, tops: Iterable[str]) -> str:
         return portable(top)
     split, rest = parted(top)
     others = [parted(other) for other in tops if other != top] if split else []
-    has_twin = any(other and own == rest for other, own in others)
-    is_one_of_several = any(role(other) == role(split) and own == rest for other, own in others)
+    has_twin = any(other and other_rest == rest for other, other_rest in others)
+    is_one_of_several = any(role(other) == role(split) and other_rest == rest for other, other_rest in others)
     return split if (has_twin or not rest) and not is_one_of_several else UNSPLIT
 
 
@@ -128,7 +136,9 @@ def _in_splits(tops: Tops, splits: dict[str, str]) -> dict[str, Classes]:
         folder, classes = top, _tops(names)
         while len(classes) == 1 and (only := next(iter(classes))).casefold() in {top.casefold(), *CONTAINERS}:
             folder, classes = f"{folder}/{only}", _tops(classes[only])
-        groups[splits.get(top, portable(top))] += [(f"{folder}/{own}", portable(own), classes[own]) for own in classes]
+        groups[splits.get(top, portable(top))] += [
+            (f"{folder}/{subfolder}", portable(subfolder), classes[subfolder]) for subfolder in classes
+        ]
     if not any(role(split).startswith("train") for split in splits.values()):
         # The classes to train on may lie beside val/.
         known = {label for split in splits.values() for _, label, _ in groups[split]}

@@ -48,7 +48,7 @@ def read(tree: Tree) -> Dataset[str] | None:
     for path in _near_the_top(tree) if tree.is_folder else ():
         is_bare = role(split := split_listed_by(tree, path)) in ("val", "test") and split not in lists
         if is_bare and (clips := [(name, clip) for name in tree.lines(path) if (clip := _clip(tree, path, name))]):
-            samples += [(split, own) for own in label_tables.by_their_folders(tree, path, clips, samples)]
+            samples += [(split, sample) for sample in label_tables.by_their_folders(tree, path, clips, samples)]
     return Dataset(tree.source, by_split(samples), "list of clips")
 
 

@@ -14,7 +14,7 @@ from msgspec import Raw, Struct
 from treadle.data.formats.coco_keypoints import Joints, Skeletons
 from treadle.data.formats.objects import Gatherer, Wanted
 from treadle.data.reading import documents
-from treadle.data.reading.index import Index, Names
+from treadle.data.reading.index import Index, NameList
 from treadle.data.reading.tree import Tree
 from treadle.data.samples import Dataset, portable
 from treadle.data.structures.boxes import Box, Objects, ObjectTable, TableBuilder
@@ -84,7 +84,7 @@ SCHEMAS = {
 class _Listed(NamedTuple):
     """A file's images by name, with their objects in the same order."""
 
-    names: Names
+    names: NameList
     table: ObjectTable
 
 
@@ -143,7 +143,7 @@ def _listed(tree: Tree, path: Path, wanted: Wanted) -> _Listed | None:
     with documents.interpreting(path, "COCO"):
         for objects in _objects(tree, path, content, wanted):
             builder.add(objects)
-    return _Listed(Names([image.file_name for image in content.images], path, split), builder.table())
+    return _Listed(NameList([image.file_name for image in content.images], path, split), builder.table())
 
 
 def _objects(tree: Tree, path: Path, content: "_File[Any, Any]", wanted: Wanted) -> Iterator[Objects]:
@@ -166,13 +166,13 @@ def _objects(tree: Tree, path: Path, content: "_File[Any, Any]", wanted: Wanted)
     # Each image's annotations are freed as its objects are stored, which lowers the peak.
     content.images, content.annotations = list({_key(image.id): image for image in content.images}.values()), []
     for image in content.images:
-        own, size = per_image.pop(_key(image.id), []), (int(image.width or 0), int(image.height or 0))
+        annotated, size = per_image.pop(_key(image.id), []), (int(image.width or 0), int(image.height or 0))
         yield Objects(
-            tuple(_box(a, categories[_key(a.category_id)], may_lack=wanted != "boxes") for a in own),
+            tuple(_box(a, categories[_key(a.category_id)], may_lack=wanted != "boxes") for a in annotated),
             frame=size if min(size) > 1 else None,
-            outlines=tuple(bytes(a.segmentation) for a in own) if wanted == "outlines" else (),
-            points=tuple(skeletons.points(_key(a.category_id), a.keypoints) for a in own) if skeletons else (),
-            areas=tuple(_area(a.area) for a in own) if wanted != "boxes" else (),
+            outlines=tuple(bytes(a.segmentation) for a in annotated) if wanted == "outlines" else (),
+            points=tuple(skeletons.points(_key(a.category_id), a.keypoints) for a in annotated) if skeletons else (),
+            areas=tuple(_area(a.area) for a in annotated) if wanted != "boxes" else (),
             skeleton=skeletons.whole if skeletons else None,
         )
     for _ in chain.from_iterable(per_image.values()):
@@ -181,8 +181,8 @@ def _objects(tree: Tree, path: Path, content: "_File[Any, Any]", wanted: Wanted)
 
 def _skeletons(tree: Tree, path: Path, content: _File[_Jointed, _JointedCategory]) -> Skeletons:
     stated = {
-        _key(own.id): Joints([*map(str, own.keypoints or ())], own.skeleton or [], own.sigmas or [])
-        for own in content.categories or ()
+        _key(category.id): Joints([*map(str, category.keypoints or ())], category.skeleton or [], category.sigmas or [])
+        for category in content.categories or ()
     }
     examples = ((_key(annotation.category_id), annotation.keypoints) for annotation in content.annotations or ())
     return Skeletons(stated, examples, partial(tree.note, path))

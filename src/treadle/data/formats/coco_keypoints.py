@@ -10,14 +10,14 @@ from msgspec import Raw
 
 from treadle.data.samples import portable
 from treadle.data.structures import keypoints
-from treadle.data.structures.keypoints import VISIBLE, Edge, Skeleton
+from treadle.data.structures.keypoints import VISIBLE, Limb, Skeleton
 
 
 class Joints(NamedTuple):
     """What a category says of its keypoints."""
 
     names: list[str]
-    edges: list[Edge]
+    edges: list[Limb]
     sigmas: list[float]
 
 
@@ -33,12 +33,12 @@ class Skeletons:
                 stated[category] = stated[category]._replace(names=list(keypoints.numbered(count)))
         places: dict[tuple[str, int], int] = {}
         self._places: dict[str, list[int]] = {}
-        edges, sigmas = dict[Edge, None](), dict[int, float]()
+        edges, sigmas = dict[Limb, None](), dict[int, float]()
         for category, joints in stated.items():
-            own = self._places[category] = [places.setdefault(key, len(places)) for key in _counted(joints.names)]
+            positions = self._places[category] = [places.setdefault(key, len(places)) for key in _counted(joints.names)]
             alone = Skeleton.stated(joints.names, note, (), keypoints.from_zero(joints.edges), joints.sigmas)
-            edges |= {(own[start], own[end]): None for start, end in alone.edges}
-            sigmas |= zip(own, alone.sigmas or (), strict=False)
+            edges |= {(positions[start], positions[end]): None for start, end in alone.edges}
+            sigmas |= zip(positions, alone.sigmas or (), strict=False)
         spreads = [sigmas[place] for place in range(len(places))] if len(sigmas) == len(places) else []
         self.whole = Skeleton.stated([name for name, _ in places], note, (), [*edges], spreads) if places else None
 

@@ -83,7 +83,11 @@ def _only_with(wanted: Wanted, layout: Layout[Objects]) -> Layout[Objects]:
 
     def read(tree: Tree) -> Dataset[Objects] | None:
         dataset = layout.read(tree)
-        if dataset and dataset.splits and not any(has_any(ObjectTable.of(own)) for own in dataset.splits.values()):
+        if (
+            dataset
+            and dataset.splits
+            and not any(has_any(ObjectTable.of(samples)) for samples in dataset.splits.values())
+        ):
             tree.evidence = Evidence.WEAK
             raise UserError(f"The {dataset.layout} annotations in {tree.source} have no {wanted}. {REMEDIES[wanted]}")
         return dataset

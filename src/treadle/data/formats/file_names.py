@@ -57,6 +57,6 @@ def _folders_mix(tree: Tree, labels: dict[Path, str], has_cameras: bool) -> bool
         by_folder[path.parent].add(label)
     is_flat = len({role(tree.split_of(folder / "_")) for folder in by_folder}) == len(by_folder)
     repeats = 2 * len(set(labels.values())) <= len(labels)
-    return 2 * sum(len(own) > 1 for own in by_folder.values()) >= len(by_folder) and (
+    return 2 * sum(len(found) > 1 for found in by_folder.values()) >= len(by_folder) and (
         has_cameras or (is_flat and repeats)
     )

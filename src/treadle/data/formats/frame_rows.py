@@ -29,7 +29,7 @@ def with_pictures(tree: Tree, table: Path, lines: list[Line]) -> list[Line]:
             wanted[video].setdefault(int(written), []).append(cells)
     for video, rows in wanted.items():
         pictures = _unpack(tree, table, video, set(rows))
-        for number, cells in ((number, cells) for number, own in rows.items() for cells in own):
+        for number, cells in ((number, cells) for number, frame_cells in rows.items() for cells in frame_cells):
             cells[cells.index(video)] = str(pictures.get(number, f"{video}/{number:06}.jpg"))
     moment = {place for place, name in enumerate(header) if name in (FRAME, TIME)}
     return [(line, ["" if place in moment else cell for place, cell in enumerate(cells)]) for line, cells in lines]

@@ -11,10 +11,10 @@ import numpy as np
 
 from treadle.data.formats import records, table_files, values
 from treadle.data.formats.grids import JOINER
-from treadle.data.formats.table_files import Found
-from treadle.data.formats.tables import Subjects, Table
+from treadle.data.formats.table_files import SplitTables
+from treadle.data.formats.tables import SampleTable, Subjects
 from treadle.data.listing import Samples
-from treadle.data.reading.audit import NO_LABELS
+from treadle.data.reading.account import NO_LABELS
 from treadle.data.reading.ledger import Evidence
 from treadle.data.reading.tree import Tree
 from treadle.data.samples import Dataset, Sample, class_sample
@@ -41,7 +41,7 @@ def _at_the_top(tree: Tree) -> list[Path]:
     return [path for path in tree.candidates(".csv", ".tsv", recordio.SUFFIX) if path.parent == tree.root]
 
 
-def may_label(tree: Tree, table: Table) -> bool:
+def may_label(tree: Tree, table: SampleTable) -> bool:
     """Beside a table that leads, a bare list for testing counts too. Elsewhere it divides another layout."""
     return bool(table.columns) or (leads(tree) and role(table_files.split_of(tree, table.path)) in ("val", "test"))
 
@@ -59,9 +59,9 @@ def read(subjects: Subjects, asked: str | None) -> Dataset[str] | None:
     return labelled(tree, found, asked, "table")
 
 
-def labelled(tree: Tree, found: Found, asked: str | None, layout: str) -> Dataset[str]:
+def labelled(tree: Tree, found: SplitTables, asked: str | None, layout: str) -> Dataset[str]:
     samples: list[Labelled] = []
-    bare: Found = []
+    bare: SplitTables = []
     # Training's table goes first, so that one with fewer columns is seen to have no labels.
     ordered = sorted(found, key=lambda pair: (-len(pair[1].columns), role(pair[0]) != "train"))
     columns: list[str] = []
@@ -69,8 +69,8 @@ def labelled(tree: Tree, found: Found, asked: str | None, layout: str) -> Datase
         if _lacks_labels(table, columns) and (role(split) == "test" or not table.columns):
             bare.append((split, table))
             continue
-        own, labels = _labels(tree, table, asked, columns)
-        columns = columns or own
+        used, labels = _labels(tree, table, asked, columns)
+        columns = columns or used
         samples += _samples(tree, split, table, labels)
     samples = reconciled(tree, samples)
     for split, table in bare:
@@ -94,7 +94,7 @@ def by_their_folders(
     return []
 
 
-def _evidence(tree: Tree, found: Found, asked: str | None) -> Evidence:
+def _evidence(tree: Tree, found: SplitTables, asked: str | None) -> Evidence:
     """Beside class folders, a table may be their labels or only a note about them."""
     has_labels = any(table.column(*LABEL_COLUMNS) or _flag_columns(table) for _, table in found)
     if asked or leads(tree) or (has_labels and any(table_files.is_metadata(table.path) for _, table in found)):
@@ -105,14 +105,16 @@ def _evidence(tree: Tree, found: Found, asked: str | None) -> Evidence:
     return Evidence.FAIR if has_labels or is_named or (is_likely and not is_note) else Evidence.WEAK
 
 
-def _lacks_labels(table: Table, columns: list[str]) -> bool:
+def _lacks_labels(table: SampleTable, columns: list[str]) -> bool:
     if not columns or not table.columns:
         return not table.columns
-    own = [column for column in map(table.column, columns) if column]
-    return not any(cell for column in own for cell in table[column]) and (bool(own) or not table.column(*LABEL_COLUMNS))
+    present = [column for column in map(table.column, columns) if column]
+    return not any(cell for column in present for cell in table[column]) and (
+        bool(present) or not table.column(*LABEL_COLUMNS)
+    )
 
 
-def _labels(tree: Tree, table: Table, asked: str | None, earlier: list[str]) -> tuple[list[str], list[list[str]]]:
+def _labels(tree: Tree, table: SampleTable, asked: str | None, earlier: list[str]) -> tuple[list[str], list[list[str]]]:
     """The columns that hold the labels, and each row's labels."""
     if not asked and not table.column(*LABEL_COLUMNS) and (flags := _flag_columns(table)):
         tree.say(f"Reading the columns {some(flags)} of {table.path.name} as a class each.")
@@ -124,14 +126,14 @@ def _labels(tree: Tree, table: Table, asked: str | None, earlier: list[str]) -> 
     return [column], [(label.split(JOINER) if table.typed else [label]) if label else [] for label in labels]
 
 
-def _flag_columns(table: Table) -> list[str]:
+def _flag_columns(table: SampleTable) -> list[str]:
     flags = [name for name in table.columns if {values.flag(cell or "0") for cell in set(table[name])} <= {0, 1}]
     flags = [name for name in flags if any(table[name])]
     is_enough = len(flags) > 1 and table.has_header and 2 * len(flags) > len(table.columns)
     return [name for name in flags if name.casefold() != UNLABELLED] if is_enough else []
 
 
-def label_column(table: Table, asked: str | None, earlier: Iterable[str] = (), tree: Tree | None = None) -> str:
+def label_column(table: SampleTable, asked: str | None, earlier: Iterable[str] = (), tree: Tree | None = None) -> str:
     if column := table.column(asked) if asked else table.column(*LABEL_COLUMNS, *earlier):
         return column
     candidates = table.columns
@@ -149,11 +151,11 @@ def label_column(table: Table, asked: str | None, earlier: Iterable[str] = (), t
     )
 
 
-def _samples(tree: Tree, split: str, table: Table, labels: list[list[str]]) -> Iterator[Labelled]:
-    for row, (place, own) in enumerate(zip(table.places, labels, strict=True)):
+def _samples(tree: Tree, split: str, table: SampleTable, labels: list[list[str]]) -> Iterator[Labelled]:
+    for row, (place, row_labels) in enumerate(zip(table.places, labels, strict=True)):
         path = table.files.path(place)
-        yield from ((split, class_sample(table.files.name(place), path, label)) for label in own)
-        if not own:
+        yield from ((split, class_sample(table.files.name(place), path, label)) for label in row_labels)
+        if not row_labels:
             tree.skip(path, f"no label on {table.at(row)}")
 
 
@@ -162,15 +164,15 @@ def reconciled(tree: Tree, samples: list[Labelled]) -> list[Labelled]:
     labels: defaultdict[str, dict[str, Sample[str]]] = defaultdict(dict)
     for _, sample in samples:
         labels[sample.name][values.key(sample.label) if len(sample.label) > 1 else sample.label] = sample
-    conflicts = {name: list(own.values()) for name, own in labels.items() if len(own) > 1}
-    for own in conflicts.values():
-        names = some([sample.label for sample in own])
+    conflicts = {name: list(by_label.values()) for name, by_label in labels.items() if len(by_label) > 1}
+    for rivals in conflicts.values():
+        names = some([sample.label for sample in rivals])
         if 2 * len(conflicts) > len(labels):
             raise UserError(
-                f"Most pictures in {tree.source} have several labels, as {own[0].path} has {names}. Give each one "
+                f"Most pictures in {tree.source} have several labels, as {rivals[0].path} has {names}. Give each one "
                 "class, or train multitask on tags or detect on boxes."
             )
-        tree.skip(own[0].path, f"it has several labels: {names}")
+        tree.skip(rivals[0].path, f"it has several labels: {names}")
     for name in labels.keys() - conflicts.keys():
         tree.ledger.skipped.pop(str(next(iter(labels[name].values())).path), None)  # Another row gave it a label.
     numbers = {label for label in {s.label for _, s in samples} if values.whole(label).lstrip("-").isdigit()}
@@ -195,5 +197,7 @@ def _record_files(tree: Tree) -> dict[str, Path]:
 def _of_records(tree: Tree, path: Path, asked: str | None) -> Samples[str]:
     found = records.in_tree(tree, path)
     empty = np.empty(0, np.int32)
-    header = Table(path, found.columns, np.empty((0, len(found.columns)), str), empty.astype(np.int64), found, empty)
+    header = SampleTable(
+        path, found.columns, np.empty((0, len(found.columns)), str), empty.astype(np.int64), found, empty
+    )
     return records.labelled(tree, found, label_column(header, asked))

@@ -63,10 +63,10 @@ def _ade20k(tree: Tree, tables: list[Path], listed: list[Path]) -> Legend | None
         firsts = [re.split("[,;]", name)[0] for name in names.values()]
         names = {n: first if firsts.count(first) == 1 else names[n] for n, first in zip(names, firsts, strict=True)}
     elif listed:
-        own = read(tree, listed[0])
-        if len(own.names) != ADE_CLASSES:
-            return own
-        names = dict(enumerate(own.names, 1))
+        listed_legend = read(tree, listed[0])
+        if len(listed_legend.names) != ADE_CLASSES:
+            return listed_legend
+        names = dict(enumerate(listed_legend.names, 1))
     legend = Legend(tuple(names.values()), tuple((number,) for number in names), (0,))
     return _checked(legend, tables[0]) if tables else legend
 
@@ -148,7 +148,9 @@ def _checked(legend: Legend, path: Path) -> Legend:
     if not legend.names or len(set(legend.names)) < len(legend.names):
         raise UserError(f"{path} should list each class once, one a line.")
     meanings: dict[int, str] = {}
-    for name, value in ((name, value) for name, own in zip(legend.names, legend.values, strict=True) for value in own):
+    for name, value in (
+        (name, value) for name, values in zip(legend.names, legend.values, strict=True) for value in values
+    ):
         if meanings.setdefault(value, name) != name:
             raise UserError(f"{path} gives both {meanings[value]} and {name} {shown(value)}. Give each its own.")
     return legend

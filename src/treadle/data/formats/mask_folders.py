@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from treadle.data.formats import legends, voc
-from treadle.data.reading.index import Index, Names
+from treadle.data.reading.index import Index, NameList
 from treadle.data.reading.tree import Tree, words_of
 from treadle.data.samples import UNSPLIT, Dataset, Sample, portable
 from treadle.data.splits import by_split, role
@@ -37,7 +37,7 @@ def read(tree: Tree) -> Dataset[Mask] | None:
     if not (pairs := paired(tree, photos, masks, cityscapes)):
         return None
 
-    kinds = {mask.parent.name.casefold() for own in pairs.values() for mask in own}
+    kinds = {mask.parent.name.casefold() for masks in pairs.values() for mask in masks}
     is_voc = bool(kinds & {VOC_MASKS, VOC_MORE_MASKS})
     leave_unpaired(tree, photos, pairs, is_voc)
     layout, known = legends.known(tree, photos, is_voc, cityscapes)
@@ -68,10 +68,10 @@ def paired(tree: Tree, photos: list[Path], masks: list[Path], cityscapes: bool) 
         stem = MASK_ENDING.sub("", FURTHER_MASK.sub("", mask.stem))
         return mask.stem if index.knows(mask.stem) else SHORT_ENDING.sub("_leftImg8bit" if cityscapes else "", stem)
 
-    found = index.find_all([Names([*map(photo_name, own)], own[0]) for own in by_folder.values()])
+    found = index.find_all([NameList([*map(photo_name, masks)], masks[0]) for masks in by_folder.values()])
     pairs = defaultdict(list)
-    for own, their_photos in zip(by_folder.values(), found, strict=True):
-        for mask, photo in zip(own, their_photos, strict=True):
+    for folder_masks, their_photos in zip(by_folder.values(), found, strict=True):
+        for mask, photo in zip(folder_masks, their_photos, strict=True):
             if isinstance(photo, Path):
                 pairs[photo].append(mask)
             elif not photo.rivals and index.knows(start := re.sub(r"[_\- ][^_\- ]+$", "", photo_name(mask))):
@@ -90,20 +90,20 @@ def leave_unpaired(tree: Tree, photos: list[Path], pairs: dict[Path, list[Path]]
 
 def _by_class_folders(tree: Tree, pairs: dict[Path, list[Path]]) -> dict[Path, Mask] | None:
     """Where `masks/` has a folder for each class, and photos have a black and white mask in several of them."""
-    folders = {mask.parent for own in pairs.values() for mask in own}
+    folders = {mask.parent for masks in pairs.values() for mask in masks}
     names = sorted({portable(folder.name) for folder in folders})
     are_classes = not any(MASK_WORDS & {*words_of(name)} or tree.split_in([name]) for name in names)
     # Folders that differ only in a number hold the work of several people.
     is_numbered = len({re.sub(r"\d+", "", name) for name in names}) == 1 and not names[0].startswith("class")
-    if not are_classes or is_numbered or not any(len({mask.parent for mask in own}) > 1 for own in pairs.values()):
+    if not are_classes or is_numbered or not any(len({mask.parent for mask in masks}) > 1 for masks in pairs.values()):
         return None
     tree.say(f"Taking each folder of masks for a class: {some(names)}.")
     legend = Legend.numbered((BACKGROUND, *(name for name in names if name != BACKGROUND)), (IGNORED,))
     targets = {}
-    for photo, own in pairs.items():
-        layers = tuple((mask, legend.names.index(portable(mask.parent.name))) for mask in own)
-        targets[photo] = Mask(own[0], legend, drawing=Layers(layers))
-        for mask in own:
+    for photo, photo_masks in pairs.items():
+        layers = tuple((mask, legend.names.index(portable(mask.parent.name))) for mask in photo_masks)
+        targets[photo] = Mask(photo_masks[0], legend, drawing=Layers(layers))
+        for mask in photo_masks:
             tree.use(mask)
     return targets
 
@@ -127,7 +127,7 @@ def _by_photo(tree: Tree, pairs: dict[Path, list[Path]], known: Legend | None) -
     if len(own_legends) < 2:
         return targets
     tree.say("The folders have different lists of classes, which are matched by name.")
-    joint = Legend.numbered(tuple(dict.fromkeys(name for own in own_legends for name in own.names)), (IGNORED,))
+    joint = Legend.numbered(tuple(dict.fromkeys(name for legend in own_legends for name in legend.names)), (IGNORED,))
     return {
         photo: replace(mask, legend=joint, drawing=Renumbered(mask.path, mask.legend or joint, joint.names))
         for photo, mask in targets.items()

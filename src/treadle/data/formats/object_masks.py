@@ -51,12 +51,12 @@ def read(tree: Tree) -> Dataset[Objects] | None:
         classes = {} if is_plain or is_cityscapes else mask_folders.paired(tree, photos, of_classes, False)
     tree.set_aside(of_classes)
     finder, found = legends.Finder(tree), {}
-    for photo, own in pairs.items():
+    for photo, photo_masks in pairs.items():
         if classes and photo not in classes:
             tree.skip(photo, "it has no mask of classes, as the others have")
         else:
             first = classes[photo][0] if classes else None
-            found[photo] = _Masks(own, first, known or finder.of(first or own[0]))
+            found[photo] = _Masks(photo_masks, first, known or finder.of(first or photo_masks[0]))
     if not classes and not is_cityscapes:
         _explain_one_class(tree, found, is_plain)
     tree.say("Reading masks with an id for each object.")
@@ -80,13 +80,13 @@ def _sorted(tree: Tree) -> tuple[list[Path], list[Path], list[Path]]:
 
 
 def _explain_one_class(tree: Tree, found: dict[Path, _Masks], is_plain: bool) -> None:
-    for own in (own for own in found.values() if len(_named(own.legend)) > 1):
+    for mask_files in (entry for entry in found.values() if len(_named(entry.legend)) > 1):
         if is_plain:
             raise UserError(
-                f"{own.objects[0].parent} comes with a list of classes, so its ids seem to be classes and not objects. "
-                "Train segment on it, or put masks with an id for each object in a folder called instances."
+                f"{mask_files.objects[0].parent} comes with a list of classes, so its ids seem to be classes and not "
+                "objects. Train segment on it, or put masks with an id for each object in a folder called instances."
             )
-        tree.warn(f"No masks of classes go with {own.objects[0].parent}, so all its objects are of one class.")
+        tree.warn(f"No masks of classes go with {mask_files.objects[0].parent}, so all its objects are of one class.")
         return
 
 
@@ -114,19 +114,25 @@ def _gathered(tree: Tree, layout: str, found: dict[Path, _Masks]) -> Dataset[Obj
     return gatherer.dataset()
 
 
-def _objects(tree: Tree, own: _Masks) -> Objects:
+def _objects(tree: Tree, mask_files: _Masks) -> Objects:
     decoder, boxes, drawn = Decoder(tree.context.max_pixels), [], []
-    classes = masks.read(own.classes, tree.read(own.classes), UNSCANNED, decoder) if own.classes else None
-    for path in own.objects:
+    classes = (
+        masks.read(mask_files.classes, tree.read(mask_files.classes), UNSCANNED, decoder)
+        if mask_files.classes
+        else None
+    )
+    for path in mask_files.objects:
         content = tree.read(path)
         ids = masks.read(path, content, UNSCANNED, decoder)
         size = ids.shape[1], ids.shape[0]
         if classes is not None and classes.shape != ids.shape:
-            raise UserError(f"{path} and {own.classes} are masks of one image, and differ in size. Give them one size.")
+            raise UserError(
+                f"{path} and {mask_files.classes} are masks of one image, and differ in size. Give them one size."
+            )
         # In grey masks of other kinds 255 is an object like any other.
         has_borders = path.parent.name.casefold() == VOC_OBJECTS or masks.palette(path, content, decoder)
         unmarked = {0, masks.colour(0, 0, 0), *((IGNORED, legends.VOC_BORDER) if has_borders else ())}
-        for label, is_crowd, runs in _labelled(path, own, ids, classes, unmarked):
+        for label, is_crowd, runs in _labelled(path, mask_files, ids, classes, unmarked):
             region = outlines.compressed_runs(runs, size)
             boxes.append(Box(label, *outlines.box(region), crowd=is_crowd))
             drawn.append(outlines.of_region(region))
@@ -134,10 +140,10 @@ def _objects(tree: Tree, own: _Masks) -> Objects:
 
 
 def _labelled(
-    path: Path, own: _Masks, ids: Values, classes: Values | None, unmarked: set[int]
+    path: Path, mask_files: _Masks, ids: Values, classes: Values | None, unmarked: set[int]
 ) -> Iterator[tuple[str, bool, outlines.Runs]]:
     """Each object's class, whether it is a crowd, and its runs."""
-    legend, named = own.legend or Legend((), ()), _named(own.legend)
+    legend, named = mask_files.legend or Legend((), ()), _named(mask_files.legend)
     names = {value: name for name, values in zip(legend.names, legend.values, strict=True) for value in values}
     for value, runs in outlines.runs_by_value(ids):
         if value in unmarked:
@@ -147,22 +153,24 @@ def _labelled(
                 yield names[number], value < PER_CLASS, runs
         elif classes is None:
             yield named[0] if len(named) == 1 else ONE_CLASS, False, runs
-        elif label := _class_under(runs, classes, names, own):
+        elif label := _class_under(runs, classes, names, mask_files):
             yield label, False, runs
 
 
-def _class_under(runs: outlines.Runs, classes: Values, names: dict[int, str], own: _Masks) -> str | None:
+def _class_under(runs: outlines.Runs, classes: Values, names: dict[int, str], mask_files: _Masks) -> str | None:
     """The commonest in the middles of an object's runs, or None where they are all ignored."""
     starts, lengths = runs
     middles = classes[np.unravel_index(starts + lengths // 2, classes.shape, order="F")]
-    ignored = (IGNORED, legends.VOC_BORDER, *(own.legend.ignored if own.legend else ()))
+    ignored = (IGNORED, legends.VOC_BORDER, *(mask_files.legend.ignored if mask_files.legend else ()))
     for value, _ in Counter(middles.tolist()).most_common():
         level = masks.grey_level(value)
         if value in names or level in names:
             if not BACKGROUND.fullmatch(name := names.get(value) or names[level or 0]):
                 return name
         elif level != 0 and value not in ignored:
-            if own.legend:
-                raise UserError(f"{own.classes} holds {masks.shown(value)}, which the list of classes lacks. Add it.")
+            if mask_files.legend:
+                raise UserError(
+                    f"{mask_files.classes} holds {masks.shown(value)}, which the list of classes lacks. Add it."
+                )
             return "#{:02x}{:02x}{:02x}".format(*masks.channels(value)) if level is None else str(level)
     return None

@@ -12,7 +12,7 @@ import numpy as np
 from treadle.data.formats import table_files, values
 from treadle.data.formats.label_tables import LABEL_COLUMNS
 from treadle.data.formats.objects import Gatherer
-from treadle.data.formats.tables import Subjects, Table
+from treadle.data.formats.tables import SampleTable, Subjects
 from treadle.data.reading import documents
 from treadle.data.reading.ledger import Evidence
 from treadle.data.reading.tree import Tree
@@ -48,7 +48,7 @@ def runs(tree: Tree) -> Dataset[Objects] | None:
 
 
 def _read(
-    tree: Tree, layout: str, suits: Callable[[Table], bool], rows_of: Callable[[Tree, Table], Iterator[Row]]
+    tree: Tree, layout: str, suits: Callable[[SampleTable], bool], rows_of: Callable[[Tree, SampleTable], Iterator[Row]]
 ) -> Dataset[Objects] | None:
     if not (found := table_files.find(Subjects(tree), suits)):
         return None
@@ -58,12 +58,12 @@ def _read(
         rows = rows_of(tree, table)
         for row, location in enumerate(table.locations()):
             try:
-                own = next(rows)
+                parsed = next(rows)
             except (ValueError, KeyError, TypeError) as error:
                 raise UserError(f"{table.path}, line {table.lines[row]}: {error}. Correct it.") from None
-            pictures[location][0].extend(own[0])
-            pictures[location][1].extend(own[1])
-        extent = max((abs(value) for own, _ in pictures.values() for box in own for value in box[1:5]), default=0)
+            pictures[location][0].extend(parsed[0])
+            pictures[location][1].extend(parsed[1])
+        extent = max((abs(value) for boxes, _ in pictures.values() for box in boxes for value in box[1:5]), default=0)
         frames = dict.fromkeys(pictures, SHARES) if 0 < extent < 1.5 else _frames(table)
         for location, (own_boxes, drawn) in pictures.items():
             objects = Objects(tuple(own_boxes), frames.get(location), tuple(drawn))
@@ -71,7 +71,7 @@ def _read(
     return gatherer.dataset()
 
 
-def _frames(table: Table) -> dict[str, Size]:
+def _frames(table: SampleTable) -> dict[str, Size]:
     """Columns called width and height are the picture's, unless they are the box's."""
     sides = _columns(table, [["imagewidth", "imageheight"], ["width", "height"]])
     if not sides or sides[0] in (_box_columns(table) or ("", sides))[1]:
@@ -82,15 +82,15 @@ def _frames(table: Table) -> dict[str, Size]:
     return {}
 
 
-def _columns(table: Table, choices: list[list[str]]) -> list[str]:
+def _columns(table: SampleTable, choices: list[list[str]]) -> list[str]:
     for names in choices:
-        found = [own for name in names if (own := table.column(name, f"bbox{name}", f"box{name}"))]
+        found = [column for name in names if (column := table.column(name, f"bbox{name}", f"box{name}"))]
         if len(found) == len(names):
             return found
     return []
 
 
-def _box_columns(table: Table) -> tuple[str, list[str]] | None:
+def _box_columns(table: SampleTable) -> tuple[str, list[str]] | None:
     """The form of the table's boxes, and their columns."""
     if corners := _columns(table, CORNERS):
         return "corners", corners
@@ -106,7 +106,7 @@ def _box_columns(table: Table) -> tuple[str, list[str]] | None:
     return None
 
 
-def _labels(tree: Tree, table: Table, otherwise: str) -> list[str]:
+def _labels(tree: Tree, table: SampleTable, otherwise: str) -> list[str]:
     column = table.column(*NAMES) if table.has_header else table.columns[-1]
     if column is None:
         tree.say(f"{table.path.name} has no column called label or class, so all that it marks is one class.")
@@ -114,12 +114,12 @@ def _labels(tree: Tree, table: Table, otherwise: str) -> list[str]:
     return values.labels(table[column])
 
 
-def _box_rows(tree: Tree, table: Table) -> Iterator[Row]:
+def _box_rows(tree: Tree, table: SampleTable) -> Iterator[Row]:
     form, columns = _box_columns(table) or ("", [])
     if form == "start":
         tree.say(f"Reading {', '.join(columns)} in {table.path.name} as the top left corner, the width and the height.")
     if columns[0].casefold() == "objects":
-        yield from (([_box(*own, form) for own in _nested(table, cell)], []) for cell in table[columns[0]])
+        yield from (([_box(*entry, form) for entry in _nested(table, cell)], []) for cell in table[columns[0]])
         return
     rows = zip(*(table[name] for name in columns), strict=True)
     for label, cells in zip(_labels(tree, table, ONE_CLASS), rows, strict=True):
@@ -128,12 +128,12 @@ def _box_rows(tree: Tree, table: Table) -> Iterator[Row]:
         yield [] if is_empty else [_box(label, words, form)], []
 
 
-def _nested(table: Table, cell: str) -> Iterator[tuple[str, Any]]:
+def _nested(table: SampleTable, cell: str) -> Iterator[tuple[str, Any]]:
     """Hugging Face's `objects`: a list for each field, or a record for each object."""
     content = documents.parsed(cell.encode() or b"[]", table.path, "metadata")
     if isinstance(content, dict):
-        lists = {name: own for name, own in content.items() if isinstance(own, list)}
-        content = [dict(zip(lists, own, strict=True)) for own in zip(*lists.values(), strict=True)]
+        lists = {name: value for name, value in content.items() if isinstance(value, list)}
+        content = [dict(zip(lists, values, strict=True)) for values in zip(*lists.values(), strict=True)]
     for entry in content:
         label = next((entry[name] for name in ("categories", *NAMES) if name in entry), ONE_CLASS)
         yield "" if label is None else str(label), entry["bbox"]
@@ -152,12 +152,12 @@ def _box(label: str, numbers: Any, form: str) -> Box:
     return Box(label, x, y, x + third, y + fourth)
 
 
-def _runs_column(table: Table) -> str | None:
+def _runs_column(table: SampleTable) -> str | None:
     columns = filter(None, map(table.column, RUNS))
     return next((name for name in columns if any(re.match(r"\d+ \d+", cell) for cell in table[name])), None)
 
 
-def _run_rows(tree: Tree, table: Table) -> Iterator[Row]:
+def _run_rows(tree: Tree, table: SampleTable) -> Iterator[Row]:
     cells = table[_runs_column(table) or ""]
     cells = ["" if values.NO_VALUE.fullmatch(cell) or cell == "-1" else cell for cell in cells]
     order = _order(tree, [(Path(place), cell) for place, cell in zip(table.locations(), cells, strict=True) if cell])

@@ -61,13 +61,13 @@ def read(path: Path) -> Records:
             raise UserError(f"{path} holds no images. Check it and its index.")
         labels = np.empty((len(index), 1 if has_header else len(first)), np.float32)
         for row, (key, offset) in enumerate(map(np.ndarray.tolist, index)):
-            own = recordio.read_record(file, key, offset)[0][: 1 if has_header else None]
-            if len(own) != labels.shape[1]:
+            header_values = recordio.read_record(file, key, offset)[0][: 1 if has_header else None]
+            if len(header_values) != labels.shape[1]:
                 raise UserError(
-                    f"Record {key} of {path} has {count(len(own), 'label')}, and the first {len(first)}. "
+                    f"Record {key} of {path} has {count(len(header_values), 'label')}, and the first {len(first)}. "
                     "Pack them alike."
                 )
-            labels[row] = own
+            labels[row] = header_values
     return Records(path, index, labels)
 
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from treadle.data.formats import tables, values
-from treadle.data.formats.tables import NoPicturesError, Subjects, Table
-from treadle.data.reading.audit import LABELS_NAME
+from treadle.data.formats.tables import NoPicturesError, SampleTable, Subjects
+from treadle.data.reading.account import LABELS_NAME
 from treadle.data.reading.ledger import Evidence
 from treadle.data.reading.split_lists import split_listed_by
 from treadle.data.reading.tree import Tree, words_of
@@ -23,10 +23,10 @@ NEVER = re.compile(r"submission|class_dict|manifest\.jsonl|_test_split\d\.txt", 
 SHARD = re.compile(r"-\d+-of-\d+")
 DEEPEST, MOST_IN_A_FOLDER = 3, 30
 
-Found = list[tuple[str, Table]]
+SplitTables = list[tuple[str, SampleTable]]
 
 
-def find(subjects: Subjects, suits: Callable[[Table], bool]) -> Found:
+def find(subjects: Subjects, suits: Callable[[SampleTable], bool]) -> SplitTables:
     """The table of each split, such as `train.csv` or `valid/_classes.csv`, or else the only one.
 
     Tables that name pictures and do not suit the job, such as a test set without labels, are left for others.
@@ -34,11 +34,11 @@ def find(subjects: Subjects, suits: Callable[[Table], bool]) -> Found:
     tree, by_split = subjects.tree, defaultdict(list)
     for path in _candidates(tree):
         by_split[split_of(tree, path)].append(path)
-    found: Found = []
+    found: SplitTables = []
     problems: dict[str, UserError] = {}
     tree.evidence = Evidence.FAINT
     for split in sorted(by_split, key=lambda split: (split == UNSPLIT, split)):
-        if split == UNSPLIT and any(role(own) in ("train", "trainval") for own, _ in found):
+        if split == UNSPLIT and any(role(taken) in ("train", "trainval") for taken, _ in found):
             break
         try:
             found += [
@@ -83,33 +83,33 @@ def _candidates(tree: Tree) -> Iterator[Path]:
             yield path
 
 
-def _of_split(subjects: Subjects, paths: list[Path], suits: Callable[[Table], bool]) -> list[Table]:
+def _of_split(subjects: Subjects, paths: list[Path], suits: Callable[[SampleTable], bool]) -> list[SampleTable]:
     """The tables at the least depth that has any. Several folders there may each have their own."""
     tree, problems = subjects.tree, list[UserError]()
     for depth in sorted({len(path.parts) for path in paths}):
-        chosen: dict[Path, list[Table]] = {}
+        chosen: dict[Path, list[SampleTable]] = {}
         for path in sorted((path for path in paths if len(path.parts) == depth), key=_precedence):
             if (earlier := chosen.get(path.parent)) and not _is_rival(tree, path, earlier[0].path):
                 continue
             try:
-                own = _suitable(subjects, path, suits)
+                suitable = _suitable(subjects, path, suits)
             except NoPicturesError as error:
                 problems.append(error)
                 continue
-            if own and earlier and not SHARD.search(path.stem):
+            if suitable and earlier and not SHARD.search(path.stem):
                 tree.evidence = Evidence.FAIR if is_named_as_labels(tree, path) else Evidence.WEAK
                 names = some([earlier[0].path.name, path.name])
                 raise UserError(f"{path.parent} has several tables that name its pictures: {names}. Give one as DATA.")
-            if own:
-                chosen.setdefault(path.parent, []).extend(own)
+            if suitable:
+                chosen.setdefault(path.parent, []).extend(suitable)
         if chosen:
-            return [table for own in chosen.values() for table in own]
+            return [table for folder_tables in chosen.values() for table in folder_tables]
     if problems:
         raise problems[0]
     return []
 
 
-def _suitable(subjects: Subjects, path: Path, suits: Callable[[Table], bool]) -> list[Table]:
+def _suitable(subjects: Subjects, path: Path, suits: Callable[[SampleTable], bool]) -> list[SampleTable]:
     """The file counts as read only if it has such a table. If it is broken, its name says how much that matters."""
     tree = subjects.tree
     try:
@@ -146,7 +146,7 @@ def _is_rival(tree: Tree, path: Path, chosen: Path) -> bool:
     return is_alike and path.stem != chosen.stem and not split_of(tree, path)
 
 
-def _sheets(tree: Tree, sheets: list[Table]) -> list[Table]:
+def _sheets(tree: Tree, sheets: list[SampleTable]) -> list[SampleTable]:
     """All of a workbook's sheets if they are named after splits, and else the first."""
     if len(sheets) < 2 or all(tree.split_in([table.sheet]) for table in sheets):
         return sheets
@@ -155,11 +155,11 @@ def _sheets(tree: Tree, sheets: list[Table]) -> list[Table]:
     return sheets[:1]
 
 
-def _divided(tree: Tree, split: str, table: Table) -> Iterator[tuple[str, Table]]:
+def _divided(tree: Tree, split: str, table: SampleTable) -> Iterator[tuple[str, SampleTable]]:
     """The table's rows by split, without any column that names it."""
     split = split or tree.split_in([table.sheet])
     column, splits = _split_column(tree, table)
-    if column and split and not (len(set(splits)) > 1 and all(tree.split_in([own]) for own in splits)):
+    if column and split and not (len(set(splits)) > 1 and all(tree.split_in([word]) for word in splits)):
         yield split, table
         return
     if column is None and not split and tree.is_folder:
@@ -170,12 +170,12 @@ def _divided(tree: Tree, split: str, table: Table) -> Iterator[tuple[str, Table]
         raise UserError(f"{table.path}, line {table.lines[splits.index('')]}, has no {column}. Fill in every row's.")
     table = table.without(column) if column else table
     for name in dict.fromkeys(splits):
-        yield name, table.where([own == name for own in splits])
+        yield name, table.where([row_split == name for row_split in splits])
     if not splits:
         yield split, table
 
 
-def _split_column(tree: Tree, table: Table) -> tuple[str | None, list[str]]:
+def _split_column(tree: Tree, table: SampleTable) -> tuple[str | None, list[str]]:
     if column := table.column(*SPLIT_COLUMNS):
         return column, [cell.casefold() for cell in table[column]]
     if (column := table.column("is_valid")) and all(values.flag(cell) in (0, 1) for cell in set(table[column])):

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from treadle.data.formats import frame_rows, grids, records, values
 from treadle.data.formats.grids import Grid, Line
 from treadle.data.listing import Files, Numbers, OnDisk
-from treadle.data.reading.index import Index, Names, Unfound
+from treadle.data.reading.index import Index, NameList, Unfound
 from treadle.data.reading.tree import Tree, suffix_of, words_of
 from treadle.data.sources import images, recordio
 from treadle.errors import UserError
@@ -35,7 +35,7 @@ class NoPicturesError(UserError):
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class SampleTable:
     """Row i is about the file `places[i]`. `columns` are those beside the paths, numbered where there is no header."""
 
     path: Path
@@ -60,7 +60,10 @@ class Table:
 
     def column(self, *names: str) -> str | None:
         """The table's own spelling of the first of `names` that it has, whatever parts the words."""
-        exact, loose = {own.casefold(): own for own in self.columns}, {_letters(own): own for own in self.columns}
+        exact, loose = (
+            {column.casefold(): column for column in self.columns},
+            {_letters(column): column for column in self.columns},
+        )
         return next(filter(None, (exact.get(name.casefold()) or loose.get(_letters(name)) for name in names)), None)
 
     def where(self, keep: Sequence[bool]) -> Self:
@@ -113,7 +116,7 @@ class Subjects:
         probed = written[:: 1 + len(written) // ROWS_PROBED]
         hits = {base: sum(self._at(base, name) is not None for name in probed) for base in bases}
         if max(hits.values()) * 2 <= len(probed):
-            names = Names(list(map(values.whole, written)), table, self.tree.split_annotated_by(table))
+            names = NameList(list(map(values.whole, written)), table, self.tree.split_annotated_by(table))
             found = self.index.find(names)
             if sum(isinstance(path, Path) for path in found) * len(probed) >= max(hits.values()) * len(written):
                 return found
@@ -128,7 +131,7 @@ class Subjects:
         return path if path and (self._clips or self.tree.disk.kind(path) != "folder") else None
 
 
-def read(subjects: Subjects, path: Path) -> list[Table]:
+def read(subjects: Subjects, path: Path) -> list[SampleTable]:
     """The file's table, or one for each sheet that names pictures."""
     if path.suffix.lower() == recordio.SUFFIX:
         return [_of_records(subjects.tree, path)]
@@ -143,7 +146,7 @@ def read(subjects: Subjects, path: Path) -> list[Table]:
     return found
 
 
-def of_grid(subjects: Subjects, path: Path, grid: Grid) -> Table:
+def of_grid(subjects: Subjects, path: Path, grid: Grid) -> SampleTable:
     """The rows that name a picture. Titles, notes, totals, blank rows and blank columns are passed over."""
     lines = _with_plain_ids(subjects, grid.lines)
     if subjects.suffixes is images.SUFFIXES:
@@ -183,7 +186,9 @@ def of_grid(subjects: Subjects, path: Path, grid: Grid) -> Table:
         tree.warn(f"{path}: ignoring {count(len(pathless), 'row')} without an image's path, on line {some(pathless)}.")
     content = np.array([[_cell(cells, place) for place in columns] for _, cells in rows], StringDType())
     numbers, places = np.array([line for line, _ in rows]), np.arange(len(rows), dtype=np.int32)
-    return Table(path, list(columns.values()), content, numbers, files, places, grid.delimiter, grid.sheet, grid.typed)
+    return SampleTable(
+        path, list(columns.values()), content, numbers, files, places, grid.delimiter, grid.sheet, grid.typed
+    )
 
 
 def _numbers_something_else(
@@ -247,19 +252,21 @@ def _refuse_open_quotes(subjects: Subjects, path: Path, lines: list[Line], delim
     """A quote that is never closed makes one cell of the rows after it."""
     for line, cells in lines:
         for swallowed in (text for cell in cells if "\n" in cell or "\r" in cell for text in cell.splitlines()[1:]):
-            own = [cell.strip(' "') for cell in swallowed.split(delimiter)]
-            if len(own) > 1 and any(subjects.is_path(cell) or subjects.is_id(cell) for cell in own):
+            swallowed_cells = [cell.strip(' "') for cell in swallowed.split(delimiter)]
+            if len(swallowed_cells) > 1 and any(
+                subjects.is_path(cell) or subjects.is_id(cell) for cell in swallowed_cells
+            ):
                 raise UserError(
                     f"{path}, line {line}, opens a quote that takes in the rows after it. Close or remove it."
                 )
 
 
-def _of_records(tree: Tree, path: Path) -> Table:
+def _of_records(tree: Tree, path: Path) -> SampleTable:
     found = records.in_tree(tree, path)
     labels, kinds = np.unique(found.labels, return_inverse=True)
     cells = np.array(list(map(records.as_text, labels)), StringDType())[kinds]
     places = np.arange(len(cells), dtype=np.int32)
-    return Table(path, found.columns, cells, places + np.int64(1), found, places)
+    return SampleTable(path, found.columns, cells, places + np.int64(1), found, places)
 
 
 def _shape_of(name: str) -> tuple[bool, bool]:

@@ -49,10 +49,12 @@ def _unpickled(content: bytes, path: Path) -> tuple[list[bytes], list[bool]]:
         same = same.values.ravel().tolist() if isinstance(same, _Array) else list(same)
         if not 0 < len(same) <= MOST_PAIRS or len(pictures) != 2 * len(same) or not set(same) <= {False, True}:
             raise ValueError(f"it needs two pictures for each of up to {MOST_PAIRS:,} flags")
-        as_bytes = {id(own): own.values.tobytes() if isinstance(own, _Array) else own for own in pictures}
-        if not all(isinstance(own, bytes) for own in as_bytes.values()):
+        as_bytes = {
+            id(picture): picture.values.tobytes() if isinstance(picture, _Array) else picture for picture in pictures
+        }
+        if not all(isinstance(content, bytes) for content in as_bytes.values()):
             raise ValueError("its pictures are not bytes")
-        return [as_bytes[id(own)] for own in pictures], list(map(bool, same))
+        return [as_bytes[id(picture)] for picture in pictures], list(map(bool, same))
     except (pickle.UnpicklingError, ValueError, TypeError, EOFError, AttributeError, LookupError, MemoryError) as error:
         raise UserError(f"{path} is not one of InsightFace's verification sets: {error}. Copy it again.") from None
 

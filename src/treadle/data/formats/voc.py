@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 from treadle.data.formats.objects import Gatherer
 from treadle.data.reading import documents
-from treadle.data.reading.index import Index, Names
+from treadle.data.reading.index import Index, NameList
 from treadle.data.reading.tree import Tree, is_within
 from treadle.data.samples import Dataset, portable
 from treadle.data.structures.boxes import Box, Objects
@@ -71,7 +71,7 @@ def in_splits(tree: Tree, photos: Collection[Path], lists: list[tuple[str, Path]
             indexes[root] = Index(tree, (photo for photo in photos if is_within(photo, root)))
         # A line may go on with the path of a mask.
         names = [re.sub(r"(\.\w+)\s+\S+\.\w+$", r"\1", line) for line in tree.lines(path)]
-        for name, photo in zip(names, indexes[root].find(Names(names, path, split)), strict=True):
+        for name, photo in zip(names, indexes[root].find(NameList(names, path, split)), strict=True):
             if isinstance(photo, Path):
                 yield split, photo
             else:

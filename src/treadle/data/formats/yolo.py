@@ -12,7 +12,7 @@ from pathlib import Path
 from treadle.data.formats import yolo_config
 from treadle.data.formats.objects import Gatherer, Wanted
 from treadle.data.formats.yolo_config import ClassNames, Config, Naming
-from treadle.data.reading.index import Index, Names
+from treadle.data.reading.index import Index, NameList
 from treadle.data.reading.tree import Tree, nearest_to, prefix_of
 from treadle.data.samples import Dataset
 from treadle.data.structures import keypoints, outlines
@@ -24,8 +24,8 @@ from treadle.errors import UserError
 LARGEST_SHARE = 2
 ROW = re.compile(r"^\s*\d+(\.0*)?[ \t,;]+-?[\d.]", re.MULTILINE)
 
-Placed = tuple[str, Path, Config | None]
-Shape = tuple[int, int]
+PlacedFile = tuple[str, Path, Config | None]
+KeypointShape = tuple[int, int]
 """The count of keypoints in a row, and of values for each."""
 
 
@@ -100,7 +100,7 @@ def _only(tree: Tree, picture: Path, paths: list[Path]) -> Path:
     return paths[0]
 
 
-def _configured(tree: Tree, index: Index, stated: list[tuple[Config, str, Path]]) -> Iterator[Placed]:
+def _configured(tree: Tree, index: Index, stated: list[tuple[Config, str, Path]]) -> Iterator[PlacedFile]:
     owners: dict[Path, Config] = {}
     for config, split, place in stated:
         if tree.disk.kind(place) == "folder":
@@ -113,7 +113,7 @@ def _configured(tree: Tree, index: Index, stated: list[tuple[Config, str, Path]]
 
 def _unconfigured(
     tree: Tree, index: Index, texts: list[Path], labels: dict[Path, Path], configs: list[Config]
-) -> Iterator[Placed]:
+) -> Iterator[PlacedFile]:
     """Darknet's lists of images where there are any, or else the splits that folders are named after."""
     lists = [(split, path) for path in sorted({*texts} - {*labels.values()}) if (split := tree.split_in([path.stem]))]
     placed = [(split, picture) for split, path in lists for picture in _listed(tree, index, split, path)]
@@ -128,17 +128,19 @@ def _unconfigured(
 
 def _listed(tree: Tree, index: Index, split: str, path: Path) -> Iterator[Path]:
     names = tree.lines(path)
-    for name, picture in zip(names, index.find(Names(names, path, split)), strict=True):
+    for name, picture in zip(names, index.find(NameList(names, path, split)), strict=True):
         if isinstance(picture, Path):
             yield picture
         else:
             tree.skip(path.parent / name, f"it is listed in {path.name}, but {picture}")
 
 
-def _jointed(tree: Tree, configs: list[Config], labels: Iterable[Path]) -> dict[Path | None, tuple[Shape, Skeleton]]:
+def _jointed(
+    tree: Tree, configs: list[Config], labels: Iterable[Path]
+) -> dict[Path | None, tuple[KeypointShape, Skeleton]]:
     """The keypoints under each configuration, and under None of the labels that have no configuration."""
     seen = None if configs and all(config.points for config in configs) else _shape_seen(tree, labels)
-    jointed: dict[Path | None, tuple[Shape, Skeleton]] = {}
+    jointed: dict[Path | None, tuple[KeypointShape, Skeleton]] = {}
     if seen:
         jointed[None] = seen, Skeleton.stated(keypoints.numbered(seen[0]), partial(tree.note, tree.source))
     for config in configs:
@@ -147,7 +149,7 @@ def _jointed(tree: Tree, configs: list[Config], labels: Iterable[Path]) -> dict[
     return jointed
 
 
-def _shape_seen(tree: Tree, labels: Iterable[Path]) -> Shape | None:
+def _shape_seen(tree: Tree, labels: Iterable[Path]) -> KeypointShape | None:
     """That of the first row whose marks of visibility show it to have keypoints."""
     for line in (line for path in labels for line in tree.lines(path)):
         with suppress(ValueError):  # The reading proper names the line.
@@ -156,7 +158,7 @@ def _shape_seen(tree: Tree, labels: Iterable[Path]) -> Shape | None:
     return None
 
 
-def _objects(tree: Tree, path: Path, names: ClassNames, shape: Shape | None) -> Objects:
+def _objects(tree: Tree, path: Path, names: ClassNames, shape: KeypointShape | None) -> Objects:
     rows = []
     for number, line in enumerate(tree.text(path).splitlines(), 1):
         if line.strip() and not line.startswith("#"):
@@ -168,7 +170,7 @@ def _objects(tree: Tree, path: Path, names: ClassNames, shape: Shape | None) -> 
     return Objects(boxes, SHARES, drawn, points)
 
 
-def _object(line: str, names: ClassNames, shape: Shape | None) -> tuple[Box, bytes, bytes]:
+def _object(line: str, names: ClassNames, shape: KeypointShape | None) -> tuple[Box, bytes, bytes]:
     # Commas are decimal ones where spaces separate the numbers, and are the separators otherwise.
     words = line.replace(",", ".").split() if re.match(r"\s*[\d.]+\s", line) else re.split(r"[,;]", line)
     kind, *values = map(float, words)
@@ -186,7 +188,7 @@ def _object(line: str, names: ClassNames, shape: Shape | None) -> tuple[Box, byt
     return Box(label, x - width / 2, y - height / 2, x + width / 2, y + height / 2), b"", points
 
 
-def _without_points(values: list[float], shape: Shape | None) -> tuple[list[float], bytes]:
+def _without_points(values: list[float], shape: KeypointShape | None) -> tuple[list[float], bytes]:
     """The rest of a row, and its keypoints. Without `kpt_shape`, their marks of visibility give them away."""
     box, rest = values[:4], values[4:]
     if shape and rest and len(rest) != shape[0] * shape[1]:

@@ -85,7 +85,7 @@ def skeleton(tree: Tree, config: Config, points: int) -> Skeleton:
     """From `kpt_names`, which is one list or a list for each class, and `flip_idx`, `skeleton` and `kpt_oks_sigmas`."""
     note, named = partial(tree.note, config.path), config.content.get("kpt_names")
     lists = list(named.values()) if isinstance(named, dict) else [named]
-    names = lists[0] if lists and all(own == lists[0] for own in lists) else None
+    names = lists[0] if lists and all(other == lists[0] for other in lists) else None
     if not (isinstance(names, list) and len(names) == points and all(isinstance(name, str) for name in names)):
         if isinstance(named, list | dict):
             note(f"`kpt_names` is not one list of {points} names, and is not used")
@@ -121,16 +121,18 @@ class Naming:
         if config and config.names:
             numbers = {name: number for number, name in config.names.items()}
             for path in (path for path in self.lists if path.parent == folder):
-                own = self._read(path)
-                if any(numbers.get(name, number) != number for number, name in own.items()):
+                nearest_config = self._read(path)
+                if any(numbers.get(name, number) != number for number, name in nearest_config.items()):
                     self._tree.warn(
                         f"{path} numbers the classes otherwise than {config.path}, and holds for its folder."
                     )
-                    return own
+                    return nearest_config
             return config.names
         nearest = nearest_to(folder, self.lists)
         first, *others = [self._read(path) for path in nearest] or [{}]
-        if any(own != first for path, own in zip(nearest[1:], others, strict=True) if path.parent != nearest[0].parent):
+        if any(
+            other != first for path, other in zip(nearest[1:], others, strict=True) if path.parent != nearest[0].parent
+        ):
             raise UserError(
                 f"{folder} has no list of classes, and {nearest[0]} and {nearest[-1]} differ. Copy the right one there."
             )

@@ -13,7 +13,7 @@ from treadle.data.structures.boxes import Objects
 SHARE_OF_THE_SIDE, PIXELS = 0.02, 2
 
 
-class Gist:
+class ReadingSummary:
     """A reading's targets and splits, by the place of each sample's file."""
 
     def __init__(self, dataset: Dataset[Any]) -> None:
@@ -25,11 +25,11 @@ class Gist:
                 self.roles.setdefault(place, set()).add(role(split))
                 self.targets[place] = samples.annotations[kind].target
 
-    def covers(self, other: "Gist") -> bool:
+    def covers(self, other: "ReadingSummary") -> bool:
         """Whether `other` adds nothing: no sample, no split, and no label but under another name."""
-        is_split = any(own - {UNSPLIT, "train"} for own in other.roles.values())
-        for place, own in other.roles.items():
-            if place not in self.roles or (is_split and not own - {UNSPLIT} <= self.roles[place]):
+        is_split = any(roles - {UNSPLIT, "train"} for roles in other.roles.values())
+        for place, their_roles in other.roles.items():
+            if place not in self.roles or (is_split and not their_roles - {UNSPLIT} <= self.roles[place]):
                 return False
         renamings: set[tuple[str, str]] = set()
         for place, theirs in other.targets.items():
@@ -46,21 +46,21 @@ class Gist:
         is_shuffled = any(mine != their and their in ours and not their.isdigit() for mine, their in renamings)
         return len(ours) == len(theirs) == len(renamings) and not is_shuffled
 
-    def renames(self, other: "Gist") -> bool:
+    def renames(self, other: "ReadingSummary") -> bool:
         """Whether it has another word for one of the other's labels. A number says less than the word does."""
         pairs = {
-            (own, other.targets[place])
-            for place, own in self.targets.items()
-            if isinstance(own, str) and place in other.targets
+            (label, other.targets[place])
+            for place, label in self.targets.items()
+            if isinstance(label, str) and place in other.targets
         }
-        return any(folded(own) != folded(theirs) and not own.isdigit() for own, theirs in pairs)
+        return any(folded(ours) != folded(theirs) and not ours.isdigit() for ours, theirs in pairs)
 
-    def complements(self, other: "Gist") -> bool:
+    def complements(self, other: "ReadingSummary") -> bool:
         """Whether each has splits and files of its own, with targets of one kind."""
-        ours, theirs = ({name or "train" for own in gist.roles.values() for name in own} for gist in (self, other))
+        ours, theirs = ({name or "train" for roles in gist.roles.values() for name in roles} for gist in (self, other))
         return self.is_like(other) and ours.isdisjoint(theirs) and self.roles.keys().isdisjoint(other.roles)
 
-    def is_like(self, other: "Gist") -> bool:
+    def is_like(self, other: "ReadingSummary") -> bool:
         """Whether their targets are of one kind, and so can be compared."""
         first, second = (next(iter(gist.targets.values())) for gist in (self, other))
         return type(first) is type(second) or (isinstance(first, Objects) and isinstance(second, Objects))
@@ -75,7 +75,7 @@ def _paired(ours: Objects, theirs: Objects) -> list[tuple[str, str]] | None:
         return []
     frames = [np.tile(objects.frame or other.frame or (1, 1), 2) for objects, other in ((ours, theirs), (theirs, ours))]
     mine, their = (
-        np.array([box[1:5] for box in own]) / frame for own, frame in zip((first, second), frames, strict=True)
+        np.array([box[1:5] for box in boxes]) / frame for boxes, frame in zip((first, second), frames, strict=True)
     )
     distances = np.abs(mine[:, None] - their).max(axis=2)
     longest = max(frame.max() for frame in frames)

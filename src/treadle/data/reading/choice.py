@@ -8,8 +8,8 @@ from typing import Any, Generic, NamedTuple
 
 from treadle.data.listing import Samples
 from treadle.data.reading import split_lists, unoffered
-from treadle.data.reading.agreement import Gist
-from treadle.data.reading.ledger import Evidence, Ledger
+from treadle.data.reading.agreement import ReadingSummary
+from treadle.data.reading.ledger import Evidence, ReadingLog
 from treadle.data.reading.tree import Tree
 from treadle.data.samples import Dataset, Target
 from treadle.errors import UserError
@@ -30,7 +30,7 @@ class NoSuchLayoutError(UserError):
 @dataclass(frozen=True)
 class Reading:
     name: str
-    ledger: Ledger
+    ledger: ReadingLog
     evidence: Evidence
     dataset: Dataset[Any]
 
@@ -43,7 +43,7 @@ class _Failure:
     """It `is_spare` where an earlier layout has sound files for the same."""
 
     name: str
-    ledger: Ledger
+    ledger: ReadingLog
     evidence: Evidence
     error: UserError
     is_spare: bool
@@ -55,7 +55,7 @@ def choose(tree: Tree, layouts: Sequence[Layout[Any]], nothing_found: str) -> Re
     best = readings[0] if readings else None
     for rival in readings[1:]:
         best = _better(tree, best or rival, rival)
-    for failure in sorted(failures, key=lambda own: -own.evidence):
+    for failure in sorted(failures, key=lambda failure: -failure.evidence):
         # A list that is no table of labels may still have served as a list of a split.
         if best and failure.ledger.read and failure.ledger.read.keys() <= best.ledger.read.keys():
             continue
@@ -97,7 +97,7 @@ def _better(tree: Tree, best: Reading, rival: Reading) -> Reading:
     if tree.context.layout:
         return best
     first, second = best.dataset, rival.dataset
-    ours, theirs = Gist(first), Gist(second)
+    ours, theirs = ReadingSummary(first), ReadingSummary(second)
     if ours.complements(theirs) and min(best.evidence, rival.evidence) > Evidence.FAINT:
         best.ledger.absorb(rival.ledger)
         both = replace(first, splits={**first.splits, **second.splits}, layout=f"{first.layout} and {second.layout}")

@@ -15,7 +15,7 @@ from treadle.errors import UserError
 
 GLIMPSE = 2**16
 
-Kind = Literal["folder", "file", "other"]
+EntryKind = Literal["folder", "file", "other"]
 
 
 @dataclass(frozen=True)
@@ -34,17 +34,17 @@ class Footprint:
 class Disk:
     def __init__(self) -> None:
         self.footprint = Footprint()
-        self._listings: dict[Path, dict[str, Kind]] = {}
+        self._listings: dict[Path, dict[str, EntryKind]] = {}
         self._spellings: dict[Path, dict[str, str]] = {}
 
-    def entries(self, folder: Path) -> dict[str, Kind]:
+    def entries(self, folder: Path) -> dict[str, EntryKind]:
         """What is in a folder, in order; nothing where there is no such folder."""
         if (found := self._listings.get(folder)) is None:
             found = self._listings[folder] = _entries(folder)
             self.footprint.listings[str(folder)] = _summary(found)
         return found
 
-    def kind(self, path: Path) -> Kind | None:
+    def kind(self, path: Path) -> EntryKind | None:
         with suppress(UserError):
             if path.name and not path.name.startswith("."):
                 return self.entries(path.parent).get(path.name)
@@ -85,17 +85,17 @@ class Disk:
         return self.read(path, ends_only=True).replace(b"\0", b"").decode(errors="ignore").lstrip("\ufeff \t\r\n")
 
 
-def _entries(folder: Path) -> dict[str, Kind]:
+def _entries(folder: Path) -> dict[str, EntryKind]:
     is_there = os.path.isdir(folder)  # noqa: PTH112 - a Path raises where a name is too long.
     return {entry.name: _kind(entry) for entry in folders.entries(folder)} if is_there else {}
 
 
-def _kind(entry: os.DirEntry[str]) -> Kind:
+def _kind(entry: os.DirEntry[str]) -> EntryKind:
     try:
         return "file" if entry.is_file() else "folder" if entry.is_dir() else "other"
     except OSError:  # A link to itself.
         return "other"
 
 
-def _summary(entries: dict[str, Kind]) -> str:
+def _summary(entries: dict[str, EntryKind]) -> str:
     return fingerprint(["/".join(entries), "/".join(entries.values())])

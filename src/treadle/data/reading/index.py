@@ -21,10 +21,10 @@ COMPANIONS = re.compile(
 )
 """Folders of pictures that were made from the photos."""
 
-Parts = tuple[str, ...]
+FolderNames = tuple[str, ...]
 
 
-class Names(NamedTuple):
+class NameList(NamedTuple):
     """Names that one file, or one folder of files, gives. `near` is that file, or one of those."""
 
     written: Sequence[str]
@@ -47,18 +47,32 @@ class Unfound(NamedTuple):
             tree.skip(rival, f"{path.name} may annotate it or a namesake")
 
 
+class _Fit(NamedTuple):
+    """How well a folder suits a written name. The first of these that differs between two folders decides."""
+
+    common_ending: int
+    common_folders: int
+    is_of_the_split: bool
+    is_for_training: bool
+    folders_shared_with_the_list: int
+    is_beside_the_list: bool
+    has_the_extension: bool
+    has_photos: bool
+    is_named_for_images: bool
+
+
 class _Match(NamedTuple):
     """Matches compare by how well they fit. A picture is `at_home` in the folder that has most of its list."""
 
     at_home: bool
-    fit: tuple[int, ...]
+    fit: _Fit
     exactness: tuple[bool, bool]
     path: Path
 
 
 @dataclass(eq=False)
 class _Folder:
-    parts: Parts
+    parts: FolderNames
     role: str
     by_stem: dict[str, list[Path]] = field(default_factory=dict)
     suffixes: set[str] = field(default_factory=set)
@@ -75,7 +89,7 @@ class Index:
     def __init__(self, tree: Tree, paths: Iterable[Path]) -> None:
         self._tree = tree
         self._homes: defaultdict[str, list[_Folder]] = defaultdict(list)
-        self._by_ending: defaultdict[Parts, list[_Folder]] = defaultdict(list)
+        self._by_ending: defaultdict[FolderNames, list[_Folder]] = defaultdict(list)
         folders: dict[str, _Folder] = {}
         for path in paths:
             parent, name = os.path.split(path)
@@ -101,10 +115,10 @@ class Index:
             len(self._folders[parts].by_stem) for parts in set(map(self._parts, paths)) if parts in self._folders
         )
 
-    def find(self, names: Names) -> list[Path | Unfound]:
+    def find(self, names: NameList) -> list[Path | Unfound]:
         return self.find_all([names])[0]
 
-    def find_all(self, lists: Sequence[Names], exclusive: bool = False) -> list[list[Path | Unfound]]:
+    def find_all(self, lists: Sequence[NameList], exclusive: bool = False) -> list[list[Path | Unfound]]:
         """The file for each name. Where several names lead to one, those that fit it worse are missing.
 
         That holds across the lists only if they are `exclusive`, as files for one picture each are.
@@ -113,10 +127,10 @@ class Index:
         overall = _best(match for matches in found for match in matches) if len(found) > 1 else {}
 
         def settled(matches: list[_Match | Unfound]) -> Iterator[Path | Unfound]:
-            own = _best(matches)
+            best_in_list = _best(matches)
             for match in matches:
                 if isinstance(match, _Match):
-                    best = (overall if overall and (exclusive or not match.at_home) else own)[match.path]
+                    best = (overall if overall and (exclusive or not match.at_home) else best_in_list)[match.path]
                     yield match.path if match == best else Unfound()
                 else:
                     yield match
@@ -128,9 +142,9 @@ class Index:
         by_folder = defaultdict(list)
         for path in stems:
             by_folder[path.parent].append(path)
-        lists = [Names([stems[path] for path in paths], paths[0]) for paths in by_folder.values()]
+        lists = [NameList([stems[path] for path in paths], paths[0]) for paths in by_folder.values()]
         found = zip(by_folder.values(), self.find_all(lists, exclusive=True), strict=True)
-        pictures = {path: picture for paths, own in found for path, picture in zip(paths, own, strict=True)}
+        pictures = {path: picture for paths, matches in found for path, picture in zip(paths, matches, strict=True)}
         return {path: pictures[path] for path in stems}
 
     def for_named_sidecars(self, inner_names: dict[Path, str]) -> dict[Path, Path | Unfound]:
@@ -144,14 +158,16 @@ class Index:
         found = self.for_sidecars({path: own_name(path, inner) for path, inner in inner_names.items()})
         taken = set(found.values())
         lost = {path: inner for path, inner in inner_names.items() if inner and not isinstance(found[path], Path)}
-        return found | {path: own for path, own in self.for_sidecars(lost).items() if own not in taken}
+        return found | {path: picture for path, picture in self.for_sidecars(lost).items() if picture not in taken}
 
-    def _matches(self, names: Names) -> list[_Match | Unfound]:
+    def _matches(self, names: NameList) -> list[_Match | Unfound]:
         by_folder: defaultdict[str, dict[int, str]] = defaultdict(dict)
         for number, written in enumerate(names.written):
             folder, _, name = written.replace("\\", "/").rpartition("/")
             by_folder[folder][number] = name
-        written_parts = {own: tuple(p for p in folded(own).split("/") if p not in ("", ".", "..")) for own in by_folder}
+        written_parts = {
+            folder: tuple(p for p in folded(folder).split("/") if p not in ("", ".", "..")) for folder in by_folder
+        }
         # A folder that is not there does not stand for another one that the same list names.
         named = {folder for parts in written_parts.values() for folder in self._named_by(parts)}
         found: dict[int, _Match | Unfound] = {}
@@ -159,13 +175,13 @@ class Index:
             parts = written_parts[folder]
             is_stale = not GENERIC.issuperset(parts) and not self._named_by(parts)
             matches = list(self._within(parts, list(members.values()), names, named if is_stale else set()))
-            if is_stale and any(isinstance(match, _Match) and not match.fit[1] for match in matches):
+            if is_stale and any(isinstance(match, _Match) and not match.fit.common_folders for match in matches):
                 self._tree.note(names.near, "folder that is not there, whose pictures were found by their names alone")
             found.update(zip(members, matches, strict=True))
         return [found[number] for number in range(len(found))]
 
     def _within(
-        self, written: Parts, members: list[str], names: Names, taken: set[_Folder]
+        self, written: FolderNames, members: list[str], names: NameList, taken: set[_Folder]
     ) -> Iterator[_Match | Unfound]:
         """The files for names that were all written with the same folders."""
         stems, near = [self._stem(name) for name in members], self._parts(names.near)
@@ -174,16 +190,16 @@ class Index:
         votes = Counter(folder for folders in homes for folder in folders)
         wanted, suffixes = role(names.split or self._tree.split_of(names.near)), set(map(suffix_of, members))
         fits = {
-            folder: (
-                common_length(written[::-1], folder.parts[::-1]),
-                len({*written} & {*folder.parts}),
-                folder.role == wanted,
-                folder.role == "train" and not wanted,
-                len({*near} & {*folder.parts} - GENERIC),
-                folder.parts == near,
-                not suffixes.isdisjoint(folder.suffixes),
-                not any(map(COMPANIONS.search, folder.parts)),
-                not IMAGE_FOLDERS.isdisjoint(folder.parts),
+            folder: _Fit(
+                common_ending=common_length(written[::-1], folder.parts[::-1]),
+                common_folders=len({*written} & {*folder.parts}),
+                is_of_the_split=folder.role == wanted,
+                is_for_training=folder.role == "train" and not wanted,
+                folders_shared_with_the_list=len({*near} & {*folder.parts} - GENERIC),
+                is_beside_the_list=folder.parts == near,
+                has_the_extension=not suffixes.isdisjoint(folder.suffixes),
+                has_photos=not any(map(COMPANIONS.search, folder.parts)),
+                is_named_for_images=not IMAGE_FOLDERS.isdisjoint(folder.parts),
             )
             for folder in votes
             if folder not in taken and not self._has_better_twin(folder, {*written, *near})
@@ -204,18 +220,18 @@ class Index:
             else:
                 yield _among(first.by_stem[stem], name, first is home, fits[first])
 
-    def _named_by(self, written: Parts) -> list[_Folder]:
+    def _named_by(self, written: FolderNames) -> list[_Folder]:
         """A name that gives a folder of the dataset means that folder, whatever the others hold."""
         endings = (written[start:] for start in range(len(written)) if not GENERIC.issuperset(written[start:]))
         return next((self._by_ending[ending] for ending in endings if ending in self._by_ending), [])
 
     def _has_better_twin(self, folder: _Folder, hints: set[str]) -> bool:
         """As `images/train` has in `images/val`, for labels in `labels/val`, if the two use the same names."""
-        own = folder.parts
+        parts = folder.parts
         twins = (
-            self._folders.get((*own[:place], hint, *own[place + 1 :]))
-            for hint in hints - GENERIC - {*own}
-            for place, part in enumerate(own)
+            self._folders.get((*parts[:place], hint, *parts[place + 1 :]))
+            for hint in hints - GENERIC - {*parts}
+            for place, part in enumerate(parts)
             if part not in hints
         )
         return any(twin and not twin.by_stem.keys().isdisjoint(folder.by_stem.keys()) for twin in twins)
@@ -230,11 +246,11 @@ class Index:
         is_extension = suffix in self._suffixes or (lenient and suffix[1:2].isalpha())
         return whole.removesuffix(suffix) if is_extension else whole
 
-    def _parts(self, path: Path) -> Parts:
+    def _parts(self, path: Path) -> FolderNames:
         return tuple(folded(part) for part in self._tree.folders_of(path) if part != "..")
 
 
-def _among(paths: list[Path], name: str, at_home: bool, fit: tuple[int, ...]) -> _Match | Unfound:
+def _among(paths: list[Path], name: str, at_home: bool, fit: _Fit) -> _Match | Unfound:
     """Of files that differ only in extension or letter case, the one that is spelt as `name` is."""
     ranked = sorted(((folded(p.name) == folded(name), name in (p.name, p.stem)), p) for p in paths)
     if len(ranked) > 1 and ranked[-1][0] == ranked[-2][0]:

@@ -18,7 +18,7 @@ class Evidence(IntEnum):
 
 
 @dataclass
-class Ledger:
+class ReadingLog:
     """`read` has the files that were used besides the samples, and `aside` those that were rightly left unused."""
 
     read: dict[str, None] = field(default_factory=dict)
@@ -27,7 +27,7 @@ class Ledger:
     faults: list[tuple[str, str]] = field(default_factory=list)
     messages: dict[str, int] = field(default_factory=dict)
 
-    def absorb(self, other: "Ledger") -> None:
+    def absorb(self, other: "ReadingLog") -> None:
         self.read |= other.read
         self.aside |= other.aside
         self.skipped |= other.skipped

@@ -7,10 +7,11 @@ from typing import Any
 
 from treadle.data.context import DataContext
 from treadle.data.memo import remembered
-from treadle.data.reading import audit, unoffered
+from treadle.data.reading import unoffered
+from treadle.data.reading.account import FileAccount, odd_entries
 from treadle.data.reading.choice import Layout, NoSuchLayoutError, Reading, choose
 from treadle.data.reading.disk import Footprint
-from treadle.data.reading.ledger import Ledger
+from treadle.data.reading.ledger import ReadingLog
 from treadle.data.reading.tree import Tree
 from treadle.data.samples import Dataset, Target, Unused
 from treadle.data.splits import SPLIT_NAMES
@@ -20,7 +21,7 @@ from treadle.errors import UserError, did_you_mean
 @dataclass(frozen=True)
 class _Listing:
     dataset: Dataset[Any]
-    ledger: Ledger
+    ledger: ReadingLog
     unused: list[Unused]
     footprint: Footprint
     asked_splits: set[str]
@@ -52,7 +53,7 @@ def read(
         tree = Tree(source, context, split_names)
         try:
             reading = choose(tree, [layout for layout in layouts if not asked or layout.name == asked], nothing_found)
-            unused = _audited(tree, reading)
+            unused = _account_for(tree, reading)
         except UserError:
             replace(tree.ledger, skipped={}).tell(context.skips)  # What was worked around may be the cause.
             raise
@@ -75,11 +76,11 @@ def beside(context: DataContext, reader: Callable[[DataContext], Dataset[Target]
         return reader(replace(context, layout=None))
 
 
-def _audited(tree: Tree, reading: Reading) -> list[Unused]:
+def _account_for(tree: Tree, reading: Reading) -> list[Unused]:
     if not tree.is_folder:
         return []
-    account = audit.Audit(tree, reading.dataset)
-    for path in audit.odd_entries(tree):
+    account = FileAccount(tree, reading.dataset)
+    for path in odd_entries(tree):
         tree.skip(path, "it is not a regular file, nor a link to one")
     if not tree.context.layout and (objection := account.objection()):
         way_out = f"Give the folder or file that you mean as DATA, or go on as read with --layout {reading.name}."

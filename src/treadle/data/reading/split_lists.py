@@ -97,7 +97,7 @@ def _cells(line: str) -> list[str]:
     return [cell.strip(' "') for cell in re.split(r"[,;\t]" if re.search(r"[,;\t]", line) else r"\s+", line)]
 
 
-class _Finder:
+class _EndingFinder:
     """Finds a sample by any ending of its path that is its alone."""
 
     def __init__(self, samples: Samples[Target]) -> None:
@@ -129,7 +129,7 @@ def _endings(name: str) -> list[str]:
 def _divided(
     tree: Tree, samples: Samples[Target], placements: Iterable[Placement]
 ) -> dict[str, Samples[Target]] | None:
-    finder = _Finder(samples)
+    finder = _EndingFinder(samples)
     found: defaultdict[Path, list[tuple[int, list[str], str | None]]] = defaultdict(list)
     for path, cells, split in placements:
         found[path].append((finder.row(cells), cells, split))
@@ -152,4 +152,4 @@ def _divided(
     elif unlisted:
         tree.warn(f"No list has {count(len(unlisted), 'sample')}, such as {samples[min(unlisted)].name}.")
     tree.set_aside(samples[row].path for row in rows.pop(None, ()))
-    return {split: samples[np.array(sorted(own))] for split, own in rows.items() if split and own}
+    return {split: samples[np.array(sorted(members))] for split, members in rows.items() if split and members}

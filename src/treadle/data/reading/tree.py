@@ -15,8 +15,8 @@ from treadle import files, own_files
 from treadle.data import text
 from treadle.data.context import DataContext
 from treadle.data.formats.folders import name_within
-from treadle.data.reading.disk import Disk, Kind
-from treadle.data.reading.ledger import Evidence, Ledger
+from treadle.data.reading.disk import Disk, EntryKind
+from treadle.data.reading.ledger import Evidence, ReadingLog
 from treadle.data.samples import UNSPLIT, portable
 from treadle.data.sources import images
 from treadle.data.sources.cache import fingerprint
@@ -40,13 +40,13 @@ class Tree:
         self.root = source if self.is_folder else source.parent
         self.asked_splits = {name.casefold() for name in split_names}
         self.split_names = SPLIT_NAMES | self.asked_splits
-        self.disk, self.ledger, self.evidence = Disk(), Ledger(), Evidence.STRONG
+        self.disk, self.ledger, self.evidence = Disk(), ReadingLog(), Evidence.STRONG
         self._outside: list[Path] = []
         self._searched: set[Path] = set()
         self._written = defaultdict[Path, set[str]](set)
         self._folder_names: dict[str, str] = {}
 
-    def visible(self, folder: Path) -> dict[str, Kind]:
+    def visible(self, folder: Path) -> dict[str, EntryKind]:
         """List what is in a folder, less Treadle's own outputs. Labels count as data only if DATA is their folder."""
         if folder not in self._searched:
             self._searched.add(folder)
@@ -158,9 +158,9 @@ class Tree:
         return [portable(line) for line in lines if line and not line.startswith("#")]
 
     @contextmanager
-    def trial(self) -> Iterator[Ledger]:
+    def trial(self) -> Iterator[ReadingLog]:
         """For reading what may turn out to be no part of the dataset. Nothing counts unless the ledger is absorbed."""
-        kept, self.ledger = self.ledger, Ledger()
+        kept, self.ledger = self.ledger, ReadingLog()
         try:
             yield self.ledger
         finally:

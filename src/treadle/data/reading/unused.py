@@ -7,7 +7,7 @@ from typing import Any
 
 from treadle.data.context import DataContext
 from treadle.data.listing import OnDisk, Samples
-from treadle.data.reading.audit import CLASS_FOLDERS, PICTURE, VIDEO, Audit
+from treadle.data.reading.account import CLASS_FOLDERS, PICTURE, VIDEO, FileAccount
 from treadle.data.reading.tree import Tree
 from treadle.data.samples import Dataset, Skips, Unused
 from treadle.data.splits import OTHER_SPLIT_NAMES, SPLIT_NAMES
@@ -21,13 +21,13 @@ MOST_NAMED = 6
 def account_for_run(dataset: Dataset[Any], used: Sequence[str], insists: bool, context: DataContext) -> None:
     """Count the samples of other splits. Leaving out most is refused unless the user `insists`."""
     left = dict(_in_other_splits(dataset, used))
-    context.skips.unused += [own for split in left.values() for own in split]
+    context.skips.unused += [unused for split in left.values() for unused in split]
     if not dataset.accounted:
         _account_for_outside_job(dataset, context)
         return
     odd = [split for split in left if split.casefold() not in {*SPLIT_NAMES, "query"} and not dataset.validation]
     taken = sum(len(dataset.splits[split]) for split in set(used))
-    outside = sum(own.number for split in odd for own in left[split])
+    outside = sum(unused.number for split in odd for unused in left[split])
     # With as many in bus/ as in train/, that may be a class.
     is_a_peer = outside == taken and len(dataset.splits) == 2 and OTHER_SPLIT_NAMES.isdisjoint(map(str.casefold, odd))
     if (outside > taken or is_a_peer) and not insists:
@@ -40,8 +40,8 @@ def account_for_run(dataset: Dataset[Any], used: Sequence[str], insists: bool, c
 
 
 def tell(skips: Skips, is_odd: bool = False) -> None:
-    if unused := sorted(skips.unused, key=lambda own: (own.kind == SAMPLE, -own.number)):
-        is_expected = not is_odd and all(own.kind not in (PICTURE, VIDEO) for own in unused)
+    if unused := sorted(skips.unused, key=lambda entry: (entry.kind == SAMPLE, -entry.number)):
+        is_expected = not is_odd and all(entry.kind not in (PICTURE, VIDEO) for entry in unused)
         (log.info if is_expected else log.warning)(f"Unused: {some(unused, MOST_NAMED)}.")
 
 
@@ -49,7 +49,7 @@ def _in_other_splits(dataset: Dataset[Any], used: Sequence[str]) -> Iterator[tup
     """Each sample counts once, though `trainval` lists it again."""
     others = [split for split in dataset.splits if split not in used]
     taken = (Samples.of(dataset.splits[split]) for split in (used if others else ()))
-    seen = {name for own in taken if isinstance(own.files, OnDisk) for name in own.names()}
+    seen = {name for samples in taken if isinstance(samples.files, OnDisk) for name in samples.names()}
     root = dataset.source if dataset.source.is_dir() else dataset.source.parent
     for split in others:
         by_folder = defaultdict(list)
@@ -57,14 +57,14 @@ def _in_other_splits(dataset: Dataset[Any], used: Sequence[str]) -> Iterator[tup
             seen.add(name)
             folder, _, file = name.rpartition("/")
             by_folder[folder].append(file)
-        yield split, [Unused(str(root / folder), SAMPLE, len(own), own[0]) for folder, own in by_folder.items()]
+        yield split, [Unused(str(root / folder), SAMPLE, len(names), names[0]) for folder, names in by_folder.items()]
 
 
 def _account_for_outside_job(dataset: Dataset[Any], context: DataContext) -> None:
     """Its reader does not say which files it took besides the samples, so these are only counted."""
     with suppress(UserError):
         if dataset.source.is_dir():
-            context.skips.unused += Audit(Tree(dataset.source, context), dataset).unused()
+            context.skips.unused += FileAccount(Tree(dataset.source, context), dataset).unused()
     if context.skips.unused:
         log.info(
             f"Not among the run's samples, though the job may read them: {some(context.skips.unused, MOST_NAMED)}."

@@ -72,7 +72,7 @@ def agreement(first: Tensor, second: Tensor, overlays: Overlays) -> Agreement:
     """
     second = _oriented(second)[torch.arange(len(second)), overlays.orientations]
     maps = _refined(outlines(first), outlines(second), overlays.maps, OUTLINE_STEPS)
-    first, second = (_band(own, SIDE, DETAIL_BAND) for own in (first, second))
+    first, second = (_band(picture, SIDE, DETAIL_BAND) for picture in (first, second))
     points = _points(SIDE) @ _refined(first, second, maps, DETAIL_STEPS).mT
     inside = ((points.abs().amax(2) < EDGE) & (_points(SIDE)[:, :2].abs().amax(1) < EDGE)).view_as(second)
     first, second = _sampled(first, points).view_as(second) * inside, second * inside
@@ -88,7 +88,9 @@ def _refined(first: Tensor, second: Tensor, maps: Tensor, steps: int) -> Tensor:
     edge, stride = side // 8, 2 if side == SIDE else 1
     middle = (..., slice(edge, -edge, stride), slice(edge, -edge, stride))
     points = _points(side).view(side, side, 3).movedim(2, 0)[middle].flatten(1)
-    slopes = torch.stack([own[middle] for own in torch.gradient(second, spacing=2 / side, dim=(2, 1))], 1).flatten(2)
+    slopes = torch.stack([slope[middle] for slope in torch.gradient(second, spacing=2 / side, dim=(2, 1))], 1).flatten(
+        2
+    )
     template = second[middle].flatten(1)
     length = template.norm(dim=1, keepdim=True) + NOISE
     jacobian = (slopes[:, :, None] * points).flatten(1, 2) / length[..., None]

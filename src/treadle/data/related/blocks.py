@@ -12,8 +12,8 @@ def joined(blocks: Iterable[tuple[Tensor, ...]], rows: int) -> list[Tensor]:
     """
     wholes, start = list[Tensor](), 0
     for parts in blocks:
-        wholes = wholes or [own.new_empty(rows, *own.shape[1:]) for own in parts]
-        for whole, own in zip(wholes, parts, strict=True):
-            whole[start : start + len(own)] = own
+        wholes = wholes or [part.new_empty(rows, *part.shape[1:]) for part in parts]
+        for whole, piece in zip(wholes, parts, strict=True):
+            whole[start : start + len(piece)] = piece
         start += len(parts[0])
     return wholes

@@ -39,7 +39,7 @@ class Copies(NamedTuple):
     likeness: NDArray[np.float32]
 
 
-class Comparison:
+class ThumbnailComparison:
     """Compares the thumbnails of samples that have these `digests` and `classes`.
 
     What counts as a copy follows from how alike two pictures of a class are by chance. It may be judged on the first

@@ -13,7 +13,7 @@ from treadle.data.context import DataContext
 from treadle.data.formats.folders import natural_key
 from treadle.data.listing import Samples
 from treadle.data.related import stretches
-from treadle.data.related.comparison import Comparison
+from treadle.data.related.comparison import ThumbnailComparison
 from treadle.data.related.links import NO_LINKS, components, link_equal
 from treadle.data.related.stated import Statement, Statements
 from treadle.data.related.thumbnails import ThumbnailFile
@@ -59,11 +59,11 @@ class Relations:
         strata = samples.coded_by("stratum")[1] if to_divide else np.zeros(len(samples), np.int32)
         names = list(samples.names())
         order = np.array(sorted(range(len(names)), key=lambda row: natural_key(names[row])), np.int64)
-        statements = [own for own in self.statements.about(samples) if len(link_equal(own.keys))]
-        holding = [own.keys for own in statements if _holds(own, strata)]
+        statements = [statement for statement in self.statements.about(samples) if len(link_equal(statement.keys))]
+        holding = [statement.keys for statement in statements if _holds(statement, strata)]
         firm = np.concatenate([link_equal(keys) for keys in (samples.digests, *holding)])
         alike = self._link_by_pixels(samples, order)
-        groups = components(len(samples), firm, alike, *(link_equal(own.keys) for own in statements))
+        groups = components(len(samples), firm, alike, *(link_equal(statement.keys) for statement in statements))
         if (is_cut := stretches.too_large(groups, strata)).any():
             parts = stretches.parts_of(groups, strata)
             within = stretches.link_stretches(order[is_cut[order]], parts, samples.digests, alike)
@@ -72,7 +72,9 @@ class Relations:
             if stretches.too_large(groups, strata).any():  # Stated groups run through the stretches, and prevail.
                 groups, is_cut = components(len(samples), firm, whole), np.zeros(len(samples), bool)
         are_alike = len(alike) or len(link_equal(samples.digests))
-        sources = ["near copies or neighbouring frames"] * bool(are_alike) + [own.source for own in statements]
+        sources = ["near copies or neighbouring frames"] * bool(are_alike) + [
+            statement.source for statement in statements
+        ]
         in_stretches = int(is_cut.sum())
         return Grouping(samples.with_facts(group=_keys(groups, samples.digests, holding)), sources, in_stretches)
 
@@ -91,7 +93,7 @@ class Relations:
         return marks
 
     def _link_by_pixels(self, samples: Samples[Any], order: Rows) -> Rows:
-        def link(comparison: Comparison) -> Rows:
+        def link(comparison: ThumbnailComparison) -> Rows:
             neighbours = comparison.link_neighbours(order)
             copies = comparison.link_copies(link_equal(samples.digests), neighbours)
             return np.concatenate([neighbours, copies.pairs])
@@ -99,14 +101,14 @@ class Relations:
         return self._remembered(["links", order.tobytes()], [samples], link) if _are_comparable(samples) else NO_LINKS
 
     def _remembered(
-        self, key: list[Any], parts: list[Samples[Any]], find: Callable[[Comparison], np.ndarray]
+        self, key: list[Any], parts: list[Samples[Any]], find: Callable[[ThumbnailComparison], np.ndarray]
     ) -> np.ndarray:
         """Compare the thumbnails of the `parts` by the standard of the first, unless the cache has the result."""
         digests, classes = parts[0].digests, classes_of(parts[0])
         name = fingerprint(chain(key, [self._clips, digests.tobytes(), classes.tobytes()]))
 
         def compare() -> dict[str, np.ndarray]:
-            return {"found": find(Comparison(self._thumbnails.of(*parts), digests, classes))}
+            return {"found": find(ThumbnailComparison(self._thumbnails.of(*parts), digests, classes))}
 
         return self._cache.remembered_arrays(name, compare)["found"]
 

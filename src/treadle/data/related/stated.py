@@ -67,7 +67,7 @@ class Statements:
     def __init__(self, sources: Sequence[Path], clips: bool, group_by: str | None, context: DataContext) -> None:
         self._group_by = group_by
         self._columns = [_remembered_columns(source, clips, group_by, context) for source in dict.fromkeys(sources)]
-        self._has_predictions = any(has_ledger(own if own.is_dir() else own.parent) for own in sources)
+        self._has_predictions = any(has_ledger(source if source.is_dir() else source.parent) for source in sources)
 
     def about(self, samples: Samples[Any]) -> list[Statement]:
         """List every kind of statement, in the same order for any samples."""
@@ -82,18 +82,22 @@ class Statements:
         # Sources in two classes may have one name, such as 1.jpg, and be two pictures.
         strata, stratum_of = samples.coded_by("stratum")
         sources = zip(stratum_of.tolist(), map(partial(_matched, [ROBOFLOW_COPY]), names), strict=True)
-        found.append(Statement("Roboflow's names", _keys(own and f"{strata[code]}/{own}" for code, own in sources)))
+        found.append(
+            Statement(
+                "Roboflow's names", _keys(original and f"{strata[code]}/{original}" for code, original in sources)
+            )
+        )
         frames = [VIDEO_FRAME, PREDICTED_FRAME] if self._has_predictions else [VIDEO_FRAME]
         found.append(Statement("the names of videos", _keys(_matched(frames, name) for name in names)))
         return found
 
     def require_asked(self, samples: Samples[Any]) -> None:
         """Refuse a `--group-by` that says nothing about these samples."""
-        if not self._group_by or any(own.firm and own.keys.any() for own in self.about(samples)[1:]):
+        if not self._group_by or any(statement.firm and statement.keys.any() for statement in self.about(samples)[1:]):
             return
-        if any(samples.coded(lambda own: own.group if own.group != own.label else "")[0]):
+        if any(samples.coded(lambda annotation: annotation.group if annotation.group != annotation.label else "")[0]):
             return  # The job's own reader found the column.
-        columns = [name for own in self._columns for name in own.names]
+        columns = [name for column in self._columns for name in column.names]
         raise UserError(
             f"--group-by {self._group_by} is no column of a table in the dataset, and matches no file name such as "
             f"{Path(samples[0].name).name}. Give {FOLDER}, a regular expression such as '^([^_]+)_', or a column"
@@ -103,7 +107,7 @@ class Statements:
 
     def _in_column(self, column: str, samples: Samples[Any]) -> Digests:
         known = {path: key for columns in self._columns for path, key in columns.keys.get(column, {}).items()}
-        return np.fromiter((known.get(os.path.normpath(own), 0) for own in samples.locations()), np.uint64)
+        return np.fromiter((known.get(os.path.normpath(location), 0) for location in samples.locations()), np.uint64)
 
     def _asked(self, samples: Samples[Any], names: list[str]) -> Digests:
         asked = self._group_by or ""

@@ -168,8 +168,8 @@ class _Picture(Objects):
 
     @cached_property
     def boxes(self) -> tuple[Box, ...]:
-        own, names = self._objects, self._table.names
-        columns = (own[name].tolist() for name in ("label", "corners", "difficult", "crowd"))
+        fields, names = self._objects, self._table.names
+        columns = (fields[name].tolist() for name in ("label", "corners", "difficult", "crowd"))
         return tuple(
             Box._make((names[label], *corners, *flags)) for label, corners, *flags in zip(*columns, strict=True)
         )
@@ -223,8 +223,8 @@ class TableBuilder:
             self._labels.append(self._names.setdefault(box.label, len(self._names)))
             self._corners.extend(box[1:5])
             self._flags.extend(box[5:])
-        for packed, own in ((self._outlines, objects.outlines), (self._points, objects.points)):
-            packed.extend(own) if own else packed.pad(len(objects.boxes))
+        for packed, values in ((self._outlines, objects.outlines), (self._points, objects.points)):
+            packed.extend(values) if values else packed.pad(len(objects.boxes))
         self._edges.append(len(self._labels))
         self._frames.extend(objects.frame or (0, 0))
         return len(self._edges) - 2

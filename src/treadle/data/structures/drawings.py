@@ -14,7 +14,7 @@ from treadle.data.sources.images import Decoder
 from treadle.data.sources.store import Pixels
 from treadle.data.structures import masks, outlines
 from treadle.data.structures.boxes import SHARES, Objects
-from treadle.data.structures.masks import IGNORED, Drawing, Legend, Values
+from treadle.data.structures.masks import IGNORED, DrawnMask, Legend, Values
 from treadle.data.structures.outlines import NO_OUTLINE
 from treadle.errors import UserError
 
@@ -23,7 +23,7 @@ SPECIAL_NUMBERS = {"_background_": 0, "__ignore__": IGNORED}  # labelme's.
 
 
 @dataclass(frozen=True)
-class Outlined(Drawing):
+class Outlined(DrawnMask):
     """Objects on a background. Crowds count as their class."""
 
     objects: Objects
@@ -60,7 +60,7 @@ class Outlined(Drawing):
 
 
 @dataclass(frozen=True)
-class Layers(Drawing):
+class Layers(DrawnMask):
     """Several files, each with the class number of all that it marks, or with None to keep its own values."""
 
     files: tuple[tuple[Path, int | None], ...]
@@ -76,29 +76,29 @@ class Layers(Drawing):
             levels = {value: masks.grey_level(value) for value in found}
             if number is not None and len(found) > 2:
                 raise ValueError(f"{path} is in the folder of one class, and has {len(found)} values")
-            own = {value: 0 if level == 0 else number or level or 255 for value, level in levels.items()}
-            layers.append(masks.translate(values, own))
+            known = {value: 0 if level == 0 else number or level or 255 for value, level in levels.items()}
+            layers.append(masks.translate(values, known))
         for layer in sorted(layers, key=lambda layer: -np.count_nonzero(layer)):
             canvas[layer > 0] = layer[layer > 0]
         return canvas
 
 
 @dataclass(frozen=True)
-class Renumbered(Drawing):
-    """A file whose values mean what its `own` legend says, in the numbers of the dataset's `classes`."""
+class Renumbered(DrawnMask):
+    """A file whose values mean what its `listed` legend says, in the numbers of the dataset's `classes`."""
 
     path: Path
-    own: Legend
+    listed: Legend
     classes: tuple[str, ...]
 
     def identity(self) -> Iterable[object]:
-        return stamp(self.path), self.own, self.classes
+        return stamp(self.path), self.listed, self.classes
 
     def draw(self, photo: Facts, decoder: Decoder) -> Pixels:
         values = _values(self.path, photo, decoder)
-        numbers = dict.fromkeys(self.own.ignored, IGNORED)
-        numbers[255] = self.classes.index(self.own.names[1]) if len(self.own.names) == 2 else IGNORED
-        for name, meant in zip(self.own.names, self.own.values, strict=True):
+        numbers = dict.fromkeys(self.listed.ignored, IGNORED)
+        numbers[255] = self.classes.index(self.listed.names[1]) if len(self.listed.names) == 2 else IGNORED
+        for name, meant in zip(self.listed.names, self.listed.values, strict=True):
             numbers |= dict.fromkeys(meant, self.classes.index(name))
         for value in np.unique(values).tolist():
             if (key := value if value in numbers else masks.grey_level(value)) not in numbers:

@@ -18,7 +18,7 @@ MIRRORED_ACROSS, MIRRORED_DOWN = (6, 7), (7, 8)
 
 
 @dataclass(frozen=True)
-class Frames:
+class PictureFrames:
     """For each picture: its size, the pixels in a unit, and the EXIF turn that its annotation lacks, or 0.
 
     A picture is `mismatched` where its size is not the one that its annotation states.
@@ -45,8 +45,8 @@ class Frames:
         """An array of objects, points, and x and y, where each object is in one of `pictures`."""
         points = written * self.scales[pictures, None]
         if (rows := np.flatnonzero(self.turns[pictures])).size:
-            swapped, own = points[rows, :, ::-1], pictures[rows]
-            points[rows] = np.where(self._mirrored(own)[:, None], self.sizes[own, None] - swapped, swapped)
+            swapped, owners = points[rows, :, ::-1], pictures[rows]
+            points[rows] = np.where(self._mirrored(owners)[:, None], self.sizes[owners, None] - swapped, swapped)
         return points
 
     def boxes(self, written: Floats, pictures: NDArray[np.integer]) -> Floats:
@@ -73,4 +73,4 @@ class Frames:
         return outlines.of_pixels(inside), outlines.extent(inside)
 
     def _mirrored(self, pictures: NDArray[np.integer]) -> Flags:
-        return np.stack([np.isin(self.turns[pictures], own) for own in (MIRRORED_ACROSS, MIRRORED_DOWN)], axis=1)
+        return np.stack([np.isin(self.turns[pictures], turns) for turns in (MIRRORED_ACROSS, MIRRORED_DOWN)], axis=1)

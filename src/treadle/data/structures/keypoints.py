@@ -11,7 +11,7 @@ from treadle.data.samples import folded
 UNLABELLED, HIDDEN, VISIBLE = 0.0, 1.0, 2.0
 
 Flip = tuple[int, ...]
-Edge = tuple[int, int]
+Limb = tuple[int, int]
 
 SIDES = {"left": "right", "right": "left", "l": "r", "r": "l"}
 # A single letter counts at either end of a word, as in l_ear, lwrist and paw_fl.
@@ -34,7 +34,7 @@ class Skeleton(BaseModel):
     model_config = ConfigDict(frozen=True)
     names: tuple[str, ...]
     flip: Flip | None = None
-    edges: tuple[Edge, ...] = ()
+    edges: tuple[Limb, ...] = ()
     sigmas: tuple[float, ...] | None = None
 
     @classmethod
@@ -43,7 +43,7 @@ class Skeleton(BaseModel):
         names: Sequence[str],
         note: Callable[[str], None],
         flip: Sequence[int] = (),
-        edges: Sequence[Edge] = (),
+        edges: Sequence[Limb] = (),
         sigmas: Sequence[float] = (),
     ) -> Self:
         """From what a dataset says, less what cannot be right, which `note` is told of."""
@@ -68,7 +68,7 @@ def numbered(points: int) -> tuple[str, ...]:
     return tuple(map(str, range(points)))
 
 
-def from_zero(edges: Sequence[Edge]) -> list[Edge]:
+def from_zero(edges: Sequence[Limb]) -> list[Limb]:
     """COCO counts the ends of lines from 1, and the tools that count from 0 give themselves away by using it."""
     first = 0 if any(0 in edge for edge in edges) else 1
     return [(start - first, end - first) for start, end in edges]

@@ -38,7 +38,7 @@ class Legend:
         return cls(names, tuple((number,) for number in range(len(names))), ignored)
 
 
-class Drawing(ABC):
+class DrawnMask(ABC):
     """How to make a mask that is in no one file."""
 
     @abstractmethod
@@ -65,7 +65,7 @@ class Mask:
     values: tuple[int, ...] = ()
     pixels: tuple[int, ...] = ()
     palette: tuple[int, ...] = ()
-    drawing: Drawing | None = None
+    drawing: DrawnMask | None = None
 
 
 def colour(red: int, green: int, blue: int) -> int:

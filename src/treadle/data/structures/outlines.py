@@ -118,8 +118,8 @@ def runs_by_value(values: NDArray[np.integer]) -> Iterator[tuple[int, Runs]]:
     starts = np.flatnonzero(np.concatenate([[True], flat[1:] != flat[:-1]]))
     lengths, order = np.diff(starts, append=flat.size), flat[starts].argsort(kind="stable")
     found, firsts = np.unique(flat[starts[order]], return_index=True)
-    for value, own in zip(found.tolist(), np.split(order, firsts[1:]), strict=True):
-        yield value, (starts[own], lengths[own])
+    for value, members in zip(found.tolist(), np.split(order, firsts[1:]), strict=True):
+        yield value, (starts[members], lengths[members])
 
 
 def compressed_runs(runs: Runs, size: Size) -> Region:

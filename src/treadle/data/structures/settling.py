@@ -16,7 +16,7 @@ from treadle.data.scan import scanned
 from treadle.data.sources.cache import fingerprint
 from treadle.data.structures import outlines
 from treadle.data.structures.boxes import Objects, ObjectTable, with_table
-from treadle.data.structures.frames import Frames
+from treadle.data.structures.frames import PictureFrames
 from treadle.data.structures.keypoints import HIDDEN, UNLABELLED, VISIBLE
 from treadle.data.structures.outlines import NO_OUTLINE, Flags
 from treadle.errors import UserError
@@ -81,15 +81,15 @@ def settled_keypoints(listed: Samples[Objects], context: DataContext) -> Samples
     corners = _or_else(frames.boxes(table.corners, pictures), extents)
     points[..., :2] = np.nan_to_num(places).round(2)
     points[..., 2] = np.where(is_labelled, np.where(marks > HIDDEN, VISIBLE, HIDDEN), UNLABELLED)
-    table = _with_details(table, samples, points=Packed(own.tobytes() for own in points))
-    meant = Packed(own.tobytes() + area.tobytes() for own, area in zip(points, table.areas, strict=True))
+    table = _with_details(table, samples, points=Packed(keypoints.tobytes() for keypoints in points))
+    meant = Packed(keypoints.tobytes() + area.tobytes() for keypoints, area in zip(points, table.areas, strict=True))
     return _finished(samples, table, frames, corners, context, meant)
 
 
-def _scanned(listed: Samples[Objects], context: DataContext) -> tuple[Samples[Objects], ObjectTable, Frames]:
+def _scanned(listed: Samples[Objects], context: DataContext) -> tuple[Samples[Objects], ObjectTable, PictureFrames]:
     samples = scanned(listed, context)
     table = ObjectTable.of(samples)
-    return samples, table, Frames.of(table, samples)
+    return samples, table, PictureFrames.of(table, samples)
 
 
 def _note(samples: Samples[Objects], faults: Mapping[str, NDArray[np.integer]], context: DataContext) -> None:
@@ -106,7 +106,7 @@ class _Traced(NamedTuple):
     faults: dict[str, list[int]]
 
 
-def _traced(table: ObjectTable, frames: Frames, corners: Floats) -> _Traced:
+def _traced(table: ObjectTable, frames: PictureFrames, corners: Floats) -> _Traced:
     traced = _Traced(Packed(), np.zeros_like(corners), {})
     for row, (written, picture) in enumerate(zip(table.each(table.outlines), table.pictures.tolist(), strict=True)):
         try:
@@ -138,14 +138,14 @@ def _with_details(
     """With these details alone, one for each object, in the pictures' own pixels."""
     objects = table.objects.copy()
     objects["detail"] = np.arange(len(objects))
-    own = replace(table, objects=objects, frames=samples.sizes, stated_areas=table.areas)
-    return replace(own, outlines=outlines or Packed(), points=points or Packed())
+    resized = replace(table, objects=objects, frames=samples.sizes, stated_areas=table.areas)
+    return replace(resized, outlines=outlines or Packed(), points=points or Packed())
 
 
 def _finished(
     samples: Samples[Objects],
     table: ObjectTable,
-    frames: Frames,
+    frames: PictureFrames,
     drawn: Floats,
     context: DataContext,
     details: Packed | None = None,

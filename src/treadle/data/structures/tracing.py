@@ -23,7 +23,7 @@ def polygons(inside: Flags) -> list[Floats]:
     padded = np.pad(inside[top:bottom, left:right], 1).astype(np.float64)
     traced: Any = contourpy.contour_generator(z=padded, fill_type="OuterOffset").filled(0.5, 2)
     rings = ([points[start:stop] for start, stop in pairwise(offsets)] for points, offsets in zip(*traced, strict=True))
-    return [joined(list(map(_simplified, own))) + np.array([left - 0.5, top - 0.5]) for own in rings]
+    return [joined(list(map(_simplified, ring))) + np.array([left - 0.5, top - 0.5]) for ring in rings]
 
 
 def joined(rings: Sequence[Floats]) -> Floats:

@@ -35,7 +35,7 @@ def write_sequences(root: Path) -> None:
         for index in range(sequences):
             (folder := root / split / f"{index:02}" / "img").mkdir(parents=True)
             width, height = rng.integers(16, 26, 2).tolist()
-            target, bystander = (_enlarged(own, (width, height)) for own in rng.choice(pool, 2, replace=False))
+            target, bystander = (_enlarged(digit, (width, height)) for digit in rng.choice(pool, 2, replace=False))
             start, end, aside = rng.integers(SEQUENCE_SIDE - 26, size=(3, 2))
             path = np.linspace(start, end, SEQUENCE_FRAMES).round().astype(int).tolist()
             for number, (x, y) in enumerate(path, 1):

@@ -83,8 +83,8 @@ def _write_coco(root: Path, details: Callable[[NDArray[np.bool_]], dict[str, Any
         scene.image.save(root / f"{index:03}.png")
         for digit, ink in scene.inks:
             x1, y1, x2, y2 = outlines.extent(ink)
-            own = {"id": len(annotations) + 1, "image_id": index, "category_id": digit, "iscrowd": 0}
-            annotations.append(own | {"bbox": [x1, y1, x2 - x1, y2 - y1]} | details(ink))
+            annotation = {"id": len(annotations) + 1, "image_id": index, "category_id": digit, "iscrowd": 0}
+            annotations.append(annotation | {"bbox": [x1, y1, x2 - x1, y2 - y1]} | details(ink))
     categories = [{"id": digit, "name": str(digit), **of_categories} for digit in range(10)]
     content = {"images": images, "annotations": annotations, "categories": categories}
     (root / "annotations.json").write_text(json.dumps(content))

@@ -16,7 +16,7 @@ from treadle.jobkit.computing import Exported
 
 MOST_INPUTS, MOST_BYTES = 128, 2**28
 
-Example = list[np.ndarray]
+GraphInputs = list[np.ndarray]
 """A graph's inputs, as a batch of one."""
 
 
@@ -32,9 +32,9 @@ def chosen(samples: Samples[Any]) -> Samples[Any]:
     return samples[np.random.default_rng(0).permutation(rows)]  # Large inputs fill the room before all have come.
 
 
-def recorded(paths: Mapping[str, Path], evaluation: Evaluation[Any]) -> dict[str, list[Example]]:
+def recorded(paths: Mapping[str, Path], evaluation: Evaluation[Any]) -> dict[str, list[GraphInputs]]:
     """Collect the examples of the graph in each of these files."""
-    examples: dict[str, list[Example]] = {part: [] for part in paths}
+    examples: dict[str, list[GraphInputs]] = {part: [] for part in paths}
     compute = compute_with({part: Session(path) for part, path in paths.items()})
 
     def record(part: str, *inputs: Any) -> Sequence[np.ndarray]:

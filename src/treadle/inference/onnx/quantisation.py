@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from treadle.inference.onnx.calibration import Example
+from treadle.inference.onnx.calibration import GraphInputs
 from treadle.inference.onnx.layers import halved, weights_of
 from treadle.inference.onnx.rounding import balanced
 from treadle.inference.onnx.runtime import Session, path_of_weights
@@ -26,7 +26,7 @@ EXAMPLES_FOR_NOISE = 8
 MOST_STEPS = 64
 
 
-def quantised(path: Path, examples: Sequence[Example]) -> ir.Model:
+def quantised(path: Path, examples: Sequence[GraphInputs]) -> ir.Model:
     """The graph in this file, whose folder is for scratch. What stays in floats is stored in 16 bits.
 
     The last layers always do. If the others together make too much noise, each kind of them is tried alone, and the
@@ -50,7 +50,7 @@ def quantised(path: Path, examples: Sequence[Example]) -> ir.Model:
 class _Trials:
     """Quantises one graph in several ways, with one calibration."""
 
-    def __init__(self, path: Path, examples: Sequence[Example]) -> None:
+    def __init__(self, path: Path, examples: Sequence[GraphInputs]) -> None:
         self._source, self._examples = path.with_name(f"watched-{path.name}"), examples
         model = ir.load(path)
         self._graph = graph = model.graph
@@ -71,12 +71,12 @@ class _Trials:
         pairs = zip(found, self._wanted, strict=True)
         shares = [np.mean((got - want) ** 2) / (want.var() + 1e-12) for got, want in pairs]
         # Each output counts once, or a pyramid's few coarsest cells would outweigh all the others.
-        return float(np.average(shares, weights=[own.size for own in found]))
+        return float(np.average(shares, weights=[output.size for output in found]))
 
     def _last_outputs(self, path: Path) -> list[np.ndarray]:
         session, places = Session(path), [self._graph.outputs.index(value) for value in self._watched]
         results = [session(example) for example in self._examples[:EXAMPLES_FOR_NOISE]]
-        return [np.concatenate([own[place].ravel() for own in results]) for place in places]
+        return [np.concatenate([outputs[place].ravel() for outputs in results]) for place in places]
 
     def quantise(self, kinds: Collection[str]) -> Path:
         model = ir.load(self._rounded_to_nearest(kinds))
@@ -94,7 +94,7 @@ class _Trials:
     def _rounded_to_nearest(self, kinds: Collection[str]) -> Path:
         out = self._source.with_name(f"int8-{self._source.name}")
         path_of_weights(out).unlink(missing_ok=True)  # ONNX would append to it.
-        names = [own.name for own in self._graph.inputs]
+        names = [graph_input.name for graph_input in self._graph.inputs]
         nodes = _with_nodes_between(self._graph, {layer for kind in kinds for layer in self.kinds[kind]})
         with _root_logger_left_alone():
             from onnxruntime import quantization

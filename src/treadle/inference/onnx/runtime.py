@@ -64,7 +64,7 @@ class Session:
                 f"ONNX Runtime cannot open {path} ({first_line(error)}). Export the model again, and keep any "
                 f"{path_of_weights(path).name} beside it."
             ) from None
-        self.inputs: list[str] = [own.name for own in self._session.get_inputs()]
+        self.inputs: list[str] = [graph_input.name for graph_input in self._session.get_inputs()]
         self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
 
     @property

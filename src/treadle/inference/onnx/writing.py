@@ -51,7 +51,7 @@ def write_onnx(
             for graph in graphs:
                 _save(smaller[graph.part], metadata, paths[graph.part])
                 _require_finite(graph, paths[graph.part])
-        made = [own for path in paths.values() for own in (path, path_of_weights(path)) if own.exists()]
+        made = [file for path in paths.values() for file in (path, path_of_weights(path)) if file.exists()]
         for path in reversed(made):  # So that no graph is there before its weights.
             with path.open("rb") as content, files.replacing(out.with_name(path.name)) as file:
                 shutil.copyfileobj(content, file)
@@ -79,7 +79,7 @@ def _require_agreement(network: nn.Module, graph: Graph, path: Path) -> None:
 
 def _require_finite(graph: Graph, path: Path) -> None:
     outputs = Session(path)([tensor.numpy() for tensor in noise(graph, batch=1)])
-    if not all(np.isfinite(own).all() for own in outputs):
+    if not all(np.isfinite(output).all() for output in outputs):
         raise UserError("The smaller model's results are not finite, so nothing was written. Export it at full size.")
 
 

@@ -52,7 +52,9 @@ def _annotation(label: Label) -> dict[str, Any]:
     if label.polygons is not None:
         entry["segmentation"] = [polygon.round(2).ravel().tolist() for polygon in label.polygons]
     if label.keypoints is not None:
-        entry["keypoints"] = [own for x, y, state in label.keypoints.round(2).tolist() for own in (x, y, int(state))]
+        entry["keypoints"] = [
+            value for x, y, state in label.keypoints.round(2).tolist() for value in (x, y, int(state))
+        ]
         entry["num_keypoints"] = int(label.keypoints[:, 2].astype(bool).sum())
     if label.score is not None:
         entry["score"] = round(label.score, 4)

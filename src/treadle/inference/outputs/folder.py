@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from treadle.inference.inputs import Inputs
+from treadle.inference.inputs import PredictionInputs
 from treadle.inference.outputs.ledger import Ledger
 from treadle.jobkit.prediction import Prediction
 
@@ -14,7 +14,7 @@ Written = Iterator[tuple[Prediction, dict[str, Any]]]
 
 
 class OutputFolder:
-    def __init__(self, path: Path, inputs: Inputs, ledger: Ledger) -> None:
+    def __init__(self, path: Path, inputs: PredictionInputs, ledger: Ledger) -> None:
         self.path, self.inputs, self.ledger = path, inputs, ledger
         # No file may take the name of an input, nor that of another input's file.
         self._taken = {_key(source.with_suffix("")) for source in inputs.all if isinstance(source, Path)}

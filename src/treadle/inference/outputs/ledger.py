@@ -21,7 +21,7 @@ class Ledger:
 
     def __init__(self, folder: Path, overwrite: bool, kind: str = own_files.VIEW) -> None:
         self._folder, self._overwrite, self._kind = folder, overwrite, kind
-        self._known = {(own.name, own.digest) for own in own_files.entries_in(folder)}
+        self._known = {(entry.name, entry.digest) for entry in own_files.entries_in(folder)}
         self._written: dict[str, tuple[Path, int]] = {}
         self._earlier: dict[Path, Path | None] = {}
         with files.writing(folder):
@@ -46,7 +46,7 @@ class Ledger:
         if not path.is_relative_to(self._folder):
             return
         self.require_own(path)
-        entry = own_files.Entry(_digest(content), self._name(path), self._kind)
+        entry = own_files.WrittenFile(_digest(content), self._name(path), self._kind)
         self._known.add((entry.name, entry.digest))
         with (self._folder / own_files.LEDGER).open("ab") as file:
             file.write(entry.as_line())

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from treadle import files, own_files
 from treadle.config.inference import PredictOptions
-from treadle.inference.inputs import Inputs
+from treadle.inference.inputs import PredictionInputs
 from treadle.inference.outputs import coco, drawings, table, yolo
 from treadle.inference.outputs.folder import OutputFolder, Written
 from treadle.inference.outputs.ledger import Ledger
@@ -15,7 +15,9 @@ from treadle.messages import log
 LABEL_FORMATS = {"coco": coco.write, "yolo": yolo.write, "csv": table.write}
 
 
-def recorded(predictions: Iterator[Prediction], inputs: Inputs, spec: Spec, options: PredictOptions) -> Written:
+def recorded(
+    predictions: Iterator[Prediction], inputs: PredictionInputs, spec: Spec, options: PredictOptions
+) -> Written:
     """Each prediction with its JSON form, once it is written under `options.out`."""
     assert options.out
     with Ledger(options.out, options.overwrite, own_files.LABELS if options.format else own_files.VIEW) as ledger:

@@ -40,8 +40,8 @@ def _answers(prediction: Prediction) -> dict[str, Any]:
     if isinstance(prediction, Targets):
         return prediction.targets
     about_input = prediction.about_input()
-    own = {name: value for name, value in prediction.plain().items() if name not in about_input}
-    return {name: value for name, value in own.items() if isinstance(value, str | int | float)}
+    fields = {name: value for name, value in prediction.plain().items() if name not in about_input}
+    return {name: value for name, value in fields.items() if isinstance(value, str | int | float)}
 
 
 def _location(path: Path | None, folder: Path) -> str:

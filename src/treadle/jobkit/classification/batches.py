@@ -17,7 +17,7 @@ from treadle.jobkit.classification.recipe import ClassificationRecipe
 
 
 @dataclass(frozen=True)
-class Batches:
+class ClassBatches:
     """Parameters are drawn for the global batch and then sliced, so they do not depend on the processes.
 
     `rows`, `labels`, `maps`, `colours` and `shares` have a second dimension over a sample's views: itself and,
@@ -36,9 +36,9 @@ class Batches:
         rng = generator(recipe.seed, f"{self.stream}augmentation", step)
         maps = geometry.random_crops(rng, self.aspects[rows], recipe.size, recipe.crop, whole=self.whole)
         maps = geometry.randomly_flipped(rng, maps, recipe.flip)
-        own = np.arange(len(rows))
+        positions = np.arange(len(rows))
         mixes = recipe.mixup or recipe.cutmix
-        views = np.stack([own, np.roll(own, 1)] if mixes else [own], axis=1)
+        views = np.stack([positions, np.roll(positions, 1)] if mixes else [positions], axis=1)
         drawn = {
             "rows": rows[views],
             "labels": self.labels[rows][views],

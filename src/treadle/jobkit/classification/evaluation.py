@@ -67,7 +67,7 @@ class ClassifyEvaluation(BatchScoring[Guesses]):
         return {**MEANINGS, "top5": MEANINGS["top5"] if len(self._classes) > 5 else None}
 
     def resampling(self, results: list[Guesses], metric: str) -> Proportion:
-        return Proportion(np.concatenate([own.ranked[:, 0] for own in results]) == self._labels)
+        return Proportion(np.concatenate([guesses.ranked[:, 0] for guesses in results]) == self._labels)
 
     def final_figures(self, model: nn.Module, results: list[Guesses]) -> list[Figure]:
         return self.figures(results, model)

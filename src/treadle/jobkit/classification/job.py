@@ -21,7 +21,7 @@ from treadle.engine.batch_loader import Batch
 from treadle.engine.samplers import BalancedSampler, RandomSampler, SubsetSampler
 from treadle.jobkit import mirroring
 from treadle.jobkit.classification import layouts
-from treadle.jobkit.classification.batches import Batches, augment
+from treadle.jobkit.classification.batches import ClassBatches, augment
 from treadle.jobkit.classification.evaluation import METRICS, ClassifyEvaluation
 from treadle.jobkit.classification.inputs import aspects_to_restore, preprocessing_for
 from treadle.jobkit.classification.predictor import ClassPredictor
@@ -66,7 +66,7 @@ class TrainingImages(Generic[L]):
         """Batches of these rows of `samples`. Each `stream` has its own order and augmentation."""
         recipe = self._recipe
         order = sampler(recipe, self._labels[members], stream)
-        batches = Batches(recipe, SubsetSampler(members, order), self._labels, self._aspects, stream, self._whole)
+        batches = ClassBatches(recipe, SubsetSampler(members, order), self._labels, self._aspects, stream, self._whole)
         return Pipeline(self.store, batches, partial(augment, recipe.size, self._classes))
 
 

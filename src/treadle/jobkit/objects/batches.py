@@ -30,7 +30,7 @@ class BoxTable:
 
     def __init__(self, table: ObjectTable, chips: Chips, classes: Sequence[str], crowds: bool) -> None:
         owners, objects = chips.objects_in(table)
-        owners, self._objects = (own[table.crowd[objects] == crowds] for own in (owners, objects))
+        owners, self._objects = (column[table.crowd[objects] == crowds] for column in (owners, objects))
         self._counts = np.bincount(owners, minlength=len(chips))
         self._starts = self._counts.cumsum() - self._counts
         self.most, self.mean = int(self._counts.max()), float(self._counts.mean())
@@ -54,7 +54,7 @@ class BoxTable:
 
 
 @dataclass(frozen=True)
-class Batches:
+class BoxBatches:
     """With mosaics on, a sample has four quarters, which meet at its `seam` and each show a chip. Else it has one.
 
     A sample that is no mosaic has its seam in the far corner, so that its first quarter fills it.
@@ -68,21 +68,28 @@ class Batches:
     closeups: Closeups | None = None
 
     def __call__(self, step: int, part: slice) -> Batch:
-        recipe, own = self.recipe, self.order(step)
+        recipe, drawn_rows = self.recipe, self.order(step)
         rng, quarters = generator(recipe.seed, "augmentation", step), 4 if recipe.mosaic else 1
-        is_mosaic = rng.random((len(own), 1)) < recipe.mosaic
-        partners = np.where(is_mosaic, rng.integers(len(self.chips), size=(len(own), quarters - 1)), own[:, None])
-        rows = np.concatenate([own[:, None], partners], axis=1)
-        seams = np.where(is_mosaic, rng.uniform(-0.5, 0.5, (len(own), 2)), 1)
+        is_mosaic = rng.random((len(drawn_rows), 1)) < recipe.mosaic
+        partners = np.where(
+            is_mosaic, rng.integers(len(self.chips), size=(len(drawn_rows), quarters - 1)), drawn_rows[:, None]
+        )
+        rows = np.concatenate([drawn_rows[:, None], partners], axis=1)
+        seams = np.where(is_mosaic, rng.uniform(-0.5, 0.5, (len(drawn_rows), 2)), 1)
         corners = QUARTER_CORNERS[:quarters]
         regions = np.concatenate([np.where(corners, seams[:, None], -1), np.where(corners, 1, seams[:, None])], axis=2)
         maps = self._maps(rng, rows.ravel(), regions.reshape(-1, 4)).reshape(*rows.shape, 2, 3)
 
-        drawn = {"rows": rows, "maps": maps, "seams": seams, "colours": random_colours(rng, len(own), recipe.color)}
+        drawn = {
+            "rows": rows,
+            "maps": maps,
+            "seams": seams,
+            "colours": random_colours(rng, len(drawn_rows), recipe.color),
+        }
         placed = self._follow(self.objects, rows[part], maps[part], regions[part], LEAST_VISIBLE_SHARE)
         batch = sliced(drawn, part) | sliced({"boxes": in_rows(placed.boxes), "labels": placed.labels}, slice(None))
         if self.closeups:
-            batch |= self.closeups.targets(self.closeups.draw(rng, len(own))[part], placed)
+            batch |= self.closeups.targets(self.closeups.draw(rng, len(drawn_rows))[part], placed)
         if self.crowds.most:
             crowds = self._follow(self.crowds, rows[part], maps[part], regions[part], 0)
             batch |= sliced({"crowd_boxes": in_rows(crowds.boxes), "crowd_labels": crowds.labels}, slice(None))

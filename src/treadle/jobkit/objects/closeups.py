@@ -60,9 +60,9 @@ class Closeups:
         turns = ((drawn[..., 4] * shown).astype(np.int64) + np.arange(self.count)) % shown.clip(min=1)
         firsts = np.arange(0, is_shown.size, is_shown.shape[1])[:, None]
         picks = np.argsort(~is_shown, kind="stable").take(firsts + turns) + firsts
-        boxes, wholes, limits = (own.reshape(4, -1).take(picks, 1) for own in placed[:3])
+        boxes, wholes, limits = (part.reshape(4, -1).take(picks, 1) for part in placed[:3])
         # A sample without objects has windows too, which count for nothing.
-        boxes, wholes = (np.where(shown, own, UNIT_BOX) for own in (boxes, wholes))
+        boxes, wholes = (np.where(shown, corners, UNIT_BOX) for corners in (boxes, wholes))
 
         errors, sides = drawn.transpose(2, 0, 1).copy(), boxes[2:] - boxes[:2]
         centres, halves = boxes[:2] + (0.5 + errors[:2]) * sides, sides * np.exp(errors[2:4]) / 2

@@ -12,8 +12,8 @@ from treadle.jobkit.resampling import Bootstrap
 
 ANY_AREA = [0, 1e10]
 
-Kind = Literal["bbox", "segm", "keypoints"]
-Entry = tuple[int, int, Mapping[str, Any]]
+IouType = Literal["bbox", "segm", "keypoints"]
+CocoAnnotation = tuple[int, int, Mapping[str, Any]]
 """An object or a detection: the numbers of its picture and class, and the other fields of its COCO annotation."""
 
 
@@ -25,9 +25,9 @@ class CocoMatching:
 
     def __init__(
         self,
-        kind: Kind,
-        truths: Iterable[Entry],
-        found: Iterable[Entry],
+        kind: IouType,
+        truths: Iterable[CocoAnnotation],
+        found: Iterable[CocoAnnotation],
         pictures: Sequence[Mapping[str, int]],
         classes: int,
         most: int,
@@ -61,7 +61,7 @@ class CocoMatching:
         return mean_ap_bootstrap(*detections, np.hstack(hits), np.hstack(ignored), objects)
 
 
-def _dataset(entries: Iterable[Entry], pictures: Sequence[Mapping[str, int]], classes: int) -> COCO:
+def _dataset(entries: Iterable[CocoAnnotation], pictures: Sequence[Mapping[str, int]], classes: int) -> COCO:
     annotations = [
         {"id": number, "image_id": picture, "category_id": label, "iscrowd": 0, **fields}
         for number, (picture, label, fields) in enumerate(entries, 1)

@@ -60,26 +60,34 @@ def doubts(row: int, truth: Objects, found: Detection, classes: Sequence[str]) -
                 yield Doubt(row, "unlabelled object", "", label, score, box, draw)
             continue
         # One of its own class comes first, since a rider and a bicycle can have nearly one box.
-        own = int(np.argmax(ious[number] + (labels == label) * (ious[number] >= SAME_OBJECT)))
-        if ious[number, own] < SAME_OBJECT or judged[own]:
+        nearest = int(np.argmax(ious[number] + (labels == label) * (ious[number] >= SAME_OBJECT)))
+        if ious[number, nearest] < SAME_OBJECT or judged[nearest]:
             continue
-        judged[own] = True
-        labelled = corners[own].tolist()
-        draw = partial(_drawn, Marks(f"labelled {labels[own]}", corners[[own]], regions[own] if masks else None), said)
-        if labels[own] != label:
-            agreeing = (ious[:, own] >= SAME_OBJECT) & (np.array(found.labels) == labels[own])
+        judged[nearest] = True
+        labelled = corners[nearest].tolist()
+        draw = partial(
+            _drawn, Marks(f"labelled {labels[nearest]}", corners[[nearest]], regions[nearest] if masks else None), said
+        )
+        if labels[nearest] != label:
+            agreeing = (ious[:, nearest] >= SAME_OBJECT) & (np.array(found.labels) == labels[nearest])
             if (lead := score - float(np.max(found.scores, where=agreeing, initial=0))) >= LEAST_SCORE:
-                yield Doubt(row, "wrong class", str(labels[own]), label, lead, labelled, draw)
-        elif masks and (iou := float(run_lengths.iou([masks[number]], [regions[own]], [0])[0, 0])) < LEAST_MASK_IOU:
+                yield Doubt(row, "wrong class", str(labels[nearest]), label, lead, labelled, draw)
+        elif masks and (iou := float(run_lengths.iou([masks[number]], [regions[nearest]], [0])[0, 0])) < LEAST_MASK_IOU:
             yield Doubt(row, "mask disagrees", label, "", score * (1 - iou), labelled, draw)
         elif skeleton := getattr(found, "skeleton", None):
             theirs = np.array(cast(Any, found).keypoints[number])
-            yield from _stray_keypoint(row, truth, own, said._replace(points=theirs, edges=skeleton.edges), skeleton)
+            yield from _stray_keypoint(
+                row, truth, nearest, said._replace(points=theirs, edges=skeleton.edges), skeleton
+            )
 
 
-def _stray_keypoint(row: int, truth: Objects, own: int, said: Marks, skeleton: Skeleton) -> Iterator[Doubt]:
+def _stray_keypoint(row: int, truth: Objects, number: int, said: Marks, skeleton: Skeleton) -> Iterator[Doubt]:
     """The point of an object that is farthest from where the model is sure of it."""
-    names, points, box = truth.skeleton.names if truth.skeleton else (), truth.keypoints()[own], truth.corners()[own]
+    names, points, box = (
+        truth.skeleton.names if truth.skeleton else (),
+        truth.keypoints()[number],
+        truth.corners()[number],
+    )
     if said.points is None or len(names) != len(skeleton.names):
         return
     if set(names) == set(skeleton.names):
@@ -103,7 +111,7 @@ def _overlaps(first: Floats, second: Floats) -> tuple[Floats, Floats]:
     """For each pair of boxes their IoU, and the share of the first that lies within the second."""
     a, b = first[:, None], second[None]
     shared = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(min=0).prod(axis=2)
-    area_a, area_b = ((own[..., 2:] - own[..., :2]).prod(axis=2).clip(min=1e-9) for own in (a, b))
+    area_a, area_b = ((corners[..., 2:] - corners[..., :2]).prod(axis=2).clip(min=1e-9) for corners in (a, b))
     return shared / (area_a + area_b - shared), shared / area_a
 
 

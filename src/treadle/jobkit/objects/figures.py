@@ -23,7 +23,9 @@ def object_figures(
 ) -> list[Figure]:
     """`picture` gives the whole picture of a row of `samples`, at any scale."""
     outcomes = [matching.outcome(row, thresholds) for row in range(len(samples))]
-    worst = sorted((row for row, own in enumerate(outcomes) if own.errors), key=lambda row: -outcomes[row].errors)
+    worst = sorted(
+        (row for row, outcome in enumerate(outcomes) if outcome.errors), key=lambda row: -outcomes[row].errors
+    )
     tiles = (
         (
             _with_errors(picture(row), samples[row].facts.width, matching, row, outcomes[row]),
@@ -41,7 +43,7 @@ def object_figures(
 
 
 def _confusion(outcomes: Sequence[Outcome], classes: Sequence[str]) -> Figure:
-    labels, guesses = np.concatenate([own.pairs for own in outcomes]).T
+    labels, guesses = np.concatenate([outcome.pairs for outcome in outcomes]).T
     matrix = figures.confusion(labels, guesses, [*classes, "(nothing)"], "Confusion")
     note = " The column (nothing) has the missed objects, and its row the spurious boxes."
     return matrix.model_copy(update={"note": matrix.note + note})
@@ -51,7 +53,7 @@ def _precision_against_recall(precisions: Floats, classes: Sequence[str]) -> Cha
     scored = sorted(np.flatnonzero(precisions[:, 0] >= 0).tolist(), key=lambda number: precisions[number].mean())
     curves = {"all classes": precisions[scored].mean(axis=0)}
     curves |= {figures.printable(classes[number]): precisions[number] for number in scored[:CLASS_CURVES_SHOWN]}
-    series = {name: figures.points(np.linspace(0, 1, len(own)), own) for name, own in curves.items()}
+    series = {name: figures.points(np.linspace(0, 1, len(curve)), curve) for name, curve in curves.items()}
     note = "At IoU 0.5, for the weakest classes."
     return Chart(title="Precision against recall", note=note, x="recall", y="precision", series=series)
 

@@ -44,8 +44,8 @@ class Boxes:
         corners = np.where(around[:, 2:3] > around[:, :1], around, self.corners)
         repeats = (outlines.overlaps(list(self.masks)) > overlap) & (self.labels[:, None] == self.labels)
         kept: list[int] = []
-        for row, own in enumerate(repeats):
-            if not own[kept].any():
+        for row, repeated in enumerate(repeats):
+            if not repeated[kept].any():
                 kept.append(row)
         return replace(self, corners=corners)[kept]
 

@@ -30,7 +30,7 @@ from treadle.jobkit.graphs import Graph, image_input
 from treadle.jobkit.job import Plan
 from treadle.jobkit.mirroring import Examples
 from treadle.jobkit.objects import decide, doubts
-from treadle.jobkit.objects.batches import Batches, BoxTable, augment
+from treadle.jobkit.objects.batches import BoxBatches, BoxTable, augment
 from treadle.jobkit.objects.chips import stored
 from treadle.jobkit.objects.closeups import Closeups
 from treadle.jobkit.objects.decide import BOXES, Profile
@@ -117,7 +117,7 @@ class ObjectJob(FoundationJob[R, S, Objects], AuditsWithModel):
         details = self.details(table, context)
         closeups = None if details is None else Closeups.of(details, objects.mean)
         order = RandomSampler(len(chips), recipe.batch_size, recipe.seed)
-        batches = Batches(recipe, order, chips, objects, crowds, closeups)
+        batches = BoxBatches(recipe, order, chips, objects, crowds, closeups)
         objective = self.objective(recipe, spec)
         return Plan.of(recipe, spec, Pipeline(store, batches, partial(augment, recipe.size)), objective, len(chips))
 

@@ -9,7 +9,7 @@ from treadle.data.augment.geometry import Floats
 from treadle.data.sources.store import Rows
 from treadle.data.structures.boxes import Objects
 from treadle.engine.evaluation import Scores
-from treadle.jobkit.objects.coco import CocoMatching, Kind
+from treadle.jobkit.objects.coco import CocoMatching, IouType
 from treadle.jobkit.objects.found import Boxes
 from treadle.jobkit.resampling import Flags
 from treadle.jobkit.thresholds import Candidates
@@ -51,7 +51,7 @@ class Matching:
     A subclass also scores a detail of each object, and names it first among the `kinds`.
     """
 
-    kinds: ClassVar[dict[str, Kind]] = {"": "bbox"}
+    kinds: ClassVar[dict[str, IouType]] = {"": "bbox"}
     """What COCO's evaluator compares, by the prefix of its metrics. The first is the main one."""
     meanings: ClassVar[dict[str, str]] = {
         "map": "COCO's mean average precision of boxes, over classes and overlaps (IoU) from 0.5 to 0.95.",
@@ -59,7 +59,7 @@ class Matching:
         "voc_map": "Pascal VOC's mean average precision, at an overlap of 0.5.",
         "voc07_map": "The same, read at eleven recalls as in VOC 2007.",
     }
-    most_per_class: ClassVar[dict[Kind, int]] = {"bbox": 100, "segm": 100, "keypoints": 20}
+    most_per_class: ClassVar[dict[IouType, int]] = {"bbox": 100, "segm": 100, "keypoints": 20}
     """How many detections of a class COCO counts in a picture."""
 
     def __init__(self, truths: Sequence[Objects], found: Sequence[Boxes], classes: Sequence[str]) -> None:
@@ -90,26 +90,30 @@ class Matching:
     def more_metrics(self) -> dict[str, float]:
         return {}
 
-    def _coco(self, kind: Kind, numbers: Mapping[str, int]) -> CocoMatching:
+    def _coco(self, kind: IouType, numbers: Mapping[str, int]) -> CocoMatching:
         objects = (
             (image, numbers[box.label], _box_fields(*box[1:5]) | {"iscrowd": int(box.crowd or box.difficult)} | details)
-            for image, own in enumerate(self.truths)
-            for box, details in zip(own.boxes, self.true_details(own), strict=True)
+            for image, truth in enumerate(self.truths)
+            for box, details in zip(truth.boxes, self.true_details(truth), strict=True)
         )
         detections = (
             (image, label, _box_fields(*corners) | {"score": score} | details)
-            for image, own in enumerate(self.found)
+            for image, boxes in enumerate(self.found)
             for corners, label, score, details in zip(
-                own.corners.tolist(), own.labels.tolist(), own.scores.tolist(), self.found_details(own), strict=True
+                boxes.corners.tolist(),
+                boxes.labels.tolist(),
+                boxes.scores.tolist(),
+                self.found_details(boxes),
+                strict=True,
             )
         )
-        pictures = [dict(zip(("width", "height"), own.frame or (), strict=False)) for own in self.truths]
+        pictures = [dict(zip(("width", "height"), truth.frame or (), strict=False)) for truth in self.truths]
         settings = {} if kind == "bbox" else self.settings()
         return CocoMatching(kind, objects, detections, pictures, len(numbers), self._most(kind), **settings)
 
-    def _most(self, kind: Kind) -> int:
+    def _most(self, kind: IouType) -> int:
         """Keep COCO's limit, unless a picture has so many objects that it would cut off right answers."""
-        densest = max(np.bincount(own.labels).max(initial=0) for own in self.matches)
+        densest = max(np.bincount(matches.labels).max(initial=0) for matches in self.matches)
         usual = self.most_per_class[kind]
         return usual if 2 * densest <= usual else max(usual, *map(len, self.found))
 
@@ -145,20 +149,20 @@ class Matching:
 
     def outcome(self, image: int, thresholds: Floats) -> Outcome:
         """A false box on a missed object of another class makes one pair with it, and other errors one with nothing."""
-        found, own, nothing = self.found[image], self.matches[image], len(self.classes)
-        passed = own.counted & (found.scores >= thresholds[found.labels])
-        missed = np.setdiff1d(np.flatnonzero(own.wanted), own.nearest[passed & own.hits])
-        false = np.flatnonzero(passed & ~own.hits)
+        found, matches, nothing = self.found[image], self.matches[image], len(self.classes)
+        passed = matches.counted & (found.scores >= thresholds[found.labels])
+        missed = np.setdiff1d(np.flatnonzero(matches.wanted), matches.nearest[passed & matches.hits])
+        false = np.flatnonzero(passed & ~matches.hits)
         overlaps = _inclusive_iou(found.corners[false, None], self.truths[image].corners()[missed])
-        overlaps *= found.labels[false, None] != own.labels[missed]
+        overlaps *= found.labels[false, None] != matches.labels[missed]
         taken_for, spurious = np.full(len(missed), nothing), []
         for label, row in zip(found.labels[false], overlaps, strict=True):
             if (free := row * (taken_for == nothing)).max(initial=0) >= VOC_OVERLAP:
                 taken_for[free.argmax()] = label
             else:
                 spurious.append((nothing, label))
-        right = [(label, label) for label in found.labels[passed & own.hits]]
-        pairs = np.array([*right, *zip(own.labels[missed], taken_for, strict=True), *spurious], np.int64)
+        right = [(label, label) for label in found.labels[passed & matches.hits]]
+        pairs = np.array([*right, *zip(matches.labels[missed], taken_for, strict=True), *spurious], np.int64)
         return Outcome(missed.tolist(), false.tolist(), pairs.reshape(-1, 2))
 
 

@@ -29,8 +29,8 @@ class Detector(Network, ABC):
         stages = self.backbone.encode(images)
         maps: list[Tensor] = []
         for stage, lateral, merger in reversed(list(zip(stages, self.laterals, self.mergers, strict=True))):
-            own = lateral(stage)
-            maps.insert(0, merger(own + F.interpolate(maps[0], own.shape[2:]) if maps else own))
+            level = lateral(stage)
+            maps.insert(0, merger(level + F.interpolate(maps[0], level.shape[2:]) if maps else level))
         return maps
 
     @abstractmethod

@@ -54,8 +54,8 @@ class RegionLosses(OneStageLosses):
     def __call__(self, model: Forward, batch: Batch, counts: dict[str, Tensor]) -> dict[str, Tensor]:
         proposals, logits = model(batch["images"], batch["windows"])
         losses = self.of_proposals(proposals, batch, counts)
-        own = (self.per_window(logits, batch) * batch["weights"]).sum() / counts["windows"].clamp(min=1)
-        return losses | {"loss": losses["loss"] + own, self.name: own}
+        detail_loss = (self.per_window(logits, batch) * batch["weights"]).sum() / counts["windows"].clamp(min=1)
+        return losses | {"loss": losses["loss"] + detail_loss, self.name: detail_loss}
 
     @abstractmethod
     def per_window(self, logits: Tensor, batch: Batch) -> Tensor:

@@ -124,8 +124,8 @@ class ObjectPredictor(Predictor[S]):
         return tiles.stitched(rows, down, axis=1)
 
     def _in_pictures(self, outputs: Sequence[np.ndarray], views: Sequence[_View]) -> Iterator[Boxes]:
-        for view, *own in zip(views, *outputs, strict=True):
-            yield self._in_picture(view, **dict(zip(self.spec.outputs, own, strict=True)))
+        for view, *rows in zip(views, *outputs, strict=True):
+            yield self._in_picture(view, **dict(zip(self.spec.outputs, rows, strict=True)))
 
     def _in_picture(
         self,
@@ -144,7 +144,9 @@ class ObjectPredictor(Predictor[S]):
         kept = (corners[:, 2:] > corners[:, :2]).all(axis=1) & (scores > 0) & (scores >= self._thresholds[labels])
         details: dict[str, Any] = {}
         if masks is not None:
-            pasted = (_pasted(*own, view) for own in zip(masks[kept], windows_around(boxes[kept]), strict=True))
+            pasted = (
+                _pasted(*arguments, view) for arguments in zip(masks[kept], windows_around(boxes[kept]), strict=True)
+            )
             details["masks"] = np.fromiter(pasted, object)
         if keypoints is not None:
             details["keypoints"] = np.dstack([keypoints[kept, :, :2] * growth + low, keypoints[kept, :, 2]])

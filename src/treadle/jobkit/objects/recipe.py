@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt
 
 from treadle.config.inference import EvalOptions, PredictOptions, threshold_option
-from treadle.config.options import AUTO, Auto, Names, Options, Share, Size, option
+from treadle.config.options import AUTO, Auto, Names, Options, Share, SizeOption, option
 from treadle.config.recipe import Augmentation, Recipe, ScaleRange
 
 SMALLEST_TILE = 32
@@ -18,7 +18,7 @@ def _tile(side: int) -> int:
     return side
 
 
-Tile = Annotated[NonNegativeInt, AfterValidator(_tile)]
+TileSide = Annotated[NonNegativeInt, AfterValidator(_tile)]
 
 
 class ObjectRecipe(Augmentation, Recipe):
@@ -34,7 +34,7 @@ class ObjectRecipe(Augmentation, Recipe):
     max_detections: Auto[PositiveInt] = option(
         AUTO, "The most boxes predicted for one image or tile. Auto is 300, or twice the most in the training data."
     )
-    tile: Auto[Tile] = option(AUTO, f"{TILE} Auto tiles where objects would be too small in a whole image.")
+    tile: Auto[TileSide] = option(AUTO, f"{TILE} Auto tiles where objects would be too small in a whole image.")
 
 
 class RegionRecipe(ObjectRecipe):
@@ -50,8 +50,8 @@ class Finding(Options):
     """How a stored model looks for objects."""
 
     title = "Detection"
-    size: Auto[Size] = option(AUTO, "The network's input, as N or WxH. Auto is the size that it trained at.")
-    tile: Auto[Tile] = option(AUTO, f"{TILE} Auto is as it trained.")
+    size: Auto[SizeOption] = option(AUTO, "The network's input, as N or WxH. Auto is the size that it trained at.")
+    tile: Auto[TileSide] = option(AUTO, f"{TILE} Auto is as it trained.")
     iou: Auto[Annotated[float, Field(gt=0, le=1)]] = option(
         AUTO, "Drop a box that overlaps a better one of its class by more than this. Auto is the network's own."
     )

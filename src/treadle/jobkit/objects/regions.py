@@ -97,7 +97,7 @@ class RegionDetector(OneStage):
         found = self.select(self.propose(maps), overlap, least)
         if least:  # A graph has fixed shapes. Elsewhere the head need not look at rows that only pad the list.
             rows = max(1, int(found.scores.count_nonzero(1).max()))
-            found = Found(*(own[:, :rows] for own in found))
+            found = Found(*(part[:, :rows] for part in found))
         parts = windows_around(found.boxes).split(WINDOWS_AT_ONCE, 1)
         return *found, torch.cat([self.read(self.regions(images, maps[0], part), part) for part in parts], 1)
 

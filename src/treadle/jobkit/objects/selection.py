@@ -49,9 +49,9 @@ def rows_of(boxes: Tensor, picks: Tensor) -> Tensor:
 def survivors(boxes: Tensor, scores: Tensor, most: int, overlap: float) -> Tensor:
     """1 for the `most` best boxes of each image that score above 0 and pass non-maximum suppression, and else 0."""
     kept = torch.zeros_like(scores)
-    for image, own in enumerate(scores):
-        scored = own.nonzero()[:, 0]
-        kept[image, scored[nms(boxes[image, scored], own[scored], overlap)[:most]]] = 1
+    for image, image_scores in enumerate(scores):
+        scored = image_scores.nonzero()[:, 0]
+        kept[image, scored[nms(boxes[image, scored], image_scores[scored], overlap)[:most]]] = 1
     return kept
 
 
@@ -77,6 +77,7 @@ def same_detections(ours: Outputs, theirs: Outputs) -> bool:
     matched = np.concatenate([gaps.min(axis=2)[ours[2] > 0], gaps.min(axis=1)[theirs[2] > 0]]) < 2e-3
     twins = np.arange(len(gaps))[:, None], gaps.argmin(axis=2)
     details = (
-        np.isclose(own, other[twins], 1e-2, 1e-2)[ours[2] > 0] for own, other in zip(ours[3:], theirs[3:], strict=True)
+        np.isclose(detail, other[twins], 1e-2, 1e-2)[ours[2] > 0]
+        for detail, other in zip(ours[3:], theirs[3:], strict=True)
     )
-    return all(own.sum() >= 0.9 * own.size for own in (matched, *details))
+    return all(agreed.sum() >= 0.9 * agreed.size for agreed in (matched, *details))

@@ -58,7 +58,7 @@ def _across_seam(first: _Seen, second: _Seen, axis: int, margin: float) -> _Seen
     ours, theirs = _twins(before, after, axis, low, high)
     is_cut = reaches(before)[1][ours] | reaches(after)[0][theirs]
     pairs = [_as_one(before[[i]], after[[j]], cut) for i, j, cut in zip(ours, theirs, is_cut, strict=True)]
-    singles = (own[np.delete(np.arange(len(own)), twins)] for own, twins in ((before, ours), (after, theirs)))
+    singles = (boxes[np.delete(np.arange(len(boxes)), twins)] for boxes, twins in ((before, ours), (after, theirs)))
     return _Seen(Boxes.joined([*singles, *pairs]), first.start, second.end)
 
 
@@ -75,7 +75,7 @@ def _twins(before: Boxes, after: Boxes, axis: int, low: int, high: int) -> tuple
     first = first[:, None]
     sides = np.minimum(first[..., 2:], second[:, 2:]) - np.maximum(first[..., :2], second[:, :2])
     shared = sides.clip(min=0).prod(axis=-1)
-    either = sum((own[..., 2:] - own[..., :2]).prod(axis=-1) for own in (first, second)) - shared
+    either = sum((corners[..., 2:] - corners[..., :2]).prod(axis=-1) for corners in (first, second)) - shared
     i, j = np.nonzero((shared > SAME_OBJECT * either) & (before.labels[rows, None] == after.labels[columns]))
     ours, theirs = rows[i], columns[j]
     twins: dict[int, int] = {}

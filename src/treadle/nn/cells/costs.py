@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from treadle.nn.cells.spaces import Cells, Space
-from treadle.nn.cells.stack import CellModule, CellStack, Shape, edge_name, every_operation
+from treadle.nn.cells.stack import CellModule, CellStack, StackShape, edge_name, every_operation
 
 
 class Cost(NamedTuple):
@@ -18,7 +18,7 @@ class Cost(NamedTuple):
 class Costs:
     """A network costs its fixed layers plus its edges, so one pass through a supernet prices every architecture."""
 
-    def __init__(self, space: Space, shape: Shape, size: tuple[int, int], classes: int) -> None:
+    def __init__(self, space: Space, shape: StackShape, size: tuple[int, int], classes: int) -> None:
         with torch.device("meta"):
             stack = CellStack(space, every_operation(space, space.choosable), shape).eval()
         flops: Counter[nn.Module] = Counter()

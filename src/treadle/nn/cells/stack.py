@@ -14,7 +14,7 @@ Mixtures = Mapping[str, Tensor]
 
 
 @dataclass(frozen=True)
-class Shape:
+class StackShape:
     """`cells` counts those in the stack; the ones a third and two thirds of the way along halve the sides."""
 
     cells: int
@@ -97,7 +97,7 @@ class CellStack(nn.Module):
     `drop` is the rate of drop path.
     """
 
-    def __init__(self, space: Space, cells: Cells, shape: Shape, affine: bool = True) -> None:
+    def __init__(self, space: Space, cells: Cells, shape: StackShape, affine: bool = True) -> None:
         super().__init__()
         channels = shape.channels
         widths = [3 * channels if space == DARTS else channels] * 2

@@ -10,7 +10,7 @@ import numpy as np
 from treadle.data.formats.tools import shapes
 from treadle.data.formats.tools.shapes import Shape, Sheet
 from treadle.data.reading import documents
-from treadle.data.reading.index import Index, Names
+from treadle.data.reading.index import Index, NameList
 from treadle.data.reading.tree import Tree
 from treadle.data.samples import UNSPLIT
 
@@ -29,7 +29,7 @@ def sheets(tree: Tree) -> Iterator[Sheet]:
             # A project keeps each subset's pictures in a folder of its name.
             subsets = {entry.get("subset", "") for entry in entries}
             names = [f"{entry.get('subset', '') * (len(subsets) > 1)}/{entry.attrib['name']}" for entry in entries]
-            found = index.find(Names(names, path, tree.split_annotated_by(path)))
+            found = index.find(NameList(names, path, tree.split_annotated_by(path)))
             for entry, picture in zip(entries, found, strict=True):
                 if isinstance(picture, Path):
                     yield _sheet(tree, path, picture, entry, root.findtext("meta/*/subset") or "")
@@ -43,7 +43,9 @@ def _sheet(tree: Tree, path: Path, picture: Path, entry: Element, task_subset: s
     sheet = Sheet(picture, path, split, shapes.frame_of(entry.get("width"), entry.get("height")))
     if tags := entry.findall("tag"):
         sheet.tags["label"] = [tag.attrib["label"] for tag in tags]
-        sheet.tags |= {own.attrib["name"]: own.text for tag in tags for own in tag.findall("attribute")}
+        sheet.tags |= {
+            attribute.attrib["name"]: attribute.text for tag in tags for attribute in tag.findall("attribute")
+        }
     for element in (element for element in entry if element.tag != "tag"):
         if shape := _shape(tree, sheet, element):
             # Grouped boxes stay apart, as they do in CVAT's other exports.

@@ -10,8 +10,8 @@ from numpy.dtypes import StringDType
 
 from treadle.data.formats import grids
 from treadle.data.formats.objects import Gatherer, Wanted
-from treadle.data.formats.table_files import Found
-from treadle.data.formats.tables import Table
+from treadle.data.formats.table_files import SplitTables
+from treadle.data.formats.tables import SampleTable
 from treadle.data.formats.tools import cvat, label_studio, labelme
 from treadle.data.formats.tools.shapes import Shape, Sheet
 from treadle.data.listing import OnDisk
@@ -63,22 +63,22 @@ def _merged(shapes: Iterable[Shape]) -> Iterator[tuple[Box, bytes]]:
         yield box, parts[0].pixels or outlines.of_polygons([polygon for part in parts for polygon in part.polygons])
 
 
-def tags(tree: Tree, tool: Tool) -> Found:
+def tags(tree: Tree, tool: Tool) -> SplitTables:
     """A table for each split, with a row for each picture. Nothing where no picture has a tag."""
     tree.evidence = Evidence.FAINT  # Most exports have only shapes, and then say nothing against class folders.
     sheets = [(sheet.split, sheet.picture, sheet.source, sheet.tags) for sheet in tool.sheets(tree)]
-    columns = list(dict.fromkeys(column for *_, own in sheets for column in own))
+    columns = list(dict.fromkeys(column for *_, sheet_tags in sheets for column in sheet_tags))
     by_split: defaultdict[str, list[tuple[Path, Path, list[str]]]] = defaultdict(list)
-    for split, picture, source, own in sheets if columns else ():
-        by_split[split].append((picture, source, [grids.as_text(own.get(column)) for column in columns]))
+    for split, picture, source, row_tags in sheets if columns else ():
+        by_split[split].append((picture, source, [grids.as_text(row_tags.get(column)) for column in columns]))
         tree.evidence = Evidence.FAIR
     return [(split, _table(tree, columns, rows)) for split, rows in by_split.items()]
 
 
-def _table(tree: Tree, columns: list[str], rows: list[tuple[Path, Path, list[str]]]) -> Table:
+def _table(tree: Tree, columns: list[str], rows: list[tuple[Path, Path, list[str]]]) -> SampleTable:
     files, places = OnDisk(), np.arange(len(rows), dtype=np.int32)
     for picture, *_ in rows:
         files.append(tree.name(picture), picture)
-    cells = np.array([own for *_, own in rows], StringDType())
+    cells = np.array([row_cells for *_, row_cells in rows], StringDType())
     source = rows[0][1] if rows[0][1] == rows[-1][1] else rows[0][1].with_stem("*")
-    return Table(source, columns, cells, places + np.int64(1), files, places, typed=True)
+    return SampleTable(source, columns, cells, places + np.int64(1), files, places, typed=True)

@@ -12,7 +12,7 @@ from treadle.data.augment.geometry import Floats
 from treadle.data.formats.tools import shapes
 from treadle.data.formats.tools.shapes import Shape, Sheet
 from treadle.data.reading import documents
-from treadle.data.reading.index import Index, Names
+from treadle.data.reading.index import Index, NameList
 from treadle.data.reading.tree import Tree, suffix_of
 from treadle.data.sources import images
 from treadle.data.structures.boxes import SHARES
@@ -33,12 +33,12 @@ def sheets(tree: Tree) -> Iterator[Sheet]:
         tasks, index = content if isinstance(content, list) else [content], index or Index(tree, tree.pictures)
         with documents.interpreting(path, NAME):
             names, split = [_picture_name(index, task) for task in tasks], tree.split_annotated_by(path)
-            for task, name, picture in zip(tasks, names, index.find(Names(names, path, split)), strict=True):
+            for task, name, picture in zip(tasks, names, index.find(NameList(names, path, split)), strict=True):
                 if not isinstance(picture, Path):
                     tree.skip(path.parent / name.rpartition("/")[2], f"it is listed in {path.name}, but {picture}")
                     continue
-                own = split or tree.split_of(picture)
-                made = [_sheet(tree, Sheet(picture, path, own, None), results) for results in _annotations(task)]
+                task_split = split or tree.split_of(picture)
+                made = [_sheet(tree, Sheet(picture, path, task_split, None), results) for results in _annotations(task)]
                 if not made or any(other != made[0] for other in made):
                     problem = "several annotations that differ, and none is the ground truth" if made else "none"
                     tree.skip(picture, f"of annotations in {path.name}, it has {problem}")
@@ -62,7 +62,7 @@ def _annotations(task: Json) -> list[list[Json]]:
         return [list(_of_minimal(task))] if task.get("annotation_id", True) else []
     annotations = [task] if "result" in task else task.get("annotations") or task.get("completions") or []
     annotations = [annotation for annotation in annotations if not annotation.get("was_cancelled")]
-    return [own["result"] for own in [a for a in annotations if a.get("ground_truth")] or annotations]
+    return [annotation["result"] for annotation in [a for a in annotations if a.get("ground_truth")] or annotations]
 
 
 def _of_minimal(task: Json) -> Iterator[Json]:
@@ -85,7 +85,7 @@ def _sheet(tree: Tree, sheet: Sheet, results: list[Json]) -> Sheet:
         elif (tag := _tag(value)) is not None and result.get("id") not in regions:
             sheet.tags[result.get("from_name", "label")] = tag
     for value in regions.values():
-        labels = next((own for name, own in value.items() if name.endswith("labels")), None) or []
+        labels = next((names for name, names in value.items() if name.endswith("labels")), None) or []
         made = [_shape(tree, sheet, str(label), value) for label in labels]
         sheet.shapes += filter(None, made)
         if not made or None in made:

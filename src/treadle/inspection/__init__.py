@@ -1,0 +1,1 @@
+"""Looking at a dataset without training on it: `check` and `audit`."""

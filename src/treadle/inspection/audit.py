@@ -1,0 +1,112 @@
+"""The steps of an audit, in order."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from treadle import files
+from treadle.config.operation import Hardware
+from treadle.config.recipe import Recipe
+from treadle.data.context import DataContext
+from treadle.engine.devices import choose_device
+from treadle.engine.failures import INFERENCE_REMEDY, as_user_errors
+from treadle.errors import UserError
+from treadle.inference import model_file
+from treadle.inference.model import Model
+from treadle.inference.model_file import ModelMetadata
+from treadle.inference.outputs.ledger import Ledger
+from treadle.inspection import copies, labels, outliers
+from treadle.inspection.collection import Collection, collect
+from treadle.inspection.descriptions import Described, describe, frames_for
+from treadle.inspection.findings import Audit, AuditFindings
+from treadle.inspection.neighbours import nearest
+from treadle.inspection.page import Page
+from treadle.jobkit import datasets
+from treadle.jobkit.doubts import AuditsWithModel, Column, Doubt, label_of
+from treadle.jobkit.job import AnyJob
+from treadle.jobkit.prediction import eval_batch_size
+from treadle.jobkit.spec import Spec
+from treadle.messages import count, log
+from treadle.nn.network import place
+from treadle.report import cards
+from treadle.training.preparation import with_folder
+
+PAGE, TABLE = "audit.html", "audit.csv"
+NEIGHBOURS = 10
+
+
+def audit(job: AnyJob, data: Path, asked: Recipe, model: Path | None) -> Audit:
+    asked = with_folder(job, data, asked)
+    ledger = Ledger(asked.out, asked.overwrite)
+    _require_unedited(ledger, asked.out)
+    spec = _spec_of(job, model) if model else None
+    context = datasets.context_for(asked, choose_device(asked.device))
+    with as_user_errors(INFERENCE_REMEDY):
+        described = describe(job, collect(job, data, asked, context), model, context)
+        if len((collection := described.collection).samples) < 2:
+            raise UserError(f"{data} has one sample, and an audit compares samples. Add more.")
+        contradicted = list(_contradicted(job, model, spec, collection, context)) if model and spec else []
+        findings = examine(described, job.audit_columns(collection.recipe, collection.samples), contradicted)
+
+    sections = Page(findings, described.decoder, frames_for(job)).sections(bool(findings.columns or model))
+    lines = [
+        f"{count(len(collection.samples), 'sample')}. Copies are counted in groups.",
+        f"{TABLE} lists the doubtful files and the spare copies. Delete the rows of the files to keep, and give it to "
+        "train as --exclude. Doubtful files then leave training, and still validate.",
+    ]
+    page = cards.render(f"Audit of {data.absolute().name}", lines, list(sections))
+    with ledger, files.admitting(ledger.admit):
+        files.write(asked.out / TABLE, findings.table())
+        files.write(asked.out / PAGE, page)
+    if isinstance(job, AuditsWithModel) and not model:
+        log.info("To audit the annotations too, give a trained --model.")
+    if context.skips:
+        log.warning(f"{context.skips}.")
+    return findings.public(asked.out / PAGE, asked.out / TABLE)
+
+
+def examine(described: Described, columns: list[Column], contradicted: Iterable[Doubt] = ()) -> AuditFindings:
+    """All that follows from the features and the thumbnails."""
+    collection, features, thumbnails = described.collection, described.features, described.thumbnails
+    similarities, neighbours = nearest(features, NEIGHBOURS)
+    classes = next((column.values for column in columns if column.classes), np.zeros(len(features)))
+    near = copies.find(thumbnails, neighbours, collection.samples.digests, np.unique_inverse(classes).inverse_indices)
+    suspects = _ranked([*contradicted, *labels.doubts(features, columns, neighbours)])
+    odd = outliers.find(thumbnails, similarities)
+    strays = _ranked(Doubt(row, problem, label_of(columns, row), "", score) for row, problem, score in odd)
+    return AuditFindings(collection, columns, suspects, near, strays)
+
+
+def _ranked(doubts: Iterable[Doubt]) -> list[Doubt]:
+    return sorted(doubts, key=lambda doubt: -doubt.score)
+
+
+def _spec_of(job: AnyJob, model: Path) -> Spec:
+    metadata = ModelMetadata.read(path := model_file.locate(model))
+    if metadata is None or metadata.job != job.name:
+        raise UserError(f"--model {model} is not a model of {job.name}. Give the folder of such a run.")
+    with model_file.reading(path):
+        return job.spec_type.model_validate(metadata.spec)
+
+
+def _contradicted(
+    job: AnyJob, model: Path, spec: Spec, collection: Collection, context: DataContext
+) -> Iterable[Doubt]:
+    if not isinstance(job, AuditsWithModel):
+        return ()
+    options = job.options.predict.parse({name: getattr(collection.recipe, name) for name in Hardware.model_fields})
+    options = options.resolve(eval_batch_size=eval_batch_size(spec.preprocessing.size, context.device))
+    place(network := Model(model, job).network, context.device)
+    return job.audit_with_model(network, spec, collection.samples, options, context)
+
+
+def _require_unedited(ledger: Ledger, folder: Path) -> None:
+    for path in (folder / TABLE, folder / PAGE):
+        try:
+            ledger.require_own(path)
+        except UserError:
+            raise UserError(
+                f"{path} is not as an audit left it. Keep your changes by choosing another --out, or replace it with "
+                "--overwrite."
+            ) from None

@@ -1,0 +1,101 @@
+"""What a stored model needs to build one of the library's detectors, with no hub or folder at hand."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import timm
+from pydantic import BaseModel, ConfigDict, field_validator
+
+from treadle.data.samples import folded
+from treadle.data.sources.images import Size
+from treadle.errors import UserError
+from treadle.jobs.detect.pretrained.families import DETR, FAMILIES, RF_DETR, Family
+
+BACKBONE_TYPES = ("timm_backbone", "resnet", "rt_detr_resnet", "hgnet_v2", "rf_detr_dinov2")
+# Entries by which a configuration from elsewhere could have the library fetch or run something.
+LOADING_ENTRIES = re.compile("auto_map|implementation|quantization|transformers_|name_or_path|per_layer|fusion")
+STRIDE = 32
+# Some checkpoints spell COCO's classes as Pascal VOC does.
+SYNONYMS = {"aeroplane": "airplane", "motorbike": "motorcycle", "sofa": "couch", "tvmonitor": "tv"}
+# Checkpoints that keep COCO's own ids may name these, of which no object was ever annotated.
+COCO_GAPS = (0, 12, 26, 29, 30, 45, 66, 68, 69, 71, 83)
+
+
+class Blueprint(BaseModel):
+    """`config` is the checkpoint's config.json, with its backbone described in full, and `labels` its classes."""
+
+    model_config = ConfigDict(frozen=True)
+    config: dict[str, Any]
+    labels: tuple[str, ...]
+    masks_padding: bool = False
+    """DETR learnt boxes as shares of the picture without its padding. A model keeps the rule that it trained by."""
+
+    @field_validator("config")
+    @classmethod
+    def _loads_nothing(cls, config: dict[str, Any]) -> dict[str, Any]:
+        backbone = config.get("backbone_config")
+        if config.get("model_type") not in FAMILIES or not isinstance(backbone, dict):
+            raise ValueError("it describes no known detector")
+        kind, name = backbone.get("model_type"), str(backbone.get("backbone"))
+        if kind not in BACKBONE_TYPES or (kind == "timm_backbone" and (":" in name or not timm.is_model(name))):
+            raise ValueError("its backbone is none that these detectors are published with")
+        return harmless(config)
+
+    @property
+    def family(self) -> Family:
+        return FAMILIES[self.config["model_type"]]
+
+    @property
+    def queries(self) -> int:
+        return self.config["num_queries"]
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        if self.family is RF_DETR:
+            return (self.config["backbone_config"]["patch_size"],)
+        return tuple(self.config.get("feat_strides", [STRIDE]))
+
+    @property
+    def side_step(self) -> int:
+        """RF-DETR's backbone attends within whole windows of patches."""
+        return self.strides[-1] * self.config["backbone_config"].get("num_windows", 1)
+
+    def require_size(self, size: Size) -> None:
+        """All but DETR join maps of exact sizes, and pick their queries from among the cells."""
+        if self.family is DETR:
+            return
+        cells = sum(math.prod(size) // stride**2 for stride in self.strides)
+        is_lopsided = self.family is RF_DETR and size[0] != size[1]
+        if is_lopsided or cells < self.queries or any(side % self.side_step for side in size):
+            raise UserError(
+                f"{self.family.title} does not take --size {size[0]}x{size[1]}. Give "
+                f"{'a square, with ' * (self.family is RF_DETR)}sides that are multiples of {self.side_step}, and "
+                f"at least {self.least_side}x{self.least_side}."
+            )
+
+    @property
+    def least_side(self) -> int:
+        side = math.sqrt(self.queries / sum(stride**-2 for stride in self.strides))
+        return self.side_step * (1 if self.family is DETR else math.ceil(side / self.side_step))
+
+    def rows(self, classes: Sequence[str]) -> list[int | None]:
+        """For each class that the network scores, the checkpoint's row, or None for a new one. `classes` come first.
+
+        A softmax keeps the checkpoint's other classes behind them, or what was a zebra would become the nearest class.
+        """
+        has_gaps = self.labels[1:2] + self.labels[90:] == ("person", "toothbrush")
+        known = {_plain(name): row for row, name in enumerate(self.labels) if not (has_gaps and row in COCO_GAPS)}
+        matched = [known.get(_plain(name)) for name in classes]
+        return matched + [row for row in range(len(self.labels)) if self.family.has_softmax and row not in matched]
+
+
+def harmless(config: dict[str, Any]) -> dict[str, Any]:
+    entries = ((name, value) for name, value in config.items() if not LOADING_ENTRIES.search(name))
+    return {name: harmless(value) if isinstance(value, dict) else value for name, value in entries}
+
+
+def _plain(name: str) -> str:
+    letters = re.sub(r"[\s_\-]", "", folded(name))
+    return SYNONYMS.get(letters, letters)

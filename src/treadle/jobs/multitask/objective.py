@@ -1,0 +1,52 @@
+"""The loss of a multitask model."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from treadle.engine.batch_loader import Batch
+from treadle.engine.devices import at_least_fp32
+from treadle.engine.objective import Forward, Objective
+from treadle.jobs.multitask.spec import Head, MultitaskSpec, spans
+
+# Errors below this many deviations are squared, and larger ones, such as outliers, are not.
+HUBER_WIDTH = 0.1
+
+
+@dataclass(frozen=True)
+class HeadLosses(Objective):
+    """The weighted sum of each head's mean loss over the cells that are filled in."""
+
+    spec: MultitaskSpec
+    label_smoothing: float
+
+    def prepare(self, batch: Batch) -> Batch:
+        return {**batch, "known": ~batch["targets"].isnan(), "targets": batch["targets"].nan_to_num()}
+
+    def counts(self, batch: Batch) -> dict[str, Tensor]:
+        return {head.name: batch["known"][:, span].sum() for head, span in self._heads()}
+
+    def __call__(self, model: Forward, batch: Batch, counts: dict[str, Tensor]) -> dict[str, Tensor]:
+        outputs, metrics, total = at_least_fp32(model(batch["images"])), {}, []
+        for head, span in self._heads():
+            losses = self._losses(head, outputs[:, span], batch["targets"][:, span].to(outputs))
+            mean = (losses * batch["known"][:, span]).sum() / counts[head.name].clamp(min=1)
+            metrics[f"{head.name}/loss"] = mean
+            total.append(head.weight * mean)
+        return {"loss": torch.stack(total).sum(), **metrics}
+
+    def _heads(self) -> list[tuple[Head, slice]]:
+        return list(zip(self.spec.heads, spans(self.spec.heads), strict=True))
+
+    def _losses(self, head: Head, outputs: Tensor, targets: Tensor) -> Tensor:
+        """One for each output; a row's cross-entropy stands for each of its classes."""
+        match head.kind:
+            case "class":
+                losses = F.cross_entropy(outputs, targets, reduction="none", label_smoothing=self.label_smoothing)
+                return losses[:, None]
+            case "number":
+                return F.smooth_l1_loss(outputs, targets, reduction="none", beta=HUBER_WIDTH)
+            case "tags":
+                return F.binary_cross_entropy_with_logits(outputs, targets, reduction="none")

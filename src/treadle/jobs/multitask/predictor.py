@@ -1,0 +1,72 @@
+"""Predicting each column of a picture."""
+
+from collections.abc import Iterator, Sequence
+from itertools import compress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from treadle.data.arrays import Pixels
+from treadle.jobkit.explanations import Explanation
+from treadle.jobkit.prediction import Input, fitted_batches
+from treadle.jobkit.predictor import EVIDENCE, Compute, Predictor
+from treadle.jobs.multitask.prediction import Targets, shown
+from treadle.jobs.multitask.spec import Head, MultitaskSpec, spans
+
+MOST_TAGS_EXPLAINED = 4
+
+
+class TargetPredictor(Predictor[MultitaskSpec]):
+    """Its graph gives each head's probabilities or number and, with the option `embeddings`, the pooled features."""
+
+    spec_type = MultitaskSpec
+    network_options = ("embeddings", "explain")
+
+    def predict(self, compute: Compute, inputs: Sequence[Input]) -> Iterator[Targets]:
+        stretched = self.spec.preprocessing.stretching(self.context.max_pixels)
+        for paths, batch, _ in fitted_batches(inputs, stretched, self.options.eval_batch_size, self.context):
+            for path, pixels, *outputs in zip(paths, batch, *compute(batch), strict=True):
+                yield self._prediction(compute, path, pixels, outputs)
+
+    def _prediction(self, compute: Compute, path: Path | None, pixels: Pixels, outputs: list[np.ndarray]) -> Targets:
+        embedding = outputs.pop() if self.options.embeddings else None
+        heads, thresholds = self.spec.heads, self.spec.class_thresholds(self.options.threshold)
+        answers: dict[str, Any] = {}
+        scores: dict[str, Any] = {}
+        for head, span, values in zip(heads, spans(heads), outputs, strict=True):
+            if head.kind == "number":
+                answers[head.name] = float(values)
+            elif head.kind == "class":
+                answers[head.name], scores[head.name] = head.labels[int(values.argmax())], float(values.max())
+            else:
+                scores[head.name] = dict(zip(head.labels, values.tolist(), strict=True))
+                answers[head.name] = list(compress(head.labels, values >= thresholds[span]))
+        explanations = self._explain(compute, pixels, answers, scores) if self.options.explain else ()
+        return Targets(path, answers, scores, embedding=embedding, explanations=explanations)
+
+    def _explain(
+        self, compute: Compute, pixels: Pixels, answers: dict[str, Any], scores: dict[str, Any]
+    ) -> tuple[Explanation, ...]:
+        asked = [
+            (f"{head.name} {caption}", span.start + place)
+            for head, span in zip(self.spec.heads, spans(self.spec.heads), strict=True)
+            for caption, place in _worth_explaining(head, answers[head.name], scores.get(head.name))
+        ]
+        captions, numbers = zip(*asked, strict=True)
+        return tuple(map(Explanation, captions, compute(pixels, numbers, part=EVIDENCE)))
+
+
+def _worth_explaining(head: Head, answer: Any, scores: Any) -> Iterator[tuple[str, int]]:
+    """Give the caption of each of a head's answers, and the place of its output within the head."""
+    if head.kind == "class":
+        yield answer, head.labels.index(answer)
+    elif head.kind == "number":
+        yield shown(answer), 0
+    else:
+        likeliest = sorted(scores, key=lambda tag: -scores[tag])
+        for tag in [tag for tag in likeliest if tag in answer][:MOST_TAGS_EXPLAINED] or likeliest[:1]:
+            yield f"{'' if answer else 'not '}{tag} {scores[tag]:.3f}", head.labels.index(tag)
+
+
+PREDICTOR = TargetPredictor

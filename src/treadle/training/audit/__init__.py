@@ -1,1 +1,0 @@
-"""`treadle audit`: near copies, wrong labels and odd pictures, found before any training."""
