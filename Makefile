@@ -29,7 +29,7 @@ test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 test-slow: $(INSTALLED)
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m slow
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -66,3 +66,11 @@ def context(tmp_path):
     from treadle.data.sources.cache import Cache
 
     return DataContext(Cache(tmp_path / "cache", 10**9), torch.device("cpu"), max_pixels=10**7)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        matrix = item.get_closest_marker("matrix")
+        if matrix and not any(value in matrix.args for value in item.callspec.params.values()):
+            item.add_marker(pytest.mark.slow)

@@ -10,6 +10,8 @@ import signal
 import sys
 import warnings
 
+import pytest
+
 
 def settings():
     import matplotlib
@@ -93,6 +95,7 @@ def changes():
     return found
 
 
+@pytest.mark.slow
 def test_nothing_is_changed(photos):
     from tests.support import run
 

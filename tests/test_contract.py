@@ -74,9 +74,8 @@ CASES = {
 }
 JOBS = {name: registry.job_named(name) for name in registry.NAMES} | {"autoencode": Autoencode()}
 
-pytestmark = pytest.mark.parametrize(
-    "task", [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in JOBS], scope="module"
-)
+GROUPED = [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in JOBS]
+pytestmark = [pytest.mark.parametrize("task", GROUPED, scope="module"), pytest.mark.matrix("classify")]
 
 
 @pytest.fixture(scope="module")
@@ -118,6 +117,7 @@ def test_its_model_stands_alone_and_reproduces_its_metrics(task, learnt):
     assert [prediction.path for prediction in predictions] == inputs
 
 
+@pytest.mark.slow
 def test_its_metrics_do_not_depend_on_processes(task, learnt):
     assert loaded(task, learnt).evaluate("digits", processes=2).metrics == learnt.metrics
 

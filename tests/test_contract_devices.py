@@ -45,6 +45,7 @@ def assert_it_scores_and_predicts(task, run, device):
 
 
 @pytest.mark.parametrize("task", JOBS)
+@pytest.mark.matrix("classify")
 def test_on_cuda_a_captured_and_resumed_run_equals_an_eager_one(task, said):
     exact = {"device": "cuda", "deterministic": True}
     with real_or_simulated("cuda") as gpu:
@@ -61,6 +62,7 @@ def test_on_cuda_a_captured_and_resumed_run_equals_an_eager_one(task, said):
 
 
 @pytest.mark.parametrize("task", JOBS)
+@pytest.mark.matrix("classify")
 def test_on_a_mac_it_trains_scores_and_predicts(task):
     with real_or_simulated("mps"):
         assert_it_scores_and_predicts(task, briefly(task, device="mps", steps=1), "mps")
@@ -75,6 +77,7 @@ def test_on_a_mac_a_run_resumes(said):
 
 @pytest.mark.parametrize("device", ["cuda", "mps"])
 @pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.matrix("frozen")
 def test_other_networks_train_too(variant, device, said):
     task, options, capturable = VARIANTS[variant]
     options = {"steps": 1, "precision": "fp32"} | options

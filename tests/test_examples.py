@@ -29,6 +29,7 @@ def test_own_model_learns_and_knows_when_it_is_done(program, said):
     assert "already finished" in said.text
 
 
+@pytest.mark.slow
 def test_own_model_runs_under_torchrun():
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-addr", "127.0.0.1"]
     said = run(
@@ -64,6 +65,7 @@ def test_onnx_runtime_alone_predicts_like_treadle(photos):
         assert line == {"path": str(ours.path), "label": ours.label, "score": pytest.approx(ours.score, abs=1e-5)}
 
 
+@pytest.mark.slow
 def test_training_and_drawing_work_in_a_notebook(photos):
     source = f"import treadle\nrun = treadle.train('classify', 'photos', epochs=2, **{TINY})\nrun.steps"
     showing = ["(prediction := treadle.load(run).predict('photos/val/red/0.png')[0])", "prediction.draw()"]

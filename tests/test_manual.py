@@ -24,6 +24,7 @@ def commands(page):
     return [shlex.split(line, comments=True) for block in blocks for line in block.splitlines()]
 
 
+@pytest.mark.slow
 def test_the_walkthrough_works_as_written(monkeypatch, capsys):
     for program, *words in commands(ROOT / "docs/walkthrough.md"):
         if program == "python":

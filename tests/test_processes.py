@@ -41,6 +41,7 @@ def experiments(data, _device):
     return weights(synchronised), weights(accumulated), [r["train/loss"] for r in history(synchronised)], scores
 
 
+@pytest.mark.slow
 def test_results_do_not_depend_on_the_number_of_processes(photos, tmp_path):
     write_photos(tmp_path / "101", 34, seed=2).joinpath("red/0.png").unlink()
     write_photos(tmp_path / "2", 2, seed=3, classes={"red": COLOURS["red"]})
@@ -64,6 +65,7 @@ def first_losses(_device):
     return [record["train/loss"] for run in runs for record in history(run)]
 
 
+@pytest.mark.slow
 def test_every_job_trains_on_two_processes_as_on_one():
     alone, together = (run_distributed(first_losses, "cpu", processes) for processes in (1, 2))
     assert together == pytest.approx(alone, rel=2e-3)
@@ -83,6 +85,7 @@ def gone(processes):
     return all(map(ended, processes))
 
 
+@pytest.mark.slow
 def test_three_processes_die_with_their_parent_and_resume_bit_identically(photos):
     options = {**TINY, **MIXED, "steps": 60, "epoch_steps": 31, "dropout": 0.3, "save_every": 7, "processes": 3}
     command = [*TREADLE, "train", "classify", photos, *flags(**options, out="killed")]
@@ -109,6 +112,7 @@ def test_a_signal_saves_once_and_stops_all(photos):
     assert gone(workers)
 
 
+@pytest.mark.slow
 def test_a_killed_worker_ends_the_run_with_one_message(photos):
     with support.started([*TREADLE, "train", "classify", photos, *flags(**ENDLESS, save_every=2)]) as process:
         support.wait_until(lambda: checkpoints("run"), process)
@@ -125,6 +129,7 @@ class SecondFails(treadle.Extension):
             raise ZeroDivisionError("planted")
 
 
+@pytest.mark.slow
 def test_a_crash_is_reported_and_the_run_resumes_on_another_number_of_processes(photos, said):
     options = {**MIXED, "size": 48, "sync_batchnorm": True, "save_every": 2}
     with pytest.raises(RuntimeError, match=r"(?s)Process 1 failed.*planted"):
@@ -134,6 +139,7 @@ def test_a_crash_is_reported_and_the_run_resumes_on_another_number_of_processes(
     torch.testing.assert_close(resumed, whole, atol=1e-9, rtol=0)
 
 
+@pytest.mark.slow
 def test_a_users_mistake_stays_one(photos):
     with pytest.raises(UserError, match="cannot be split over --processes 2"):
         train(photos, processes=2, batch_size=1)
@@ -150,6 +156,7 @@ def on_two_nodes(data, *folders):
         return support.finish(a), support.finish(b)
 
 
+@pytest.mark.slow
 def test_two_torchrun_nodes_train_together(photos):
     first, second = on_two_nodes(photos, "run", "run")
     assert (first.returncode, second.returncode) == (0, 0), first.stderr + second.stderr
@@ -158,6 +165,7 @@ def test_two_torchrun_nodes_train_together(photos):
     assert same(weights("run"), weights(train(photos, processes=2, out="launched")))
 
 
+@pytest.mark.slow
 def test_nodes_that_do_not_share_the_run_folder_are_told(photos):
     results = on_two_nodes(photos, "here", "there")
     assert all(result.returncode for result in results)

@@ -44,6 +44,7 @@ def container(base, photos, settings, hosts=("localhost",), host="localhost"):
     }
 
 
+@pytest.mark.slow
 def test_a_spot_job_resumes_in_the_checkpoint_folder_and_leaves_its_model(photos, tmp_path):
     base = tmp_path / "ml"
     (base / "checkpoints").mkdir(parents=True)
@@ -62,6 +63,7 @@ def test_a_spot_job_resumes_in_the_checkpoint_folder_and_leaves_its_model(photos
     assert (max(accuracies), metrics["samples"]) == (pytest.approx(metrics["top1"]), 9)
 
 
+@pytest.mark.slow
 def test_two_hosts_with_their_own_disks_train_together(photos, tmp_path):
     hosts, port = ["127.0.0.1", "localhost"], str(support.free_port())
     first, second = (container(tmp_path / host, photos, USUAL, hosts, host) | {"MASTER_PORT": port} for host in hosts)

@@ -1,5 +1,7 @@
 """What editors and type checkers know of the public names."""
 
+import inspect
+import re
 import runpy
 import sys
 import typing
@@ -7,7 +9,6 @@ import typing
 import pytest
 
 import treadle
-from tests.frozen import surface
 from tests.support import ROOT, run, train
 from treadle import jobs
 from treadle.jobkit.objects.job import ObjectJob
@@ -94,8 +95,20 @@ def test_every_name_is_listed_and_none_loads_torch_before_it_is_used():
     run([sys.executable, "-c", program])
 
 
-def test_jobs_exports_every_type_that_its_signatures_use():
-    offered = [thing for name, thing in surface.exported().items() if name.startswith("jobs.")]
-    used = set().union(*map(surface.mentioned, offered))
+def classes_in(hint):
+    if inspect.isclass(origin := typing.get_origin(hint) or hint) and origin.__module__.startswith("treadle."):
+        yield origin
+    for part in hint if isinstance(hint, list) else typing.get_args(hint):
+        yield from classes_in(part)
+
+
+def test_jobs_exports_every_type_that_the_manuals_methods_use():
+    section = (ROOT / "docs/python.md").read_text("utf-8").partition("## Your own job")[2]
+    names = re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| (`.*?) \|", section, re.MULTILINE)))
+    hints = [hint for name in names for hint in typing.get_type_hints(getattr(jobs.Job, name)).values()]
+    offered, used = (
+        [getattr(jobs, name) for name in jobs.__all__],
+        {kind for hint in hints for kind in classes_in(hint)},
+    )
     assert jobs.DataContext in used
     assert [kind for kind in used if kind not in offered] == []

@@ -11,6 +11,7 @@ from treadle.jobs import registry
 from treadle.jobs.classify.job import Classify
 
 
+@pytest.mark.slow
 def test_every_job_passes(monkeypatch, capsys):
     monkeypatch.setitem(doctor.BRIEF, "steps", 2)
     assert main(["doctor", "--json"]) == 0
@@ -34,6 +35,7 @@ def test_a_fault_fails_its_job(monkeypatch, capsys, fault, shown):
     assert all(text in printed for text in ("classify      FAIL", shown, "0 of 1 jobs pass"))
 
 
+@pytest.mark.slow
 def test_on_a_gpu_it_names_the_card_and_notices_a_step_that_is_not_captured(monkeypatch, capsys):
     monkeypatch.setattr(registry, "NAMES", ("classify",))
     monkeypatch.setitem(doctor.BRIEF, "steps", 2)

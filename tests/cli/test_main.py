@@ -52,6 +52,7 @@ def test_training_reports_on_standard_error_in_plain_lines(photos, command):
     assert json.loads(command(*following, "--json").out) == json.loads(Path(following[1], "metrics.json").read_text())
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar(photos):
     screen, terminal = pty.openpty()
     words = [*TREADLE, "train", "classify", str(photos), *flags(**TINY, epochs=2)]

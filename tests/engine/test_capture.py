@@ -97,5 +97,6 @@ def with_each_backend(device):
     return [captures_with(backend, device) for backend in ("nccl", "gloo")]
 
 
+@pytest.mark.slow
 def test_two_processes_go_on_after_a_capture_that_fails_going_back_and_try_none_over_gloo():
     assert run_distributed(with_each_backend, "cpu", 2) == [(2, 1), (2, 0)]

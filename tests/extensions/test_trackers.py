@@ -19,6 +19,7 @@ def interrupted_and_resumed(photos, tracker):
     return train(photos, **options)
 
 
+@pytest.mark.slow
 def test_mlflow_continues_one_run(photos, tmp_path, monkeypatch, said):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/store.db")
     interrupted_and_resumed(photos, "mlflow")

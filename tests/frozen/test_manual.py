@@ -4,6 +4,7 @@ import re
 import runpy
 import shutil
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,7 @@ pytestmark = pytest.mark.parametrize(
 
 
 def test_its_flags_are_kept(release, capsys):
+    @cache
     def offered(*command):
         with suppress(SystemExit):
             main([*command, "--help"])

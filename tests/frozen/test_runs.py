@@ -40,6 +40,7 @@ def equal(first, second):
 
 
 @pytest.mark.parametrize("name", ARCHIVES)
+@pytest.mark.matrix("0.1.0-classify", "0.2.0-classify", "0.3.0-classify")
 def test_a_stopped_run_takes_up_its_state_and_finishes(name):
     with tarfile.open(ARCHIVES[name]) as archive:
         archive.extractall(filter="data")

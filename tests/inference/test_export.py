@@ -29,6 +29,7 @@ def torchvisions_own(network, images):
 
 
 @pytest.mark.parametrize("network", ["onestage", "fasterrcnn", "ssd"])
+@pytest.mark.slow
 def test_a_detectors_graph_gives_the_final_boxes_at_a_size_that_is_not_square(network):
     datasets.voc(Path("data"), made := datasets.scenes())
     options = {"size": "96x64", "batch_size": 2, "steps": 6, "eval_every": 0, "max_detections": 40}
@@ -46,6 +47,7 @@ def test_a_detectors_graph_gives_the_final_boxes_at_a_size_that_is_not_square(ne
 
 
 @pytest.mark.parametrize("network", ["unet", "deeplabv3plus"])
+@pytest.mark.slow
 def test_a_segmenters_graph_takes_any_size_and_has_its_layers_fused(network):
     write_scenes(Path("scenes"), SIZES * 2)
     (path,) = treadle.load(train("scenes", "segment", network=network, steps=1, eval_every=0)).export()

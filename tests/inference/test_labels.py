@@ -136,6 +136,7 @@ def paired(ours, theirs):
 
 
 @pytest.mark.parametrize("format", ["coco", "yolo"])
+@pytest.mark.slow
 def test_outlines_come_back_as_they_were_predicted(finder_of, ells, format, context):
     predictions = written(finder_of("instance"), ells, format=format)
     samples = read_back("instance", "out", context)
@@ -149,6 +150,7 @@ def test_outlines_come_back_as_they_were_predicted(finder_of, ells, format, cont
 
 
 @pytest.mark.parametrize("format", ["coco", "yolo"])
+@pytest.mark.slow
 def test_keypoints_come_back_as_they_were_predicted(finder_of, ells, format, context):
     predictions = written(finder_of("pose"), ells, format=format)
     samples = read_back("pose", "out", context)

@@ -78,6 +78,7 @@ def test_the_seed_does_not_decide_the_split_but_a_stored_run_keeps_its_own(photo
         drawn = side(train(photos / "train", steps=1, out="old"), "val")
     identity = json.loads(Path("old/run.json").read_text())
     del identity["seeded_split"], identity["inherited"]
+    identity["format_version"] = 2
     Path("old/run.json").write_text(json.dumps(identity))
     assert side(train(photos / "train", steps=2, out="old"), "val") == drawn != side("run", "val")
 

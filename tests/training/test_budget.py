@@ -24,7 +24,7 @@ def test_the_fitted_length_is_recorded_and_the_run_resumes_exactly(photos, clock
     options = {**TINY, "dropout": 0.3, "save_every": 2}
     with pytest.raises(ZeroDivisionError):
         train("classify", photos, **options, minutes=0.5, out="run", extensions=[CrashAt(5)])
-    monkeypatch.setattr(budget, "fitted", None)
+    monkeypatch.setattr(budget, "choose_length", None)
     run = train("classify", photos, **options, minutes=0.5, out="run")
     assert run.steps == yaml.safe_load(Path("run/recipe.yaml").read_text())["steps"] == 10
     assert same(weights(run), weights(train("classify", photos, **options, steps=10, out="plain")))

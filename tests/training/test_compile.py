@@ -34,6 +34,7 @@ def test_a_failed_compilation_warns_and_trains_on(photos, compiling_with, said):
 
 
 @pytest.mark.parametrize("network", ["ssd", "fasterrcnn"])
+@pytest.mark.slow
 def test_a_new_number_of_boxes_compiles_nothing(compiling_with, said, network):
     class Counts(Extension):
         def before_training(self, loop):

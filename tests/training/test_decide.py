@@ -130,7 +130,7 @@ FOLLOWING = {
     "deterministic": {"compile"},
     "optimizer": {"lr", "head_lr_factor", "weight_decay"},
     "loss": {"margin"},
-    "aux_weight": {"network"},
+    **dict.fromkeys(("aux_weight", "output_stride"), frozenset(["network", "aux_weight"])),
 }
 SETTINGS = [(task, {}) for task in registry.NAMES] + [
     ("classify", {"device": "cuda"}),
@@ -187,7 +187,7 @@ def test_an_option_changes_only_itself_and_what_follows_from_it(task, setting):
 @pytest.mark.parametrize("task", registry.NAMES)
 def test_every_choice_has_a_reason(task):
     draft = decided(task, count=100)
-    assert set(draft.reasons) == differences(type(draft.recipe)(), draft.recipe)
+    assert set(draft.reasons) == differences(type(draft.recipe)(out="run"), draft.recipe)
 
 
 def test_the_manual_has_what_each_job_decides():
@@ -246,6 +246,7 @@ def test_check_shows_the_recipe_that_training_stores(photos, capsys):
     assert stored == {name: planned[name] for name in stored}
 
 
+@pytest.mark.slow
 def test_the_real_foundation_backbone_learns_by_default_and_resumes(monkeypatch):
     for name in ("HF_HUB_OFFLINE", "HF_HUB_CACHE"):
         monkeypatch.delenv(name)

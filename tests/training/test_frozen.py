@@ -57,6 +57,7 @@ def encoded(monkeypatch):
 
 
 @every_job
+@pytest.mark.matrix("classify")
 def test_it_resumes_exactly_and_stores_frozen_weights_once(task):
     with pytest.raises(ZeroDivisionError):
         frozen(task, out="broken", extensions=[CrashAt(7)])
@@ -120,6 +121,7 @@ def test_the_weights_do_not_depend_on_where_features_are_kept(photos, monkeypatc
     assert not list(Path("none").rglob("features-*"))
 
 
+@pytest.mark.slow
 def test_two_processes_give_what_one_does(photos):
     alone, together = (
         train(photos, **FROZEN, precision="fp32", processes=n, out=str(n), cache_dir=f"c{n}") for n in (1, 2)

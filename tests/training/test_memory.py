@@ -51,6 +51,7 @@ def second_is_short(photos, _device):
         return pieces(train(photos))
 
 
+@pytest.mark.slow
 def test_all_processes_halve_where_one_runs_out(photos):
     assert run_distributed(partial(second_is_short, photos), "cpu", 2) == 2
 

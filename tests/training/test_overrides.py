@@ -35,6 +35,7 @@ def losses(run):
 
 
 @pytest.mark.parametrize("task", JOBS)
+@pytest.mark.matrix("classify")
 def test_a_transform_takes_effect_and_resumes_exactly(task):
     options = {"transform": noisy, "steps": 4, "save_every": 2, "eval_every": 0}
     with pytest.raises(ZeroDivisionError):

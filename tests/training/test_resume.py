@@ -28,6 +28,7 @@ from treadle import UserError
 BUSY = {"dropout": 0.3, "mixup": 0.4, "cutmix": 1, "cutout": 6, "ema": 0.9, "clip": 1, "log_every": 4}
 
 
+@pytest.mark.slow
 def test_a_process_killed_in_mid_epoch_resumes_to_the_same_run():
     options = {**TINY, **BUSY, "epochs": 3, "epoch_steps": 50, "save_every": 7}
     command = [*TREADLE, "train", "classify", "digits", *flags(**options, out="killed")]

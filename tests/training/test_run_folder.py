@@ -133,6 +133,7 @@ def test_a_hangup_as_the_run_finishes_does_not_cost_the_report(photos, monkeypat
     assert (train(photos, extensions=[InterruptAt(6, signal.SIGHUP)]).folder / "report.html").exists()
 
 
+@pytest.mark.slow
 def test_a_run_outlives_its_terminal(photos):
     ours, theirs = pty.openpty()
     command = [*TREADLE, "train", "classify", photos, *flags(**TINY, epochs=20, out="run")]

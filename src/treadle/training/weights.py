@@ -31,7 +31,8 @@ POSITIONS = "backbone.pos_embed"
 def inherit(job: str, draft: Draft[Any]) -> None:
     """Take the backbone of the Treadle model in `--weights`. One of this job also lends its size, and stays frozen."""
     recipe = draft.recipe
-    if not (recipe.weights and (parent := _metadata(path := model_file.locate(recipe.weights)))):
+    is_settled = recipe.backbone and recipe.tune_backbone and recipe.size  # As when a run resumes.
+    if is_settled or not (recipe.weights and (parent := _metadata(path := model_file.locate(recipe.weights)))):
         return
     backbone = with_local_paths({"backbone": parent.spec["backbone"]}, path.parent)["backbone"]
     is_lost = parent.spec.get("timm_model") and not timm_models.is_external(backbone)

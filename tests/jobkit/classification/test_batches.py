@@ -19,7 +19,7 @@ class PureColours(Store):
 
 
 def prepared(step, part=slice(0, 7), **options):
-    recipe = ClassifyRecipe.parse({"size": "16x12", "flip": "both", "color": 0, **options})
+    recipe = ClassifyRecipe.parse({"size": "16x12", "flip": "both", "color": 0, "crop": 0.6, **options})
     batches = ClassBatches(recipe, RandomSampler(30, 7, 0), np.arange(30) % 3, np.ones(30))
     return augment(recipe.size, 3, fetched(PureColours(), batches(step, part)))
 

@@ -91,6 +91,7 @@ def test_layouts_train_the_same_weights():
 
 
 @pytest.mark.parametrize("network", ["fasterrcnn", "ssd"])
+@pytest.mark.slow
 def test_torchvisions_detectors_learn_and_reload(network):
     datasets.voc(DATA, datasets.scenes(9, 3))
     run = train(DATA, "detect", network=network, size=64, batch_size=3, steps=40, eval_every=20, mosaic=0)

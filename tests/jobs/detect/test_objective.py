@@ -35,7 +35,9 @@ class Painted(Store):
 
 
 def drawn(step, part=slice(6), **options):
-    recipe = DetectRecipe.parse({"size": "96x128", "scale": "0.6,1.6", "flip": "both", "color": 0, **options})
+    recipe = DetectRecipe.parse(
+        {"size": "96x128", "scale": "0.6,1.6", "flip": "both", "color": 0, "mosaic": 0.5, **options}
+    )
     samples = [Sample("", Path(), Objects(tuple(boxes)), facts=Facts(0, 64, 48)) for boxes in BOXES]
     chips = Chips.whole(np.tile([64, 48], (3, 1)), recipe)
     tables = (BoxTable(ObjectTable.of(samples), chips, "ab", crowds) for crowds in (False, True))

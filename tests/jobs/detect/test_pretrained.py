@@ -100,6 +100,7 @@ def test_detr_is_told_of_padding_and_its_boxes_and_loss_are_the_librarys(home, h
 @pytest.mark.parametrize(
     "family", [pytest.param(name, marks=[pytest.mark.slow] * ("rt_" in name)) for name in tiny_detectors.CONFIGS]
 )
+@pytest.mark.slow
 def test_it_resumes_bit_identically_and_its_model_stands_alone(home, family, said):
     folder = shutil.copytree(home / family, "checkpoint")
     with pytest.raises(ZeroDivisionError):

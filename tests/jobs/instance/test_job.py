@@ -16,6 +16,7 @@ from tests.support import train
 from treadle.data.structures import outlines
 
 
+@pytest.mark.slow
 def test_masks_are_learnt_and_scored_as_pycocotools_scores_them():
     content = shapes.write(Path("data"), pictures=12)
     first, second, crowd, *_ = content["annotations"]

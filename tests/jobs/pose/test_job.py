@@ -10,16 +10,11 @@ import treadle
 from tests.jobkit.objects import shapes
 from tests.jobkit.objects.oracle import pycocotools_map
 from tests.support import train
-from treadle.data.listing import Samples
-from treadle.data.samples import UNSPLIT
+from tools.made_up import decided
 from treadle.data.structures.boxes import Box, Objects
 from treadle.data.structures.keypoints import Skeleton
 from treadle.errors import UserError
-from treadle.jobkit.datasets import context_for
-from treadle.jobkit.foundation import Budget
-from treadle.jobkit.objects.decide import foundation_routes
 from treadle.jobkit.objects.found import Boxes
-from treadle.jobs.pose.job import JOB
 from treadle.jobs.pose.metrics import KeypointMatching
 from treadle.jobs.pose.model import PoseEstimator
 
@@ -95,17 +90,11 @@ def test_a_point_goes_where_most_of_the_chance_is_and_not_to_the_highest_cell():
 
 
 @pytest.mark.parametrize(
-    ("side", "asked", "chosen"),
-    [(120, {}, {"size": (192, 192), "mosaic": 0}), (60, {}, {}), (120, {"size": 256}, {})],
+    ("share", "asked", "size", "mosaic"), [(0.5, {}, 192, 0), (0.25, {}, 256, 0.5), (0.5, {"size": 256}, 256, 0)]
 )
-def test_a_cpu_shrinks_pictures_only_where_their_objects_are_large(side, asked, chosen):
-    shapes.write(Path("data"), size=(256, 256), side=side)
-    recipe, cpu = JOB.options.train.parse({"out": "run", "batch_size": 4} | asked), torch.device("cpu")
-    context = context_for(recipe, cpu)
-    train = JOB.inspect(Samples.of(JOB.read(Path("data"), recipe, context, ()).splits[UNSPLIT]), context)
-    routes = foundation_routes(recipe, train, Budget.usual(cpu), JOB.profile)
-    assert routes.usual == chosen
-    assert (routes.frozen is None) == bool(chosen)
+def test_a_cpu_shrinks_pictures_only_where_their_objects_are_large(share, asked, size, mosaic):
+    recipe = decided("pose", size=(256, 256), share=share, given=asked).recipe
+    assert (recipe.size, recipe.mosaic) == ((size, size), mosaic)
 
 
 @pytest.mark.parametrize("points", [2, 5, 40])

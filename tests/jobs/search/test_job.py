@@ -46,6 +46,7 @@ class Noise(nn.Module):
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.matrix("darts")
 def test_every_method_finds_the_planted_operation(method, monkeypatch):
     for name in ("skip_connect", "nor_conv_1x1", "avg_pool_3x3"):
         monkeypatch.setitem(operations.OPERATIONS, name, lambda *_: Noise())
@@ -62,6 +63,7 @@ def test_every_method_finds_the_planted_operation(method, monkeypatch):
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.slow
 def test_a_search_resumes_bit_identically_in_each_phase(photos, method):
     for step in (4, 10, 13):
         with pytest.raises(ZeroDivisionError):
@@ -75,6 +77,7 @@ def test_a_search_resumes_bit_identically_in_each_phase(photos, method):
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.slow
 def test_every_method_searches_the_darts_space(photos, method):
     run = search(
         photos,
@@ -104,6 +107,7 @@ def searches(data, _device):
     return [dict(treadle.load(run, job=InDoubles()).network.named_parameters()) for run in runs], list(map(found, runs))
 
 
+@pytest.mark.slow
 def test_two_processes_search_as_one_does(photos):
     alone, together = (run_distributed(partial(searches, photos), "cpu", processes) for processes in (1, 2))
     torch.testing.assert_close(together[0], alone[0], atol=1e-8, rtol=0)
@@ -186,6 +190,7 @@ def test_retraining_resumes_exactly_stays_on_the_device_and_notices_an_edited_fi
 
 
 @pytest.mark.parametrize("name", ["search", "retrain"])
+@pytest.mark.slow
 def test_the_published_recipes_run_when_shrunk(photos, name):
     config = ROOT / f"examples/recipes/darts-cifar10-{name}.yaml"
     task = yaml.safe_load(config.read_text())["task"]

@@ -7,9 +7,11 @@ from PIL import Image
 from torchvision.ops import box_convert, box_iou
 
 from tests.jobs.track.test_job import write_sequence
+from treadle.config.draft import Draft
 from treadle.data.holding_out import HoldOut
 from treadle.jobkit import division
 from treadle.jobkit.datasets import RunData
+from treadle.jobkit.foundation import Budget
 from treadle.jobkit.spec import Preprocessing
 from treadle.jobs.track.crops import cropped
 from treadle.jobs.track.evaluation import sequence_scores
@@ -75,7 +77,8 @@ def test_boxes_stay_on_their_target_after_augmentation(context, tmp_path):
     splits, recipe = division.divide(
         RunData.read(JOB, tmp_path / "data", JOB.options.train.parse(options), context), HoldOut()
     )
-    plan = JOB.plan(recipe, splits, context)
+    JOB.decide(draft := Draft(recipe), splits, Budget.usual(context.device))
+    plan = JOB.plan(draft.recipe, splits, context)
     batch = plan.prepare(plan.draw(0, slice(8)))
     for search, template, box, shape in zip(
         *(batch[k] for k in ("searches", "templates", "boxes", "shapes")), strict=True

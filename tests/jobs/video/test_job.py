@@ -95,6 +95,7 @@ def test_views_are_averaged_and_a_video_counts_once():
     assert [prediction.score for prediction in forms] == [forms[0].score] * 3
 
 
+@pytest.mark.slow
 def test_tsn_cannot_tell_clips_that_differ_only_in_order():
     run = train("digits", "video", network="tsn", segments=4, steps=100, eval_every=9, val_fraction=0.4)
     assert 0.35 < run.metrics["top1"] < 0.65
@@ -113,6 +114,7 @@ def write_two_streams():
                 write_frames("flow" / folder, flow, f"flow_{axis}_{{:05}}.png")
 
 
+@pytest.mark.slow
 def test_fusing_two_half_informed_streams_beats_either():
     write_two_streams()
     options = {"second_stream": "flow", "segments": 1, "steps": 45, "eval_every": 45, "color": 0}

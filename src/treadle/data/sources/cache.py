@@ -47,7 +47,7 @@ class Cache:
         self.limit = limit
         self.on_device = DeviceCache()
         self.drafts = Drafts(self.folder)
-        self.verified: set[Path] = set()
+        self.verified: dict[Path, str] = {}
         self._in_use: dict[Path, int] = {}
 
     @contextmanager

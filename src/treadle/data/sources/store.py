@@ -21,7 +21,7 @@ from torch import Tensor
 from treadle import files
 from treadle.data.arrays import Pixels, Rows
 from treadle.data.context import DataContext
-from treadle.data.listing import Annotation, Packed, Samples
+from treadle.data.listing import Annotation, Packed, Samples, stamp
 from treadle.data.samples import Sample, Target
 from treadle.data.sources.cache import PIXELS, fingerprint
 from treadle.data.sources.changes import FileChangedError, Watch
@@ -162,7 +162,7 @@ def decoded_once(
                 contents = {"bytes": path.stat().st_size, "checksum": _checksum(path, context)} if kept else {}
             files.write(notes, json.dumps({"damaged": sorted(damaged.items()), "bytes": -1, **contents}))
     if kept:
-        context.cache.verified.add(path)
+        context.cache.verified[path] = stamp(path)
     whole = np.ones(len(samples), bool)
     for row, reason in damaged.items():
         whole[row] = False
@@ -190,7 +190,7 @@ def _known_damage(notes: Path, pixels: Path | None, context: DataContext) -> dic
 def _is_intact(pixels: Path, known: dict[str, Any], context: DataContext) -> bool:
     if known["bytes"] != pixels.stat().st_size:
         return False
-    return pixels in context.cache.verified or known["checksum"] == _checksum(pixels, context)
+    return context.cache.verified.get(pixels) == stamp(pixels) or known["checksum"] == _checksum(pixels, context)
 
 
 def _checksum(path: Path, context: DataContext) -> str:

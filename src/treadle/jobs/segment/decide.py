@@ -83,7 +83,7 @@ def _foundation_base_size(train: Samples[Mask], budget: Budget) -> int:
 
 
 def _choose_for_foundation(draft: Draft[SegmentRecipe], train: Samples[Mask], budget: Budget) -> None:
-    if not draft.recipe.aux_weight:
+    if not draft.recipe.aux_weight and draft.recipe.output_stride in (None, *OUTPUT_STRIDES["light"]):
         draft.choose("a foundation model's features need little decoding", network="light")
     if not draft.recipe.size:
         base_size = max(2 * STRIDE, _foundation_base_size(train, budget))

@@ -70,6 +70,8 @@ def _follow_options(job: AnyJob, draft: Draft[Any]) -> None:
     if draft.recipe.layer_decay not in (None, 1):
         draft.choose("--layer-decay needs a backbone that trains", tune_backbone="all")
     weights.inherit(job.name, draft)
+    if draft.recipe.backbone:
+        return
     if option := selecting_option(job, draft.recipe):
         draft.choose(f"that is the job's backbone with {option}", backbone=job.default_backbone(draft.recipe))
     elif not isinstance(job, FoundationJob):
