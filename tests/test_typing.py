@@ -65,6 +65,7 @@ def test_the_generated_signatures_are_current():
     assert tool["stub"]() == tool["STUB"].read_text("utf-8"), "Run make docs."
 
 
+@pytest.mark.slow
 def test_mypy_knows_each_jobs_options_and_predictions(tmp_path, monkeypatch):
     lines = [PROGRAM]
     for task in registry.NAMES:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from treadle.config.recipe import Recipe
+from treadle.config.recipe import BaseRecipe
 from treadle.config.recipe_file import with_config
 from treadle.engine.objective import Criterion
 from treadle.engine.parts import Extension
@@ -65,6 +65,6 @@ def search(
 
 def _understood(
     task: str | AnyJob, data: str | os.PathLike[str], options: dict[str, Any]
-) -> tuple[AnyJob, Path, Recipe]:
+) -> tuple[AnyJob, Path, BaseRecipe]:
     job = registry.job_named(task) if isinstance(task, str) else task
     return job, Path(data).expanduser(), job.options.train.parse(with_config(job.name, options))

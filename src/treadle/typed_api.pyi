@@ -21,44 +21,6 @@ class CommonOptions(TypedDict, total=False):
     """Start from this Treadle model, run folder or timm weights file."""
     cache_features: Literal["on", "off"] | bool | Literal["auto"] | None
     """Compute a frozen backbone's features once. Auto does where that pays and no option needs them afresh."""
-    epochs: int | Literal["auto"] | None
-    """The run's length. Auto follows the size of the dataset."""
-    steps: int | None
-    """The run's length in steps, in place of --epochs."""
-    minutes: float | None
-    """Time a few steps, and take as many as fit in this many minutes."""
-    epoch_steps: int | Literal["auto"] | None
-    """Steps in an epoch. Auto is one pass over the training data."""
-    batch_size: int | Literal["auto"] | None
-    """Samples in a step, over all processes and accumulation."""
-    accumulate: int | Literal["auto"] | None
-    """Compute each batch in this many pieces. Auto is 1, if that fits."""
-    patience: int
-    """Stop after this many evaluations without a new best; 0 for never."""
-    lr: float | Literal["auto"] | None
-    """The peak rate. Auto follows the optimiser, backbone and batch."""
-    momentum: float
-    """For sgd and nag."""
-    betas: Sequence[float] | float | str
-    """For adam and adamw."""
-    weight_decay: float | Literal["auto"] | None
-    """Auto is 0.05 for adamw, 0 for adam and else 0.0005."""
-    head_lr_factor: float | Literal["auto"] | None
-    """The rate of all but the backbone, as a multiple of --lr. Auto follows the job and the backbone."""
-    layer_decay: float | Literal["auto"] | None
-    """Each backbone layer's rate as a share of the next one's. Auto is 0.8 for a pretrained transformer, else 1."""
-    schedule: Literal["cosine", "step", "poly", "constant"]
-    """How the rate falls."""
-    warmup: float | Literal["auto"] | None
-    """Epochs of rising rate. Auto is a half, within 10 to 500 steps."""
-    milestones: Sequence[float] | float | str
-    """The epochs after which the step schedule decays. Values below 1 are shares of the run."""
-    decay_factor: float
-    """What the step schedule multiplies the rate by at each milestone."""
-    final_lr: float
-    """The rate that cosine and poly end at, and that step never passes."""
-    ema: float | Literal["auto"] | None
-    """Evaluate and save a moving average of the weights with this decay; 0 for none. Auto follows the job."""
     train_split: str | None
     """The split to train on. Auto takes train, or all of an unsplit dataset."""
     val_split: str | None
@@ -77,12 +39,8 @@ class CommonOptions(TypedDict, total=False):
     """Decides the order, augmentation and start."""
     precision: Literal["bf16", "fp16", "fp32"] | Literal["auto"] | None
     """Auto is the fastest that the device has."""
-    compile: Literal["on", "off"] | bool | Literal["auto"] | None
-    """torch.compile. Auto uses it on a GPU, when the run is long enough to gain."""
     deterministic: bool
     """Use only reproducible GPU kernels. CPU runs are reproducible anyway."""
-    sync_batchnorm: bool
-    """Take BatchNorm's statistics over the batches of all processes."""
     layout: str | None
     """Read DATA as this layout, such as coco, table or folders, whatever else it holds. Auto recognises it."""
     encoding: str | None
@@ -121,6 +79,48 @@ class CommonOptions(TypedDict, total=False):
     """Epochs between evaluations; 0 for never. Auto is 1, or more where a job's evaluation is slow."""
     tracker: Literal["wandb", "mlflow"] | None
     """Send the recipe, curves and metrics there too."""
+    epochs: int | Literal["auto"] | None
+    """The run's length. Auto follows the size of the dataset."""
+    steps: int | None
+    """The run's length in steps, in place of --epochs."""
+    minutes: float | None
+    """Time a few steps, and take as many as fit in this many minutes."""
+    epoch_steps: int | Literal["auto"] | None
+    """Steps in an epoch. Auto is one pass over the training data."""
+    batch_size: int | Literal["auto"] | None
+    """Samples in a step, over all processes and accumulation."""
+    accumulate: int | Literal["auto"] | None
+    """Compute each batch in this many pieces. Auto is 1, if that fits."""
+    patience: int
+    """Stop after this many evaluations without a new best; 0 for never."""
+    lr: float | Literal["auto"] | None
+    """The peak rate. Auto follows the optimiser, backbone and batch."""
+    momentum: float
+    """For sgd and nag."""
+    betas: Sequence[float] | float | str
+    """For adam and adamw."""
+    weight_decay: float | Literal["auto"] | None
+    """Auto is 0.05 for adamw, 0 for adam and else 0.0005."""
+    head_lr_factor: float | Literal["auto"] | None
+    """The rate of all but the backbone, as a multiple of --lr. Auto follows the job and the backbone."""
+    layer_decay: float | Literal["auto"] | None
+    """Each backbone layer's rate as a share of the next one's. Auto is 0.8 for a pretrained transformer, else 1."""
+    schedule: Literal["cosine", "step", "poly", "constant"]
+    """How the rate falls."""
+    warmup: float | Literal["auto"] | None
+    """Epochs of rising rate. Auto is a half, within 10 to 500 steps."""
+    milestones: Sequence[float] | float | str
+    """The epochs after which the step schedule decays. Values below 1 are shares of the run."""
+    decay_factor: float
+    """What the step schedule multiplies the rate by at each milestone."""
+    final_lr: float
+    """The rate that cosine and poly end at, and that step never passes."""
+    ema: float | Literal["auto"] | None
+    """Evaluate and save a moving average of the weights with this decay; 0 for none. Auto follows the job."""
+    compile: Literal["on", "off"] | bool | Literal["auto"] | None
+    """torch.compile. Auto uses it on a GPU, when the run is long enough to gain."""
+    sync_batchnorm: bool
+    """Take BatchNorm's statistics over the batches of all processes."""
 
 class AnyJobOptions(CommonOptions, total=False):
     """Options that every job has."""

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from treadle.data.holding_out import HoldOut
 from treadle.data.listing import Samples
 from treadle.data.samples import Facts, Sample
+from treadle.training.migrations import SeededHoldOut, UngroupedHoldOut
 
 
 def samples_of(sizes):
@@ -19,9 +20,9 @@ def samples_of(sizes):
     ]
 
 
-def hold_out(listed, fraction, **rule):
+def hold_out(listed, fraction, kind=HoldOut, **rule):
     samples = Samples.of(listed)
-    return list(samples[HoldOut(**rule).marks(samples, fraction)])
+    return list(samples[kind(**rule).marks(samples, fraction)])
 
 
 def names(samples):
@@ -58,7 +59,7 @@ def test_barred_files_never_validate():
 
 
 def test_a_stored_runs_seed_draws_what_it_did():
-    assert sorted(names(hold_out(samples_of([7, 9]), 0.25, seed=3))) == ["0/0", "0/5", "1/3", "1/7"]
+    assert sorted(names(hold_out(samples_of([7, 9]), 0.25, kind=SeededHoldOut, seed=3))) == ["0/0", "0/5", "1/3", "1/7"]
 
 
 def test_copies_of_a_file_stay_together():
@@ -93,4 +94,4 @@ def test_the_share_is_one_of_files_whatever_the_groups_sizes(sizes, large):
 
 @given(sizes=st.lists(st.integers(2, 60), min_size=1, max_size=8), fraction=st.floats(0.05, 0.5))
 def test_unrelated_files_are_divided_as_in_the_last_release(sizes, fraction):
-    assert hold_out(samples_of(sizes), fraction) == hold_out(samples_of(sizes), fraction, ungrouped=True)
+    assert hold_out(samples_of(sizes), fraction) == hold_out(samples_of(sizes), fraction, kind=UngroupedHoldOut)

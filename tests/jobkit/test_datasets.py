@@ -8,7 +8,7 @@ import pytest
 import treadle
 from tests.support import COLOURS, CrashAt, same, train, weights, write_photos
 from treadle import UserError
-from treadle.data.holding_out import HoldOut
+from treadle.training.migrations import SeededHoldOut
 
 
 def scored(model, data, **options):
@@ -74,7 +74,7 @@ def test_the_seed_does_not_decide_the_split_but_a_stored_run_keeps_its_own(photo
         train(photos / "train", steps=1, out="b"), "val"
     )
     with monkeypatch.context() as earlier_release:
-        earlier_release.setattr("treadle.training.preparation.HoldOut", lambda barred: HoldOut(seed=0))
+        earlier_release.setattr("treadle.training.preparation.HoldOut", lambda barred: SeededHoldOut(seed=0))
         drawn = side(train(photos / "train", steps=1, out="old"), "val")
     identity = json.loads(Path("old/run.json").read_text())
     del identity["seeded_split"], identity["inherited"]

@@ -2,9 +2,9 @@
 
 from typing import Any, Generic, TypeVar
 
-from treadle.config.recipe import Recipe
+from treadle.config.recipe import BaseRecipe
 
-R = TypeVar("R", bound=Recipe)
+R = TypeVar("R", bound=BaseRecipe)
 
 
 class Draft(Generic[R]):

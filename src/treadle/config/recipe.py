@@ -102,8 +102,12 @@ class NumericOptions(Options):
     title = "Numerics"
     seed: Annotated[int, Field(ge=0, lt=2**32)] = option(0, "Decides the order, augmentation and start.")
     precision: Auto[Literal["bf16", "fp16", "fp32"]] = option(AUTO, "Auto is the fastest that the device has.")
-    compile: Auto[Switch] = option(AUTO, "torch.compile. Auto uses it on a GPU, when the run is long enough to gain.")
     deterministic: bool = option(False, "Use only reproducible GPU kernels. CPU runs are reproducible anyway.")
+
+
+class StepOptions(Options):
+    title = "Numerics"
+    compile: Auto[Switch] = option(AUTO, "torch.compile. Auto uses it on a GPU, when the run is long enough to gain.")
     sync_batchnorm: bool = option(False, "Take BatchNorm's statistics over the batches of all processes.")
 
 
@@ -117,11 +121,8 @@ class Augmentation(Options):
     color: Share = option(0.2, COLOR)
 
 
-class Recipe(Operation, NumericOptions, SplitOptions, OptimiserOptions, LengthOptions, ModelOptions):
-    """Everything that defines a training run, beside its data."""
-
-    usual_batch_size: ClassVar[int] = 64
-    """The batch at which the automatic rate is set, and from which it is scaled."""
+class BaseRecipe(Operation, NumericOptions, SplitOptions, ModelOptions):
+    """What defines any run, beside its data. A job that is fitted directly needs no more."""
 
     locations: ClassVar[tuple[str, ...]] = ("val_data", "exclude")
     """Options that say where data is. It may move, because what is there is part of the dataset's fingerprint."""
@@ -138,18 +139,29 @@ class Recipe(Operation, NumericOptions, SplitOptions, OptimiserOptions, LengthOp
     unaugmented: ClassVar[dict[str, Any]] = {}
     """The values at which options leave a picture as it is, as cached features need."""
 
+    @model_validator(mode="after")
+    def _check_splits_and_backbone(self) -> Self:
+        if self.val_fraction is not None and (self.val_split or self.val_data):
+            raise ValueError("--val-fraction holds out training data, so it excludes --val-split and --val-data.")
+        if self.tune_backbone == "all" and self.cache_features == "on":
+            raise ValueError("--cache-features on needs a backbone that stays as it is: --tune-backbone none.")
+        return self
+
+
+class Recipe(StepOptions, OptimiserOptions, LengthOptions, BaseRecipe):
+    """The recipe of a job that learns by gradient steps."""
+
+    usual_batch_size: ClassVar[int] = 64
+    """The batch at which the automatic rate is set, and from which it is scaled."""
+
     def resolve(self, **choices: Any) -> Self:
         """Fill in `auto` options. A run that has its length in steps takes no number of epochs."""
         return super().resolve(**choices | ({"epochs": None} if self.steps else {}))
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check_steps(self) -> Self:
         if sum(map(bool, (self.epochs, self.steps, self.minutes))) > 1:
             raise ValueError("Give only one of --epochs, --steps and --minutes.")
-        if self.val_fraction is not None and (self.val_split or self.val_data):
-            raise ValueError("--val-fraction holds out training data, so it excludes --val-split and --val-data.")
-        if self.tune_backbone == "all" and self.cache_features == "on":
-            raise ValueError("--cache-features on needs a backbone that stays as it is: --tune-backbone none.")
         if self.tune_backbone == "none" and self.layer_decay not in (None, 1):
             raise ValueError("--layer-decay needs a backbone that trains: --tune-backbone all.")
         return self
@@ -200,6 +212,6 @@ class JobOptions:
     """The options of one job's commands."""
 
     summary: str
-    train: type[Recipe]
+    train: type[BaseRecipe]
     eval: type[EvalOptions] = EvalOptions
     predict: type[PredictOptions] = PredictOptions

@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from treadle import files
-from treadle.config.recipe import Recipe
+from treadle.config.recipe import BaseRecipe
 from treadle.data.formats import safe_yaml
 from treadle.errors import UserError, require_known_format
 
@@ -16,7 +16,7 @@ FORMAT_VERSION = 3
 ALTERNATIVES = ({"epochs", "steps", "minutes"}, {"val_fraction", "val_split", "val_data"})
 
 
-def write(path: Path, job: str, recipe: Recipe) -> None:
+def write(path: Path, job: str, recipe: BaseRecipe) -> None:
     content = {"format_version": FORMAT_VERSION, "task": job, **recipe.plain()}
     files.write(path, yaml.safe_dump(content, sort_keys=False, allow_unicode=True, default_flow_style=None))
 

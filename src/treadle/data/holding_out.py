@@ -1,16 +1,14 @@
 """Choosing the samples that validate, where a dataset has no split for that."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 import numpy as np
 
 from treadle.data.arrays import Digests, Flags, Rows
 from treadle.data.listing import Samples
-from treadle.data.related.links import members_of
 from treadle.data.samples import Target
 from treadle.data.scan import name_digest
-from treadle.engine.randomness import generator
 
 USUAL_VAL_FRACTION = 0.2
 MOST_HELD_OUT = 10_000
@@ -29,47 +27,33 @@ def usual_fraction(samples: int) -> float:
 class HoldOut:
     """Takes the groups that hash lowest, so a file keeps its side when others come and go.
 
-    `barred` files never validate. A resumed run has the `groups` that it began with, by digest. One that is
-    `ungrouped` began before related samples were looked for, and one with a `seed` when that still decided. Each
-    keeps the split that it drew.
+    `barred` files never validate. A resumed run has the `groups` that it began with, by digest.
     """
 
+    ungrouped: ClassVar[bool] = False
+    """Whether related samples are left as they fall, as in runs from before they were looked for."""
+
     barred: Digests = field(default_factory=lambda: np.empty(0, np.uint64))
-    seed: int | None = None
-    ungrouped: bool = False
     groups: dict[int, int] | None = None
 
     def marks(self, samples: Samples[Target], fraction: float, stream: str = "hold out") -> Flags:
         """Mark a share of each stratum, which keeps at least one sample to train on. Groups stay whole."""
         names, name_of = samples.coded_by("group")
-        numbers = range(len(names)) if self.seed is not None else map(name_digest, names)
         is_named = np.array([bool(name) for name in names])[name_of] & (samples.facts["group"] == 0)
-        units = np.where(is_named, np.fromiter(numbers, np.uint64)[name_of], samples.groups)
-        barred = units[np.isin(samples.digests, self.barred)]
+        units = np.where(is_named, self._number(names)[name_of], samples.groups)
         fewest = FEWEST_NAMED_GROUPS if fraction and any(names) else 0
-        strata, stratum_of = samples.coded_by("stratum")
-        if self.ungrouped or self.seed is not None:
-            members = dict(zip(strata, (np.unique(units[rows]) for rows in members_of(stratum_of)), strict=True))
-            chosen = self._as_released(members, barred, fraction, fewest, stream)
-        else:
-            files = np.unique(samples.digests, return_index=True)[1]
-            sizes = np.bincount(stratum_of[files], minlength=len(strata))
-            free = files[~np.isin(units[files], barred)]
-            quotas = _quotas(strata, sizes, fraction)
-            chosen = _Choice(sizes, quotas).among(units[free], stratum_of[free], fewest, stream)
+        chosen = self._choose(samples, units, fraction, fewest, stream)
         return np.isin(samples.digests, samples.digests[np.isin(units, chosen)])
 
-    def _as_released(
-        self, members: dict[str, Digests], barred: Digests, fraction: float, fewest: int, stream: str
-    ) -> Digests:
-        """Choose as releases up to 0.2.0 did, by a share of each stratum's units whatever their sizes."""
-        if self.seed is not None:
-            return np.concatenate(list(_drawn(members, fraction, fewest, self.seed, stream)))
-        quotas = _quotas(list(members), np.array([len(units) for units in members.values()]), fraction, fewest)
-        free = (units[~np.isin(units, barred)] for units in members.values())
-        return np.concatenate(
-            [units[np.argsort(_scrambled(units, stream))[:n]] for units, n in zip(free, quotas, strict=True)]
-        )
+    def _number(self, names: list[str]) -> Digests:
+        return np.fromiter(map(name_digest, names), np.uint64)
+
+    def _choose(self, samples: Samples[Target], units: Digests, fraction: float, fewest: int, stream: str) -> Digests:
+        strata, stratum_of = samples.coded_by("stratum")
+        files = np.unique(samples.digests, return_index=True)[1]
+        sizes = np.bincount(stratum_of[files], minlength=len(strata))
+        free = files[~np.isin(units[files], units[np.isin(samples.digests, self.barred)])]
+        return _Choice(sizes, share_out(strata, sizes, fraction)).among(units[free], stratum_of[free], fewest, stream)
 
 
 class _Choice:
@@ -104,14 +88,14 @@ class _Choice:
 
 def _in_hash_order(units: Digests, strata: np.ndarray, stream: str) -> dict[int, Shares]:
     groups: dict[int, Shares] = {}
-    order = np.argsort(_scrambled(units, stream), kind="stable")
+    order = np.argsort(scramble(units, stream), kind="stable")
     for unit, stratum in zip(units[order].tolist(), strata[order].tolist(), strict=True):
         shares = groups.setdefault(unit, {})
         shares[stratum] = shares.get(stratum, 0) + 1
     return groups
 
 
-def _quotas(strata: list[str], sizes: Rows, fraction: float, fewest: int = 0) -> Rows:
+def share_out(strata: list[str], sizes: Rows, fraction: float, fewest: int = 0) -> Rows:
     """By largest remainders, so that many small strata yield the share asked for, and one's growth moves few others."""
     quotas = np.minimum(np.maximum((fraction * sizes).astype(int), fewest), sizes - 1).clip(min=0)
     claims = np.lexsort((np.fromiter(map(name_digest, strata), np.uint64), (quotas - fraction * sizes).round(9)))
@@ -120,15 +104,6 @@ def _quotas(strata: list[str], sizes: Rows, fraction: float, fewest: int = 0) ->
     return quotas
 
 
-def _drawn(members: dict[str, Digests], fraction: float, fewest: int, seed: int, stream: str) -> Iterator[Digests]:
-    owed = 0.0
-    for stratum, units in members.items():
-        owed += fraction * len(units)
-        taken = min(max(round(owed), fewest), len(units) - 1)
-        owed -= taken
-        yield generator(seed, f"{stream}/{stratum}").permutation(units)[:taken]
-
-
-def _scrambled(units: Digests, stream: str) -> Digests:
+def scramble(units: Digests, stream: str) -> Digests:
     """Another order for each stream. The odd factor is 2^64 over the golden ratio."""
     return (units ^ np.uint64(name_digest(stream))) * np.uint64(0x9E3779B97F4A7C15)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from treadle.config.recipe import Recipe
+from treadle.config.recipe import BaseRecipe
 from treadle.data import splits
 from treadle.data.arrays import Digests, Flags
 from treadle.data.context import DataContext
@@ -24,7 +24,13 @@ class ScoredSamples:
     """The split `asked` for, or else the validation data of the model that has this recipe and held-out set."""
 
     def __init__(
-        self, job: AnyJob, data: Path, recipe: Recipe, held_out: Sequence[int], asked: str | None, context: DataContext
+        self,
+        job: AnyJob,
+        data: Path,
+        recipe: BaseRecipe,
+        held_out: Sequence[int],
+        asked: str | None,
+        context: DataContext,
     ) -> None:
         self._job, self._recipe, self._asked, self._context = job, recipe, asked, context
         self._dataset = datasets.read(job, data, recipe, context, asked)

@@ -9,7 +9,7 @@ from typing import Any, cast
 import torch
 
 from treadle.config.inference import EvalOptions, ExportOptions, PredictOptions
-from treadle.config.recipe import Recipe
+from treadle.config.recipe import BaseRecipe
 from treadle.data.context import DataContext
 from treadle.data.listing import Samples
 from treadle.engine.evaluation import Scores
@@ -25,7 +25,7 @@ from treadle.inference.stored import Stored
 from treadle.jobkit import datasets
 from treadle.jobkit.computing import Exported
 from treadle.jobkit.exam import Exam
-from treadle.jobkit.job import AnyJob, Job
+from treadle.jobkit.job import AnyJob, BaseJob
 from treadle.jobkit.prediction import Input, Prediction, eval_batch_size
 from treadle.messages import log
 from treadle.nn.network import Network, place
@@ -85,7 +85,7 @@ class WithTorch:
             place(self.network, device)
             self._placed = state()
 
-    def _recipe(self, options: EvalOptions) -> Recipe:
+    def _recipe(self, options: EvalOptions) -> BaseRecipe:
         """That of the model's run, with the files that `options` name in place of its own."""
         recipe = self.options.train.parse(with_local_paths(self.stored.metadata.recipe, self.stored.path.parent))
         return recipe.replace(**{name: path for name in recipe.locations if (path := vars(options).get(name))})
@@ -107,5 +107,5 @@ class WithTorch:
 
 
 def _require_runnable_graphs(job: AnyJob) -> None:
-    if job.predictor is None and type(job).graphs is not Job.graphs:
+    if job.predictor is None and type(job).graphs is not BaseJob.graphs:
         raise UserError(f"The job {job.name} exports graphs of its own, which Treadle does not know how to run.")

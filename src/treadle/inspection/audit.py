@@ -7,7 +7,7 @@ import numpy as np
 
 from treadle import files
 from treadle.config.operation import Hardware
-from treadle.config.recipe import Recipe
+from treadle.config.recipe import BaseRecipe
 from treadle.data.context import DataContext
 from treadle.engine.devices import choose_device
 from treadle.engine.failures import INFERENCE_REMEDY, as_user_errors
@@ -36,7 +36,7 @@ PAGE, TABLE = "audit.html", "audit.csv"
 NEIGHBOURS = 10
 
 
-def audit(job: AnyJob, data: Path, asked: Recipe, model: Path | None) -> Audit:
+def audit(job: AnyJob, data: Path, asked: BaseRecipe, model: Path | None) -> Audit:
     asked = with_folder(job, data, asked)
     ledger = Ledger(asked.out, asked.overwrite)
     _require_unedited(ledger, asked.out)

@@ -7,23 +7,23 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image, ImageDraw, ImageOps
 
 from treadle import files
-from treadle.config.recipe import Recipe
+from treadle.config.recipe import BaseRecipe
 from treadle.data.samples import UNSPLIT, Skips
 from treadle.data.sources import images
 from treadle.engine.devices import choose_device
 from treadle.inference.outputs.ledger import Ledger
 from treadle.inspection.leaks import note_copies
-from treadle.jobkit.job import AnyJob, Plan
+from treadle.jobkit import whole
+from treadle.jobkit.job import AnyJob, Job, Plan
 from treadle.messages import log, silenced
 from treadle.report import pictures
 from treadle.report.figures import printable
 from treadle.report.pictures import Sketch
 from treadle.run_folder import SHEET, is_run
-from treadle.training.preparation import prepare, with_folder
+from treadle.training.preparation import Prepared, prepare, with_folder
 from treadle.training.probing import WeightlessProbes
 
 MARK = b"treadle check"
@@ -60,7 +60,7 @@ class Findings:
     reasons: dict[str, str] = field(default_factory=dict)
 
 
-def check(job: AnyJob, data: Path, asked: Recipe) -> Findings:
+def check(job: AnyJob, data: Path, asked: BaseRecipe) -> Findings:
     """Raises the `UserError` that would keep training from starting. It downloads no weights."""
     device, asked = choose_device(asked.device), with_folder(job, data, asked)
     if not asked.overwrite:
@@ -68,7 +68,7 @@ def check(job: AnyJob, data: Path, asked: Recipe) -> Findings:
     prepared = prepare(job, data, asked, device, WeightlessProbes)
     plan, splits, skips = prepared.plan, prepared.splits, prepared.skips
     with Ledger(asked.out, overwrite=True) as ledger, files.admitting(ledger.admit):
-        images.save(asked.out / SHEET, _sheet(_sketches(job, plan, device)), quality=90, comment=MARK)
+        images.save(asked.out / SHEET, _sheet(_sketches(job, prepared)), quality=90, comment=MARK)
 
     sides = {"train": splits.train.without_skipped(skips), "val": splits.val.without_skipped(skips)}
     with silenced(log.name):  # The faults of a split that the run does not use are no matter.
@@ -101,7 +101,13 @@ def check(job: AnyJob, data: Path, asked: Recipe) -> Findings:
     )
 
 
-def _sketches(job: AnyJob, plan: Plan[Any, Any], device: torch.device) -> list[Sketch]:
+def _sketches(job: AnyJob, prepared: Prepared) -> list[Sketch]:
+    """Draw samples as training's steps would see them, or else as they are."""
+    plan, device = prepared.plan, prepared.context.device
+    if not (isinstance(job, Job) and isinstance(plan, Plan)):
+        store, samples = whole.scoring_store(plan.spec, prepared.splits.train[:SKETCHES], prepared.context)
+        pixels = store.read(np.arange(len(samples)), device).cpu().numpy()
+        return [(Image.fromarray(picture), sample.label) for picture, sample in zip(pixels, samples, strict=True)]
     drawn = (plan.draw(step, slice(SKETCHES)) for step in count())
     batches = (plan.prepare({name: tensor.to(device) for name, tensor in batch.items()}) for batch in drawn)
     return list(islice(chain.from_iterable(job.sketches(plan, batch) for batch in batches), SKETCHES))

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from treadle.config.recipe import Recipe
+from treadle.config.recipe import BaseRecipe
 from treadle.data.context import DataContext
 from treadle.data.holding_out import HoldOut
 from treadle.data.listing import Samples
@@ -31,7 +31,7 @@ class Collection:
     samples: Samples[Any]
     splits: NDArray[np.object_]
     run: Splits[Any]
-    recipe: Recipe
+    recipe: BaseRecipe
 
     def within(self, kept: Samples[Any]) -> NDArray[np.bool_]:
         """Marks the samples that are in `kept`, which was selected from these."""
@@ -41,7 +41,7 @@ class Collection:
         return replace(self, samples=self.samples.where(keep), splits=self.splits[keep])
 
 
-def collect(job: AnyJob, data: Path, recipe: Recipe, context: DataContext) -> Collection:
+def collect(job: AnyJob, data: Path, recipe: BaseRecipe, context: DataContext) -> Collection:
     """A run's two sides, and all else that the dataset lists: other splits, and the copies that a run drops."""
     read = RunData.read(job, data, recipe, context)
     unused.tell(context.skips)

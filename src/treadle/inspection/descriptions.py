@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from treadle.config.draft import Draft
-from treadle.config.recipe import Recipe
+from treadle.config.recipe import BaseRecipe
 from treadle.data.augment.colour import as_floats
 from treadle.data.context import DataContext
 from treadle.data.listing import Samples
@@ -93,7 +93,7 @@ def describe(job: AnyJob, collection: Collection, model: Path | None, context: D
     return Described(collection.where(whole), features[np.arange(len(kept))].float(), thumbnails, decoder)
 
 
-def _with_backbone(job: AnyJob, collection: Collection, model: Path | None) -> Recipe:
+def _with_backbone(job: AnyJob, collection: Collection, model: Path | None) -> BaseRecipe:
     """A `model` lends its backbone where it has no other use, or where the foundation backbone is out of reach."""
     recipe = collection.recipe
     if not (recipe.backbone or recipe.weights):
@@ -110,8 +110,8 @@ def _with_backbone(job: AnyJob, collection: Collection, model: Path | None) -> R
 
 
 def _as_training_sees(
-    job: PooledJob[Any, Any, Any], recipe: Recipe, run: Splits[Any], samples: Samples[Any], context: DataContext
-) -> tuple[Recipe, Network, Views, Samples[Any]]:
+    job: PooledJob[Any, Any, Any], recipe: BaseRecipe, run: Splits[Any], samples: Samples[Any], context: DataContext
+) -> tuple[BaseRecipe, Network, Views, Samples[Any]]:
     """The very inputs of a run on frozen features, which then finds them in the cache."""
     with silenced(log.name):  # It would speak of a run that is not taking place.
         plan = job.plan(on_cached_features(job, recipe, run, Budget.usual(context.device)), run, context)
@@ -120,8 +120,8 @@ def _as_training_sees(
 
 
 def _whole(
-    recipe: Recipe, frames: int, run: Splits[Any], samples: Samples[Any], context: DataContext
-) -> tuple[Recipe, Network, Views, Samples[Any]]:
+    recipe: BaseRecipe, frames: int, run: Splits[Any], samples: Samples[Any], context: DataContext
+) -> tuple[BaseRecipe, Network, Views, Samples[Any]]:
     """A job's own input size is for finding things in pictures. Comparing whole ones takes far less."""
     config = catalog.describe(recipe.backbone)
     side = config.side if config.fixed_input_size and not foundation.is_foundation(recipe) else foundation.LEAST_SIDE

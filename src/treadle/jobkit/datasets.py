@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from treadle.config.operation import DataOperation
-from treadle.config.recipe import Recipe, TaughtRecipe
+from treadle.config.recipe import BaseRecipe, TaughtRecipe
 from treadle.data import conflicts, exclusions, splits
 from treadle.data.context import DataContext
 from treadle.data.exclusions import Exclusions
@@ -41,7 +41,7 @@ class RunData:
     """
 
     job: AnyJob
-    recipe: Recipe
+    recipe: BaseRecipe
     context: DataContext
     dataset: Dataset[Any]
     other: Dataset[Any]
@@ -50,7 +50,7 @@ class RunData:
     whole: list[Dataset[Any]]
 
     @classmethod
-    def read(cls, job: AnyJob, data: Path, recipe: Recipe, context: DataContext) -> Self:
+    def read(cls, job: AnyJob, data: Path, recipe: BaseRecipe, context: DataContext) -> Self:
         whole = [read(job, data, recipe, context)]
         if elsewhere := recipe.val_data:
             whole.append(recognition.beside(context, lambda other_context: read(job, elsewhere, recipe, other_context)))
@@ -97,13 +97,13 @@ class RunData:
         return {name: inspected(self.job, samples, self.context) for name, samples in listed.items()}
 
 
-def nothing_left(recipe: Recipe) -> UserError:
+def nothing_left(recipe: BaseRecipe) -> UserError:
     return UserError(
         f"--exclude {recipe.exclude} leaves nothing to train or validate on. Keep only the rows to leave out."
     )
 
 
-def read(job: AnyJob, data: Path, recipe: Recipe, context: DataContext, asked: str | None = None) -> Dataset[Any]:
+def read(job: AnyJob, data: Path, recipe: BaseRecipe, context: DataContext, asked: str | None = None) -> Dataset[Any]:
     if str(data) == digits.NAME:
         data = digits.written(context.cache, job.name, job.write_digits)
     elif not data.exists():
@@ -118,7 +118,7 @@ def read(job: AnyJob, data: Path, recipe: Recipe, context: DataContext, asked: s
 
 
 def for_calibration(
-    job: AnyJob, data: Path, recipe: Recipe, held_out: Sequence[int], context: DataContext
+    job: AnyJob, data: Path, recipe: BaseRecipe, held_out: Sequence[int], context: DataContext
 ) -> Samples[Any]:
     """What the model with this recipe and held-out set would train on, or everything where no split is for training."""
     dataset = read(job, data, recipe, context)
@@ -151,7 +151,7 @@ def usable(
     return samples
 
 
-def _unlabelled(recipe: Recipe) -> Dataset[None]:
+def _unlabelled(recipe: BaseRecipe) -> Dataset[None]:
     folder = recipe.unlabelled if isinstance(recipe, TaughtRecipe) else None
     paths = images_under(folder) if folder and folder.is_dir() else ()
     listed = [Sample(name_within(folder, path), path, None) for path in paths] if folder else []

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from treadle.config.options import flag
-from treadle.config.recipe import Recipe, TaughtRecipe
+from treadle.config.recipe import BaseRecipe, TaughtRecipe
 from treadle.data import splits
 from treadle.data.holding_out import HoldOut, usual_fraction
 from treadle.data.listing import Samples
@@ -20,7 +20,7 @@ from treadle.jobkit.datasets import RunData
 from treadle.messages import count, log, some
 
 
-def divide(data: RunData, rule: HoldOut) -> tuple[Splits[Any], Recipe]:
+def divide(data: RunData, rule: HoldOut) -> tuple[Splits[Any], BaseRecipe]:
     """Choose the splits, and resolve the recipe's options for them."""
     job, recipe, context, dataset = data.job, data.recipe, data.context, data.dataset
     name, run = data.training_split(), None if recipe.overwrite else recipe.out
@@ -143,5 +143,5 @@ def _grouped(data: RunData, samples: Samples[Any], rule: HoldOut, is_training: b
     return grouping.samples
 
 
-def _parents(recipe: Recipe) -> str:
+def _parents(recipe: BaseRecipe) -> str:
     return " or ".join(flag(name) for name in recipe.parents if getattr(recipe, name))

@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 from treadle.config.draft import Draft
-from treadle.config.recipe import Recipe
+from treadle.config.recipe import BaseRecipe
 from treadle.data.listing import Samples
 
 BACKBONE = "facebook/dinov2-small"
@@ -67,7 +67,7 @@ TOO_SMALL = Suitability("the pictures are too small for a transformer's patches"
 NO_TIME = Suitability("a transformer is too slow for --minutes")
 
 
-def is_foundation(recipe: Recipe) -> bool:
+def is_foundation(recipe: BaseRecipe) -> bool:
     """Whether the backbone is the foundation one, or a larger sibling, with its weights."""
     return "facebook/dinov2-" in recipe.backbone and recipe.fine_tunes
 

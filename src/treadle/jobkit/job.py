@@ -1,7 +1,7 @@
 """What a job provides. Everything else about a run is shared."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from treadle.config.draft import Draft
-from treadle.config.recipe import JobOptions, Recipe
+from treadle.config.recipe import BaseRecipe, JobOptions, Recipe
 from treadle.data.context import DataContext
 from treadle.data.formats.folders import images_under
 from treadle.data.listing import Samples
@@ -46,6 +46,7 @@ from treadle.report.pictures import Sketch, from_floats
 BACKBONE = "resnet18.a1_in1k"
 
 Parts = tuple[list[Update], list[Extension]]
+B = TypeVar("B", bound=BaseRecipe)
 R = TypeVar("R", bound=Recipe)
 S = TypeVar("S", bound=Spec)
 
@@ -81,6 +82,19 @@ class Plan(Generic[R, S]):
         return batch
 
 
+@dataclass(frozen=True)
+class FitPlan(Generic[B, S]):
+    """How a job is fitted to the `samples` of one dataset: `fit` sets the weights of a network, in one call."""
+
+    recipe: B
+    spec: S
+    fit: Callable[[Any], None]
+    samples: int
+
+
+AnyPlan = Plan[Any, Any] | FitPlan[Any, Any]
+
+
 def batch_loader(recipe: Recipe, plan: Plan[Any, Any], device: torch.device) -> BatchLoader:
     return BatchLoader(plan.draw, recipe.batch_size, device, plan.workers)
 
@@ -93,8 +107,8 @@ def train_step(
     return TrainStep(model, plan.objective, optimizer_step, execution, plan.prepare)
 
 
-class Job(ABC, Generic[R, S, Target]):
-    """One kind of model, with recipes of type R, specs of type S and annotations of type Target.
+class BaseJob(ABC, Generic[B, S, Target]):
+    """One kind of model, with recipes of type B, specs of type S and annotations of type Target.
 
     A job holds no state, and is pickled to reach other processes.
     """
@@ -116,53 +130,36 @@ class Job(ABC, Generic[R, S, Target]):
         digits.write_class_folders(folder)
 
     @abstractmethod
-    def read(self, source: Path, recipe: R, context: DataContext, split_names: Collection[str]) -> Dataset[Target]:
+    def read(self, source: Path, recipe: B, context: DataContext, split_names: Collection[str]) -> Dataset[Target]:
         """Recognise the layout and list its samples. `split_names` are those that the user asked for."""
 
     def inspect(self, samples: Samples[Target], context: DataContext) -> Iterable[Sample[Target]]:
         """Fill in the samples' facts, and leave out those that cannot be used."""
         return scanned(samples, context)
 
-    def divide(self, splits: Splits[Target], recipe: R, context: DataContext) -> Splits[Target]:
+    def divide(self, splits: Splits[Target], recipe: B, context: DataContext) -> Splits[Target]:
         """What the run trains and validates on, given the dataset's splits."""
         return splits
 
-    def default_backbone(self, recipe: R) -> str:
+    def default_backbone(self, recipe: B) -> str:
         return BACKBONE
 
-    def decide(self, draft: Draft[R], splits: Splits[Target], budget: Budget) -> Pace:
+    def decide(self, draft: Draft[B], splits: Splits[Target], budget: Budget) -> Pace:
         """Choose the job's own options with `size`, `batch_size` and `epochs`, from the listed samples alone."""
         return Pace()
 
-    def mirror_examples(self, recipe: R, splits: Splits[Target], context: DataContext) -> Examples | None:
+    def mirror_examples(self, recipe: B, splits: Splits[Target], context: DataContext) -> Examples | None:
         """Give the classes and some examples of each, by which to choose a `flip` that `decide` has left open."""
         return None
 
     @abstractmethod
-    def plan(self, recipe: R, splits: Splits[Target], context: DataContext) -> Plan[R, S]:
-        """Prepare the training data. A job without a `decide` resolves its options here."""
+    def plan(self, recipe: B, splits: Splits[Target], context: DataContext) -> AnyPlan: ...
 
     @abstractmethod
     def network(self, spec: S, pretrained: bool) -> Network:
         """A new network, on the CPU."""
 
-    def parts(self, recipe: R, plan: Plan[R, S], network: Network, device: torch.device) -> Parts:
-        """What each step does, and any extensions that must run before evaluation."""
-        step = train_step(plan, network, updates.optimizer_step(recipe, network), updates.execution(recipe))
-        return [GradientUpdate(step, batch_loader(recipe, plan, device))], []
-
-    def criterion_objective(self, plan: Plan[R, S], criterion: Criterion) -> Objective:
-        """The plan's objective with a user's criterion in place of its loss."""
-        raise UserError(
-            f"{self.name} takes no criterion, because its loss is not one function of outputs and targets. "
-            "Leave it out, or write a job of your own."
-        )
-
-    def transform_batch(self, spec: S, transform: Transform, batch: Batch) -> Batch:
-        """A prepared batch with a user's transform applied to its pictures."""
-        return batch | {"images": transformed(batch["images"], transform)}
-
-    def next_command(self, recipe: R, data: Path) -> list[str]:
+    def next_command(self, recipe: B, data: Path) -> list[str]:
         """The arguments of the command that the closing summary suggests."""
         return ["eval", str(recipe.out), str(recipe.val_data or data), *recipe.reading_flags()]
 
@@ -206,11 +203,7 @@ class Job(ABC, Generic[R, S, Target]):
         labels, codes = samples.coded(lambda annotation: annotation.label)
         return {label: number for label, number in zip(labels, np.bincount(codes).tolist(), strict=True) if label}
 
-    def sketches(self, plan: Plan[R, S], batch: Batch) -> Iterable[Sketch]:
-        """Each sample of a prepared batch, for `check`."""
-        return ((from_floats(image), "") for image in batch["images"])
-
-    def audit_columns(self, recipe: R, samples: Samples[Target]) -> list[Column]:
+    def audit_columns(self, recipe: B, samples: Samples[Target]) -> list[Column]:
         """What each whole sample is labelled with, for `audit`: by default its class or identity, if it has one."""
         labels, codes = samples.coded(
             lambda annotation: annotation.label if annotation.label in (annotation.stratum, annotation.group) else ""
@@ -222,4 +215,41 @@ class Job(ABC, Generic[R, S, Target]):
         return [Graph(network, image_input(spec), ("outputs",))]
 
 
-AnyJob = Job[Any, Any, Any]
+class Job(BaseJob[R, S, Target]):
+    """A job that learns by gradient steps."""
+
+    @abstractmethod
+    def plan(self, recipe: R, splits: Splits[Target], context: DataContext) -> Plan[R, S]:
+        """Prepare the training data. A job without a `decide` resolves its options here."""
+
+    def parts(self, recipe: R, plan: Plan[R, S], network: Network, device: torch.device) -> Parts:
+        """What each step does, and any extensions that must run before evaluation."""
+        step = train_step(plan, network, updates.optimizer_step(recipe, network), updates.execution(recipe))
+        return [GradientUpdate(step, batch_loader(recipe, plan, device))], []
+
+    def criterion_objective(self, plan: Plan[R, S], criterion: Criterion) -> Objective:
+        """The plan's objective with a user's criterion in place of its loss."""
+        raise UserError(
+            f"{self.name} takes no criterion, because its loss is not one function of outputs and targets. "
+            "Leave it out, or write a job of your own."
+        )
+
+    def transform_batch(self, spec: S, transform: Transform, batch: Batch) -> Batch:
+        """A prepared batch with a user's transform applied to its pictures."""
+        return batch | {"images": transformed(batch["images"], transform)}
+
+    def sketches(self, plan: Plan[R, S], batch: Batch) -> Iterable[Sketch]:
+        """Each sample of a prepared batch, for `check`."""
+        return ((from_floats(image), "") for image in batch["images"])
+
+
+class FitJob(BaseJob[B, S, Target]):
+    """A job that is fitted directly, with no gradient steps. So its recipe has no optimiser and no length."""
+
+    @abstractmethod
+    def plan(self, recipe: B, splits: Splits[Target], context: DataContext) -> FitPlan[B, S]:
+        """Prepare the training data. A job without a `decide` resolves its options here."""
+
+
+AnyJob = BaseJob[Any, Any, Any]
+StepJob = Job[Any, Any, Any]

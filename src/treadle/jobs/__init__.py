@@ -10,13 +10,13 @@ if TYPE_CHECKING:
     from treadle.jobs.public import *  # noqa: F403
 
 __all__ = [
-    "Annotation", "Augment", "Backbone", "Batch", "BatchScoring", "Bootstrap", "Cache", "Chart", "Column",
-    "Criterion", "CroppingRecipe", "DataContext", "Dataset", "Decoder", "Drafts", "Draw", "Drawing", "Estimate",
-    "EvalOptions", "Extension", "Facts", "Figure", "Files", "Forward", "Gallery", "Graph", "HoldOut", "Input",
-    "Inputs", "Job", "JobOptions", "Loop", "Matrix", "Network", "Objective", "Parts", "Pipeline", "Pixels", "Plan",
-    "Pooled", "PredictOptions", "Prediction", "Preprocessing", "Proportion", "Recipe", "Rows", "Sample", "Samples",
-    "Scores", "Scoring", "Size", "Sketch", "Skips", "Spec", "Splits", "Store", "Stretched", "Table", "TimmModel",
-    "Transform", "Update", "Views", "as_floats", "option", "whole", "write_digits",
+    "Annotation", "Augment", "Backbone", "BaseRecipe", "Batch", "BatchScoring", "Bootstrap", "Cache", "Chart",
+    "Column", "Criterion", "CroppingRecipe", "DataContext", "Dataset", "Decoder", "Drafts", "Draw", "Drawing",
+    "Estimate", "EvalOptions", "Extension", "Facts", "Figure", "Files", "FitJob", "FitPlan", "Forward", "Gallery",
+    "Graph", "HoldOut", "Input", "Inputs", "Job", "JobOptions", "Loop", "Matrix", "Network", "Objective", "Parts",
+    "Pipeline", "Pixels", "Plan", "Pooled", "PredictOptions", "Prediction", "Preprocessing", "Proportion", "Recipe",
+    "Rows", "Sample", "Samples", "Scores", "Scoring", "Size", "Sketch", "Skips", "Spec", "Splits", "Store",
+    "Stretched", "Table", "TimmModel", "Transform", "Update", "Views", "as_floats", "option", "whole", "write_digits",
 ]  # fmt: skip
 
 

@@ -2,7 +2,7 @@
 
 from treadle.config.inference import EvalOptions, PredictOptions
 from treadle.config.options import option
-from treadle.config.recipe import CroppingRecipe, JobOptions, Recipe
+from treadle.config.recipe import BaseRecipe, CroppingRecipe, JobOptions, Recipe
 from treadle.data.augment.colour import as_floats
 from treadle.data.context import DataContext
 from treadle.data.holding_out import HoldOut
@@ -23,7 +23,7 @@ from treadle.engine.parts import Extension, Update
 from treadle.jobkit import whole
 from treadle.jobkit.doubts import Column
 from treadle.jobkit.graphs import Graph
-from treadle.jobkit.job import Job, Parts, Plan
+from treadle.jobkit.job import FitJob, FitPlan, Job, Parts, Plan
 from treadle.jobkit.pipeline import Augment, Pipeline, Transform
 from treadle.jobkit.pooled import Pooled
 from treadle.jobkit.prediction import Input, Prediction

@@ -9,7 +9,7 @@ from treadle.errors import UserError, did_you_mean
 
 if TYPE_CHECKING:
     from treadle.config.recipe import JobOptions
-    from treadle.jobkit.job import Job
+    from treadle.jobkit.job import AnyJob
     from treadle.jobkit.predictor import Predictor
 
 TRAINABLE = ("classify", "multitask", "face", "video", "segment", "detect", "instance", "pose", "track")
@@ -21,7 +21,7 @@ def options_of(name: str) -> JobOptions:
     return _module(name, "recipe").OPTIONS
 
 
-def job_named(name: str) -> Job[Any, Any, Any]:
+def job_named(name: str) -> AnyJob:
     return _module(name, "job").JOB
 
 

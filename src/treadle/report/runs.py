@@ -46,8 +46,12 @@ def shown_metrics(metrics: Record, meanings: Mapping[str, str | None]) -> dict[s
 
 def chose_epoch(recipe: Mapping[str, Any]) -> bool:
     """Whether a run evaluates before its end, and so has several epochs to choose from."""
-    length = recipe["steps"] or recipe["epochs"] * recipe["epoch_steps"]
-    return 0 < recipe["eval_every"] * recipe["epoch_steps"] < length
+    return 0 < recipe["eval_every"] * recipe.get("epoch_steps", 1) < length_of(recipe)
+
+
+def length_of(recipe: Mapping[str, Any]) -> int:
+    """Count a run's steps. A direct fit is one."""
+    return recipe["steps"] or recipe["epochs"] * recipe["epoch_steps"] if "steps" in recipe else 1
 
 
 @dataclass(frozen=True)
@@ -99,11 +103,10 @@ class Summary:
 
     def facts(self) -> dict[str, str]:
         last = self.history[-1] if self.history else {}
-        length = self.recipe["steps"] or self.recipe["epochs"] * self.recipe["epoch_steps"]
         speeds = self.series("samples_per_second")[1]
         return {
             "task": self.recipe["task"],
-            "steps taken": f"{last.get('step', 0):,} of {length:,}",
+            "steps taken": f"{last.get('step', 0):,} of {length_of(self.recipe):,}",
             "samples a second": f"{statistics.median(speeds):,.1f}" if speeds else "",
             "training samples": f"{self.sizes['train']:,}",
             "validation samples": f"{self.sizes['val']:,}",

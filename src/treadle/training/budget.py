@@ -11,7 +11,7 @@ from treadle.config.recipe import Recipe
 from treadle.engine import distributed
 from treadle.engine.evaluation import Evaluation, eval_mode
 from treadle.errors import UserError
-from treadle.jobkit.job import AnyJob, Plan
+from treadle.jobkit.job import Plan, StepJob
 from treadle.messages import count, log
 from treadle.nn.network import Network
 from treadle.training import trial
@@ -25,7 +25,7 @@ MOST_SHARE_FOR_EVALUATION = 0.15
 
 
 def choose_length(
-    job: AnyJob,
+    job: StepJob,
     draft: Draft[Any],
     plan: Plan[Any, Any],
     network: Network,
@@ -57,7 +57,7 @@ def choose_length(
 
 
 def _seconds_per_step(
-    job: AnyJob, recipe: Recipe, plan: Plan[Any, Any], network: Network, device: torch.device, seconds: float
+    job: StepJob, recipe: Recipe, plan: Plan[Any, Any], network: Network, device: torch.device, seconds: float
 ) -> float:
     with trial.stepping(job, recipe, plan, network, device) as take:
 

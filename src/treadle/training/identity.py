@@ -11,17 +11,17 @@ from typing import Any, Self
 from treadle import files
 from treadle.config.operation import Operation
 from treadle.config.options import flag
-from treadle.config.recipe import Recipe
+from treadle.config.recipe import BaseRecipe, Recipe
 from treadle.data.holding_out import HoldOut
 from treadle.data.sources.cache import fingerprint
 from treadle.data.splits import Splits
 from treadle.engine.checkpoints import Checkpoints
 from treadle.errors import UserError, require_known_format
 from treadle.inference.model_file import unpacked
-from treadle.jobkit.job import R
+from treadle.jobkit.job import B
 from treadle.messages import some
 from treadle.run_folder import BEST, IDENTITY, LAST, MANIFEST, read_groups
-from treadle.training.migrations import migrate_run
+from treadle.training.migrations import SeededHoldOut, UngroupedHoldOut, migrate_run
 
 FORMAT_VERSION = 3
 LENGTH = ("epochs", "steps")
@@ -72,8 +72,9 @@ class Identity:
         files.write(run / IDENTITY, json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=2))
 
     def hold_out(self, run: Path) -> HoldOut:
-        seed = self.recipe["seed"] if self.seeded_split else None
-        return HoldOut(unpacked(self.inherited), seed, self.ungrouped, read_groups(run))
+        if self.seeded_split:
+            return SeededHoldOut(seed=self.recipe["seed"])
+        return (UngroupedHoldOut if self.ungrouped else HoldOut)(unpacked(self.inherited), read_groups(run))
 
     def require_overrides(self, names: dict[str, str], run: Path) -> None:
         for role in sorted({*names, *self.overrides}):
@@ -89,7 +90,7 @@ class Identity:
                 f"The run in {run} began with another --teacher. Give that one to continue it, or choose another --out."
             )
 
-    def continued(self, job: str, asked: R) -> R:
+    def continued(self, job: str, asked: B) -> B:
         """The recipe to go on with: the stored one, at the length and with the operation now asked for."""
         if job != self.job:
             raise UserError(f"{asked.out} holds a {self.job} run, not a {job} one. Choose another --out.")
@@ -104,12 +105,16 @@ class Identity:
             and (name not in automatic or not asked.is_default(name))
             and not (name in asked.locations and value and before[name])
         ]
-        length = {name: getattr(asked if asked.epochs or asked.steps else stored, name) for name in LENGTH}
         recipe = stored.model_copy(
-            update={name: getattr(asked, name) for name in (*Operation.model_fields, *asked.locations)} | length
+            update={name: getattr(asked, name) for name in (*Operation.model_fields, *asked.locations)}
         )
-        if recipe.length < stored.length:
-            differences.append(f"the length was {_length(stored)} and is now {_length(recipe)}, but can only grow")
+        if isinstance(recipe, Recipe) and isinstance(asked, Recipe) and (asked.epochs or asked.steps):
+            extended = recipe.replace(epochs=asked.epochs, steps=asked.steps)
+            if extended.length < recipe.length:
+                differences.append(
+                    f"the length was {_length(recipe)} and is now {_length(extended)}, but can only grow"
+                )
+            recipe = extended
         if differences:
             raise UserError(
                 f"The run in {asked.out} has another recipe: {'; '.join(differences)}. "
@@ -125,7 +130,7 @@ def changed_dataset(run: Path, splits: Splits[Any]) -> UserError:
     )
 
 
-def defining(recipe: Recipe) -> dict[str, Any]:
+def defining(recipe: BaseRecipe) -> dict[str, Any]:
     """The options that decide the weights."""
     return recipe.plain(without=Operation.model_fields)
 

@@ -13,7 +13,7 @@ from treadle.engine import distributed
 from treadle.engine.devices import is_out_of_memory
 from treadle.engine.failures import TRAINING_REMEDY
 from treadle.errors import UserError
-from treadle.jobkit.job import AnyJob, Plan
+from treadle.jobkit.job import Plan, StepJob
 from treadle.messages import log
 from treadle.nn.network import Network
 from treadle.training import trial
@@ -24,7 +24,7 @@ FEWEST_SAMPLES_IN_A_PIECE = 2
 
 
 def fitted(
-    job: AnyJob, plan: Plan[Any, Any], network: Network, cache: Cache, device: torch.device, asked: Recipe
+    job: StepJob, plan: Plan[Any, Any], network: Network, cache: Cache, device: torch.device, asked: Recipe
 ) -> Plan[Any, Any]:
     """The plan with `accumulate` raised if need be, once the cache's pixels that fit are on the device."""
     pieces = first = plan.recipe.accumulate
@@ -42,7 +42,7 @@ def fitted(
     return replace(plan, recipe=plan.recipe.replace(accumulate=pieces))
 
 
-def _spare_memory(job: AnyJob, plan: Plan[Any, Any], network: Network, device: torch.device, pieces: int) -> int:
+def _spare_memory(job: StepJob, plan: Plan[Any, Any], network: Network, device: torch.device, pieces: int) -> int:
     """The bytes of a GPU that a step leaves free, on the process with fewest. Negative where it does not fit."""
     share = math.ceil(plan.recipe.batch_size / distributed.world_size())
     recipe = trial.endless(plan.recipe).replace(batch_size=share, accumulate=pieces, capture=False)

@@ -1,14 +1,12 @@
 """The network that a run starts with."""
 
-from typing import Any
-
 from treadle.engine.randomness import seeded
-from treadle.jobkit.job import AnyJob, Plan
+from treadle.jobkit.job import AnyJob, AnyPlan
 from treadle.nn.network import Network
 from treadle.training import frozen_weights, weights
 
 
-def new_network(job: AnyJob, plan: Plan[Any, Any], pretrained: bool, verify: bool = True) -> Network:
+def new_network(job: AnyJob, plan: AnyPlan, pretrained: bool, verify: bool = True) -> Network:
     with seeded(plan.recipe.seed):
         network = job.network(plan.spec, pretrained)
     if plan.recipe.tune_backbone == "none":
@@ -18,7 +16,7 @@ def new_network(job: AnyJob, plan: Plan[Any, Any], pretrained: bool, verify: boo
     return network
 
 
-def starting_network(job: AnyJob, plan: Plan[Any, Any], resumes: bool) -> tuple[Network, bool]:
+def starting_network(job: AnyJob, plan: AnyPlan, resumes: bool) -> tuple[Network, bool]:
     """The network, and whether its head has yet to learn anything. A checkpoint will supply a resumed run's weights."""
     recipe = plan.recipe
     network = new_network(job, plan, recipe.pretrained and not recipe.weights and not resumes, verify=not resumes)

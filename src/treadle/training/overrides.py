@@ -10,7 +10,7 @@ from torch import nn
 
 from treadle.engine.objective import Criterion
 from treadle.errors import UserError
-from treadle.jobkit.job import AnyJob, Plan
+from treadle.jobkit.job import Plan, StepJob
 from treadle.jobkit.pipeline import Transform
 
 T = TypeVar("T")
@@ -31,7 +31,7 @@ class Overrides:
         given = {role: function for role, function in vars(self).items() if function is not None}
         return {role: getattr(function, "__name__", type(function).__name__) for role, function in given.items()}
 
-    def applied(self, job: AnyJob, plan: Plan[Any, Any], device: torch.device) -> Plan[Any, Any]:
+    def applied(self, job: StepJob, plan: Plan[Any, Any], device: torch.device) -> Plan[Any, Any]:
         if self.criterion is not None:
             plan = replace(plan, objective=job.criterion_objective(plan, _on_device(self.criterion, device)))
         if self.transform is not None:

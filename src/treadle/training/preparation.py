@@ -12,7 +12,7 @@ import torch
 from treadle.allocator import release_freed_memory
 from treadle.config.draft import Draft
 from treadle.config.operation import DataOperation
-from treadle.config.recipe import Recipe
+from treadle.config.recipe import BaseRecipe
 from treadle.data.context import DataContext
 from treadle.data.holding_out import HoldOut
 from treadle.data.listing import Samples
@@ -23,7 +23,7 @@ from treadle.errors import UserError, did_you_mean
 from treadle.jobkit import datasets, division
 from treadle.jobkit.datasets import RunData
 from treadle.jobkit.exam import Exam
-from treadle.jobkit.job import AnyJob, Plan, R
+from treadle.jobkit.job import AnyJob, AnyPlan, B
 from treadle.jobkit.prediction import eval_batch_size
 from treadle.jobkit.scoring import Scoring
 from treadle.messages import once_each
@@ -32,6 +32,7 @@ from treadle.nn.network import Network
 from treadle.training import identity, weights
 from treadle.training.decide.recipe import decide
 from treadle.training.identity import Identity
+from treadle.training.migrations import read_as_before
 from treadle.training.overrides import NO_OVERRIDES, Overrides
 from treadle.training.probing import RunProbes
 from treadle.training.teacher import Teacher
@@ -44,7 +45,7 @@ class Prepared:
     splits: Splits[Any]
     fingerprint: str
     draft: Draft[Any]
-    plan: Plan[Any, Any]
+    plan: AnyPlan
     network: Network
     has_new_head: bool
     exam: Exam | None
@@ -70,7 +71,7 @@ class Prepared:
         return {side: len(samples.without_skipped(self.skips)) for side, samples in sides.items()}
 
 
-def with_folder(job: AnyJob, data: Path, recipe: R) -> R:
+def with_folder(job: AnyJob, data: Path, recipe: B) -> B:
     # Path.resolve raises on a link to itself, and safetensors cannot open a path that is not UTF-8.
     name = re.sub(r"[\ud800-\udfff]", "_", Path(os.path.realpath(data)).stem)
     return recipe.resolve(out=Path("runs", f"{job.name}-{name}"))
@@ -79,7 +80,7 @@ def with_folder(job: AnyJob, data: Path, recipe: R) -> R:
 def prepare(
     job: AnyJob,
     data: Path,
-    asked: Recipe,
+    asked: BaseRecipe,
     device: torch.device,
     probes_type: Callable[[AnyJob, Splits[Any], DataContext], RunProbes],
     stored: Identity | None = None,
@@ -94,7 +95,7 @@ def prepare(
         stored.require_teacher(teacher.digest, recipe.out)
     context = datasets.context_for(recipe, device)
     if stored and stored.ungrouped:
-        context = _as_old_runs_read(context)
+        context = read_as_before(context)
     rule = stored.hold_out(recipe.out) if stored else HoldOut(weights.training_files(recipe))
     read, draft = RunData.read(job, data, recipe, context), Draft(recipe)
     splits, recipe = division.divide(read, rule)
@@ -125,16 +126,7 @@ def prepare(
     return Prepared(splits, fingerprint, draft, plan, probes.network, probes.has_new_head, exam, test, read, teacher)
 
 
-def _as_old_runs_read(context: DataContext) -> DataContext:
-    """Assume what releases up to 0.2.0 did, where today's would ask."""
-    assumed: dict[str, Any] = {
-        "encoding": context.encoding or "cp1252",
-        "unannotated": context.unannotated or "background",
-    }
-    return replace(context, **assumed, continues_old_run=True)
-
-
-def _exam(data: RunData, plan: Plan[Any, Any], samples: Samples[Any], train: Samples[Any]) -> Exam:
+def _exam(data: RunData, plan: AnyPlan, samples: Samples[Any], train: Samples[Any]) -> Exam:
     options = data.job.options.eval.parse({name: getattr(plan.recipe, name) for name in DataOperation.model_fields})
     options = options.resolve(eval_batch_size=eval_batch_size(plan.spec.preprocessing.size, data.context.device))
     return Exam.of(data.job, plan.spec, samples, data.relations.related(samples, train), options, data.context)

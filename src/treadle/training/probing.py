@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from treadle.config.recipe import Recipe
+from treadle.config.recipe import BaseRecipe, Recipe
 from treadle.data.context import DataContext
 from treadle.data.splits import Splits
 from treadle.engine import distributed
@@ -17,7 +17,7 @@ from treadle.errors import first_line
 from treadle.jobkit import foundation, mirroring
 from treadle.jobkit.foundation import Budget
 from treadle.jobkit.foundation_job import PooledJob
-from treadle.jobkit.job import BACKBONE, AnyJob, Plan
+from treadle.jobkit.job import BACKBONE, AnyJob, AnyPlan
 from treadle.messages import log, silenced
 from treadle.nn import dinov2, timm_models
 from treadle.nn.backbone import MapBackbone
@@ -42,7 +42,7 @@ class RunProbes:
     splits: Splits[Any]
     context: DataContext
     resumes: bool = False
-    plan: Plan[Any, Any] = field(init=False)
+    plan: AnyPlan = field(init=False)
     network: Network = field(init=False)
     has_new_head: bool = field(init=False)
 
@@ -52,7 +52,7 @@ class RunProbes:
     def time_backbone(self, recipe: Recipe) -> Budget:
         return distributed.run_on_main(lambda: _timed_budget(recipe, self.context.device))
 
-    def frozen_error(self, recipe: Recipe) -> float | None:
+    def frozen_error(self, recipe: BaseRecipe) -> float | None:
         assert isinstance(self.job, PooledJob)
         plan = self.job.plan(recipe, self.splits, self.context)
         network, _ = starting_network(self.job, plan, resumes=False)
@@ -60,14 +60,14 @@ class RunProbes:
         error = fit_head(self.job, plan, network, self.splits.train, self.context, final=False)
         return distributed.run_on_main(lambda: error)
 
-    def mirror_doubt(self, recipe: Recipe) -> str | None:
+    def mirror_doubt(self, recipe: BaseRecipe) -> str | None:
         examples = self.job.mirror_examples(recipe, self.splits, self.context)
         return None if examples is None else mirroring.find_doubt(*examples) or ""
 
     def fastest_precision(self) -> Precision:
         return distributed.run_on_main(lambda: fastest_precision(self.context.device))
 
-    def build(self, recipe: Recipe) -> Build:
+    def build(self, recipe: BaseRecipe) -> Build:
         self.context.cache.on_device.stores.clear()  # Those that the other probes opened need no room there.
         self.plan = self.job.plan(recipe, self.splits, self.context)
         return Build(self.plan.recipe, self.plan.samples, self._build_network())
@@ -86,7 +86,7 @@ class WeightlessProbes(RunProbes):
     def time_backbone(self, recipe: Recipe) -> Budget:
         return Budget.usual(self.context.device)
 
-    def frozen_error(self, recipe: Recipe) -> None:
+    def frozen_error(self, recipe: BaseRecipe) -> None:
         return None
 
     def _build_network(self) -> Traits:

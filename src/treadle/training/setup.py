@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from treadle.config import recipe_file
-from treadle.config.recipe import Recipe
+from treadle.config.recipe import BaseRecipe, Recipe
 from treadle.data.samples import Skips
 from treadle.data.splits import Splits
 from treadle.engine import distributed
@@ -19,7 +19,7 @@ from treadle.errors import UserError
 from treadle.inference.model_file import MOST_TRAINING_FILES_LISTED, ModelMetadata, packed
 from treadle.jobkit.exam import Exam
 from treadle.jobkit.foundation_job import PooledJob
-from treadle.jobkit.job import AnyJob, Plan
+from treadle.jobkit.job import AnyJob, AnyPlan, Job, Plan, StepJob
 from treadle.nn.network import Network, place
 from treadle.run_folder import RECIPE
 from treadle.training import budget, features, folder, frozen_weights, identity, memory
@@ -35,9 +35,9 @@ class Setup:
     """`recipe` is fully resolved. `exam` validates, and `test` scores the split called `test_split` at the end."""
 
     job: AnyJob
-    recipe: Recipe
+    recipe: BaseRecipe
     identity: Identity
-    plan: Plan[Any, Any]
+    plan: AnyPlan
     network: Network
     exam: Exam | None
     test: Exam | None
@@ -47,7 +47,7 @@ class Setup:
     test_split: str
 
 
-def set_up(job: AnyJob, data: Path, asked: Recipe, overrides: Overrides, device: torch.device) -> Setup:
+def set_up(job: AnyJob, data: Path, asked: BaseRecipe, overrides: Overrides, device: torch.device) -> Setup:
     """Prepare a new or resumed run, and describe it in its folder. A refused one changes nothing there."""
     run, began = asked.out, time.monotonic()
     stored = None if asked.overwrite else distributed.run_on_main(lambda: _stored(job, run))
@@ -56,7 +56,7 @@ def set_up(job: AnyJob, data: Path, asked: Recipe, overrides: Overrides, device:
     resumes = not asked.overwrite and distributed.run_on_main(lambda: bool(Checkpoints(run).newest_first()))
     prepared = prepare(job, data, asked, device, partial(RunProbes, resumes=resumes), stored, overrides)
     draft, splits, network = prepared.draft, prepared.splits, prepared.network
-    plan = overrides.applied(job, prepared.plan, device)
+    plan, teacher = prepared.plan, prepared.teacher
     if stored and job.spec_type.model_validate(stored.spec) != plan.spec:
         raise UserError(
             f"The run in {run} has another network than --network now gives. Undo that, or choose another --out."
@@ -64,19 +64,17 @@ def set_up(job: AnyJob, data: Path, asked: Recipe, overrides: Overrides, device:
     for backbone in network.backbones():
         backbone.exempts_from_decay = not (stored and stored.decays_tokens)
     place(network, device)
-    plan = _with_features(job, plan, prepared)
-    if teacher := prepared.teacher:
-        plan = teacher.teaching(plan, splits.train, device)
-    plan = memory.fitted(job, plan, network, prepared.context.cache, device, asked)
-    draft.adopt("a whole batch does not fit in memory", plan.recipe)
-    if draft.recipe.minutes:
-        budget.choose_length(job, draft, plan, network, prepared.evaluation, device, began + 60 * draft.recipe.minutes)
+    if isinstance(job, Job) and isinstance(plan, Plan):
+        plan = _prepare_steps(job, overrides.applied(job, plan, device), prepared, asked, began)
+    elif roles := overrides.names():
+        raise UserError(f"{job.name} takes no gradient steps, and so no {' or '.join(roles)}. Leave that out.")
     recipe = draft.recipe.validated()
 
     defining, spec = identity.defining(recipe), plan.spec.model_dump(mode="json")
     automatic = [name for name in defining if asked.is_default(name)]
+    minutes = asked.minutes if isinstance(asked, Recipe) else None
     new = Identity(
-        job.name, defining, automatic, prepared.fingerprint, spec, prepared.sizes(), asked.minutes, overrides.names()
+        job.name, defining, automatic, prepared.fingerprint, spec, prepared.sizes(), minutes, overrides.names()
     )
     meanings = {**prepared.evaluation.meanings()} if prepared.evaluation else {}
     current = replace(stored or new, recipe=defining, meanings=meanings, inherited=packed(splits.rule.barred))
@@ -87,6 +85,19 @@ def set_up(job: AnyJob, data: Path, asked: Recipe, overrides: Overrides, device:
     )
     distributed.run_on_main(lambda: _describe(setup, splits, resumes))
     return setup
+
+
+def _prepare_steps(job: StepJob, plan: Plan[Any, Any], prepared: Prepared, asked: Any, began: float) -> Plan[Any, Any]:
+    """Add cached features and the teacher to the plan, and fit the draft to the memory and the clock."""
+    draft, network, context = prepared.draft, prepared.network, prepared.context
+    plan = _with_features(job, plan, prepared)
+    if prepared.teacher:
+        plan = prepared.teacher.teaching(plan, prepared.splits.train, context.device)
+    plan = memory.fitted(job, plan, network, context.cache, context.device, asked)
+    draft.adopt("a whole batch does not fit in memory", plan.recipe)
+    if minutes := draft.recipe.minutes:
+        budget.choose_length(job, draft, plan, network, prepared.evaluation, context.device, began + 60 * minutes)
+    return plan
 
 
 def _with_features(job: AnyJob, plan: Plan[Any, Any], prepared: Prepared) -> Plan[Any, Any]:

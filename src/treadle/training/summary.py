@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
+from treadle.config.recipe import Recipe
 from treadle.report.headline import score_lines
 from treadle.report.runs import chose_epoch, shown_metrics
 from treadle.report.verdict import Verdict
@@ -13,7 +14,7 @@ from treadle.training.setup import Setup
 
 
 def closing(
-    setup: Setup, data: Path, metrics: Record, verdict: Verdict, steps: int, best_step: int, skipped_steps: int
+    setup: Setup, data: Path, metrics: Record, verdict: Verdict, steps: int, best_epoch: int, skipped_steps: int
 ) -> str:
     run, sizes = setup.recipe.out, setup.identity.sizes
     lines = [("Data", f"{sizes['train']:,} train and {sizes['val']:,} validation samples")]
@@ -23,9 +24,9 @@ def closing(
         lines.append(("", f"{setup.skips}, listed in {run / SKIPPED}"))
     if skipped_steps:
         lines.append(("Steps", f"{skipped_steps:,} of {steps:,} skipped as non-finite"))
-    if best_step:
+    if best_epoch:
         first, *others = _scores(metrics, setup.identity.meanings)
-        lines.append(("Best", f"epoch {-(-best_step // setup.recipe.epoch_steps)}: {first}"))
+        lines.append(("Best", f"epoch {best_epoch}: {first}" if isinstance(setup.recipe, Recipe) else first))
         lines += [("", line) for line in (*others, *verdict.warnings)]
         if chose_epoch(setup.recipe.plain()):
             lines.append(("", "Validation also chose the epoch, so new data may score a little lower."))

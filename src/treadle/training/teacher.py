@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from treadle.config.recipe import Recipe, TaughtRecipe
+from treadle.config.recipe import BaseRecipe, TaughtRecipe
 from treadle.data.listing import Samples
 from treadle.data.sources.images import Size
 from treadle.engine.batch_loader import Batch
@@ -38,7 +38,7 @@ class Teacher:
     digest: str
 
     @classmethod
-    def of(cls, job: AnyJob, recipe: Recipe) -> Self | None:
+    def of(cls, job: AnyJob, recipe: BaseRecipe) -> Self | None:
         if not (isinstance(job, TaughtJob) and isinstance(recipe, TaughtRecipe) and recipe.teacher):
             return None
         path = model_file.locate(recipe.teacher)

@@ -1,5 +1,6 @@
 """Training a job."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -8,21 +9,22 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from treadle.config.recipe import Recipe
+from treadle.config.recipe import BaseRecipe, Recipe
 from treadle.data.sources.cache import Cache
 from treadle.data.sources.changes import FileChangedError
 from treadle.engine import distributed
 from treadle.engine.devices import kernels
 from treadle.engine.ema import EMA
 from treadle.engine.failures import TRAINING_REMEDY, as_user_errors
+from treadle.engine.fit import DirectFit
 from treadle.engine.launch import Machines, run_distributed
 from treadle.engine.loop import Loop
-from treadle.engine.parts import Extension, every
+from treadle.engine.parts import Extension, Update, every
 from treadle.extensions.history import History
 from treadle.extensions.progress import Progress
 from treadle.extensions.trackers import LogToTracker
 from treadle.extensions.validation import KeepBest, StopEarly, Validate
-from treadle.jobkit.job import AnyJob
+from treadle.jobkit.job import AnyJob, FitPlan, Job
 from treadle.messages import count, log
 from treadle.report.verdict import Verdict
 from treadle.run_folder import BEST, read_metrics
@@ -54,10 +56,22 @@ class Run:
         return str(self.folder)
 
 
+@dataclass(frozen=True)
+class Learning:
+    """What a run's loop does, by steps or in one fit. `model` is what is scored and saved."""
+
+    model: nn.Module
+    updates: list[Update]
+    extensions: list[Extension] = field(default_factory=list)
+    steps: int = 1
+    epoch_steps: int = 1
+    patience: int = 0
+
+
 def train(
     job: AnyJob,
     data: Path,
-    recipe: Recipe,
+    recipe: BaseRecipe,
     extensions: Sequence[Extension] = (),
     machines: Machines | None = None,
     overrides: Overrides = NO_OVERRIDES,
@@ -79,7 +93,7 @@ def train(
 def _train(
     job: AnyJob,
     data: Path,
-    asked: Recipe,
+    asked: BaseRecipe,
     extra: Sequence[Extension],
     overrides: Overrides,
     publish: saving.Publish | None,
@@ -89,14 +103,13 @@ def _train(
     with as_user_errors(TRAINING_REMEDY), kernels(asked.deterministic), folder.claimed(asked.out, shared):
         setup = set_up(job, data, asked, overrides, device)
         recipe = setup.recipe
-        updates, own_extensions = job.parts(recipe, setup.plan, setup.network, device)
-        ema = [EMA(setup.network, recipe.ema)] if recipe.ema else []
-        extensions, best = _extensions(setup, ema[0].model if ema else setup.network, publish)
+        learning = _learning(setup)
+        extensions, best = _extensions(setup, learning, publish)
         loop = Loop(
-            [*updates, *ema],
-            steps=recipe.length,
-            epoch_steps=recipe.epoch_steps,
-            extensions=[*own_extensions, *extensions, *_tracking(setup), saving.AwaitFiles(extra), *extra],
+            learning.updates,
+            steps=learning.steps,
+            epoch_steps=learning.epoch_steps,
+            extensions=[*learning.extensions, *extensions, *_tracking(setup), saving.AwaitFiles(extra), *extra],
             out=recipe.out,
             save_every=recipe.save_every,
             save_seconds=recipe.save_seconds,
@@ -108,22 +121,38 @@ def _train(
         verdict = distributed.run_on_main(lambda: Verdict.read(recipe.out, metrics))
         run = Run(recipe.out, loop.step, metrics, verdict.test)
     if distributed.is_main():
-        skipped_steps = max(update.skipped_steps for update in updates)
-        log.info(summary.closing(setup, data, metrics, verdict, run.steps, best.step if best else 0, skipped_steps))
+        skipped_steps = max(update.skipped_steps for update in learning.updates)
+        best_epoch = math.ceil(best.step / learning.epoch_steps) if best else 0
+        log.info(summary.closing(setup, data, metrics, verdict, run.steps, best_epoch, skipped_steps))
     return run
 
 
+def _learning(setup: Setup) -> Learning:
+    job, recipe, plan, network = setup.job, setup.recipe, setup.plan, setup.network
+    if isinstance(plan, FitPlan):
+        return Learning(network, [DirectFit(network, plan.fit, plan.samples, recipe.seed)])
+    assert isinstance(job, Job)
+    assert isinstance(recipe, Recipe)
+    updates, extensions = job.parts(recipe, plan, network, setup.device)
+    model: nn.Module = network
+    if recipe.ema:
+        average = EMA(network, recipe.ema)
+        model, updates = average.model, [*updates, average]
+    return Learning(model, updates, extensions, recipe.length, recipe.epoch_steps, recipe.patience)
+
+
 def _extensions(
-    setup: Setup, model: nn.Module, publish: saving.Publish | None
+    setup: Setup, learning: Learning, publish: saving.Publish | None
 ) -> tuple[list[Extension], KeepBest | None]:
-    recipe, run, validate, best, judging = setup.recipe, setup.recipe.out, None, None, list[Extension]()
+    recipe, run, model = setup.recipe, setup.recipe.out, learning.model
+    validate, best, judging = None, None, list[Extension]()
     if exam := setup.exam:
         validate, metrics = Validate(model, exam.scoring), setup.job.metrics(setup.plan.spec)
         best = KeepBest(model, recipe.best_by, metrics[recipe.best_by])
         judging = [validate, best, saving.SaveFigures(run, exam.scoring, validate, best)]
         judging += [Conclude(run, model, exam, validate, best, setup.test)]
-        judging += [StopEarly(best, recipe.patience)] if recipe.patience else []
-    elif recipe.patience:
+        judging += [StopEarly(best, learning.patience)] if learning.patience else []
+    elif learning.patience:
         log.warning("--patience has no effect, because this run does not evaluate.")
     models = saving.SaveModels(run, model, setup.metadata, validate, best, publish)
     reporting = [models, History(), Progress(), saving.SaveReport(run)]
@@ -142,7 +171,12 @@ def _tracking(setup: Setup) -> list[Extension]:
 def _opening(setup: Setup) -> str:
     recipe = setup.recipe
     processes = f" with {distributed.world_size()} processes" if distributed.world_size() > 1 else ""
+    how = (
+        f"batch {recipe.batch_size}, {count(recipe.length, 'step')}"
+        if isinstance(recipe, Recipe)
+        else "fitted directly"
+    )
     return (
-        f"{setup.job.name}: {recipe.backbone} at {recipe.size[0]}x{recipe.size[1]}, batch {recipe.batch_size}, "
-        f"{count(recipe.length, 'step')}, {recipe.precision} on {setup.device}{processes}."
+        f"{setup.job.name}: {recipe.backbone} at {recipe.size[0]}x{recipe.size[1]}, "
+        f"{how}, {recipe.precision} on {setup.device}{processes}."
     )

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from treadle.config.recipe import Recipe
-from treadle.jobkit.job import AnyJob, Plan
+from treadle.jobkit.job import Plan, StepJob
 from treadle.nn.network import Network
 
 ENDLESS = 10**9
@@ -21,7 +21,7 @@ def endless(recipe: Recipe) -> Recipe:
 
 @contextmanager
 def stepping(
-    job: AnyJob, recipe: Recipe, plan: Plan[Any, Any], network: Network, device: torch.device
+    job: StepJob, recipe: Recipe, plan: Plan[Any, Any], network: Network, device: torch.device
 ) -> Iterator[Callable[[range], None]]:
     """A function that takes steps, and returns once the device has done them. They leave no trace."""
     updates, _ = job.parts(recipe, plan, copy.deepcopy(network), device)

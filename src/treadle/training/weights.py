@@ -11,7 +11,7 @@ from timm.layers import resample_abs_pos_embed
 from torch import Tensor
 
 from treadle.config.draft import Draft
-from treadle.config.recipe import Recipe
+from treadle.config.recipe import BaseRecipe
 from treadle.data.holding_out import Digests
 from treadle.engine.frozen import Weights
 from treadle.errors import UserError
@@ -50,7 +50,7 @@ def inherit(job: str, draft: Draft[Any]) -> None:
         draft.choose(reason, **{name: parent.recipe.get(name) for name in recipe.sizing})
 
 
-def training_files(recipe: Recipe) -> Digests:
+def training_files(recipe: BaseRecipe) -> Digests:
     """The digests of the files that are known to have trained the recipe's `parents`."""
     paths = [model_file.locate(source) for name in recipe.parents if (source := getattr(recipe, name))]
     known = [model_file.training_files(path, parent) for path in paths if (parent := _metadata(path))]

@@ -66,7 +66,7 @@ def test_each_object_is_found_once_and_whole_however_seams_cut_it(seed, context)
         if not pixels[y:y2, x:x2].any():
             boxes.append([x, y, x2, y2])
             pixels[y:y2, x:x2, 0] = len(boxes)
-    compute = Compute({"": on_arrays(Perfect().detect, context.device)})
+    compute = Compute({"": on_arrays(lambda images: Perfect().detect(images, None, 0), context.device)})
     predictor = ObjectPredictor(SPEC, ObjectEvalOptions(eval_batch_size=2), context, uses_thresholds=False)
     found = predictor.tiled(compute, Image.fromarray(pixels))
     # A box is the one around its mask, whose edge may be a pixel off.

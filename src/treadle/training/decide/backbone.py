@@ -6,7 +6,7 @@ from typing import Any
 
 from treadle.config.draft import Draft
 from treadle.config.options import flag
-from treadle.config.recipe import Recipe
+from treadle.config.recipe import BaseRecipe
 from treadle.data.splits import Splits
 from treadle.errors import UserError
 from treadle.jobkit import foundation
@@ -18,7 +18,7 @@ from treadle.training.decide.probes import Probes
 from treadle.training.overrides import Overrides
 
 
-def selecting_option(job: AnyJob, recipe: Recipe) -> str | None:
+def selecting_option(job: AnyJob, recipe: BaseRecipe) -> str | None:
     """Name the option that rules out the foundation backbone by default, if there is one."""
     if not recipe.pretrained:
         return "--no-pretrained"
@@ -52,7 +52,7 @@ class BackboneChoice:
         how, other = ("fine-tuned", "none keeps it frozen") if tunes else ("frozen", "all fine-tunes")
         log.info(f"Chose {draft.recipe.backbone}, {how}, because {reason}. --tune-backbone {other} instead.")
 
-    def _find_obstacle(self, recipe: Recipe) -> str | None:
+    def _find_obstacle(self, recipe: BaseRecipe) -> str | None:
         suitability = self._suitability(recipe)
         if suitability.obstacle:
             return suitability.obstacle
@@ -64,7 +64,7 @@ class BackboneChoice:
                 return _describe_error(error)
         return None
 
-    def _should_tune(self, recipe: Recipe) -> tuple[bool, str]:
+    def _should_tune(self, recipe: BaseRecipe) -> tuple[bool, str]:
         if self.budget.device.type == "cuda":
             return True, "a GPU can afford it"
         if getattr(recipe, "teacher", None):
@@ -78,10 +78,10 @@ class BackboneChoice:
             return False, f"training fine-tunes only if it finds an error over {suitability.tune_above:.0%} without"
         return error > suitability.tune_above, _describe_error(error)
 
-    def _suitability(self, recipe: Recipe) -> Suitability:
+    def _suitability(self, recipe: BaseRecipe) -> Suitability:
         return self.job.suitability(recipe, self.splits, self.budget)
 
-    def _frozen_error(self, recipe: Recipe) -> float | None:
+    def _frozen_error(self, recipe: BaseRecipe) -> float | None:
         return self.probes.frozen_error(on_cached_features(self.job, recipe, self.splits, self.budget))
 
 
@@ -98,14 +98,14 @@ def choose_caching(job: AnyJob, draft: Draft[Any], overrides: Overrides) -> None
         draft.choose("cached features show each picture as it is", **draft.recipe.unaugmented)
 
 
-def on_cached_features(job: AnyJob, recipe: Recipe, splits: Splits[Any], budget: Budget) -> Recipe:
+def on_cached_features(job: AnyJob, recipe: BaseRecipe, splits: Splits[Any], budget: Budget) -> BaseRecipe:
     """Give the recipe that a run would have, as far as its job decides, with the backbone frozen and cached."""
     draft = Draft(recipe.replace(tune_backbone="none", cache_features="on", **recipe.unaugmented))
     job.decide(draft, splits, budget)
     return draft.recipe
 
 
-def _find_caching_obstacle(job: AnyJob, recipe: Recipe, overrides: Overrides) -> str | None:
+def _find_caching_obstacle(job: AnyJob, recipe: BaseRecipe, overrides: Overrides) -> str | None:
     if overrides.transform:
         return "transform"
     for name, value in recipe.unaugmented.items():

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from treadle.config.draft import Draft
-from treadle.config.recipe import Recipe
+from treadle.config.recipe import BaseRecipe, Recipe
 from treadle.engine.devices import Precision, fastest_precision
 from treadle.errors import UserError
 from treadle.jobkit.defaults import STRIDE, USUAL, Pace
@@ -57,7 +57,7 @@ def choose_evaluations(draft: Draft[Any], evaluations: int | None) -> None:
         draft.choose("more evaluations would add little for their time", eval_every=every)
 
 
-def usable_precision(recipe: Recipe, device: torch.device, fastest: Precision | None = None) -> Precision:
+def usable_precision(recipe: BaseRecipe, device: torch.device, fastest: Precision | None = None) -> Precision:
     # oneDNN's bf16 convolution goes wrong where it strides over a map of one pixel.
     shrinks_to_a_pixel = device.type == "cpu" and min(recipe.size) <= STRIDE // 2
     return recipe.precision or ("fp32" if shrinks_to_a_pixel else fastest or fastest_precision(device))

@@ -5,7 +5,7 @@ from typing import Protocol, Self
 
 from torch import nn
 
-from treadle.config.recipe import Recipe
+from treadle.config.recipe import BaseRecipe, Recipe
 from treadle.engine.devices import Precision
 from treadle.jobkit.foundation import Budget
 from treadle.nn.backbone import MapBackbone
@@ -44,7 +44,7 @@ class Traits:
 class Build:
     """What came of building a recipe: that recipe with all that `Job.plan` resolved, and the samples that decode."""
 
-    recipe: Recipe
+    recipe: BaseRecipe
     samples: int
     traits: Traits
 
@@ -56,15 +56,15 @@ class Probes(Protocol):
     def time_backbone(self, recipe: Recipe) -> Budget:
         """Measure what the foundation backbone can do within --minutes."""
 
-    def frozen_error(self, recipe: Recipe) -> float | None:
+    def frozen_error(self, recipe: BaseRecipe) -> float | None:
         """Fit a head to frozen features, and give its error on samples left out. None where no weights are run."""
 
-    def mirror_doubt(self, recipe: Recipe) -> str | None:
+    def mirror_doubt(self, recipe: BaseRecipe) -> str | None:
         """Say why a mirror may change a class, or give "" if it does not. None where the job shows no examples."""
 
     def fastest_precision(self) -> Precision: ...
 
-    def build(self, recipe: Recipe) -> Build:
+    def build(self, recipe: BaseRecipe) -> Build:
         """Open the training data, and make the network."""
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from treadle.config.draft import Draft
+from treadle.config.recipe import Recipe
 from treadle.data.splits import Splits
 from treadle.jobkit import foundation
 from treadle.jobkit.defaults import USUAL, Pace, epoch_steps
@@ -20,7 +21,7 @@ from treadle.messages import log
 from treadle.training import weights
 from treadle.training.decide import optimiser
 from treadle.training.decide.backbone import BackboneChoice, choose_caching, selecting_option
-from treadle.training.decide.probes import Probes
+from treadle.training.decide.probes import Build, Probes
 from treadle.training.overrides import NO_OVERRIDES, Overrides
 
 HEAD_EPOCHS, HEAD_RATE = 10, 1e-4
@@ -50,9 +51,17 @@ def decide(
     build = probes.build(draft.recipe)
     draft.adopt("the job chose it", build.recipe)
     draft.choose("this backbone is at its best when it trains", tune_backbone="all")
-    draft.choose("an epoch is one pass over the samples", epoch_steps=epoch_steps(draft.recipe, build.samples))
     precision = optimiser.usable_precision(draft.recipe, device, probes.fastest_precision())
     draft.choose("that is the fastest that works here", precision=precision)
+    if isinstance(draft.recipe, Recipe):
+        _choose_steps(draft, build, pace, device)
+    else:
+        draft.choose("a fit is evaluated once", eval_every=1)
+    draft.recipe = draft.recipe.validated()
+
+
+def _choose_steps(draft: Draft[Any], build: Build, pace: Pace, device: torch.device) -> None:
+    draft.choose("an epoch is one pass over the samples", epoch_steps=epoch_steps(draft.recipe, build.samples))
     draft.choose("a batch is cut into pieces only if it does not fit in memory", accumulate=1)
     optimiser.choose_optimiser(draft, build.traits, pace)
     if draft.recipe.minutes:
@@ -60,14 +69,13 @@ def decide(
     else:
         optimiser.choose_evaluations(draft, pace.evaluations)
         optimiser.choose_schedule(draft, build.traits.weights, device)
-    draft.recipe = draft.recipe.validated()
 
 
 def _follow_options(job: AnyJob, draft: Draft[Any]) -> None:
     """Choose what the options alone settle about the backbone."""
     if draft.recipe.cache_features == "on":
         draft.choose("--cache-features on needs a frozen backbone", tune_backbone="none")
-    if draft.recipe.layer_decay not in (None, 1):
+    if isinstance(draft.recipe, Recipe) and draft.recipe.layer_decay not in (None, 1):
         draft.choose("--layer-decay needs a backbone that trains", tune_backbone="all")
     weights.inherit(job.name, draft)
     if draft.recipe.backbone:
@@ -81,7 +89,7 @@ def _follow_options(job: AnyJob, draft: Draft[Any]) -> None:
 def _budget(job: AnyJob, draft: Draft[Any], splits: Splits[Any], device: torch.device, probes: Probes) -> Budget:
     """Give the device's usual budget, or a timed one where the foundation backbone has to fit --minutes."""
     recipe, usual = draft.recipe, Budget.usual(device)
-    if not (recipe.minutes and isinstance(job, FoundationJob)):
+    if not (isinstance(job, FoundationJob) and recipe.minutes):
         return usual
     if recipe.backbone:
         may_run = foundation.is_foundation(recipe)
