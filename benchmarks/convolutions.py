@@ -10,8 +10,8 @@ import torch
 import torch.nn.functional as F
 from measure import interleaved, seconds
 
-from treadle.allocator import keep_freed_memory
-from treadle.engine.convolution import PatchGradientConv2d
+from treadle.engine.workarounds import PatchGradientConv2d
+from treadle.environment import keep_freed_memory
 
 BATCH_SIZE = 32
 CHANNELS_AND_SIDES = [(512, 1), (512, 3), (512, 4), (512, 7), (256, 2), (256, 4), (256, 6), (128, 4)]

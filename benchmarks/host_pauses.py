@@ -10,8 +10,8 @@ from measure import spread
 
 import treadle
 from treadle.data.structures.boxes import Box, Objects
-from treadle.jobkit.objects.found import Boxes
 from treadle.jobkit.objects.metrics import Matching
+from treadle.jobkit.objects.prediction import Boxes
 
 SAVE_EVERY = 10
 IMAGES, CLASSES, OBJECTS, DETECTIONS = 5000, 80, 7, 100

@@ -7,8 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from treadle.jobkit.average_precision import mean_ap_bootstrap
-from treadle.jobkit.resampling import Bootstrap, mean_of_defined, weighted_mean
+from treadle.jobkit.resampling import Bootstrap, mean_ap_bootstrap, mean_of_defined, weighted_mean
 from treadle.jobs.face.verification import accuracy_bootstrap
 
 POPULATION = 20_000

@@ -56,7 +56,7 @@ def cpu_seconds():
 def start(task, tiny, data, cache):
     import torch
 
-    from treadle.allocator import keep_freed_memory
+    from treadle.environment import keep_freed_memory
     from treadle.jobs import registry
     from treadle.training.preparation import prepare
     from treadle.training.probing import WeightlessProbes

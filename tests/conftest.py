@@ -4,7 +4,7 @@ import os
 import pytest
 from hypothesis import settings
 
-from treadle.allocator import collect_rarely, keep_freed_memory
+from treadle.environment import collect_rarely, keep_freed_memory
 
 # Set before torch loads. Test processes share the cores, and a run's thread count is part of its arithmetic.
 os.environ["OMP_NUM_THREADS"] = "1"

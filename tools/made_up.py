@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from treadle.config.draft import Draft
+from treadle.config.recipe import Draft
 from treadle.data.samples import UNSPLIT
 from treadle.data.splits import Splits
 from treadle.jobkit import datasets

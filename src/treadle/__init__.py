@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from treadle import jobs
     from treadle.engine.evaluation import Scores
     from treadle.engine.loop import Loop
+    from treadle.engine.optimizers import Schedule
     from treadle.engine.parts import Extension, Update, every
-    from treadle.engine.schedules import Schedule
     from treadle.engine.supervised import Supervised
     from treadle.extensions.history import History
     from treadle.extensions.progress import Progress
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from treadle.inspection.check import Findings
     from treadle.inspection.findings import Audit
     from treadle.jobkit.prediction import Prediction
-    from treadle.jobs.face.comparison import Comparison
+    from treadle.jobs.face.predictor import Comparison
     from treadle.training.train import Run
     from treadle.typed_api import audit, check, search, train
 
@@ -47,7 +47,7 @@ _MODULES = {
     "engine.evaluation": ("Scores",),
     "engine.loop": ("Loop",),
     "engine.parts": ("Extension", "Update", "every"),
-    "engine.schedules": ("Schedule",),
+    "engine.optimizers": ("Schedule",),
     "engine.supervised": ("Supervised",),
     "extensions.history": ("History",),
     "extensions.progress": ("Progress",),
@@ -65,7 +65,7 @@ _MODULES = {
     ),
     "jobkit.prediction": ("Prediction",),
     "jobs": ("jobs",),
-    "jobs.face.comparison": ("Comparison",),
+    "jobs.face.predictor": ("Comparison",),
     "inspection.findings": ("Audit",),
     "inspection.check": ("Findings",),
     "training.train": ("Run",),

@@ -6,7 +6,7 @@ import torch
 from tests.simulator import simulated
 from treadle.cli import doctor
 from treadle.cli.main import main
-from treadle.engine.optimizer_step import OptimizerStep
+from treadle.engine.optimizers import OptimizerStep
 from treadle.jobs import registry
 from treadle.jobs.classify.job import Classify
 

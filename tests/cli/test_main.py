@@ -11,7 +11,7 @@ import pytest
 
 from tests import support
 from tests.support import COLOURS, TINY, TREADLE, flags, train, write_photos
-from treadle.cli.leads import LEADS
+from treadle.cli.flags import LEADS
 from treadle.cli.main import _parser, exit_status, main
 
 

@@ -14,7 +14,7 @@ from sklearn.metrics import adjusted_rand_score
 from tests.data.support import DATA, for_training, new_context
 from tests.scenes import board, burst, noisy, save, texture, write_bursts
 from treadle import UserError, own_files
-from treadle.data.related import candidates, comparison
+from treadle.data.related import comparison
 from treadle.data.sources import images
 from treadle.data.sources.images import Decoder
 from treadle.data.sources.preprocessors import Stretched
@@ -44,19 +44,19 @@ def write_distinct(rng, names):
 def test_the_nearest_in_other_sets_are_exact_among_few(samples, sets, seed):
     rng = np.random.default_rng(seed)
     vectors, numbers = rng.normal(size=(samples, 5)).astype("f4"), rng.integers(sets, size=samples)
-    products, _ = candidates.nearest_outside(torch.tensor(vectors), numbers, np.arange(1, samples), 3)
+    products, _ = comparison.nearest_outside(torch.tensor(vectors), numbers, np.arange(1, samples), 3)
     everything = np.where(numbers[:, None] == numbers, -np.inf, vectors @ vectors.T)
     expected = -np.sort(-np.pad(everything, [(0, 0), (0, 3)], constant_values=-np.inf))[1:, :3]
     np.testing.assert_allclose(products, expected, rtol=1e-4, atol=1e-5)
 
 
 def test_among_many_nearly_all_close_pairs_are_found_and_equal_vectors_end(rng, monkeypatch):
-    monkeypatch.setattr(candidates, "LARGEST_CELL", 64)
+    monkeypatch.setattr(comparison, "LARGEST_CELL", 64)
     originals = rng.normal(size=(2000, 72))
     vectors = np.r_[originals, rng.normal(originals, 0.2), np.ones((300, 72))]
     rows = np.arange(len(vectors))
     unit = torch.nn.functional.normalize(torch.tensor(vectors).float())
-    products, found = candidates.nearest_outside(unit, rows, rows[:2000], 4)
+    products, found = comparison.nearest_outside(unit, rows, rows[:2000], 4)
     assert (found[:, 0].numpy() == rows[2000:4000]).mean() > 0.95
     assert all(
         len(set(own[known > -np.inf].tolist())) == (known > -np.inf).sum()

@@ -7,9 +7,8 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from treadle import Loop, Schedule, Supervised
-from treadle.engine.convolution import faster_convolutions
 from treadle.engine.devices import autocast
-from treadle.engine.workarounds import Replacing
+from treadle.engine.workarounds import Replacing, faster_convolutions
 
 OURS = "PatchGradientConv2dBackward"
 

@@ -12,9 +12,8 @@ from torch.optim.swa_utils import AveragedModel
 
 from tests.support import CrashAt, history, same
 from treadle import Extension, History, Loop, Schedule, Supervised, UserError
-from treadle.engine.ema import EMA
-from treadle.engine.optimizer_step import OptimizerStep
-from treadle.engine.optimizers import fused_optimizer, parameter_groups
+from treadle.engine.optimizers import OptimizerStep, fused_optimizer, parameter_groups
+from treadle.engine.parts import EMA
 
 GENERATOR = torch.Generator().manual_seed(0)
 INPUTS, TARGETS = torch.randn(12, 4, generator=GENERATOR), torch.randn(12, 2, generator=GENERATOR)

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from treadle.engine.samplers import BalancedSampler, RandomSampler
+from treadle.engine.randomness import BalancedSampler, RandomSampler
 
 
 @given(samples=st.integers(1, 40), batch=st.integers(1, 50) | st.integers(129, 400), seed=st.integers(0, 9))

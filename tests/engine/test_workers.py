@@ -7,8 +7,8 @@ import torch
 from torch.utils.data import default_collate
 
 from treadle import UserError
-from treadle.engine.failures import as_user_errors
-from treadle.engine.workers import prefetched
+from treadle.engine.batch_loader import prefetched
+from treadle.engine.devices import as_user_errors
 
 
 def draw(step):

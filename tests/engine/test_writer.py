@@ -3,7 +3,7 @@ from contextlib import closing
 
 import pytest
 
-from treadle.engine.writer import BackgroundWriter
+from treadle.engine.checkpoints import BackgroundWriter
 
 
 def test_a_write_waits_for_those_before_it_and_training_waits_for_neither():

@@ -18,8 +18,7 @@ from treadle import UserError
 from treadle.cli.main import main
 from treadle.inference.onnx import writing
 from treadle.inference.onnx.comparison import Measures, Trial
-from treadle.inference.onnx.quantisation import quantised
-from treadle.inference.onnx.rounding import balanced
+from treadle.inference.onnx.quantisation import balanced, quantised
 from treadle.inference.onnx.runtime import Session
 from treadle.jobkit.graphs import Graph
 

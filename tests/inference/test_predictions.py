@@ -12,7 +12,7 @@ import treadle
 from tests.support import photo, train, write_photos
 from treadle import UserError, jobs
 from treadle.data.sources import images
-from treadle.inference.originals import with_originals
+from treadle.inference.predicting import with_originals
 from treadle.jobkit.objects.prediction import Detection
 from treadle.jobs.track.prediction import Trajectory
 

@@ -22,13 +22,14 @@ from treadle.cli.main import main
 from treadle.data.structures import outlines
 from treadle.data.structures.boxes import Box, Objects
 from treadle.data.structures.keypoints import Skeleton
-from treadle.inspection import labels, neighbours
+from treadle.inspection import labels
+from treadle.inspection.copies import nearest
 from treadle.jobkit.doubts import Column
 from treadle.jobkit.linear_probe import PENALTIES
 from treadle.jobkit.objects.doubts import doubts
 from treadle.jobkit.objects.prediction import Detection
-from treadle.jobs.instance.prediction import Instances
-from treadle.jobs.pose.prediction import Poses
+from treadle.jobs.instance.predictor import Instances
+from treadle.jobs.pose.predictor import Poses
 from treadle.training.features import ViewFeatures
 
 
@@ -128,8 +129,8 @@ def test_a_model_of_another_job_is_refused(photos):
 def test_neighbours_found_in_blocks_are_the_nearest(samples, seed):
     vectors = np.random.default_rng(seed).normal(size=(samples, 8))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(neighbours, "SIMILARITIES_AT_ONCE", 3000)
-        similarities, rows = neighbours.nearest(torch.from_numpy(vectors), 5)
+        patch.setattr("treadle.inspection.copies.SIMILARITIES_AT_ONCE", 3000)
+        similarities, rows = nearest(torch.from_numpy(vectors), 5)
     distances, expected = NearestNeighbors(n_neighbors=min(5, samples - 1), metric="cosine").fit(vectors).kneighbors()
     assert rows.tolist() == expected.tolist()
     assert np.allclose(1 - similarities.numpy(), distances)
@@ -158,9 +159,7 @@ def test_each_column_is_doubted_by_itself_and_only_on_evidence():
     price[7], price[20:40], tag[surest] = 10 * price[7], np.nan, 0
     noise, rare = rng.integers(3, size=300).astype(float), (np.arange(300) < 2).astype(float)
     columns = [Column("price", price), Column("wet", tag, ("no", "yes")), Column("noise", noise, tuple("abc"))]
-    found = list(
-        labels.doubts(features, [*columns, Column("rare", rare, ("no", "yes"))], neighbours.nearest(features, 5)[1])
-    )
+    found = list(labels.doubts(features, [*columns, Column("rare", rare, ("no", "yes"))], nearest(features, 5)[1]))
     assert [own.row for own in found if own.score > 0.5] == [7, surest]
     assert {own.label.partition(":")[0] for own in found} == {"price", "wet"}
 

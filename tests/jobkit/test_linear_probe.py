@@ -6,7 +6,7 @@ from sklearn.metrics import roc_curve
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
 from treadle.jobkit import linear_probe
-from treadle.jobs.face.whitening import pair_error, whitening
+from treadle.jobs.face.model import pair_error, whitening
 
 
 def blobs(samples, apart, seed=0, classes=3):

@@ -12,8 +12,7 @@ from scipy import stats
 from benchmarks.interval_coverage import SIMULATED, coverage, detections, estimate, mean_of
 from tests.jobs.multitask.test_job import HEADS, example
 from treadle import jobs
-from treadle.jobkit.average_precision import mean_ap_bootstrap
-from treadle.jobkit.resampling import Proportion
+from treadle.jobkit.resampling import Proportion, mean_ap_bootstrap
 from treadle.jobkit.scoring import estimated
 from treadle.jobs.multitask.evaluation import head_scores, score_bootstrap
 

@@ -9,10 +9,9 @@ from torch.utils.flop_counter import FlopCounterMode
 from tests.support import ROOT
 from treadle import UserError
 from treadle.config.recipe_file import with_config
-from treadle.jobs.search.decisions import Decisions
+from treadle.jobs.search.supernet import Decisions
 from treadle.nn.cells import architecture
-from treadle.nn.cells.architecture import Architecture
-from treadle.nn.cells.costs import Costs
+from treadle.nn.cells.architecture import Architecture, Costs
 from treadle.nn.cells.spaces import DARTS, SPACES
 from treadle.nn.cells.stack import CellStack, StackShape, every_operation
 

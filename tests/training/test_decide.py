@@ -16,15 +16,14 @@ from tools import defaults
 from tools.made_up import decided
 from treadle.cli.flags import choices
 from treadle.cli.main import main
-from treadle.config.dataset import SplitOptions
-from treadle.config.operation import Operation
+from treadle.config.operation import Operation, SplitOptions
 from treadle.data.listing import Samples
 from treadle.data.samples import Facts, Sample
 from treadle.data.splits import Splits
 from treadle.jobkit import foundation
 from treadle.jobkit.foundation import BACKBONE
 from treadle.jobs import registry
-from treadle.training.head_fit import _some
+from treadle.training.features import _some
 from treadle.training.overrides import Overrides
 
 pytestmark = pytest.mark.xdist_group("decide")

@@ -9,7 +9,7 @@ import torch
 
 from tests.support import checkpoints, same, train, weights
 from treadle import Extension, UserError
-from treadle.jobkit.pooled import Pooled
+from treadle.jobkit.foundation_job import Pooled
 
 
 @contextmanager

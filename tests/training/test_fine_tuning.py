@@ -16,8 +16,8 @@ import treadle
 from tests.support import CrashAt, history, same, train, weights
 from treadle.engine import optimizers
 from treadle.jobs import registry
-from treadle.nn import dinov2
-from treadle.training.cost import multiply_adds
+from treadle.nn import timm_models
+from treadle.training.conclusion import multiply_adds
 
 
 def published(folder, name, **arguments):
@@ -81,7 +81,7 @@ def test_facebooks_weights_give_in_timm_what_their_own_layers_do():
     x = x + own[f"{layer}layer_scale2.lambda1"] * F.linear(hidden, *of(f"{layer}mlp.fc2"))
 
     model = timm.create_model("vit_small_patch14_dinov2", img_size=28, depth=1, embed_dim=width)
-    model.load_state_dict(dinov2.for_timm(own))
+    model.load_state_dict(timm_models.for_timm(own))
     torch.testing.assert_close(
         model(images), F.layer_norm(x, [width], *of("layernorm"), 1e-6)[:, 0], atol=1e-4, rtol=1e-4
     )
@@ -127,7 +127,7 @@ def test_a_transformer_that_an_older_release_stopped_keeps_its_groups(photos, mo
         return optimizers.parameter_groups(parameters, lr, decay, head, factor)
 
     with monkeypatch.context() as patch:
-        patch.setattr("treadle.jobkit.updates.parameter_groups", as_released)
+        patch.setattr("treadle.jobkit.job.parameter_groups", as_released)
         whole = train(photos, backbone="test_vit", out="whole")
         with pytest.raises(ZeroDivisionError):
             train(photos, backbone="test_vit", save_every=2, extensions=[CrashAt(3)])

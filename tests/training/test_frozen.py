@@ -15,8 +15,7 @@ from tests.support import CrashAt, history, same, train, untimed, weights, write
 from tests.test_contract import BRIEF, JOBS
 from treadle.data.sources import features as feature_cache
 from treadle.jobs.video.encoders import MotionBackbone
-from treadle.nn.backbone import Backbone
-from treadle.nn.simple_pyramid import SimplePyramid
+from treadle.nn.backbone import Backbone, SimplePyramid
 
 FROZEN = {"backbone": "test_vit", "pretrained": False, "tune_backbone": "none", "size": 32}
 CASES = {
@@ -52,7 +51,7 @@ def encoded(monkeypatch):
             return compute(backbone, inputs)
 
         monkeypatch.setattr(kind, "_compute", counting)
-    monkeypatch.setattr("treadle.training.cost.multiply_adds", lambda *_: 0)
+    monkeypatch.setattr("treadle.training.conclusion.multiply_adds", lambda *_: 0)
     return passes
 
 

@@ -11,7 +11,7 @@ from treadle import UserError
 from treadle.data.sources.store import Mapped
 from treadle.engine import distributed
 from treadle.engine.launch import run_distributed
-from treadle.jobkit.pooled import Pooled
+from treadle.jobkit.foundation_job import Pooled
 
 
 def hold(most, patch):

@@ -18,7 +18,7 @@ from treadle.data.samples import Facts, Sample
 from treadle.data.sources import deep_images
 from treadle.data.sources.images import Decoder
 from treadle.jobkit.foundation import shaped
-from treadle.jobkit.pooled import Pooled
+from treadle.jobkit.foundation_job import Pooled
 from treadle.jobkit.spec import Preprocessing, Spec
 
 ARROW = np.array([(0, 14), (14, 0), (14, 9), (34, 9), (34, 19), (14, 19), (14, 28)])

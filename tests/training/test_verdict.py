@@ -15,7 +15,7 @@ from treadle.engine.evaluation import Scores
 from treadle.extensions.validation import KeepBest, StopEarly
 from treadle.jobkit.classification.evaluation import ClassifyEvaluation
 from treadle.jobkit.resampling import Proportion
-from treadle.report import comparison
+from treadle.report import runs
 from treadle.report.cautions import cautions
 from treadle.report.runs import Summary
 from treadle.report.verdict import Verdict
@@ -81,7 +81,7 @@ def test_a_best_model_from_before_a_resume_gets_its_verdict(photos, monkeypatch)
 
 def test_two_runs_are_compared_only_on_the_same_pictures(photos):
     def finding(*names):
-        return comparison.as_text(Summary.by_name(list(map(Path, names))))
+        return runs.as_text(Summary.by_name(list(map(Path, names))))
 
     for name in "ab":
         train(photos, out=name, steps=1)

@@ -61,14 +61,14 @@ def export(model: str, **options: Any) -> None:
 
 
 def report(runs: list[str], out: str | None = None, overwrite: bool = False) -> None:
-    from treadle.report import comparison, page  # Only this command needs matplotlib without torch.
-    from treadle.report.runs import Summary
+    from treadle.report import page
+    from treadle.report.runs import Summary, as_text
 
     folders = [Path(run).expanduser() for run in runs]
     path = Path(out).expanduser() if out else folders[0] / REPORT if len(folders) == 1 else Path(COMPARISON)
     page.write(folders, path, overwrite)
     if len(folders) > 1:
-        print(comparison.as_text(Summary.by_name(folders)))
+        print(as_text(Summary.by_name(folders)))
     print(path)
 
 

@@ -1,20 +1,21 @@
 """Parsing a command line, and turning its outcome into an exit status."""
 
 import os
+import re
 import signal
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
 from importlib.metadata import version
 from typing import Any, TextIO, cast
 
-from treadle.allocator import collect_rarely, keep_freed_memory
-from treadle.cli import commands, mistakes
+import treadle
+from treadle.cli import commands
 from treadle.cli.flags import Parser
 from treadle.config.inference import DoctorOptions, ExportOptions
-from treadle.config.options import Options
+from treadle.config.options import Options, flag, suggestion
 from treadle.engine.signals import exit_on_second_signal
-from treadle.environment import short_spins
+from treadle.environment import collect_rarely, keep_freed_memory, short_spins
 from treadle.errors import Interrupted, UserError
 from treadle.files import GuardedStream
 from treadle.jobs import registry
@@ -26,6 +27,41 @@ USER_ERROR = 2
 ON_MODELS = ("eval", "predict", "compare", "export")
 MODEL = "a .safetensors or .onnx file, or a run folder for its best model"
 DATA = "a folder or file whose layout is recognised, or digits for the built-in dataset"
+
+
+def require_command(arguments: Sequence[str]) -> None:
+    """Ultralytics puts the task first, and has another name for `eval`."""
+    match arguments:
+        case ["val", *_]:
+            raise UserError("There is no command val. Did you mean treadle eval MODEL DATA?")
+        case [task, *_] if task in registry.TRAINABLE:
+            raise UserError(f"The command comes first, as in: treadle train {task} DATA. See treadle --help.")
+
+
+def require_understood(parser: Parser, options: Mapping[str, Any], unknown: Sequence[str]) -> None:
+    """`unknown` are the words that `parser` could not place."""
+    placed = [options.get("model", ""), options.get("data", ""), *options.get("inputs", ())]
+    named = [word for word in placed if re.match(r"\w+=", word) and not os.path.lexists(word)]
+    for word in [*unknown, *named]:
+        name = word.partition("=")[0]
+        if word.startswith("-"):
+            problem = f"There is no option {name}."
+        elif "=" in word:
+            problem = f"Unexpected argument {word}: options are written as --name VALUE."
+        else:
+            problem = f"Unexpected argument {word}."
+        raise UserError(problem + suggestion(name, _flags(parser, options.get("model"))))
+
+
+def _flags(parser: Parser, model: str | None) -> list[str]:
+    """`eval` and `predict` take the flags of every job, and a model only those of its own."""
+    if model and parser.command in ("eval", "predict"):
+        fields = {name: getattr(registry.options_of(name), parser.command).model_fields for name in registry.NAMES}
+        with suppress(UserError):
+            others = set().union(*fields.values()) - fields[treadle.load(model).task].keys()
+            foreign = {flag(prefix + name) for name in others for prefix in ("", "no_")}
+            return [offered for offered in parser.flags() if offered not in foreign]
+    return parser.flags()
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -82,11 +118,11 @@ def _doctor(**options: Any) -> int:
 
 def _run(arguments: Sequence[str] | None) -> int | None:
     words = sys.argv[1:] if arguments is None else list(arguments)
-    mistakes.require_command(words)
+    require_command(words)
     parsed, unknown = _parser(words[0] if words else None).parse_known_args(words)
     options = vars(parsed)
     command, parser = options.pop("command"), options.pop("parser")
-    mistakes.require_understood(parser, options, unknown)
+    require_understood(parser, options, unknown)
     return command(**options)
 
 

@@ -4,8 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import PositiveInt, model_validator
 
-from treadle.config.dataset import ReadingOptions
-from treadle.config.operation import DataOperation, GpuSwitches, Hardware, overwrite_option
+from treadle.config.operation import DataOperation, GpuSwitches, Hardware, ReadingOptions, overwrite_option
 from treadle.config.options import AUTO, Auto, Location, option
 
 
@@ -56,3 +55,19 @@ class ExportOptions(ReadingOptions):
 
 class DoctorOptions(GpuSwitches):
     device: str = option("auto", str(Hardware.model_fields["device"].description))
+
+
+class EmbeddingOptions(PredictOptions):
+    title = "Prediction"
+    embeddings: bool = option(False, "Add the backbone's pooled features to each prediction, and write embeddings.npy.")
+
+
+class ExplanationOptions(PredictOptions):
+    title = "Prediction"
+    explain: bool = option(False, "Draw where the model looked, as NAME.explained.jpg in --out.")
+
+    @model_validator(mode="after")
+    def _draws(self) -> Self:
+        if self.explain and self.format:
+            raise ValueError(f"--explain draws pictures, and --format {self.format} writes none. Leave one out.")
+        return self

@@ -1,8 +1,8 @@
-"""The options that every job has. A job's recipe adds its own, and may change defaults."""
+"""The options that every job has, and the draft in which they are decided. A job's recipe adds its own."""
 
 import math
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Generic, Literal, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -15,9 +15,8 @@ from pydantic import (
     model_validator,
 )
 
-from treadle.config.dataset import SplitOptions
 from treadle.config.inference import EvalOptions, PredictOptions
-from treadle.config.operation import Operation
+from treadle.config.operation import Operation, SplitOptions
 from treadle.config.options import AUTO, Auto, BelowOne, Listed, Location, Options, Share, SizeOption, option
 
 CROP = "The least share of its area that a random crop keeps; 1 for no cropping."
@@ -215,3 +214,27 @@ class JobOptions:
     train: type[BaseRecipe]
     eval: type[EvalOptions] = EvalOptions
     predict: type[PredictOptions] = PredictOptions
+
+
+R = TypeVar("R", bound=BaseRecipe)
+
+
+class Draft(Generic[R]):
+    """The `recipe` so far, and the reason for each option that was chosen. A reason reads on from "because"."""
+
+    def __init__(self, asked: R) -> None:
+        self.recipe = asked
+        self.reasons: dict[str, str] = {}
+
+    def choose(self, reason: str, **choices: Any) -> None:
+        """Fill in those of these options that are still `auto`. So the user's value stays, or else the first choice."""
+        self.adopt(reason, self.recipe.resolve(**choices))
+
+    def amend(self, reason: str, **values: Any) -> None:
+        """Replace these options, whatever they are."""
+        self.adopt(reason, self.recipe.replace(**values))
+
+    def adopt(self, reason: str, recipe: R) -> None:
+        """Go on with another recipe, and note the reason for each option that differs."""
+        self.reasons |= {name: reason for name, value in recipe if value != getattr(self.recipe, name)}
+        self.recipe = recipe

@@ -13,10 +13,10 @@ from zipfile import BadZipFile, ZipFile
 from pydantic import BaseModel
 
 from treadle import files
-from treadle.allocator import release_freed_memory
 from treadle.data.listing import stamp
 from treadle.data.sources import pickles
 from treadle.data.sources.cache import Cache, fingerprint
+from treadle.environment import release_freed_memory
 
 T = TypeVar("T")
 

@@ -10,8 +10,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from treadle.engine import distributed
 from treadle.engine.batch_loader import Batch
-from treadle.engine.capture import CaptureError, Step, capture
-from treadle.engine.replay_check import ReplayCheck
+from treadle.engine.capture import CaptureError, ReplayCheck, Step, capture
 from treadle.engine.train_step import TrainStep
 from treadle.errors import first_line
 from treadle.messages import log

@@ -1,4 +1,4 @@
-"""Choosing a device, and the arithmetic that is fastest on it."""
+"""Choosing a device and its fastest arithmetic, and explaining the errors on it that are the user's to fix."""
 
 import os
 import re
@@ -15,6 +15,9 @@ from treadle.errors import UserError
 from treadle.messages import log
 
 Precision = Literal["bf16", "fp16", "fp32"]
+
+TRAINING_REMEDY = "Lower --batch-size, or keep it and raise --accumulate; a smaller --size helps too."
+INFERENCE_REMEDY = "Lower --eval-batch-size."
 
 
 def choose_device(name: str = "auto") -> torch.device:
@@ -117,3 +120,28 @@ def is_out_of_memory(error: BaseException) -> bool:
 def at_least_fp32(tensor: torch.Tensor) -> torch.Tensor:
     """The tensor in fp32 at least, as losses and statistics need."""
     return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+
+
+@contextmanager
+def as_user_errors(memory_remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError, ValueError) as error:
+        if is_out_of_memory(error):
+            raise UserError(f"Out of memory. {memory_remedy}") from error
+        if "more than 1 value per channel" in str(error):
+            raise UserError(
+                "BatchNorm needs two samples in each part of a batch. Raise --batch-size, or lower --accumulate "
+                "or --processes."
+            ) from error
+        if "deterministic implementation" in str(error):
+            raise UserError(
+                f"This network needs a GPU kernel that is not reproducible, {str(error).split()[0]}. Leave out "
+                "--deterministic, or choose another --backbone."
+            ) from error
+        if str(error).startswith("DataLoader worker"):
+            raise UserError(
+                "A process that loads data was killed, most likely for want of memory. Lower --workers, or in Docker "
+                "give more with `docker run --shm-size=8g`. The same command continues from the last checkpoint."
+            ) from error
+        raise

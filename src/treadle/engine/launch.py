@@ -19,11 +19,10 @@ import torch
 import torch.distributed as dist
 import torch.multiprocessing
 
-from treadle.allocator import collect_rarely, keep_freed_memory
 from treadle.engine import distributed
 from treadle.engine.devices import choose_device
 from treadle.engine.signals import exit_with, on_stop_signal
-from treadle.environment import environment_defaults, short_spins, usable_cores
+from treadle.environment import collect_rarely, environment_defaults, keep_freed_memory, short_spins, usable_cores
 from treadle.errors import Interrupted, UserError
 from treadle.messages import log, silenced
 

@@ -10,10 +10,9 @@ from pathlib import Path
 
 from treadle import files
 from treadle.engine import distributed
-from treadle.engine.checkpoints import Checkpoints, State
+from treadle.engine.checkpoints import BackgroundWriter, Checkpoints, State, snapshot
 from treadle.engine.parts import Extension, Part, Update
 from treadle.engine.signals import on_stop_signal
-from treadle.engine.writer import BackgroundWriter, snapshot
 from treadle.errors import Interrupted, UserError
 from treadle.messages import log
 

@@ -1,15 +1,25 @@
-"""What a loop is made of: updates, which train, and extensions, which act between steps."""
+"""What a loop is made of: extensions, which act between steps, and updates, with those that take no gradient."""
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-if TYPE_CHECKING:
-    from treadle.engine.loop import Loop
+import torch
+from torch import Tensor, nn
+
+from treadle.engine import distributed
+from treadle.engine.evaluation import eval_mode
+from treadle.engine.frozen import frozen_modules, frozen_state, trained_state, whole_state
+from treadle.engine.randomness import seeded
 
 Trigger = Callable[["Loop"], bool]
+
+
+if TYPE_CHECKING:
+    from treadle.engine.loop import Loop
 
 
 class Part:
@@ -94,3 +104,71 @@ def every(*, steps: int = 0, epochs: int = 0) -> Trigger:
     if (steps > 0) == (epochs > 0):
         raise ValueError("Give either steps or epochs, above 0.")
     return lambda loop: loop.step % (steps or epochs * loop.epoch_steps) == 0 or loop.finished
+
+
+class EMA(Update):
+    """Keeps `self.model`, a copy of `source`, trailing it. List it after the update that trains `source`."""
+
+    state_key = "Averaging"
+
+    def __init__(self, source: nn.Module, decay: float) -> None:
+        shared = {id(module): module for module in frozen_modules(source).values()}
+        self.model = copy.deepcopy(source, shared).requires_grad_(False)
+        self._decay = decay
+        self._averages, self._sources = _floats(self.model), _floats(source)
+
+    def __call__(self, step: int) -> None:
+        # A short memory at first, or the untrained weights would linger for 1 / (1 - decay) steps.
+        decay = min(self._decay, (1 + step) / (10 + step))
+        torch._foreach_lerp_(self._averages, self._sources, 1 - decay)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"model": trained_state(self.model)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.model.load_state_dict(whole_state(self.model, state["model"]))
+
+
+def _floats(model: nn.Module) -> list[Tensor]:
+    frozen = frozen_state(model).keys()
+    named = (*model.named_parameters(), *model.named_buffers())
+    return [tensor.detach() for name, tensor in named if tensor.is_floating_point() and name not in frozen]
+
+
+class DirectFit(Update):
+    """Calls `fit` on the model, as a loop's only step. Every process ends with the first one's result."""
+
+    state_key = "DirectFit"
+
+    def __init__(self, model: nn.Module, fit: Callable[[Any], None], samples: int, seed: int) -> None:
+        self._model, self._fit, self._seed = model, fit, seed
+        self.batch_size = samples
+
+    def __call__(self, step: int) -> None:
+        with seeded(self._seed), eval_mode(self._model):
+            self._fit(self._model)
+        distributed.broadcast(trained_state(self._model).values())
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"model": trained_state(self._model)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._model.load_state_dict(whole_state(self._model, state["model"]))
+
+
+class ScheduledValue(Update):
+    """Sets `target` to `value(step, the run's length)`. List it before the update that reads the target.
+
+    The target is a tensor so that a captured step follows it.
+    """
+
+    state_key = "Ramp"
+
+    def __init__(self, target: Tensor, value: Callable[[int, int], float]) -> None:
+        self._target, self._value = target, value
+
+    def start(self, steps: range) -> None:
+        self._length = steps.stop
+
+    def __call__(self, step: int) -> None:
+        self._target.fill_(self._value(step, self._length))

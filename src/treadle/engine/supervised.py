@@ -14,11 +14,8 @@ from treadle.engine.devices import Precision, choose_device, fastest_precision
 from treadle.engine.gradient import GradientUpdate
 from treadle.engine.launch import join
 from treadle.engine.objective import Criterion, Forward, Objective
-from treadle.engine.optimizer_step import OptimizerStep
-from treadle.engine.optimizers import fused_optimizer, parameter_groups
-from treadle.engine.randomness import CPU, generator, preserved_generators, seed_generators
-from treadle.engine.samplers import RandomSampler
-from treadle.engine.schedules import Schedule
+from treadle.engine.optimizers import OptimizerStep, Schedule, fused_optimizer, parameter_groups
+from treadle.engine.randomness import CPU, RandomSampler, generator, preserved_generators, seed_generators
 from treadle.engine.train_step import Execution, TrainStep
 from treadle.errors import UserError
 

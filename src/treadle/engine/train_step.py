@@ -5,20 +5,86 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from treadle.engine import distributed
-from treadle.engine.accumulator import MetricAccumulator
 from treadle.engine.batch_loader import Batch
-from treadle.engine.buffers import BufferGuard
-from treadle.engine.convolution import faster_convolutions
 from treadle.engine.devices import Precision, autocast
 from treadle.engine.frozen import trained_state, whole_state
 from treadle.engine.objective import Forward, Objective
-from treadle.engine.optimizer_step import OptimizerStep
+from treadle.engine.optimizers import OptimizerStep
 from treadle.engine.syncnorm import SYNCHRONISED_BATCH_NORM
-from treadle.engine.workarounds import Replacing, workarounds
+from treadle.engine.workarounds import Replacing, faster_convolutions, workarounds
+
+
+class MetricAccumulator:
+    """Means over the steps that were taken, and counts of those that were skipped."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._sums: dict[str, Tensor] = {}
+        self.taken, self.skipped, self.skipped_in_a_row = (torch.tensor(0, device=device) for _ in range(3))
+
+    def add(self, metrics: dict[str, Tensor], taken: Tensor) -> None:
+        for name, value in metrics.items():
+            if name not in self._sums:
+                self._sums[name] = torch.zeros_like(value)
+            self._sums[name].add_(torch.where(taken, value, 0))
+        self.taken.add_(taken)
+        self.skipped.add_(~taken)
+        self.skipped_in_a_row.add_(1).mul_(~taken)
+
+    def take_means(self) -> dict[str, float]:
+        """The means since the previous call; nothing if every step was skipped."""
+        taken = int(self.taken)
+        means = {name: float(total) / taken for name, total in self._sums.items()} if taken else {}
+        for tensor in [self.taken, *self._sums.values()]:
+            tensor.zero_()  # In place: a captured graph keeps writing to these.
+        return means
+
+    def counters(self) -> list[Tensor]:
+        """The tensors that even a skipped step changes."""
+        return [self.skipped, self.skipped_in_a_row]
+
+    def sums(self) -> list[Tensor]:
+        return list(self._sums.values())
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"sums": self._sums, "taken": self.taken, "counters": self.counters()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._sums = {name: total.to(self._device) for name, total in state["sums"].items()}
+        self.taken, self.skipped, self.skipped_in_a_row = (
+            tensor.to(self._device) for tensor in [state["taken"], *state["counters"]]
+        )
+
+
+class BufferGuard:
+    """Copies a model's saved buffers as one flat tensor per type, which takes a few kernels in all."""
+
+    def __init__(self, model: nn.Module) -> None:
+        saved = model.state_dict().keys()
+        groups: dict[torch.dtype, list[Tensor]] = {}
+        for name, buffer in model.named_buffers():
+            if name in saved:
+                groups.setdefault(buffer.dtype, []).append(buffer)
+        self._groups = list(groups.values())
+
+    def tensors(self) -> list[Tensor]:
+        return [buffer for group in self._groups for buffer in group]
+
+    def snapshot(self) -> list[Tensor]:
+        return [torch.cat([buffer.flatten() for buffer in group]) for group in self._groups]
+
+    def restore(self, snapshot: list[Tensor]) -> None:
+        for group, flat in zip(self._groups, snapshot, strict=True):
+            pieces = flat.split([buffer.numel() for buffer in group])
+            torch._foreach_copy_(group, [piece.view_as(b) for piece, b in zip(pieces, group, strict=True)])
+
+    def restore_unless(self, keep: Tensor, snapshot: list[Tensor]) -> None:
+        self.restore([torch.where(keep, new, old) for new, old in zip(self.snapshot(), snapshot, strict=True)])
 
 
 @dataclass(frozen=True)

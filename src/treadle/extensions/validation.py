@@ -5,12 +5,12 @@ from typing import Any
 
 from torch import nn
 
+from treadle.engine.checkpoints import snapshot
+from treadle.engine.devices import INFERENCE_REMEDY, as_user_errors
 from treadle.engine.evaluation import Evaluation, merged, unit_results
-from treadle.engine.failures import INFERENCE_REMEDY, as_user_errors
 from treadle.engine.frozen import Weights, trained_state
 from treadle.engine.loop import Loop
 from treadle.engine.parts import Extension
-from treadle.engine.writer import snapshot
 from treadle.messages import count, log
 
 LATEST = "latest"

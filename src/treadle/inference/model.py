@@ -15,16 +15,15 @@ from treadle.data.sources.cache import Cache
 from treadle.data.sources.images import Size
 from treadle.errors import UserError
 from treadle.inference.inputs import PredictionInputs, Source
+from treadle.inference.model_file import Stored
 from treadle.inference.onnx import runtime
 from treadle.inference.outputs.folder import plain
 from treadle.inference.outputs.recording import recorded
 from treadle.inference.predicting import predictions
 from treadle.inference.prediction_types import AnyPrediction
-from treadle.inference.stored import Stored
-from treadle.jobkit.prediction import Input, Prediction, eval_batch_size
-from treadle.jobkit.predictor import Compute, Predictor
+from treadle.jobkit.prediction import Compute, Input, Prediction, Predictor, eval_batch_size
 from treadle.jobs import registry
-from treadle.jobs.face import comparison
+from treadle.jobs.face.predictor import Comparison, compare
 from treadle.jobs.face.recipe import CompareOptions
 from treadle.messages import count, some
 from treadle.torch_types import Device
@@ -140,11 +139,11 @@ class Model(Generic[P]):
             return self._predictor(self._spec, options, context).predict(self._compute, inputs)
         return self._with_torch.predict(inputs, options, context)
 
-    def compare(self, first: Source, second: Source, **options: Any) -> comparison.Comparison:
+    def compare(self, first: Source, second: Source, **options: Any) -> Comparison:
         """Whether two pictures show one identity, for a model that gives embeddings."""
         parsed = CompareOptions.parse({"device": self._device, **options})
         predictions = self.predict(first, second, **parsed.model_dump(exclude={"threshold"}))
-        return comparison.compare(predictions, parsed, self.path, self.task, self._stored.metadata.metrics)
+        return compare(predictions, parsed, self.path, self.task, self._stored.metadata.metrics)
 
     def evaluate(self, data: str | os.PathLike[str], **options: Any) -> Scores:
         """Score the model on a dataset's validation data, or on another `split`."""

@@ -1,4 +1,4 @@
-"""A whole model as one safetensors file. Only its weights need torch, since an `.onnx` file has the same metadata."""
+"""A model's file: safetensors that hold all of it, or ONNX. Only the weights need torch."""
 
 import base64
 import json
@@ -6,14 +6,18 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from treadle import files
+from treadle.config.operation import Hardware
 from treadle.data.arrays import Digests
 from treadle.errors import UserError, first_line, require_known_format
+from treadle.inference.onnx import runtime
+from treadle.jobkit.prediction import Predictor
+from treadle.jobkit.spec import Spec
 from treadle.run_folder import BEST, LAST, read_samples
 from treadle.sharing import shareable
 from treadle.torch_types import Tensor
@@ -21,6 +25,12 @@ from treadle.torch_types import Tensor
 FORMAT_VERSION = 3
 # Their digests take a megabyte.
 MOST_TRAINING_FILES_LISTED = 100_000
+
+H = TypeVar("H", bound=Hardware)
+S = TypeVar("S", bound=Spec)
+
+# The exports of earlier releases left these out.
+OPTIONAL_METADATA = {"recipe": "{}", "held_out": "[]"}
 
 
 @dataclass(frozen=True)
@@ -118,3 +128,37 @@ def reading(path: Path) -> Iterator[None]:
         raise UserError(
             f"{path} is damaged or is not a model ({first_line(error)}). Give a .safetensors file from a run."
         ) from error
+
+
+class Stored:
+    """`session` is None unless it is an `.onnx` file."""
+
+    def __init__(self, model: Path) -> None:
+        self.path = path = locate(model)
+        self.session = runtime.Session(path) if path.suffix.lower() == runtime.SUFFIX else None
+        if self.session:
+            metadata = ModelMetadata.from_text(OPTIONAL_METADATA | self.session.metadata, path)
+            remedy = "Give a file that `treadle export` wrote."
+        else:
+            metadata, remedy = ModelMetadata.read(path), "To start training from it, pass it as --weights."
+        if metadata is None:
+            raise UserError(f"{path} is not a Treadle model. {remedy}")
+        self.metadata = metadata
+
+    def spec(self, kind: type[S]) -> S:
+        # A graph needs no description of its backbone, and checking one would import timm.
+        unneeded = {"timm_model": None} if self.session else {}
+        with reading(self.path):
+            return kind.model_validate(self.metadata.spec | unneeded)
+
+    def parse(self, kind: type[H], given: dict[str, Any], predictor: type[Predictor[Any]] | None) -> H:
+        """Read the options of a command on this model."""
+        options = kind.parse(given, scope=f" for a model of the job {self.metadata.job}")
+        if not self.session:
+            return options
+        runtime.require_possible(options, predictor.network_options if predictor else ())
+        return options.replace(device="cpu")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Other processes read the file themselves."""
+        return Stored, (self.path,)

@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING, Any
 
-from treadle.jobkit.classification.prediction import Classification
+from treadle.jobkit.classification.predictor import Classification
 from treadle.jobkit.objects.prediction import Detection as Detection
-from treadle.jobs.face.prediction import Embedding
-from treadle.jobs.instance.prediction import Instances
-from treadle.jobs.multitask.prediction import Targets
-from treadle.jobs.pose.prediction import Poses
-from treadle.jobs.segment.prediction import Segmentation
+from treadle.jobs.face.predictor import Embedding
+from treadle.jobs.instance.predictor import Instances
+from treadle.jobs.multitask.predictor import Targets
+from treadle.jobs.pose.predictor import Poses
+from treadle.jobs.segment.predictor import Segmentation
 from treadle.jobs.track.prediction import Trajectory
 
 if TYPE_CHECKING:

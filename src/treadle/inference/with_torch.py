@@ -12,19 +12,19 @@ from treadle.config.inference import EvalOptions, ExportOptions, PredictOptions
 from treadle.config.recipe import BaseRecipe
 from treadle.data.context import DataContext
 from treadle.data.listing import Samples
+from treadle.engine.devices import INFERENCE_REMEDY, as_user_errors
 from treadle.engine.evaluation import Scores
-from treadle.engine.failures import INFERENCE_REMEDY, as_user_errors
 from treadle.engine.launch import run_distributed
 from treadle.errors import UserError
 from treadle.inference import model_file
+from treadle.inference.model_file import Stored
 from treadle.inference.onnx import runtime
 from treadle.inference.onnx.comparison import Trial
 from treadle.inference.rebuilding import rebuilt
 from treadle.inference.scored_samples import ScoredSamples
-from treadle.inference.stored import Stored
 from treadle.jobkit import datasets
-from treadle.jobkit.computing import Exported
 from treadle.jobkit.exam import Exam
+from treadle.jobkit.graphs import Exported
 from treadle.jobkit.job import AnyJob, BaseJob
 from treadle.jobkit.prediction import Input, Prediction, eval_batch_size
 from treadle.messages import log
@@ -57,7 +57,7 @@ class WithTorch:
     def export(self, options: ExportOptions, reading: Mapping[str, str]) -> tuple[list[Path], Trial | None]:
         """The files, and how to compare them with the original if there is data for that."""
         runtime.require_packages("Export", "onnx", "onnxruntime", "onnxscript")
-        from treadle.inference.onnx import calibration, export
+        from treadle.inference.onnx import export, quantisation
 
         job, metadata = self.job, self.stored.metadata
         scoring = self.options.eval.parse({**reading, "device": "cpu", "eval_batch_size": 1})
@@ -66,7 +66,7 @@ class WithTorch:
         if options.data:  # Read first, so that a mistake in it costs no export.
             _require_runnable_graphs(job)
             known = self._recipe(scoring), metadata.held_out
-            samples = calibration.chosen(datasets.for_calibration(job, options.data, *known, context))
+            samples = quantisation.chosen(datasets.for_calibration(job, options.data, *known, context))
 
         calibrating = partial(job.evaluation, self.spec, samples, scoring, context)
         paths = export.export(job, self.spec, self.network, metadata, options, calibrating)

@@ -9,19 +9,17 @@ from treadle import files
 from treadle.config.operation import Hardware
 from treadle.config.recipe import BaseRecipe
 from treadle.data.context import DataContext
-from treadle.engine.devices import choose_device
-from treadle.engine.failures import INFERENCE_REMEDY, as_user_errors
+from treadle.engine.devices import INFERENCE_REMEDY, as_user_errors, choose_device
 from treadle.errors import UserError
 from treadle.inference import model_file
 from treadle.inference.model import Model
 from treadle.inference.model_file import ModelMetadata
-from treadle.inference.outputs.ledger import Ledger
-from treadle.inspection import copies, labels, outliers
+from treadle.inference.outputs.folder import Ledger
+from treadle.inspection import copies, labels
 from treadle.inspection.collection import Collection, collect
+from treadle.inspection.copies import nearest
 from treadle.inspection.descriptions import Described, describe, frames_for
-from treadle.inspection.findings import Audit, AuditFindings
-from treadle.inspection.neighbours import nearest
-from treadle.inspection.page import Page
+from treadle.inspection.findings import Audit, AuditFindings, Page
 from treadle.jobkit import datasets
 from treadle.jobkit.doubts import AuditsWithModel, Column, Doubt, label_of
 from treadle.jobkit.job import AnyJob
@@ -29,7 +27,7 @@ from treadle.jobkit.prediction import eval_batch_size
 from treadle.jobkit.spec import Spec
 from treadle.messages import count, log
 from treadle.nn.network import place
-from treadle.report import cards
+from treadle.report.page import render
 from treadle.training.preparation import with_folder
 
 PAGE, TABLE = "audit.html", "audit.csv"
@@ -55,7 +53,7 @@ def audit(job: AnyJob, data: Path, asked: BaseRecipe, model: Path | None) -> Aud
         f"{TABLE} lists the doubtful files and the spare copies. Delete the rows of the files to keep, and give it to "
         "train as --exclude. Doubtful files then leave training, and still validate.",
     ]
-    page = cards.render(f"Audit of {data.absolute().name}", lines, list(sections))
+    page = render(f"Audit of {data.absolute().name}", lines, list(sections))
     with ledger, files.admitting(ledger.admit):
         files.write(asked.out / TABLE, findings.table())
         files.write(asked.out / PAGE, page)
@@ -71,9 +69,11 @@ def examine(described: Described, columns: list[Column], contradicted: Iterable[
     collection, features, thumbnails = described.collection, described.features, described.thumbnails
     similarities, neighbours = nearest(features, NEIGHBOURS)
     classes = next((column.values for column in columns if column.classes), np.zeros(len(features)))
-    near = copies.find(thumbnails, neighbours, collection.samples.digests, np.unique_inverse(classes).inverse_indices)
+    near = copies.find_copies(
+        thumbnails, neighbours, collection.samples.digests, np.unique_inverse(classes).inverse_indices
+    )
     suspects = _ranked([*contradicted, *labels.doubts(features, columns, neighbours)])
-    odd = outliers.find(thumbnails, similarities)
+    odd = copies.find_outliers(thumbnails, similarities)
     strays = _ranked(Doubt(row, problem, label_of(columns, row), "", score) for row, problem, score in odd)
     return AuditFindings(collection, columns, suspects, near, strays)
 

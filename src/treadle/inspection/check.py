@@ -1,6 +1,8 @@
 """`treadle check`: what training would see, found with training's own readers."""
 
 import math
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from itertools import chain, count, islice
 from pathlib import Path
@@ -11,11 +13,12 @@ from PIL import Image, ImageDraw, ImageOps
 
 from treadle import files
 from treadle.config.recipe import BaseRecipe
+from treadle.data.listing import Samples
 from treadle.data.samples import UNSPLIT, Skips
 from treadle.data.sources import images
+from treadle.data.splits import is_for_training
 from treadle.engine.devices import choose_device
-from treadle.inference.outputs.ledger import Ledger
-from treadle.inspection.leaks import note_copies
+from treadle.inference.outputs.folder import Ledger
 from treadle.jobkit import whole
 from treadle.jobkit.job import AnyJob, Job, Plan
 from treadle.messages import log, silenced
@@ -26,9 +29,37 @@ from treadle.run_folder import SHEET, is_run
 from treadle.training.preparation import Prepared, prepare, with_folder
 from treadle.training.probing import WeightlessProbes
 
+TWO_LABELS = "the same picture has another label elsewhere"
+
 MARK = b"treadle check"
 SHEET_WIDTH, SKETCHES, LINE, MARGIN = 1400, 24, 16, 8
 MOST_CAPTION_LINES = 6
+
+
+def note_copies(splits: Mapping[str, Samples[Any]], trained_split: str, skips: Skips) -> list[str]:
+    """Note the faults, and return the names of the training split's files that a split for scoring has too."""
+    trained = splits[trained_split]
+    leaking = np.zeros(len(trained), bool)
+    for name, samples in splits.items():
+        if name != trained_split and not is_for_training(name):
+            leaking |= np.isin(trained.digests, samples.digests)
+            for sample in samples[np.isin(samples.digests, trained.digests)]:
+                skips.note(sample.path, f"copy of a training file in the split {name}")
+    _note_two_labels(splits, skips)
+    return list(trained[leaking].names())
+
+
+def _note_two_labels(splits: Mapping[str, Samples[Any]], skips: Skips) -> None:
+    digests, uses = np.unique(np.concatenate([samples.digests for samples in splits.values()]), return_counts=True)
+    copies = defaultdict(list)
+    for sample in (
+        sample for samples in splits.values() for sample in samples[np.isin(samples.digests, digests[uses > 1])]
+    ):
+        copies[sample.facts.digest].append(sample)
+    for alike in copies.values():
+        if len({sample.label for sample in alike}) > 1:
+            for path in dict.fromkeys(sample.path for sample in alike):
+                skips.note(path, TWO_LABELS)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""An audit's near copies: those that the pixels propose, and those that a backbone's features do."""
+"""Samples that are too like another, or unlike all others, by their pixels and their features."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -6,15 +6,81 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
 from treadle.data.arrays import Digests, Rows
 from treadle.data.related.comparison import ThumbnailComparison
-from treadle.data.related.links import components, link_equal, members_of
+from treadle.data.related.links import components, joined, link_equal, members_of
 from treadle.data.related.thumbnails import Thumbnails
+from treadle.jobkit.doubts import deviations
+from treadle.waiting import with_progress
+
+SIMILARITIES_AT_ONCE = 2**24
+# Pairs times dimensions. Past this, vectors are cut down to their main directions: to 128 for 100,000 samples.
+MOST_WORK, FEWEST_DIMENSIONS = 1.28e12, 64
+RUN = 32
+
+BLANK, FLAT, UNLIKE = "blank", "mostly one colour", "unlike the others"
+FEWEST_SAMPLES = 20
+DEVIATIONS_OF_AN_OUTLIER, LEAST_EXTRA_DISTANCE = 6.0, 1.5
+BLANK_LEVELS = 4
+# Screenshots and drawings among photos have this much more of one grey level than nearly all the others have.
+NEARLY_ALL, EXTRA_FLAT_SHARE = 0.95, 0.25
 
 CANDIDATES = 4
+
+
+def nearest(vectors: Tensor, most: int) -> tuple[Tensor, Tensor]:
+    """The cosine similarities and the rows of each row's `most` nearest, the nearest first."""
+    samples, most = len(vectors), min(most, len(vectors) - 1)
+    vectors = _shortened(F.normalize(vectors), max(FEWEST_DIMENSIONS, int(MOST_WORK / samples**2)))
+    padded = F.pad(vectors, (0, 0, 0, -samples % RUN))
+    blocks = torch.arange(samples, device=vectors.device).split(max(1, SIMILARITIES_AT_ONCE // samples))
+    buffer = vectors.new_empty(len(blocks[0]), len(padded))
+
+    def of_block(rows: Tensor) -> tuple[Tensor, Tensor]:
+        similarities = torch.mm(vectors[rows], padded.T, out=buffer[: len(rows)])
+        similarities[:, samples:] = -torch.inf
+        similarities.scatter_(1, rows[:, None], -torch.inf)
+        return _largest(similarities, most)
+
+    values, places = joined(map(of_block, with_progress(blocks, "Finding neighbours")), samples)
+    return values, places
+
+
+def _largest(values: Tensor, most: int) -> tuple[Tensor, Tensor]:
+    """`topk`, several times as fast: the largest values lie in the runs that have the largest maxima."""
+    runs = values.unflatten(1, (RUN, -1))
+    best = runs.amax(1).topk(min(most, runs.shape[2]), sorted=False).indices
+    places = (torch.arange(RUN, device=values.device)[:, None] * runs.shape[2] + best[:, None]).flatten(1)
+    largest, among = values.gather(1, places).topk(most)
+    return largest, places.gather(1, among)
+
+
+def _shortened(vectors: Tensor, dimensions: int) -> Tensor:
+    if dimensions >= vectors.shape[1]:
+        return vectors
+    directions = torch.linalg.eigh((vectors.T @ vectors).cpu()).eigenvectors[:, -dimensions:]
+    return F.normalize(vectors @ directions.to(vectors))
+
+
+def find_outliers(thumbnails: Thumbnails, similarities: Tensor) -> Iterator[tuple[int, str, float]]:
+    """The row, the problem and a score from 0 to 1 of each. `similarities` are those to each sample's neighbours."""
+    levels = thumbnails[np.arange(len(thumbnails))].flatten(1).numpy()
+    found = dict.fromkeys(np.flatnonzero(np.ptp(levels, axis=1) <= BLANK_LEVELS).tolist(), (BLANK, 1.0))
+    if len(levels) >= FEWEST_SAMPLES:
+        # The farthest neighbour, so that a few odd ones cannot vouch for each other.
+        distances = 1 - similarities[:, -1].double().numpy()
+        far = deviations(distances) / DEVIATIONS_OF_AN_OUTLIER
+        for row in np.flatnonzero((far >= 1) & (distances >= LEAST_EXTRA_DISTANCE * np.median(distances))).tolist():
+            found.setdefault(row, (UNLIKE, far[row] / (1 + far[row])))
+        flat = np.array([np.bincount(picture_levels).max() for picture_levels in levels]) / levels.shape[1]
+        for row in np.flatnonzero(flat >= np.quantile(flat, NEARLY_ALL) + EXTRA_FLAT_SHARE).tolist():
+            found.setdefault(row, (FLAT, flat[row]))
+    return ((row, problem, float(score)) for row, (problem, score) in found.items())
 
 
 @dataclass(frozen=True)
@@ -58,7 +124,7 @@ class NearCopies:
         return links
 
 
-def find(thumbnails: Thumbnails, neighbours: Tensor, digests: Digests, classes: Rows) -> NearCopies:
+def find_copies(thumbnails: Thumbnails, neighbours: Tensor, digests: Digests, classes: Rows) -> NearCopies:
     """`neighbours` are each sample's nearest by features."""
     comparison, identical = ThumbnailComparison(thumbnails, digests, classes), link_equal(digests)
     by_pixels = comparison.link_copies(identical)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from treadle.config.draft import Draft
-from treadle.config.recipe import BaseRecipe
+from treadle.config.recipe import BaseRecipe, Draft
+from treadle.data.arrays import Pixels
 from treadle.data.augment.colour import as_floats
 from treadle.data.context import DataContext
 from treadle.data.listing import Samples
@@ -18,7 +18,7 @@ from treadle.data.samples import Sample
 from treadle.data.sources.clips import files_of
 from treadle.data.sources.images import Decoder
 from treadle.data.sources.preprocessors import Stretched
-from treadle.data.sources.store import Pixels, open_store
+from treadle.data.sources.store import open_store
 from treadle.data.splits import Splits
 from treadle.engine.randomness import seeded
 from treadle.errors import UserError
@@ -26,11 +26,10 @@ from treadle.inspection.collection import Collection
 from treadle.jobkit import foundation
 from treadle.jobkit.doubts import AuditsWithModel
 from treadle.jobkit.foundation import Budget
-from treadle.jobkit.foundation_job import PooledJob
+from treadle.jobkit.foundation_job import Pooled, PooledJob
 from treadle.jobkit.job import BACKBONE, AnyJob
-from treadle.jobkit.pooled import Pooled
+from treadle.jobkit.pipeline import Views
 from treadle.jobkit.spec import Preprocessing, Spec
-from treadle.jobkit.views import Views
 from treadle.messages import log, silenced
 from treadle.nn import catalog
 from treadle.nn.network import Network, place

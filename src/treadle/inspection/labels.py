@@ -10,8 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from treadle.data.augment.geometry import Floats
-from treadle.data.sources.store import Rows
+from treadle.data.arrays import Floats, Rows
 from treadle.jobkit.doubts import Column, Doubt, deviations
 from treadle.jobkit.linear_probe import PENALTIES
 

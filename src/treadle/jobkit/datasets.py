@@ -12,7 +12,7 @@ import torch
 
 from treadle.config.operation import DataOperation
 from treadle.config.recipe import BaseRecipe, TaughtRecipe
-from treadle.data import conflicts, exclusions, splits
+from treadle.data import exclusions, scan, splits
 from treadle.data.context import DataContext
 from treadle.data.exclusions import Exclusions
 from treadle.data.formats.folders import images_under, name_within
@@ -146,7 +146,7 @@ def usable(
     if not samples:
         where = f"{dataset.source} ({', '.join(names)})" if any(names) else dataset.source
         raise UserError(f"None of the files in {where} can be read. Replace them.")
-    if dataset.accounted and not (samples := conflicts.without_copies_in_other_classes(samples, context.skips, run)):
+    if dataset.accounted and not (samples := scan.without_copies_in_other_classes(samples, context.skips, run)):
         raise UserError(f"Every picture in {dataset.source} has a copy with another label. Give each one label.")
     return samples
 

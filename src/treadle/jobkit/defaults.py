@@ -6,8 +6,7 @@ from typing import Any
 
 import torch
 
-from treadle.config.draft import Draft
-from treadle.config.recipe import Recipe
+from treadle.config.recipe import Draft, Recipe
 from treadle.data.listing import Samples
 from treadle.jobkit.foundation import Budget, Pooling, is_foundation, shaped, shorter_side
 from treadle.nn import catalog

@@ -8,9 +8,9 @@ from typing import Any, Self
 import numpy as np
 from PIL import Image
 
-from treadle.data.augment.geometry import Floats
+from treadle.data.arrays import Floats
 from treadle.data.context import DataContext
-from treadle.data.formats.values import usual_spellings
+from treadle.data.formats.grids import usual_spellings
 from treadle.data.listing import Samples
 from treadle.report.pictures import Sketch
 

@@ -1,4 +1,4 @@
-"""Where a model looked, drawn on the picture."""
+"""What lies behind a prediction: its features, and where the model looked."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -10,12 +10,27 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from treadle.data.sources import images
-from treadle.jobkit.embeddings import PooledPrediction
+from treadle.jobkit.prediction import Prediction
 from treadle.report.pictures import in_a_row, with_caption
+
+Embeddings = NDArray[np.float32]
 
 PANEL_SIZE = (480, 480)
 # Elsewhere the picture turns grey and dim, so that none of its own colours can be taken for the glow.
 GLOW, MOST_GLOW, DIMMED = (255, 170, 0), 0.7, 0.6
+
+
+@dataclass(frozen=True)
+class PooledPrediction(Prediction):
+    """With the option `embeddings`, `embedding` has the backbone's pooled features, which the head decided on."""
+
+    embedding: Embeddings | None = field(default=None, kw_only=True, repr=False, compare=False)
+
+    def plain(self) -> dict[str, Any]:
+        return super().plain() | self.plain_embedding()
+
+    def plain_embedding(self) -> dict[str, Any]:
+        return {} if self.embedding is None else {"embedding": self.embedding.tolist()}
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,8 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from treadle.config.draft import Draft
-from treadle.config.recipe import BaseRecipe
+from treadle.config.recipe import BaseRecipe, Draft
 from treadle.data.listing import Samples
 
 BACKBONE = "facebook/dinov2-small"

@@ -10,8 +10,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from treadle.config.draft import Draft
-from treadle.config.recipe import BaseRecipe, JobOptions, Recipe
+from treadle.config.recipe import BaseRecipe, Draft, JobOptions, Recipe
 from treadle.data.context import DataContext
 from treadle.data.formats.folders import images_under
 from treadle.data.listing import Samples
@@ -23,23 +22,20 @@ from treadle.data.toy import digits
 from treadle.engine.batch_loader import Batch, BatchLoader, Draw
 from treadle.engine.gradient import GradientUpdate
 from treadle.engine.objective import Criterion, Objective
-from treadle.engine.optimizer_step import OptimizerStep
+from treadle.engine.optimizers import OptimizerStep, Schedule, fused_optimizer, parameter_groups
 from treadle.engine.parts import Extension, Update
 from treadle.engine.train_step import Execution, TrainStep
 from treadle.errors import UserError
-from treadle.jobkit import updates
-from treadle.jobkit.computing import ComputeFor, Exported, on_arrays
 from treadle.jobkit.defaults import Pace
 from treadle.jobkit.doubts import Column
 from treadle.jobkit.foundation import Budget
-from treadle.jobkit.graphs import Graph, image_input
+from treadle.jobkit.graphs import ComputeFor, Exported, Graph, image_input, on_arrays
 from treadle.jobkit.mirroring import Examples
-from treadle.jobkit.pipeline import Augment, Pipeline, Transform, transformed
-from treadle.jobkit.prediction import Input, Prediction
-from treadle.jobkit.predictor import Compute, Predictor
+from treadle.jobkit.pipeline import Augment, Pipeline, Transform, Views, transformed
+from treadle.jobkit.prediction import Compute, Input, Prediction, Predictor
 from treadle.jobkit.scoring import Scoring
 from treadle.jobkit.spec import Spec
-from treadle.jobkit.views import Views
+from treadle.messages import log
 from treadle.nn.network import Network
 from treadle.report.pictures import Sketch, from_floats
 
@@ -49,6 +45,33 @@ Parts = tuple[list[Update], list[Extension]]
 B = TypeVar("B", bound=BaseRecipe)
 R = TypeVar("R", bound=Recipe)
 S = TypeVar("S", bound=Spec)
+
+
+def schedule_of(recipe: Recipe) -> Schedule:
+    warmup = round(recipe.warmup * recipe.epoch_steps)
+    milestones = [round(mark * (recipe.length if mark < 1 else recipe.epoch_steps)) for mark in recipe.milestones]
+    if warmup > recipe.length:
+        log.warning(f"--warmup {recipe.warmup} counts epochs, and this run ends before the rate reaches --lr.")
+    if recipe.schedule == "step" and min(milestones, default=0) >= recipe.length:
+        log.warning("--milestones count epochs, and this run ends before the first.")
+    final = recipe.final_lr / recipe.lr if recipe.lr else 0
+    return Schedule(recipe.schedule, warmup, tuple(milestones), recipe.decay_factor, final)
+
+
+def optimizer_step(recipe: Recipe, network: Network, parameters: Iterable[nn.Parameter] | None = None) -> OptimizerStep:
+    """It trains the network's parameters, or those given. Any from outside the network count as its head's."""
+    trained = list(network.parameters() if parameters is None else parameters)
+    head = {*network.head_parameters(), *set(trained).difference(network.parameters())}
+    scales = network.lr_scales(recipe.layer_decay)
+    undecayed = {parameter for backbone in network.backbones() for parameter in backbone.undecayed()}
+    groups = parameter_groups(trained, recipe.lr, recipe.weight_decay, head, recipe.head_lr_factor, scales, undecayed)
+    optimizer = fused_optimizer(recipe.optimizer, groups, recipe.momentum, recipe.betas)
+    return OptimizerStep(optimizer, schedule_of(recipe), recipe.clip, scale_loss=recipe.precision == "fp16")
+
+
+def execution(recipe: Recipe) -> Execution:
+    compiles = recipe.compile == "on"
+    return Execution(recipe.seed, recipe.precision, recipe.accumulate, compiles, recipe.capture, recipe.sync_batchnorm)
 
 
 @dataclass(frozen=True)
@@ -224,7 +247,7 @@ class Job(BaseJob[R, S, Target]):
 
     def parts(self, recipe: R, plan: Plan[R, S], network: Network, device: torch.device) -> Parts:
         """What each step does, and any extensions that must run before evaluation."""
-        step = train_step(plan, network, updates.optimizer_step(recipe, network), updates.execution(recipe))
+        step = train_step(plan, network, optimizer_step(recipe, network), execution(recipe))
         return [GradientUpdate(step, batch_loader(recipe, plan, device))], []
 
     def criterion_objective(self, plan: Plan[R, S], criterion: Criterion) -> Objective:

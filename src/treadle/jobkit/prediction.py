@@ -1,24 +1,27 @@
-"""What goes into a prediction, and what every prediction has."""
+"""What every prediction has, and predicting over a function from arrays to arrays. It needs no torch."""
 
 import io
 import math
+from abc import ABC, abstractmethod
 from base64 import b64encode
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from html import escape
 from itertools import groupby, islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 from PIL import Image
 
 from treadle.data.arrays import Pixels
 from treadle.data.context import DataContext
-from treadle.data.sources.clips import Clip, InMemory, clip_at
+from treadle.data.formats.folders import images_under
+from treadle.data.sources.clips import Clip, InMemory, clip_at, clips_under
 from treadle.data.sources.images import DamagedImageError, Decoder, InMemoryImage, Size, original_size
 from treadle.data.sources.preprocessors import Stretched
 from treadle.errors import UserError
+from treadle.jobkit.spec import Spec
 from treadle.report.pictures import with_caption
 from treadle.torch_types import Device
 
@@ -27,6 +30,11 @@ T = TypeVar("T")
 Input = Path | InMemoryImage
 NOTEBOOK_SIZE = (800, 800)
 PIXELS_PER_EVAL_BATCH = {"cpu": 2**18, "mps": 2**21, "cuda": 2**23}
+
+S = TypeVar("S", bound=Spec)
+
+EVIDENCE = "evidence"
+"""The part that only a network has: from one picture and the numbers of some outputs to a heat map for each."""
 
 
 class _AboutInput:
@@ -154,3 +162,39 @@ def clips_of(inputs: Sequence[Input]) -> Iterator[tuple[Path | None, Clip]]:
                 (source, clip_at(source)) if isinstance(source, Path) else (None, InMemory(source))
                 for source in sources
             )
+
+
+@dataclass(frozen=True)
+class Compute:
+    """A function for each of a model's graphs, by the name of its part. Most models have one, with no name.
+
+    An input of bytes is a batch of pictures with their channels last, and any other reaches the graph as it is.
+    `fixed_size` is the only size of picture that the graph takes, where a job would otherwise vary it.
+    """
+
+    parts: Mapping[str, Callable[..., Sequence[Any]]]
+    fixed_size: Size | None = None
+
+    def __call__(self, *inputs: Any, part: str = "") -> Sequence[Any]:
+        return self.parts[part](*inputs)
+
+
+class Predictor(ABC, Generic[S]):
+    """All that a job does between a user's inputs and its graphs, and from their outputs to predictions."""
+
+    spec_type: ClassVar[type[Spec]] = Spec
+    parts: ClassVar[tuple[str, ...]] = ("",)
+    network_options: ClassVar[tuple[str, ...]] = ()
+    """The options of `predict` and `eval` that need the network itself."""
+    takes_clips: ClassVar[bool] = False
+
+    def __init__(self, spec: S, options: Any, context: DataContext) -> None:
+        self.spec, self.options, self.context = spec, options, context
+
+    @classmethod
+    def inputs_in(cls, folder: Path) -> Iterable[Path]:
+        return clips_under(folder) if cls.takes_clips else images_under(folder)
+
+    @abstractmethod
+    def predict(self, compute: Compute, inputs: Sequence[Input]) -> Iterator[Prediction]:
+        """Give a prediction for each input that can be read."""

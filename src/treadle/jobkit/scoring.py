@@ -11,19 +11,18 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from treadle.data.arrays import Digests
+from treadle.data.arrays import Digests, Floats, Pixels, Rows
 from treadle.data.augment.colour import as_floats
-from treadle.data.augment.geometry import Floats
 from treadle.data.listing import Samples
-from treadle.data.sources.store import Pixels, Rows, Store
+from treadle.data.sources.store import Store
 from treadle.engine import distributed
 from treadle.engine.evaluation import Evaluation, Result, Scores, unit_results
 from treadle.jobkit.explanations import Explanation
 from treadle.jobkit.resampling import Bootstrap, Resampling
 from treadle.nn import evidence
-from treadle.report.estimate import Estimate
 from treadle.report.figures import Figure, confusion, gallery
 from treadle.report.pictures import in_a_row
+from treadle.report.verdict import Estimate
 
 MOST_MISTAKES_SHOWN = 16
 

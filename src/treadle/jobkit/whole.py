@@ -19,8 +19,7 @@ from treadle.data.sources.images import Size
 from treadle.data.sources.preprocessors import Stretched, size_for_most
 from treadle.data.sources.store import Store, open_store
 from treadle.engine.batch_loader import Batch, sliced
-from treadle.engine.randomness import generator
-from treadle.engine.samplers import RandomSampler
+from treadle.engine.randomness import RandomSampler, generator
 from treadle.jobkit.pipeline import Pipeline
 from treadle.jobkit.prediction import Input, fitted_batches
 from treadle.jobkit.spec import Spec

@@ -10,7 +10,7 @@ from treadle.errors import UserError, did_you_mean
 if TYPE_CHECKING:
     from treadle.config.recipe import JobOptions
     from treadle.jobkit.job import AnyJob
-    from treadle.jobkit.predictor import Predictor
+    from treadle.jobkit.prediction import Predictor
 
 TRAINABLE = ("classify", "multitask", "face", "video", "segment", "detect", "instance", "pose", "track")
 SEARCH = "search"

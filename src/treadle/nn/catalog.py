@@ -10,8 +10,16 @@ from torch import nn
 from treadle.errors import UserError, first_line
 from treadle.messages import silenced
 from treadle.nn import timm_models
-from treadle.nn.backbone import Backbone, Inputs, MapBackbone, PeakBackbone
-from treadle.nn.simple_pyramid import SimplePyramid, patch_size, patched_size, takes_any_size
+from treadle.nn.backbone import (
+    Backbone,
+    Inputs,
+    MapBackbone,
+    PeakBackbone,
+    SimplePyramid,
+    patch_size,
+    patched_size,
+    takes_any_size,
+)
 from treadle.nn.stored_timm import TimmModel
 
 STRIDES = (4, 8, 16, 32)

@@ -1,18 +1,63 @@
 """From what `--backbone` names to a timm model: one of timm's own, a repository on the hub, or a folder."""
 
+import re
 from pathlib import Path
 from typing import Any
 
 import timm
+import torch
+from huggingface_hub import hf_hub_download
+from safetensors.torch import load_file
 from timm.models import PretrainedCfg, get_deprecated_models, load_model_config_from_hf
 from timm.models._hub import load_model_config_from_path
+from torch import Tensor
 
 from treadle.errors import UserError, did_you_mean, first_line
 from treadle.messages import silenced
-from treadle.nn import dinov2
 from treadle.nn.stored_timm import TimmModel
 
+ARCHITECTURES = {
+    f"facebook/dinov2-{size}": f"vit_{size}_patch14_dinov2" for size in ("small", "base", "large", "giant")
+}
+RENAMED = {
+    r"embeddings\.position_embeddings": "pos_embed",
+    r"embeddings\.patch_embeddings\.projection": "patch_embed.proj",
+    r"embeddings\.": "",
+    r"encoder\.layer": "blocks",
+    r"attention\.attention\.query": "attn.qkv",
+    r"attention\.output\.dense": "attn.proj",
+    r"layer_scale(\d)\.lambda1": r"ls\1.gamma",
+    r"weights_in": "fc1",
+    r"weights_out": "fc2",
+    r"layernorm": "norm",
+}
+
 HUB, FOLDER = ("hf-hub:", "hf_hub:"), "local-dir:"
+
+
+def weights_file(name: str) -> str:
+    return hf_hub_download(name, "model.safetensors")
+
+
+def download(name: str) -> dict[str, Tensor]:
+    return for_timm(load_file(weights_file(name)))
+
+
+def is_published_form(weights: dict[str, Tensor]) -> bool:
+    return {"embeddings.mask_token", "encoder.layer.0.layer_scale1.lambda1"} <= weights.keys()
+
+
+def for_timm(published: dict[str, Tensor]) -> dict[str, Tensor]:
+    """timm has other names, one layer for query, key and value, and no token for masked patches."""
+    weights = {}
+    for name, tensor in published.items():
+        if ".query." in name:
+            tensor = torch.cat([published[name.replace("query", role)] for role in ("query", "key", "value")])
+        if not re.search(r"\.(key|value)\.|mask_token", name):
+            for pattern, replacement in RENAMED.items():
+                name = re.sub(pattern, replacement, name)
+            weights[name] = tensor
+    return weights
 
 
 def is_external(name: str) -> bool:
@@ -21,7 +66,7 @@ def is_external(name: str) -> bool:
 
 
 def is_built_in(name: str) -> bool:
-    return _repository(name) in dinov2.ARCHITECTURES or (":" not in name and timm.is_model(name))
+    return _repository(name) in ARCHITECTURES or (":" not in name and timm.is_model(name))
 
 
 def look_up(name: str) -> tuple[TimmModel, PretrainedCfg]:
@@ -29,12 +74,12 @@ def look_up(name: str) -> tuple[TimmModel, PretrainedCfg]:
     if is_external(name):
         return _look_up_external(name)
     if not is_built_in(name):
-        known = [*timm.list_models(), *dinov2.ARCHITECTURES]
+        known = [*timm.list_models(), *ARCHITECTURES]
         raise UserError(
             f"--backbone {name} is not a timm model, an hf-hub: name or a folder with timm's config.json."
             + did_you_mean(name, known)
         )
-    current = dinov2.ARCHITECTURES.get(_repository(name)) or _current_name(name)
+    current = ARCHITECTURES.get(_repository(name)) or _current_name(name)
     try:
         config = timm.get_pretrained_cfg(current) or PretrainedCfg()
     except RuntimeError:
@@ -54,12 +99,12 @@ def _current_name(name: str) -> str:
 def weight_source(name: str) -> dict[str, Any]:
     """The arguments by which `TimmModel.build` gets the pretrained weights. It may download them."""
     if is_facebooks(name):
-        return {"pretrained": True, "pretrained_cfg_overlay": {"state_dict": dinov2.download(_repository(name))}}
+        return {"pretrained": True, "pretrained_cfg_overlay": {"state_dict": download(_repository(name))}}
     return {"pretrained": True} | ({"pretrained_cfg": look_up(name)[1]} if is_external(name) else {})
 
 
 def is_facebooks(name: str) -> bool:
-    return _repository(name) in dinov2.ARCHITECTURES
+    return _repository(name) in ARCHITECTURES
 
 
 def _look_up_external(name: str) -> tuple[TimmModel, PretrainedCfg]:

@@ -1,18 +1,18 @@
-"""Assembling the page."""
+"""Assembling the pages: a run's report, and findings as cards of pictures."""
 
 import base64
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
+from PIL import Image
 
 from treadle import files
 from treadle.report import charts, figures
-from treadle.report.comparison import findings, side_by_side
-from treadle.report.figures import Chart
+from treadle.report.figures import Chart, Gallery
 from treadle.report.headline import score_lines
-from treadle.report.runs import Summary, chose_epoch, shown_metrics
+from treadle.report.runs import Summary, chose_epoch, findings, shown_metrics, side_by_side
 from treadle.run_folder import REPORT, is_run
 from treadle.sharing import shareable, without_folders
 
@@ -20,6 +20,8 @@ UNCHARTED = ("step", "epoch", "val/samples", "val/pairs")
 MARK = " · Treadle</title>".encode()
 MOST_CURVES = 24
 MOST_SKIPS_LISTED = 500
+
+Card = Gallery
 
 
 def write(folders: Sequence[Path], out: Path, overwrite: bool = False) -> None:
@@ -93,3 +95,20 @@ def _shown(value: object) -> str:
 def _picture(svg: str) -> str:
     """As an image, an SVG can run no script and load nothing."""
     return f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"
+
+
+class Section(NamedTuple):
+    """The `cards` are the first of so many `found`."""
+
+    title: str
+    note: str
+    found: int
+    cards: list[Card]
+
+
+def card(heading: str, tiles: Iterable[tuple[Image.Image, Sequence[str]]]) -> Card:
+    return figures.gallery(figures.printable(heading), "", tiles)
+
+
+def render(title: str, lines: Sequence[str], sections: Sequence[Section]) -> str:
+    return figures.printable(templates().get_template("cards.html").render(title=title, lines=lines, sections=sections))

@@ -1,34 +1,121 @@
-"""Judging a run's best model, once, when the run ends."""
+"""Judging a run's best model when the run ends, and saying what came of it."""
 
+import copy
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+import math
+import shlex
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import nn
+from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
 
 from treadle import files
+from treadle.config.recipe import Recipe
 from treadle.engine import distributed
+from treadle.engine.checkpoints import snapshot
+from treadle.engine.devices import INFERENCE_REMEDY, as_user_errors
 from treadle.engine.evaluation import unit_results
-from treadle.engine.failures import INFERENCE_REMEDY, as_user_errors
 from treadle.engine.frozen import trained_state
 from treadle.engine.loop import Loop
 from treadle.engine.parts import Extension
-from treadle.engine.writer import snapshot
 from treadle.errors import first_line
 from treadle.extensions.validation import KeepBest, Validate
 from treadle.jobkit.exam import Exam
+from treadle.jobkit.job import AnyJob
 from treadle.jobkit.scoring import estimated, with_interval
+from treadle.jobkit.spec import Spec
 from treadle.messages import log
+from treadle.nn.network import Network
 from treadle.report import figures
 from treadle.report.cautions import cautions
 from treadle.report.figures import Figure
-from treadle.report.headline import headline
+from treadle.report.headline import headline, score_lines
+from treadle.report.runs import chose_epoch, shown_metrics
 from treadle.report.verdict import Verdict
-from treadle.run_folder import Record
+from treadle.run_folder import BEST, REPORT, SKIPPED, Record
 from treadle.training.saving import VALIDATION_FIGURES
+from treadle.training.setup import Setup
+
+
+def describe_cost(job: AnyJob, spec: Spec, network: Network) -> str:
+    """The weights, their size in the model file, and the arithmetic for one input of the size that it trained at."""
+    weights, size = (
+        sum(parameter.numel() for parameter in network.parameters()),
+        sum(tensor.nbytes for tensor in network.state_dict().values()),
+    )
+    parts = [f"{_rounded(weights)} weights", f"{size / 1e6:,.1f} MB"]
+    with suppress(Exception):  # A job from outside need not be exportable, and its run is over and saved.
+        size_shown = "{}x{}".format(*spec.preprocessing.size)
+        parts.append(f"{_rounded(multiply_adds(job, spec, network))} multiply-adds for one input at {size_shown}")
+    return ", ".join(parts)
+
+
+def multiply_adds(job: AnyJob, spec: Spec, network: Network) -> int:
+    """Those of the job's last graph, which is the one that runs for every input."""
+    network = copy.deepcopy(network).cpu().eval().requires_grad_(False)
+    for backbone in network.backbones():
+        backbone.memo = None
+    graph = job.graphs(network, spec)[-1]
+    # Torch counts attention only in its GPU forms.
+    attention = {torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: _attention}
+    with FlopCounterMode(display=False, custom_mapping=attention) as counter:
+        graph.compute(*(torch.full((1, *shape), 0.5) for shape in graph.inputs.values()))
+    return counter.get_total_flops() // 2
+
+
+def _attention(query: Any, key: Any, value: Any, *_: Any, **__: Any) -> int:
+    return sdpa_flop_count(query, key, value)
+
+
+def _rounded(number: int) -> str:
+    thousands = min(3, int(math.log10(max(1, number))) // 3)
+    return f"{number / 1000**thousands:.3g}{('', ' thousand', ' million', ' billion')[thousands]}"
+
+
+def closing(
+    setup: Setup, data: Path, metrics: Record, verdict: Verdict, steps: int, best_epoch: int, skipped_steps: int
+) -> str:
+    run, sizes = setup.recipe.out, setup.identity.sizes
+    lines = [("Data", f"{sizes['train']:,} train and {sizes['val']:,} validation samples")]
+    if "unlabelled" in sizes:
+        lines.append(("", f"{sizes['unlabelled']:,} more to train on, labelled by the teacher"))
+    if setup.skips:
+        lines.append(("", f"{setup.skips}, listed in {run / SKIPPED}"))
+    if skipped_steps:
+        lines.append(("Steps", f"{skipped_steps:,} of {steps:,} skipped as non-finite"))
+    if best_epoch:
+        first, *others = _scores(metrics, setup.identity.meanings)
+        lines.append(("Best", f"epoch {best_epoch}: {first}" if isinstance(setup.recipe, Recipe) else first))
+        lines += [("", line) for line in (*others, *verdict.warnings)]
+        if chose_epoch(setup.recipe.plain()):
+            lines.append(("", "Validation also chose the epoch, so new data may score a little lower."))
+    if verdict.test:
+        first, *others = _scores(verdict.test, {})
+        lines += [("Test", first), *(("", line) for line in others)]
+    elif setup.test_split:
+        scoring = ["eval", str(run), str(data), "--split", setup.test_split, *setup.recipe.reading_flags()]
+        lines.append(("Test", _command(scoring)))
+    lines += [
+        ("Model", str(run / BEST)),
+        ("Cost", describe_cost(setup.job, setup.plan.spec, setup.network)),
+        ("Report", str(run / REPORT)),
+        ("Next", _command(setup.job.next_command(setup.recipe, data))),
+    ]
+    return "".join(f"\n{name:7}{text}" for name, text in lines)
+
+
+def _scores(metrics: Record, meanings: Mapping[str, str | None]) -> list[str]:
+    shown = shown_metrics(metrics, meanings)
+    return score_lines(metrics, {name: text for name, text in shown.items() if isinstance(metrics[name], float)})
+
+
+def _command(arguments: list[str]) -> str:
+    return shlex.join(["treadle", *arguments])
 
 
 class Conclude(Extension):

@@ -1,4 +1,4 @@
-"""Computing a frozen backbone's features once, and training and validating on them."""
+"""A frozen backbone's features: caching them, training on them, and fitting a head to them before any step."""
 
 import hashlib
 from collections.abc import Callable
@@ -11,22 +11,29 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from treadle.data.arrays import Rows
 from treadle.data.context import DataContext
+from treadle.data.listing import Samples
 from treadle.data.sources.cache import fingerprint
 from treadle.data.sources.features import FeatureCache
-from treadle.data.sources.store import Rows
 from treadle.engine import distributed
-from treadle.engine.batch_loader import Batch, Draw
+from treadle.engine.batch_loader import Batch, Draw, sliced
 from treadle.engine.devices import Precision, autocast
 from treadle.engine.evaluation import Evaluation, eval_mode
 from treadle.engine.objective import Forward, Objective
+from treadle.engine.randomness import generator
+from treadle.jobkit.foundation_job import PooledJob
 from treadle.jobkit.job import Plan
-from treadle.jobkit.views import Views
+from treadle.jobkit.pipeline import Views
 from treadle.nn.backbone import Backbone
 from treadle.nn.network import Network
+from treadle.training.decide.optimiser import usable_precision
 from treadle.waiting import with_progress
 
 VALUES_PER_PASS = {"cpu": 2**19, "mps": 2**22, "cuda": 2**24}
+
+# A head that fine-tuning will change anyway needs fewer samples than one that stays.
+SAMPLES_FOR_A_START, SAMPLES_PER_CLASS, MOST_SAMPLES = 1000, 10, 20_000
 
 
 class ViewFeatures:
@@ -157,3 +164,43 @@ def _encoder(backbone: Backbone, use: str, device: torch.device) -> str:
     return fingerprint(
         [type(backbone).__name__, backbone.body, use, device.type, *(_digest(tensor.cpu()) for tensor in tensors)]
     )
+
+
+def fit_head(
+    job: PooledJob[Any, Any, Any],
+    plan: Plan[Any, Any],
+    network: Network,
+    train: Samples[Any],
+    context: DataContext,
+    final: bool,
+) -> float:
+    """Returns the head's estimated error. One that is `final` has seen every view of nearly every sample."""
+    wanted = (
+        MOST_SAMPLES
+        if final
+        else min(MOST_SAMPLES, max(SAMPLES_FOR_A_START, SAMPLES_PER_CLASS * len(plan.spec.classes)))
+    )
+    recipe = plan.recipe if final else plan.recipe.replace(flip="none")
+    views = job.views(recipe, plan.spec, _some(train, wanted, recipe.seed), context)
+    features = ViewFeatures(network, views, usable_precision(recipe, context.device), context)
+    features.compute()
+    each = features[np.arange(len(views)).reshape(views.samples, -1)].float()
+    groups = np.arange(views.samples) if views.groups is None else np.unique_inverse(views.groups).inverse_indices
+    targets = sliced({**views.targets, "groups": groups}, slice(None))
+    return job.fit_head(recipe, plan.spec, network, each, targets)
+
+
+def _some(samples: Samples[Any], wanted: int, seed: int) -> Samples[Any]:
+    """So many samples, with every stratum in proportion and none left out, and each group whole."""
+    if len(samples) <= wanted:
+        return samples
+    groups, group_of = samples.coded(lambda annotation: annotation.group)
+    rank: np.ndarray
+    if any(groups):
+        rank = generator(seed, "fit").permutation(len(groups))[group_of]
+    else:
+        stratum_of = samples.coded(lambda annotation: annotation.stratum)[1]
+        order, sizes = np.lexsort((samples.digests, stratum_of)), np.bincount(stratum_of)
+        rank = np.empty(len(samples))
+        rank[order] = (np.arange(len(samples)) - np.repeat(sizes.cumsum() - sizes, sizes)) / np.repeat(sizes, sizes)
+    return samples[np.sort(np.argsort(rank, kind="stable")[:wanted])]

@@ -9,16 +9,15 @@ from typing import Any
 
 import torch
 
-from treadle.allocator import release_freed_memory
-from treadle.config.draft import Draft
 from treadle.config.operation import DataOperation
-from treadle.config.recipe import BaseRecipe
+from treadle.config.recipe import BaseRecipe, Draft
 from treadle.data.context import DataContext
 from treadle.data.holding_out import HoldOut
 from treadle.data.listing import Samples
 from treadle.data.samples import Skips
 from treadle.data.splits import Splits
 from treadle.engine import distributed
+from treadle.environment import release_freed_memory
 from treadle.errors import UserError, did_you_mean
 from treadle.jobkit import datasets, division
 from treadle.jobkit.datasets import RunData

@@ -19,11 +19,11 @@ from treadle.jobkit.foundation import Budget
 from treadle.jobkit.foundation_job import PooledJob
 from treadle.jobkit.job import BACKBONE, AnyJob, AnyPlan
 from treadle.messages import log, silenced
-from treadle.nn import dinov2, timm_models
+from treadle.nn import timm_models
 from treadle.nn.backbone import MapBackbone
 from treadle.nn.network import Network, place
 from treadle.training.decide.probes import Build, Traits
-from treadle.training.head_fit import fit_head
+from treadle.training.features import fit_head
 from treadle.training.networks import new_network, starting_network
 
 SECONDS_OUTSIDE_THE_BACKBONE = 10
@@ -101,7 +101,7 @@ class WeightlessProbes(RunProbes):
 def can_download() -> bool:
     try:
         with silenced("huggingface_hub"):
-            dinov2.weights_file(foundation.BACKBONE)
+            timm_models.weights_file(foundation.BACKBONE)
     except Exception as error:  # The hub's client raises those of its transport too.
         log.warning(f"Cannot download {foundation.BACKBONE} ({first_line(error)}).")
         return False

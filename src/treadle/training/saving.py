@@ -12,10 +12,10 @@ from torch import nn
 
 from treadle import files
 from treadle.engine import distributed
+from treadle.engine.checkpoints import snapshot
 from treadle.engine.frozen import Weights, trained_state, whole_state
 from treadle.engine.loop import Loop
 from treadle.engine.parts import Extension
-from treadle.engine.writer import snapshot
 from treadle.errors import UserError
 from treadle.extensions.validation import KeepBest, Validate, validation_metrics
 from treadle.inference import model_file

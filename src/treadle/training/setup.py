@@ -22,8 +22,8 @@ from treadle.jobkit.foundation_job import PooledJob
 from treadle.jobkit.job import AnyJob, AnyPlan, Job, Plan, StepJob
 from treadle.nn.network import Network, place
 from treadle.run_folder import RECIPE
-from treadle.training import budget, features, folder, frozen_weights, identity, memory
-from treadle.training.head_fit import fit_head
+from treadle.training import budget, features, folder, identity, networks
+from treadle.training.features import fit_head
 from treadle.training.identity import Identity
 from treadle.training.overrides import Overrides
 from treadle.training.preparation import Prepared, prepare
@@ -93,7 +93,7 @@ def _prepare_steps(job: StepJob, plan: Plan[Any, Any], prepared: Prepared, asked
     plan = _with_features(job, plan, prepared)
     if prepared.teacher:
         plan = prepared.teacher.teaching(plan, prepared.splits.train, context.device)
-    plan = memory.fitted(job, plan, network, context.cache, context.device, asked)
+    plan = budget.fit_to_memory(job, plan, network, context.cache, context.device, asked)
     draft.adopt("a whole batch does not fit in memory", plan.recipe)
     if minutes := draft.recipe.minutes:
         budget.choose_length(job, draft, plan, network, prepared.evaluation, context.device, began + 60 * minutes)
@@ -136,5 +136,5 @@ def _describe(setup: Setup, splits: Splits[Any], resumes: bool) -> None:
     folder.write_lists(run, splits, setup.skips)
     folder.write_groups(run, splits.grouped)
     recipe_file.write(run / RECIPE, setup.job.name, setup.recipe)
-    frozen_weights.save(run, setup.network)
+    networks.save(run, setup.network)
     setup.identity.write(run)

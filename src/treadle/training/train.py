@@ -11,15 +11,12 @@ from torch import nn
 
 from treadle.config.recipe import BaseRecipe, Recipe
 from treadle.data.sources.cache import Cache
-from treadle.data.sources.changes import FileChangedError
+from treadle.data.sources.store import FileChangedError
 from treadle.engine import distributed
-from treadle.engine.devices import kernels
-from treadle.engine.ema import EMA
-from treadle.engine.failures import TRAINING_REMEDY, as_user_errors
-from treadle.engine.fit import DirectFit
+from treadle.engine.devices import TRAINING_REMEDY, as_user_errors, kernels
 from treadle.engine.launch import Machines, run_distributed
 from treadle.engine.loop import Loop
-from treadle.engine.parts import Extension, Update, every
+from treadle.engine.parts import EMA, DirectFit, Extension, Update, every
 from treadle.extensions.history import History
 from treadle.extensions.progress import Progress
 from treadle.extensions.trackers import LogToTracker
@@ -29,7 +26,7 @@ from treadle.messages import count, log
 from treadle.report.verdict import Verdict
 from treadle.run_folder import BEST, read_metrics
 from treadle.sharing import shareable
-from treadle.training import folder, saving, summary
+from treadle.training import conclusion, folder, saving
 from treadle.training.conclusion import Conclude
 from treadle.training.overrides import NO_OVERRIDES, Overrides
 from treadle.training.preparation import with_folder
@@ -123,7 +120,7 @@ def _train(
     if distributed.is_main():
         skipped_steps = max(update.skipped_steps for update in learning.updates)
         best_epoch = math.ceil(best.step / learning.epoch_steps) if best else 0
-        log.info(summary.closing(setup, data, metrics, verdict, run.steps, best_epoch, skipped_steps))
+        log.info(conclusion.closing(setup, data, metrics, verdict, run.steps, best_epoch, skipped_steps))
     return run
 
 

@@ -10,16 +10,15 @@ import torch
 from timm.layers import resample_abs_pos_embed
 from torch import Tensor
 
-from treadle.config.draft import Draft
-from treadle.config.recipe import BaseRecipe
-from treadle.data.holding_out import Digests
+from treadle.config.recipe import BaseRecipe, Draft
+from treadle.data.arrays import Digests
 from treadle.engine.frozen import Weights
 from treadle.errors import UserError
 from treadle.inference import model_file
 from treadle.inference.model_file import ModelMetadata
 from treadle.jobkit.spec import Spec
 from treadle.messages import count, log, some
-from treadle.nn import dinov2, timm_models
+from treadle.nn import timm_models
 from treadle.nn.backbone import loosely
 from treadle.nn.network import Network
 from treadle.sharing import shareable, with_local_paths
@@ -63,7 +62,7 @@ def load_into(network: Network, spec: Spec, source: Path) -> bool:
     metadata = _metadata(path)
     offered = _pickled(path) if path.suffix in PICKLE_SUFFIXES else model_file.read_weights(path)
     if not metadata:
-        offered = dinov2.for_timm(offered) if dinov2.is_published_form(offered) else offered
+        offered = timm_models.for_timm(offered) if timm_models.is_published_form(offered) else offered
         offered = {f"backbone.{name.removeprefix('module.')}": tensor for name, tensor in offered.items()}
     outdated = network.class_weights if metadata and not _has_the_same_head(metadata.spec, spec) else ()
     wanted = network.state_dict()

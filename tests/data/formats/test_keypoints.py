@@ -11,7 +11,7 @@ from treadle.data.structures import keypoints
 from treadle.data.structures.boxes import ObjectTable
 from treadle.data.structures.keypoints import PERSON, Skeleton
 from treadle.data.structures.settling import settled_keypoints
-from treadle.data.toy import digit_scenes
+from treadle.data.toy import digits
 
 NAMES = ["nose", "left_ear", "right_ear"]
 
@@ -189,7 +189,7 @@ def test_splits_with_different_points_are_refused():
 
 
 def test_a_mirrored_digit_has_the_points_that_the_flip_says():
-    ink, flip = next(digit_scenes.scenes()).inks[0][1], Skeleton.stated(digit_scenes.POINTS, pytest.fail).flip
-    points, mirrored = (np.reshape(digit_scenes._quarters(own), (-1, 3)) for own in (ink, ink[:, ::-1]))
-    points[:, 0] = digit_scenes.SIDE - points[:, 0]
+    ink, flip = next(digits.scenes()).inks[0][1], Skeleton.stated(digits.POINTS, pytest.fail).flip
+    points, mirrored = (np.reshape(digits._quarters(own), (-1, 3)) for own in (ink, ink[:, ::-1]))
+    points[:, 0] = digits.SIDE - points[:, 0]
     assert mirrored == pytest.approx(points[list(flip)], abs=0.011)

@@ -15,7 +15,7 @@ from pyarrow import parquet
 from tests.data.support import DATA, SIZE, boxes, for_training, labels, lines, masks, new_context, pictures, put
 from tests.support import train
 from treadle import UserError
-from treadle.data import conflicts
+from treadle.data import scan
 from treadle.data.structures import outlines
 
 PETS = {"007": "cat", "012": "dog", "a3": "cat", "b.4": "dog"}
@@ -250,7 +250,7 @@ def test_a_run_that_began_with_such_copies_resumes_with_them(monkeypatch):
     pictures("cat/1.png", "cat/2.png", "dog/1.png")
     put("dog/2.png", (DATA / "cat/2.png").read_bytes())
     with monkeypatch.context() as released:
-        released.setattr(conflicts, "without_copies_in_other_classes", lambda samples, *_: samples)
+        released.setattr(scan, "without_copies_in_other_classes", lambda samples, *_: samples)
         train(DATA, steps=1, val_fraction=0)
     assert train(DATA, steps=2, val_fraction=0).steps == 2
     assert len(for_training("classify", out="run", overwrite=True).train) == 2

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from treadle.data.sources.store import Store
-from treadle.engine.samplers import RandomSampler
+from treadle.engine.randomness import RandomSampler
 from treadle.jobkit.classification.batches import ClassBatches, augment
 from treadle.jobkit.pipeline import fetched
 from treadle.jobs.classify.recipe import ClassifyRecipe

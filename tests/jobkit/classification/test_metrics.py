@@ -12,7 +12,7 @@ from treadle.data.samples import Sample
 from treadle.data.sources.store import Store
 from treadle.engine.evaluation import evaluate
 from treadle.jobkit.classification.evaluation import ClassifyEvaluation
-from treadle.jobkit.predictor import Compute
+from treadle.jobkit.prediction import Compute
 
 
 class Logits(Store):

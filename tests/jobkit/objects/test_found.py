@@ -1,7 +1,7 @@
 import numpy as np
 
 from treadle.data.structures import outlines
-from treadle.jobkit.objects.found import Boxes
+from treadle.jobkit.objects.prediction import Boxes
 
 LOOSE = [0, 0, 40, 30]
 

@@ -13,14 +13,13 @@ from tests.jobkit.objects import shapes
 from tests.support import TINY, train
 from treadle.data.structures import outlines
 from treadle.errors import UserError
-from treadle.jobkit.computing import on_arrays
-from treadle.jobkit.objects.predictor import ObjectPredictor
+from treadle.jobkit.graphs import on_arrays
+from treadle.jobkit.objects.prediction import windows_around
+from treadle.jobkit.objects.predictor import ObjectPredictor, spans
 from treadle.jobkit.objects.recipe import ObjectEvalOptions
 from treadle.jobkit.objects.regions import MAP_SIDE, crops
-from treadle.jobkit.objects.tiles import spans
-from treadle.jobkit.objects.windows import windows_around
-from treadle.jobkit.predictor import Compute
-from treadle.jobs.instance.spec import InstanceSpec
+from treadle.jobkit.prediction import Compute
+from treadle.jobs.instance.predictor import InstanceSpec
 
 SPEC = InstanceSpec(
     backbone="test_resnet",

@@ -9,9 +9,8 @@ from pycocotools.cocoeval import COCOeval
 from sklearn.metrics import precision_recall_fscore_support
 
 from treadle.data.structures.boxes import Box, Objects
-from treadle.jobkit.objects.coco import CocoMatching
-from treadle.jobkit.objects.found import Boxes
-from treadle.jobkit.objects.metrics import Matching
+from treadle.jobkit.objects.metrics import CocoMatching, Matching
+from treadle.jobkit.objects.prediction import Boxes
 
 CLASSES, ALL = "abc", np.zeros(3)
 

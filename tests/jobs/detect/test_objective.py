@@ -10,12 +10,11 @@ from torchvision.ops import box_iou, generalized_box_iou
 from treadle.data.samples import Facts, Sample
 from treadle.data.sources.store import Store
 from treadle.data.structures.boxes import Box, Objects, ObjectTable
-from treadle.engine.samplers import RandomSampler
-from treadle.jobkit.objects.assignment import assign, overlaps
+from treadle.engine.randomness import RandomSampler
 from treadle.jobkit.objects.batches import BoxBatches, BoxTable, augment
 from treadle.jobkit.objects.chips import Chips
-from treadle.jobkit.objects.objective import OneStageLosses
-from treadle.jobkit.objects.onestage import OneStage
+from treadle.jobkit.objects.model import OneStage
+from treadle.jobkit.objects.objective import OneStageLosses, assign, overlaps
 from treadle.jobkit.objects.spec import DetectorSpec
 from treadle.jobkit.pipeline import fetched
 from treadle.jobs.detect.recipe import DetectRecipe

@@ -14,7 +14,7 @@ from tools.made_up import decided
 from treadle.data.structures.boxes import Box, Objects
 from treadle.data.structures.keypoints import Skeleton
 from treadle.errors import UserError
-from treadle.jobkit.objects.found import Boxes
+from treadle.jobkit.objects.prediction import Boxes
 from treadle.jobs.pose.metrics import KeypointMatching
 from treadle.jobs.pose.model import PoseEstimator
 

@@ -7,12 +7,10 @@ from torch.func import functional_call
 
 from treadle import Schedule
 from treadle.engine.objective import Objective
-from treadle.engine.optimizer_step import OptimizerStep
-from treadle.engine.optimizers import fused_optimizer, parameter_groups
+from treadle.engine.optimizers import OptimizerStep, fused_optimizer, parameter_groups
 from treadle.engine.train_step import Execution, TrainStep
-from treadle.jobs.search.darts import SecondOrderStep
-from treadle.jobs.search.decisions import Decisions
-from treadle.jobs.search.supernet import Supernet, SupernetSpec
+from treadle.jobs.search.methods import SecondOrderStep
+from treadle.jobs.search.supernet import Decisions, Supernet, SupernetSpec
 from treadle.nn.cells.spaces import DARTS
 
 RATE, MOMENTUM, DECAY = 0.3, 0.9, 0.05

@@ -18,7 +18,7 @@ from treadle.cli.main import main
 from treadle.engine import distributed
 from treadle.engine.launch import run_distributed
 from treadle.jobs.search.job import Search
-from treadle.nn.cells import architecture, operations
+from treadle.nn.cells import architecture, stack
 
 SMALL = {"space": "nas-bench-201", "cells": 3, "channels": 4, "size": 8, "batch_size": 6, "device": "cpu"}
 METHODS = {
@@ -49,7 +49,7 @@ class Noise(nn.Module):
 @pytest.mark.matrix("darts")
 def test_every_method_finds_the_planted_operation(method, monkeypatch):
     for name in ("skip_connect", "nor_conv_1x1", "avg_pool_3x3"):
-        monkeypatch.setitem(operations.OPERATIONS, name, lambda *_: Noise())
+        monkeypatch.setitem(stack.OPERATIONS, name, lambda *_: Noise())
     run = search(
         "digits",
         method,

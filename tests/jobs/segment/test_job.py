@@ -13,7 +13,7 @@ import treadle
 from tests.data.support import new_context
 from tests.support import COLOURS, train, weights
 from treadle import UserError
-from treadle.jobkit.predictor import Compute
+from treadle.jobkit.prediction import Compute
 from treadle.jobs.segment import predictor
 from treadle.jobs.segment.evaluation import mask_scores, pixel_counts
 from treadle.jobs.segment.recipe import SegmentEvalOptions

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from segmentation_models_pytorch.losses import DiceLoss
 
 from treadle.data.sources.store import Store
-from treadle.engine.samplers import RandomSampler
+from treadle.engine.randomness import RandomSampler
 from treadle.jobkit.pipeline import fetched
 from treadle.jobs.segment.batches import MaskBatches, augment
 from treadle.jobs.segment.objective import PixelLosses

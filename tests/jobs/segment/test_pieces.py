@@ -5,12 +5,12 @@ import pytest
 
 from treadle.data.samples import Facts, Sample
 from treadle.data.structures.masks import Mask
-from treadle.jobs.segment import pieces
+from treadle.jobs.segment import batches
 
 
 def pieces_of(width, height, base_size, crop):
     sample = Sample("a", Path("a.jpg"), Mask(Path("a.png"), {}), facts=Facts(width=width, height=height))
-    return [own.target for own in pieces.cut([sample], base_size, crop)]
+    return [own.target for own in batches.cut_pieces([sample], base_size, crop)]
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -21,11 +21,11 @@ def test_pieces_cover_a_picture_of_any_shape_once(seed):
         left, top, right, bottom = piece.box
         assert right <= width
         assert bottom <= height
-        assert max(piece.size) * piece.scale <= pieces.LONGEST_PIECE * 64 + piece.scale
+        assert max(piece.size) * piece.scale <= batches.LONGEST_PIECE * 64 + piece.scale
         covered[top:bottom, left:right] += 1
     assert (covered == 1).all()
 
 
 @pytest.mark.parametrize(("size", "expected"), [((240, 180), (384, 288)), ((180, 240), (288, 384))])
 def test_a_photo_stays_whole_and_keeps_its_shape(size, expected):
-    assert pieces.working_size(pieces_of(*size, 288, (256, 192))) == expected
+    assert batches.cached_size(pieces_of(*size, 288, (256, 192))) == expected

@@ -7,17 +7,16 @@ from PIL import Image
 from torchvision.ops import box_convert, box_iou
 
 from tests.jobs.track.test_job import write_sequence
-from treadle.config.draft import Draft
+from treadle.config.recipe import Draft
 from treadle.data.holding_out import HoldOut
 from treadle.jobkit import division
 from treadle.jobkit.datasets import RunData
 from treadle.jobkit.foundation import Budget
 from treadle.jobkit.spec import Preprocessing
-from treadle.jobs.track.crops import cropped
 from treadle.jobs.track.evaluation import sequence_scores
 from treadle.jobs.track.job import JOB
-from treadle.jobs.track.model import SiamRPN, TrackerSpec, anchors_of, shifts_to
-from treadle.jobs.track.objective import anchor_targets
+from treadle.jobs.track.model import SiamRPN, TrackerSpec, anchor_targets, anchors_of, shifts_to
+from treadle.jobs.track.pairs import cropped
 from treadle.jobs.track.predictor import moved
 
 INPUTS = Preprocessing(size=(255, 255), mean=(0.5,) * 3, std=(0.25,) * 3)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from treadle.jobkit.spec import Preprocessing
 from treadle.jobs.video import encoders
 from treadle.jobs.video.batches import augment
-from treadle.jobs.video.inflation import inflate, take_channels
+from treadle.jobs.video.encoders import inflate, take_channels
 from treadle.jobs.video.model import VideoClassifier
 from treadle.jobs.video.spec import VideoSpec
 

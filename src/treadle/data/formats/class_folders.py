@@ -8,8 +8,7 @@ from pathlib import Path
 from treadle.data.listing import Samples
 from treadle.data.reading.account import ANNOTATION_SUFFIXES, CLASS_FOLDERS
 from treadle.data.reading.index import COMPANIONS
-from treadle.data.reading.ledger import Evidence
-from treadle.data.reading.tree import IMAGE_FOLDERS, Tree, suffix_of, words_of
+from treadle.data.reading.tree import IMAGE_FOLDERS, Evidence, Tree, suffix_of, words_of
 from treadle.data.samples import UNSPLIT, Dataset, Sample, class_sample, portable
 from treadle.data.sources import images
 from treadle.data.splits import OTHER_SPLIT_NAMES, role

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from treadle.data.formats import label_tables, values
+from treadle.data.formats import grids, label_tables
 from treadle.data.reading.split_lists import HMDB_LIST, split_listed_by
 from treadle.data.reading.tree import Tree, suffix_of, words_of
 from treadle.data.samples import UNSPLIT, Dataset, Sample, class_sample, portable
@@ -84,7 +84,7 @@ def _samples(tree: Tree, path: Path) -> Iterator[Sample[str]]:
             )
         if len(extent) == 1 and int(extent[0]) != frames:
             tree.note(clip, "another number of frames than listed, all of which are used")
-        if values.missing([label]):
+        if grids.missing([label]):
             tree.skip(clip, f"no label on line {line} of {path.name}")
         else:
             yield class_sample(name, clip, label)

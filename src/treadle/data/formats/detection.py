@@ -10,8 +10,7 @@ from treadle.data.formats.objects import Wanted
 from treadle.data.formats.tools import exports
 from treadle.data.reading import recognition
 from treadle.data.reading.choice import Layout
-from treadle.data.reading.ledger import Evidence
-from treadle.data.reading.tree import Tree
+from treadle.data.reading.tree import Evidence, Tree
 from treadle.data.samples import Dataset
 from treadle.data.structures import outlines
 from treadle.data.structures.boxes import Objects, ObjectTable

@@ -5,8 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from treadle.data.formats import label_tables, tables
-from treadle.data.reading.ledger import Evidence
-from treadle.data.reading.tree import Tree, words_of
+from treadle.data.reading.tree import Evidence, Tree, words_of
 from treadle.data.samples import Dataset, class_sample, portable
 from treadle.data.sources import images
 from treadle.data.splits import by_split, role

@@ -1,4 +1,4 @@
-"""The cells of a CSV file, a workbook, a Parquet file or JSON Lines, all as text."""
+"""Text files and workbooks as grids of cells, and which cells mean the same or nothing."""
 
 import csv
 import io
@@ -8,16 +8,21 @@ import re
 import warnings
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from treadle.data.reading import documents
 from treadle.data.reading.tree import Tree
-from treadle.data.samples import portable
+from treadle.data.samples import folded, portable
 from treadle.errors import UserError
 from treadle.files import from_spreadsheet_text
+
+# As spreadsheets, R, pandas and databases write them. None and Nan are left to be names.
+NO_VALUE = re.compile(r"|#?N/?A|#?n/a|<NA>|NaN|nan|NULL|null|#(REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!|NV)")
+FLAGS = {"0": 0, "1": 1, "-1": -1, "false": 0, "true": 1}
 
 TEXT_SUFFIXES = (".csv", ".tsv")
 OTHER_SUFFIXES = (".xlsx", ".xlsm", ".parquet", ".jsonl")
@@ -30,6 +35,45 @@ JOINER = "|"
 Line = tuple[int, list[str]]
 """The number of the line on which a row begins, and its cells."""
 Fitness = Callable[[list[Line]], tuple[int, ...]]
+
+
+def whole(text: str) -> str:
+    """A whole number without the decimals that a column of floats gives it. Other text stays, 010 and 1.10 too."""
+    return match[1] if (match := re.fullmatch(r"(-?(?:0|[1-9]\d*))(?:[.,]00?|(?:\.0+)?[eE]\+00)", text)) else text
+
+
+def key(label: str) -> str:
+    """The same for spellings of one label."""
+    return folded(whole(label))
+
+
+def flag(cell: str) -> int | None:
+    return FLAGS.get(key(cell.replace("\N{MINUS SIGN}", "-")))
+
+
+def missing(labels: Collection[str]) -> set[str]:
+    """Those that say that there is no value. Among codes of two letters, NA is one."""
+    found = {label for label in labels if NO_VALUE.fullmatch(label)}
+    others = set(labels) - found
+    return found - {"NA"} if others and all(re.fullmatch("[A-Z]{2}", label) for label in others) else found
+
+
+def labels(cells: list[str]) -> list[str]:
+    """Each cell in its usual spelling, and empty where it says that there is no value."""
+    nothing = missing(set(cells))
+    spellings = usual_spellings(cell for cell in cells if cell not in nothing)
+    return [spellings.get(cell, "") for cell in cells]
+
+
+def usual_spellings(words: Iterable[str]) -> dict[str, str]:
+    """Each word's commonest letter case among them, and 0 for 0.0 where both occur.
+
+    Single letters keep their case, as an alphabet needs.
+    """
+    counts, usual = Counter(words), dict[str, str]()
+    for word in sorted(counts, key=lambda word: (word != whole(word), -counts[word], word.swapcase())):
+        usual.setdefault(key(word), word)
+    return {word: usual[key(word)] if len(word) > 1 or word.isdigit() else word for word in counts}
 
 
 class Grid(NamedTuple):

@@ -9,14 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
-from treadle.data.formats import records, table_files, values
+from treadle.data.formats import grids, records, table_files
 from treadle.data.formats.grids import JOINER
 from treadle.data.formats.table_files import SplitTables
 from treadle.data.formats.tables import SampleTable, Subjects
 from treadle.data.listing import Samples
 from treadle.data.reading.account import NO_LABELS
-from treadle.data.reading.ledger import Evidence
-from treadle.data.reading.tree import Tree
+from treadle.data.reading.tree import Evidence, Tree
 from treadle.data.samples import Dataset, Sample, class_sample
 from treadle.data.sources import recordio
 from treadle.data.splits import by_split, role
@@ -118,16 +117,16 @@ def _labels(tree: Tree, table: SampleTable, asked: str | None, earlier: list[str
     """The columns that hold the labels, and each row's labels."""
     if not asked and not table.column(*LABEL_COLUMNS) and (flags := _flag_columns(table)):
         tree.say(f"Reading the columns {some(flags)} of {table.path.name} as a class each.")
-        rows = zip(*(map(values.flag, table[name]) for name in flags), strict=True)
+        rows = zip(*(map(grids.flag, table[name]) for name in flags), strict=True)
         return flags, [[name for name, flag in zip(flags, row, strict=True) if flag == 1] for row in rows]
-    labels = values.labels(table[column := label_column(table, asked, earlier, tree)])
+    labels = grids.labels(table[column := label_column(table, asked, earlier, tree)])
     if column == "PredictionString":  # ImageNet's on Kaggle: the class, and then boxes.
         labels = [label.partition(" ")[0] for label in labels]
     return [column], [(label.split(JOINER) if table.typed else [label]) if label else [] for label in labels]
 
 
 def _flag_columns(table: SampleTable) -> list[str]:
-    flags = [name for name in table.columns if {values.flag(cell or "0") for cell in set(table[name])} <= {0, 1}]
+    flags = [name for name in table.columns if {grids.flag(cell or "0") for cell in set(table[name])} <= {0, 1}]
     flags = [name for name in flags if any(table[name])]
     is_enough = len(flags) > 1 and table.has_header and 2 * len(flags) > len(table.columns)
     return [name for name in flags if name.casefold() != UNLABELLED] if is_enough else []
@@ -163,7 +162,7 @@ def reconciled(tree: Tree, samples: list[Labelled]) -> list[Labelled]:
     """With one spelling for each number, and without the files that have several labels."""
     labels: defaultdict[str, dict[str, Sample[str]]] = defaultdict(dict)
     for _, sample in samples:
-        labels[sample.name][values.key(sample.label) if len(sample.label) > 1 else sample.label] = sample
+        labels[sample.name][grids.key(sample.label) if len(sample.label) > 1 else sample.label] = sample
     conflicts = {name: list(by_label.values()) for name, by_label in labels.items() if len(by_label) > 1}
     for rivals in conflicts.values():
         names = some([sample.label for sample in rivals])
@@ -175,8 +174,8 @@ def reconciled(tree: Tree, samples: list[Labelled]) -> list[Labelled]:
         tree.skip(rivals[0].path, f"it has several labels: {names}")
     for name in labels.keys() - conflicts.keys():
         tree.ledger.skipped.pop(str(next(iter(labels[name].values())).path), None)  # Another row gave it a label.
-    numbers = {label for label in {s.label for _, s in samples} if values.whole(label).lstrip("-").isdigit()}
-    spellings = values.usual_spellings(numbers)
+    numbers = {label for label in {s.label for _, s in samples} if grids.whole(label).lstrip("-").isdigit()}
+    spellings = grids.usual_spellings(numbers)
     kept = ((split, sample) for split, sample in samples if sample.name not in conflicts)
     return [(split, class_sample(s.name, s.path, spellings.get(s.label, s.label))) for split, s in kept]
 

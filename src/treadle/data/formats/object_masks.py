@@ -11,8 +11,7 @@ import numpy as np
 from treadle.data.formats import legends, mask_folders, voc
 from treadle.data.formats.object_tables import ONE_CLASS
 from treadle.data.formats.objects import Gatherer
-from treadle.data.reading.ledger import Evidence
-from treadle.data.reading.tree import Tree
+from treadle.data.reading.tree import Evidence, Tree
 from treadle.data.samples import UNSCANNED, Dataset
 from treadle.data.sources.images import DamagedImageError, Decoder
 from treadle.data.structures import masks, outlines

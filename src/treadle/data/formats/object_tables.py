@@ -9,13 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from treadle.data.formats import table_files, values
+from treadle.data.formats import grids, table_files
 from treadle.data.formats.label_tables import LABEL_COLUMNS
 from treadle.data.formats.objects import Gatherer
 from treadle.data.formats.tables import SampleTable, Subjects
 from treadle.data.reading import documents
-from treadle.data.reading.ledger import Evidence
-from treadle.data.reading.tree import Tree
+from treadle.data.reading.tree import Evidence, Tree
 from treadle.data.samples import Dataset, folded
 from treadle.data.sources import images
 from treadle.data.sources.images import DamagedImageError, Decoder, Size
@@ -111,7 +110,7 @@ def _labels(tree: Tree, table: SampleTable, otherwise: str) -> list[str]:
     if column is None:
         tree.say(f"{table.path.name} has no column called label or class, so all that it marks is one class.")
         return [otherwise] * len(table)
-    return values.labels(table[column])
+    return grids.labels(table[column])
 
 
 def _box_rows(tree: Tree, table: SampleTable) -> Iterator[Row]:
@@ -124,7 +123,7 @@ def _box_rows(tree: Tree, table: SampleTable) -> Iterator[Row]:
     rows = zip(*(table[name] for name in columns), strict=True)
     for label, cells in zip(_labels(tree, table, ONE_CLASS), rows, strict=True):
         words = re.findall(r"[^\s,;|\[\]()]+", cells[0]) if len(cells) == 1 else [c.replace(",", ".") for c in cells]
-        is_empty = all(values.NO_VALUE.fullmatch(word) for word in words)  # A picture without objects.
+        is_empty = all(grids.NO_VALUE.fullmatch(word) for word in words)  # A picture without objects.
         yield [] if is_empty else [_box(label, words, form)], []
 
 
@@ -159,7 +158,7 @@ def _runs_column(table: SampleTable) -> str | None:
 
 def _run_rows(tree: Tree, table: SampleTable) -> Iterator[Row]:
     cells = table[_runs_column(table) or ""]
-    cells = ["" if values.NO_VALUE.fullmatch(cell) or cell == "-1" else cell for cell in cells]
+    cells = ["" if grids.NO_VALUE.fullmatch(cell) or cell == "-1" else cell for cell in cells]
     order = _order(tree, [(Path(place), cell) for place, cell in zip(table.locations(), cells, strict=True) if cell])
     tree.say(f"Reading the runs in {table.path.name} {'down the columns' if order == 'F' else 'along the rows'}.")
     for label, cell in zip(_labels(tree, table, "foreground"), cells, strict=True):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from treadle.data.augment.geometry import Floats
+from treadle.data.arrays import Floats
 from treadle.data.reading.tree import Tree
 from treadle.data.samples import UNSPLIT, Dataset, Sample
 from treadle.data.sources.cache import fingerprint

@@ -5,12 +5,11 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from treadle.data.formats import tables, values
+from treadle.data.formats import grids, tables
 from treadle.data.formats.tables import NoPicturesError, SampleTable, Subjects
 from treadle.data.reading.account import LABELS_NAME
-from treadle.data.reading.ledger import Evidence
 from treadle.data.reading.split_lists import split_listed_by
-from treadle.data.reading.tree import Tree, words_of
+from treadle.data.reading.tree import Evidence, Tree, words_of
 from treadle.data.samples import UNSPLIT
 from treadle.data.splits import role
 from treadle.errors import UserError
@@ -178,8 +177,8 @@ def _divided(tree: Tree, split: str, table: SampleTable) -> Iterator[tuple[str, 
 def _split_column(tree: Tree, table: SampleTable) -> tuple[str | None, list[str]]:
     if column := table.column(*SPLIT_COLUMNS):
         return column, [cell.casefold() for cell in table[column]]
-    if (column := table.column("is_valid")) and all(values.flag(cell) in (0, 1) for cell in set(table[column])):
-        return column, ["val" if values.flag(cell) else "train" for cell in table[column]]  # As fastai has it.
+    if (column := table.column("is_valid")) and all(grids.flag(cell) in (0, 1) for cell in set(table[column])):
+        return column, ["val" if grids.flag(cell) else "train" for cell in table[column]]  # As fastai has it.
     for column in filter(None, map(table.column, LIKELY_SPLIT_COLUMNS)):
         if all(tree.split_in([cell]) for cell in set(table[column])):
             return column, [cell.casefold() for cell in table[column]]

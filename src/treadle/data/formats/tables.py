@@ -1,6 +1,8 @@
 """Tables with a row for a picture or a clip, as people and programs save them."""
 
+import io
 import re
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,14 +13,18 @@ import numpy as np
 from numpy.dtypes import StringDType
 from numpy.typing import NDArray
 
-from treadle.data.formats import frame_rows, grids, records, values
+from treadle.data.formats import grids, records
 from treadle.data.formats.grids import Grid, Line
 from treadle.data.listing import Files, Numbers, OnDisk
 from treadle.data.reading.index import Index, NameList, Unfound
 from treadle.data.reading.tree import Tree, suffix_of, words_of
 from treadle.data.sources import images, recordio
+from treadle.data.sources.clips import VIDEO_SUFFIXES
+from treadle.data.sources.images import DamagedImageError
 from treadle.errors import UserError
 from treadle.messages import count, some
+
+FRAME, TIME = "frame", "time"
 
 SUFFIXES = (*grids.TEXT_SUFFIXES, recordio.SUFFIX, *grids.OTHER_SUFFIXES)
 PICTURE_COLUMN = re.compile("image|img|file|path|photo|picture|video|clip", re.IGNORECASE)
@@ -28,6 +34,48 @@ ROWS_PROBED = 200
 KINETICS = ("youtube_id", "time_start", "time_end")
 
 Header = list[str] | None
+
+
+def is_video(cell: str) -> bool:
+    return suffix_of(cell) in VIDEO_SUFFIXES
+
+
+def with_pictures(tree: Tree, table: Path, lines: list[Line]) -> list[Line]:
+    """Put a picture of the frame in the place of each row's video, and blank the columns that said which frame."""
+    header = next((names for _, cells in lines[:20] if FRAME in (names := list(map(str.casefold, cells)))), None)
+    if header is None or not any(is_video(cell) for _, cells in lines for cell in cells):
+        return lines
+    wanted = defaultdict[str, dict[int, list[list[str]]]](dict)
+    for _, cells in lines:
+        written = grids.whole("".join(cells[header.index(FRAME) :][:1]))
+        if (video := next(filter(is_video, cells), None)) and written.isdigit():
+            wanted[video].setdefault(int(written), []).append(cells)
+    for video, rows in wanted.items():
+        pictures = _unpack(tree, table, video, set(rows))
+        for number, cells in ((number, cells) for number, frame_cells in rows.items() for cells in frame_cells):
+            cells[cells.index(video)] = str(pictures.get(number, f"{video}/{number:06}.jpg"))
+    moment = {place for place, name in enumerate(header) if name in (FRAME, TIME)}
+    return [(line, ["" if place in moment else cell for place, cell in enumerate(cells)]) for line, cells in lines]
+
+
+def _unpack(tree: Tree, table: Path, video: str, numbers: set[int]) -> dict[int, Path]:
+    """Write the frames to the cache. Those that are missing are named later, as any missing picture is."""
+    from treadle.data.sources import videos  # PyAV loads FFmpeg, which only video files need.
+
+    pictures: dict[int, Path] = {}
+    if (path := tree.disk.locate(table.parent, video)) is None:
+        return pictures
+    tree.use(path)
+    tree.disk.watch(path)
+    folder = "-".join(part for part in Path(tree.name(path)).parts if part != "..")
+    try:
+        for number, frame in zip(range(max(numbers) + 1), videos.decoded(path, tree.context.max_pixels), strict=False):
+            if number in numbers:
+                videos.upright(frame).save(jpeg := io.BytesIO(), "JPEG", quality=95, subsampling=0)
+                pictures[number] = tree.unpack(table, f"{folder}/{number:06}.jpg", jpeg.getvalue())
+    except DamagedImageError as error:
+        tree.skip(path, str(error))
+    return pictures
 
 
 class NoPicturesError(UserError):
@@ -97,10 +145,10 @@ class Subjects:
         return len(cell) < LONGEST_PATH and "\n" not in cell and suffix_of(cell) in self.suffixes
 
     def _is_file(self, cell: str) -> bool:
-        return self.is_path(cell) or frame_rows.is_video(cell)
+        return self.is_path(cell) or is_video(cell)
 
     def is_id(self, cell: str) -> bool:
-        return len(cell) < LONGEST_PATH and self.index.knows(values.whole(cell))
+        return len(cell) < LONGEST_PATH and self.index.knows(grids.whole(cell))
 
     def fitness(self, lines: list[Line]) -> tuple[int, int, int]:
         """How many rows a delimiter makes sense of, and into how many cells."""
@@ -116,7 +164,7 @@ class Subjects:
         probed = written[:: 1 + len(written) // ROWS_PROBED]
         hits = {base: sum(self._at(base, name) is not None for name in probed) for base in bases}
         if max(hits.values()) * 2 <= len(probed):
-            names = NameList(list(map(values.whole, written)), table, self.tree.split_annotated_by(table))
+            names = NameList(list(map(grids.whole, written)), table, self.tree.split_annotated_by(table))
             found = self.index.find(names)
             if sum(isinstance(path, Path) for path in found) * len(probed) >= max(hits.values()) * len(written):
                 return found
@@ -150,7 +198,7 @@ def of_grid(subjects: Subjects, path: Path, grid: Grid) -> SampleTable:
     """The rows that name a picture. Titles, notes, totals, blank rows and blank columns are passed over."""
     lines = _with_plain_ids(subjects, grid.lines)
     if subjects.suffixes is images.SUFFIXES:
-        lines = frame_rows.with_pictures(subjects.tree, path, lines)
+        lines = with_pictures(subjects.tree, path, lines)
     if path.suffix.lower() not in grids.OTHER_SUFFIXES:
         _refuse_open_quotes(subjects, path, lines, grid.delimiter)
     at, first, header = _shape(subjects, path, lines)
@@ -197,7 +245,7 @@ def _numbers_something_else(
     """A list of numbered classes, or a log, names a few pictures by accident where those are numbered too."""
     tree = subjects.tree
     is_meant = not tree.is_folder or tree.split_in(words_of(path.stem)) or PICTURE_COLUMN.search(column)
-    if is_meant or not all(values.whole(name).isdigit() for name in written):
+    if is_meant or not all(grids.whole(name).isdigit() for name in written):
         return False
     pictures = [picture for picture in found if isinstance(picture, Path)]
     return not pictures or 2 * len(pictures) <= subjects.index.neighbours(pictures)
@@ -225,7 +273,7 @@ def _shape_with_ids(subjects: Subjects, path: Path, rows: list[list[str]], width
         headers = [row for row in above if not re.search(r"\d", rows[row][at])]
         named = [row for row in headers if ID_COLUMN.search(rows[row][at])]
         # Numbers that count the rows or name classes are ids only by accident, unless their column says so.
-        is_accident = not named and all(values.whole(cell).isdigit() for cell in known) and (at > 0 or first > 0)
+        is_accident = not named and all(grids.whole(cell).isdigit() for cell in known) and (at > 0 or first > 0)
         if len(known) > most and not is_accident:
             header = next(iter(named or headers), None)
             most, best = len(known), (at, 0, None) if header is None else (at, header + 1, rows[header])
@@ -242,7 +290,7 @@ def _with_plain_ids(subjects: Subjects, lines: list[Line]) -> list[Line]:
     if {*KINETICS} <= {*header}:
         places = [header.index(name) for name in KINETICS]
         for _, cells in lines[1:]:
-            video, start, end = (values.whole(_cell(cells, place)) for place in places)
+            video, start, end = (grids.whole(_cell(cells, place)) for place in places)
             if len(cells) > places[0] and not subjects.is_id(video):
                 cells[places[0]] = f"{video}_{start:0>6}_{end:0>6}"
     return lines

@@ -1,4 +1,4 @@
-"""Trying a job's layouts on a tree, and choosing between those that find something."""
+"""Trying a job's layouts on a tree, and choosing between those that find something by whether they agree."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -6,14 +6,91 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Generic, NamedTuple
 
+import numpy as np
+
 from treadle.data.listing import Samples
-from treadle.data.reading import split_lists, unoffered
-from treadle.data.reading.agreement import ReadingSummary
-from treadle.data.reading.ledger import Evidence, ReadingLog
-from treadle.data.reading.tree import Tree
-from treadle.data.samples import Dataset, Target
+from treadle.data.reading import account, split_lists
+from treadle.data.reading.tree import Evidence, ReadingLog, Tree
+from treadle.data.samples import UNSPLIT, Dataset, Target, folded
+from treadle.data.splits import role
+from treadle.data.structures.boxes import Objects
 from treadle.errors import UserError
 from treadle.messages import some
+
+# Converters round, and some count pixels from 1.
+SHARE_OF_THE_SIDE, PIXELS = 0.02, 2
+
+
+class ReadingSummary:
+    """A reading's targets and splits, by the place of each sample's file."""
+
+    def __init__(self, dataset: Dataset[Any]) -> None:
+        self.roles: dict[str, set[str]] = {}
+        self.targets: dict[str, Any] = {}
+        for split, listed in dataset.splits.items():
+            samples = Samples.of(listed)
+            for place, kind in zip(samples.locations(), samples.kinds.tolist(), strict=True):
+                self.roles.setdefault(place, set()).add(role(split))
+                self.targets[place] = samples.annotations[kind].target
+
+    def covers(self, other: "ReadingSummary") -> bool:
+        """Whether `other` adds nothing: no sample, no split, and no label but under another name."""
+        is_split = any(roles - {UNSPLIT, "train"} for roles in other.roles.values())
+        for place, their_roles in other.roles.items():
+            if place not in self.roles or (is_split and not their_roles - {UNSPLIT} <= self.roles[place]):
+                return False
+        renamings: set[tuple[str, str]] = set()
+        for place, theirs in other.targets.items():
+            ours = self.targets[place]
+            if isinstance(ours, str):
+                renamings.add((ours, theirs))
+            elif isinstance(ours, Objects) and isinstance(theirs, Objects):
+                if (pairs := _paired(ours, theirs)) is None:
+                    return False
+                if any(mine != their and not (mine.isdigit() or their.isdigit()) for mine, their in pairs):
+                    return False
+                renamings.update(pairs)
+        ours, theirs = ({pair[side] for pair in renamings} for side in (0, 1))
+        is_shuffled = any(mine != their and their in ours and not their.isdigit() for mine, their in renamings)
+        return len(ours) == len(theirs) == len(renamings) and not is_shuffled
+
+    def renames(self, other: "ReadingSummary") -> bool:
+        """Whether it has another word for one of the other's labels. A number says less than the word does."""
+        pairs = {
+            (label, other.targets[place])
+            for place, label in self.targets.items()
+            if isinstance(label, str) and place in other.targets
+        }
+        return any(folded(ours) != folded(theirs) and not ours.isdigit() for ours, theirs in pairs)
+
+    def complements(self, other: "ReadingSummary") -> bool:
+        """Whether each has splits and files of its own, with targets of one kind."""
+        ours, theirs = ({name or "train" for roles in gist.roles.values() for name in roles} for gist in (self, other))
+        return self.is_like(other) and ours.isdisjoint(theirs) and self.roles.keys().isdisjoint(other.roles)
+
+    def is_like(self, other: "ReadingSummary") -> bool:
+        """Whether their targets are of one kind, and so can be compared."""
+        first, second = (next(iter(gist.targets.values())) for gist in (self, other))
+        return type(first) is type(second) or (isinstance(first, Objects) and isinstance(second, Objects))
+
+
+def _paired(ours: Objects, theirs: Objects) -> list[tuple[str, str]] | None:
+    """The two names of each box, if both have the same boxes. Layouts that have no crowds leave them out."""
+    first, second = ([box for box in objects.boxes if not box.crowd] for objects in (ours, theirs))
+    if len(first) != len(second):
+        return None
+    if not first:
+        return []
+    frames = [np.tile(objects.frame or other.frame or (1, 1), 2) for objects, other in ((ours, theirs), (theirs, ours))]
+    mine, their = (
+        np.array([box[1:5] for box in boxes]) / frame for boxes, frame in zip((first, second), frames, strict=True)
+    )
+    distances = np.abs(mine[:, None] - their).max(axis=2)
+    longest = max(frame.max() for frame in frames)
+    allowed = max(SHARE_OF_THE_SIDE, PIXELS / longest)
+    if not (distances.min(axis=1) <= allowed).all():
+        return None
+    return [(box.label, second[nearest].label) for box, nearest in zip(first, distances.argmin(axis=1), strict=True)]
 
 
 class Layout(NamedTuple, Generic[Target]):
@@ -128,13 +205,13 @@ def _explained(tree: Tree, failure: _Failure, best: Reading | None, nothing_foun
         return UserError(f"{failure.error} Or give --layout {best.name}.")
     if failure.evidence == Evidence.FAINT and tree.is_folder:
         return UserError(f"{_unrecognised(tree, nothing_found)} {failure.error}")
-    return UserError(f"{failure.error} {unoffered.named(tree, by_suffix=False)}".strip())
+    return UserError(f"{failure.error} {account.name_unoffered(tree, by_suffix=False)}".strip())
 
 
 def _unrecognised(tree: Tree, nothing_found: str) -> UserError:
     if tree.context.layout:
         return NoSuchLayoutError(f"Found nothing in the layout {tree.context.layout} in {tree.source}. Check --layout.")
-    if other := unoffered.named(tree):
+    if other := account.name_unoffered(tree):
         return UserError(f"{nothing_found.partition('. ')[0].format(tree.source)}. {other}")
     unread = [tree.name(path) for path in tree.candidates(".json", ".xml") if tree.is_folder]
     unknown = f" No layout that this job reads fits {some(unread, 3)}." if unread else ""

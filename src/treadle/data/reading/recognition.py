@@ -7,12 +7,10 @@ from typing import Any
 
 from treadle.data.context import DataContext
 from treadle.data.memo import remembered
-from treadle.data.reading import unoffered
-from treadle.data.reading.account import FileAccount, odd_entries
+from treadle.data.reading.account import FileAccount, name_unoffered, odd_entries
 from treadle.data.reading.choice import Layout, NoSuchLayoutError, Reading, choose
 from treadle.data.reading.disk import Footprint
-from treadle.data.reading.ledger import ReadingLog
-from treadle.data.reading.tree import Tree
+from treadle.data.reading.tree import ReadingLog, Tree
 from treadle.data.samples import Dataset, Target, Unused
 from treadle.data.splits import SPLIT_NAMES
 from treadle.errors import UserError, did_you_mean
@@ -84,5 +82,5 @@ def _account_for(tree: Tree, reading: Reading) -> list[Unused]:
         tree.skip(path, "it is not a regular file, nor a link to one")
     if not tree.context.layout and (objection := account.objection()):
         way_out = f"Give the folder or file that you mean as DATA, or go on as read with --layout {reading.name}."
-        raise UserError(" ".join(filter(None, [objection, unoffered.named(tree, by_suffix=False), way_out])))
+        raise UserError(" ".join(filter(None, [objection, name_unoffered(tree, by_suffix=False), way_out])))
     return account.unused()

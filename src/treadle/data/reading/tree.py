@@ -1,4 +1,4 @@
-"""A dataset's files, as a reader sees them."""
+"""A dataset's files as a reader sees them, and the log of what it made of them."""
 
 import logging
 import operator
@@ -7,6 +7,8 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
+from enum import IntEnum
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
@@ -16,16 +18,51 @@ from treadle.data import text
 from treadle.data.context import DataContext
 from treadle.data.formats.folders import name_within
 from treadle.data.reading.disk import Disk, EntryKind
-from treadle.data.reading.ledger import Evidence, ReadingLog
-from treadle.data.samples import UNSPLIT, portable
+from treadle.data.samples import UNSPLIT, Skips, portable
 from treadle.data.sources import images
 from treadle.data.sources.cache import fingerprint
 from treadle.data.splits import SPLIT_NAMES
 from treadle.errors import UserError
+from treadle.messages import log
 from treadle.run_folder import IDENTITY, RECIPE, SHEET
 
 IMAGE_FOLDERS = frozenset(["images", "image", "imgs", "img", "jpegimages"])
 MOST_DEPTH = 100
+
+
+class Evidence(IntEnum):
+    """How surely the files that a reader found are meant as the dataset's labels."""
+
+    FAINT = 0
+    WEAK = 1
+    FAIR = 2
+    STRONG = 3
+
+
+@dataclass
+class ReadingLog:
+    """`read` has the files that were used besides the samples, and `aside` those that were rightly left unused."""
+
+    read: dict[str, None] = field(default_factory=dict)
+    aside: set[str] = field(default_factory=set)
+    skipped: dict[str, str] = field(default_factory=dict)
+    faults: list[tuple[str, str]] = field(default_factory=list)
+    messages: dict[str, int] = field(default_factory=dict)
+
+    def absorb(self, other: "ReadingLog") -> None:
+        self.read |= other.read
+        self.aside |= other.aside
+        self.skipped |= other.skipped
+        self.faults += other.faults
+        self.messages |= other.messages
+
+    def tell(self, skips: Skips) -> None:
+        for message, level in self.messages.items():
+            log.log(level, message)
+        for path, fault in self.faults:
+            skips.note(Path(path), fault)
+        for path, reason in self.skipped.items():
+            skips.add(Path(path), reason)
 
 
 class Tree:

@@ -12,7 +12,7 @@ from treadle.data.arrays import Digests, Flags, Rows
 from treadle.data.context import DataContext
 from treadle.data.formats.folders import natural_key
 from treadle.data.listing import Samples
-from treadle.data.related import stretches
+from treadle.data.related import links
 from treadle.data.related.comparison import ThumbnailComparison
 from treadle.data.related.links import NO_LINKS, components, link_equal
 from treadle.data.related.stated import Statement, Statements
@@ -64,12 +64,12 @@ class Relations:
         firm = np.concatenate([link_equal(keys) for keys in (samples.digests, *holding)])
         alike = self._link_by_pixels(samples, order)
         groups = components(len(samples), firm, alike, *(link_equal(statement.keys) for statement in statements))
-        if (is_cut := stretches.too_large(groups, strata)).any():
-            parts = stretches.parts_of(groups, strata)
-            within = stretches.link_stretches(order[is_cut[order]], parts, samples.digests, alike)
+        if (is_cut := links.too_large(groups, strata)).any():
+            parts = links.parts_of(groups, strata)
+            within = links.link_stretches(order[is_cut[order]], parts, samples.digests, alike)
             whole = link_equal(np.where(is_cut, 0, groups + 1))
             groups = components(len(samples), firm, whole, within)
-            if stretches.too_large(groups, strata).any():  # Stated groups run through the stretches, and prevail.
+            if links.too_large(groups, strata).any():  # Stated groups run through the stretches, and prevail.
                 groups, is_cut = components(len(samples), firm, whole), np.zeros(len(samples), bool)
         are_alike = len(alike) or len(link_equal(samples.digests))
         sources = ["near copies or neighbouring frames"] * bool(are_alike) + [
@@ -126,7 +126,7 @@ def _are_comparable(samples: Samples[Any]) -> bool:
 def _holds(statement: Statement, strata: np.ndarray) -> bool:
     """Whether a statement's groups stay whole. One that leaves nothing to hold out, as one video does, gives way."""
     groups = components(len(strata), link_equal(statement.keys))
-    return statement.firm or not stretches.too_large(groups, strata).any()
+    return statement.firm or not links.too_large(groups, strata).any()
 
 
 def _keys(groups: Rows, digests: Digests, stated: list[Digests]) -> Digests:

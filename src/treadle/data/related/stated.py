@@ -13,7 +13,7 @@ import numpy as np
 
 from treadle.data.arrays import Digests
 from treadle.data.context import DataContext
-from treadle.data.formats import tables, values
+from treadle.data.formats import grids, tables
 from treadle.data.formats.tables import Subjects
 from treadle.data.listing import Samples
 from treadle.data.memo import remembered
@@ -155,7 +155,7 @@ def _read_columns(tree: Tree, clips: bool, group_by: str | None) -> _Columns:
                 found.names.extend(name for name in table.columns if name not in found.names)
                 for column in table.columns:
                     if GROUP_COLUMN.fullmatch(column) or _is_called(group_by, column):
-                        cells = (folded(values.whole(cell)) for cell in table[column])
+                        cells = (folded(grids.whole(cell)) for cell in table[column])
                         keys = _keys("" if cell in NO_VALUE else cell for cell in cells).tolist()
                         paths = map(os.path.normpath, table.locations())
                         found.keys.setdefault(folded(column), {}).update(zip(paths, keys, strict=True))

@@ -9,21 +9,42 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from filelock import FileLock
 from platformdirs import user_cache_path
 
 from treadle import files
-from treadle.data.sources.device_cache import DeviceCache
-from treadle.data.sources.drafts import Drafts
+from treadle.data.sources.images import Drafts
 from treadle.errors import UserError
+from treadle.torch_types import Device
 
 # Raise this when the same files would decode differently.
 VERSION = 2
 PIXELS = ".pixels"
 SHARE_OF_FREE_DISK = 0.8
+
+
+class Uploadable(Protocol):
+    def upload(self, device: Device, room: int) -> int:
+        """Move to `device` if that takes no more than `room` bytes, and return how many it took."""
+
+
+class DeviceCache:
+    """A run's stores in the order of their opening, so training's first. They wait until its step is measured."""
+
+    def __init__(self) -> None:
+        self.stores: list[Uploadable] = []
+
+    def fill(self, device: Device, room: int) -> bool:
+        """Upload stores until one does not fit in what is left of `room`, and return whether the first did."""
+        left = room
+        for store in self.stores:
+            if not (taken := store.upload(device, left)):
+                break
+            left -= taken
+        return left < room
 
 
 def fingerprint(parts: Iterable[object]) -> str:

@@ -2,14 +2,18 @@
 
 import errno
 import io
+import logging
 import math
 import stat
 import struct
+import tempfile
+import threading
+import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, Any, BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
@@ -17,9 +21,12 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from treadle import files
 from treadle.data.samples import Facts
 from treadle.data.sources import deep_images, recordio
-from treadle.data.sources.drafts import Drafts
-from treadle.data.sources.settings import decoding_settings
 from treadle.errors import UserError
+
+MOST_BYTES = 2**31
+
+Key = tuple[int, tuple[int, int]]
+"""The hash of a file's contents, and the size at which it was decoded."""
 
 Size = tuple[int, int]
 """Width, then height."""
@@ -35,6 +42,66 @@ HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx")
 SIDEWAYS = (5, 6, 7, 8)
 FAILURES = (OSError, SyntaxError, ValueError, EOFError, IndexError, RuntimeError, struct.error)
 ORIGINAL_SIZE = "treadle.original_size"
+
+
+class Drafts:
+    """RGB pictures in a temporary file in `folder`. One that is not there is just decoded, to the same pixels."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._lock = folder, threading.Lock()
+        self._file: IO[bytes] | None = None
+        self._places: dict[Key, tuple[int, tuple[int, int]]] = {}
+        self._bytes = 0
+
+    def put(self, key: Key, picture: Image.Image) -> None:
+        with self._lock, suppress(OSError):  # The disk is full.
+            if self._file is None:
+                self._file = tempfile.TemporaryFile(dir=self._folder, buffering=0)  # noqa: SIM115
+                weakref.finalize(self, self._file.close)
+            pixels = picture.tobytes()
+            self._file.seek(self._bytes)
+            if self._bytes + len(pixels) <= MOST_BYTES and self._file.write(pixels) == len(pixels):
+                self._places[key] = self._bytes, picture.size
+                self._bytes += len(pixels)
+
+    def get(self, key: Key) -> Image.Image | None:
+        with self._lock:
+            if self._file is None or key not in self._places:
+                return None
+            start, (width, height) = self._places[key]
+            self._file.seek(start)
+            return Image.frombytes("RGB", (width, height), self._file.read(3 * width * height))
+
+    def __reduce__(self) -> tuple[type["Drafts"], tuple[Path]]:
+        """Another process starts with none."""
+        return Drafts, (self._folder,)
+
+
+class _DecodingSettings:
+    """Threads decode at once, so the first to enter changes the settings and the last to leave puts them back."""
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._undo = threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                # It logs what it then raises. A change of level would visit every logger, twice for each picture.
+                tiffs = logging.getLogger("tifffile")
+                self._undo.callback(setattr, tiffs, "disabled", tiffs.disabled)
+                tiffs.disabled = True
+                self._undo.callback(setattr, Image, "MAX_IMAGE_PIXELS", Image.MAX_IMAGE_PIXELS)
+                Image.MAX_IMAGE_PIXELS = None  # --max-pixels takes its place.
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._undo.close()
+
+
+decoding_settings = _DecodingSettings()
 
 
 class DamagedImageError(Exception):

@@ -1,10 +1,12 @@
 """Bringing a sample to a fixed shape, and the two ways in which that is done for a picture."""
 
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,7 +17,26 @@ from treadle.data.listing import Samples
 from treadle.data.samples import Sample
 from treadle.data.sources.images import Decoder, Size
 
+T = TypeVar("T")
+
+_LOCK = threading.Lock()
+
 MOST_ELONGATION = 2.0
+
+
+def scene(decode: Callable[..., T], *arguments: Hashable) -> T:
+    """What `decode` gives, which must not be changed. Threads take neighbouring parts, and wait for one decoding."""
+    with _LOCK:
+        return _decoded(decode, *arguments)
+
+
+@lru_cache(maxsize=2)
+def _decoded(decode: Callable[..., Any], *arguments: Hashable) -> Any:
+    return decode(*arguments)
+
+
+def forget_scenes() -> None:
+    _decoded.cache_clear()
 
 
 class Preprocessor(ABC):

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
+from treadle.data.arrays import Pixels
 from treadle.data.listing import stamp
 from treadle.data.samples import Facts
 from treadle.data.sources import images
 from treadle.data.sources.images import Decoder
-from treadle.data.sources.store import Pixels
 from treadle.data.structures import masks, outlines
 from treadle.data.structures.boxes import SHARES, Objects
 from treadle.data.structures.masks import IGNORED, DrawnMask, Legend, Values

@@ -8,15 +8,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from treadle.data.augment.geometry import Floats
+from treadle.data.arrays import Floats
 from treadle.data.context import DataContext
 from treadle.data.listing import Packed, Samples
 from treadle.data.memo import remembered
 from treadle.data.scan import scanned
 from treadle.data.sources.cache import fingerprint
 from treadle.data.structures import outlines
-from treadle.data.structures.boxes import Objects, ObjectTable, with_table
-from treadle.data.structures.frames import PictureFrames
+from treadle.data.structures.boxes import Objects, ObjectTable, PictureFrames, with_table
 from treadle.data.structures.keypoints import HIDDEN, UNLABELLED, VISIBLE
 from treadle.data.structures.outlines import NO_OUTLINE, Flags
 from treadle.errors import UserError

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from treadle.config.inference import ExportOptions
 from treadle.engine.evaluation import Evaluation
 from treadle.inference.model_file import ModelMetadata
-from treadle.inference.onnx import calibration
+from treadle.inference.onnx import quantisation
 from treadle.inference.onnx.layers import halved
 from treadle.inference.onnx.quantisation import quantised
 from treadle.inference.onnx.writing import require_writable, write_onnx
@@ -33,7 +33,7 @@ def export(
         return {part: halved(ir.load(path)) for part, path in paths.items()}
 
     def in_8_bits(paths: Mapping[str, Path]) -> dict[str, ir.Model]:
-        examples = calibration.recorded(paths, on_training_data())
+        examples = quantisation.recorded(paths, on_training_data())
         return {part: quantised(path, examples[part]) for part, path in paths.items()}
 
     network = copy.deepcopy(network).cpu()

@@ -1,19 +1,27 @@
 """A graph in 8-bit integers, but for the layers that do not survive that."""
 
 import logging
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from treadle.inference.onnx.calibration import GraphInputs
+from treadle.data.listing import Samples
+from treadle.engine.evaluation import Evaluation
 from treadle.inference.onnx.layers import halved, weights_of
-from treadle.inference.onnx.rounding import balanced
-from treadle.inference.onnx.runtime import Session, path_of_weights
+from treadle.inference.onnx.runtime import Session, as_graph_input, compute_with, path_of_weights
+from treadle.jobkit.graphs import Exported
 from treadle.messages import count, log
+
+MOST_INPUTS, MOST_BYTES = 128, 2**28
+
+GraphInputs = list[np.ndarray]
+"""A graph's inputs, as a batch of one."""
 
 # Between two convolutions in integers, these save the way to floats and back.
 BETWEEN_LAYERS = ("Add", "Clip", "Concat", "MaxPool", "Relu", "Resize")
@@ -24,6 +32,56 @@ MOST_NOISE = 0.01
 EXAMPLES_FOR_NOISE = 8
 # Of a weight, either side of 0. With more, sums overflow on processors without VNNI.
 MOST_STEPS = 64
+
+
+class _EnoughError(Exception):
+    """Ends an evaluation early."""
+
+
+def chosen(samples: Samples[Any]) -> Samples[Any]:
+    """Pairs of neighbours from all along the classes. Some evaluations need two samples of a class."""
+    order = np.argsort(samples.coded_by("stratum")[1], kind="stable")
+    firsts = np.linspace(0, max(0, len(order) - 2), MOST_INPUTS // 2).astype(int)
+    rows = order[np.unique(np.minimum(firsts[:, None] + [0, 1], len(order) - 1))]
+    return samples[np.random.default_rng(0).permutation(rows)]  # Large inputs fill the room before all have come.
+
+
+def recorded(paths: Mapping[str, Path], evaluation: Evaluation[Any]) -> dict[str, list[GraphInputs]]:
+    """Collect the examples of the graph in each of these files."""
+    examples: dict[str, list[GraphInputs]] = {part: [] for part in paths}
+    compute = compute_with({part: Session(path) for part, path in paths.items()})
+
+    def record(part: str, *inputs: Any) -> Sequence[np.ndarray]:
+        seen = examples[part]
+        seen += ([values[None] for values in row] for row in zip(*map(as_graph_input, inputs), strict=True))
+        if all(examples.values()) and (len(seen) >= MOST_INPUTS or sum(row[-1].nbytes for row in seen) > MOST_BYTES):
+            raise _EnoughError
+        return compute(*inputs, part=part)
+
+    recorder = Exported(replace(compute, parts={part: partial(record, part) for part in paths}))
+    with suppress(_EnoughError):
+        for unit in range(evaluation.units):
+            evaluation.score(recorder, unit)
+    return examples
+
+
+def balanced(weights: np.ndarray) -> np.ndarray:
+    """Round weights so that their sum over each kernel and output channel is kept, after SQuant (Guo and others, 2022).
+
+    Neighbouring pixels are alike, and what follows a ReLU is never negative. So a kernel's output is off by about the
+    sum of its rounding errors. The axes are output channels, input channels, and then the kernel's.
+    """
+    kernels, channels = weights.reshape(*weights.shape[:2], -1), weights.reshape(len(weights), -1)
+    whole = _with_sums_kept(kernels, kernels.round())
+    return _with_sums_kept(channels, whole.reshape(channels.shape)).reshape(weights.shape)
+
+
+def _with_sums_kept(exact: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    """Along the last axis. Those that it costs the least are rounded the other way."""
+    errors = exact - whole
+    lacking = errors.sum(-1, keepdims=True).round()
+    ranks = (-errors * np.sign(lacking)).argsort(-1).argsort(-1)
+    return whole + np.sign(lacking) * (ranks < np.abs(lacking))
 
 
 def quantised(path: Path, examples: Sequence[GraphInputs]) -> ir.Model:

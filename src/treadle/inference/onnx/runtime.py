@@ -11,7 +11,7 @@ import numpy as np
 from treadle.config.options import Options, flag
 from treadle.environment import compute_threads
 from treadle.errors import UserError, first_line
-from treadle.jobkit.predictor import Compute
+from treadle.jobkit.prediction import Compute
 
 SUFFIX = ".onnx"
 # As protobuf frames them.

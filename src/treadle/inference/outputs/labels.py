@@ -20,8 +20,7 @@ from treadle.inference.outputs.folder import OutputFolder
 from treadle.inference.prediction_types import Detection, Instances, Poses, Segmentation
 from treadle.jobkit.prediction import Prediction
 from treadle.jobkit.spec import Spec
-from treadle.jobs.pose.prediction import LEAST_SCORE_DRAWN
-from treadle.jobs.pose.spec import PoseSpec
+from treadle.jobs.pose.predictor import LEAST_SCORE_DRAWN, PoseSpec
 
 SPLIT = "train"
 PICTURES = Path("images", SPLIT)

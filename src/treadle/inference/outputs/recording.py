@@ -6,8 +6,7 @@ from treadle import files, own_files
 from treadle.config.inference import PredictOptions
 from treadle.inference.inputs import PredictionInputs
 from treadle.inference.outputs import coco, drawings, table, yolo
-from treadle.inference.outputs.folder import OutputFolder, Written
-from treadle.inference.outputs.ledger import Ledger
+from treadle.inference.outputs.folder import Ledger, OutputFolder, Written
 from treadle.jobkit.prediction import Prediction
 from treadle.jobkit.spec import Spec
 from treadle.messages import log

@@ -10,7 +10,7 @@ from typing import Any
 
 from treadle import files
 from treadle.errors import UserError
-from treadle.inference.outputs.embeddings_file import with_embeddings_file
+from treadle.inference.outputs.drawings import with_embeddings_file
 from treadle.inference.outputs.folder import OutputFolder, Written, plain
 from treadle.inference.prediction_types import Detection, Segmentation, Targets, Trajectory
 from treadle.jobkit.prediction import Prediction

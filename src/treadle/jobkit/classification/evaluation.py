@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from treadle.data.augment.geometry import Floats
+from treadle.data.arrays import Floats, Rows
 from treadle.data.listing import Samples
-from treadle.data.sources.store import Rows, Store
+from treadle.data.sources.store import Store
 from treadle.engine.evaluation import Scores
 from treadle.jobkit.classification.layouts import class_numbers
-from treadle.jobkit.classification.prediction import ranked
-from treadle.jobkit.computing import ComputeFor
-from treadle.jobkit.predictor import Compute
+from treadle.jobkit.classification.predictor import ranked
+from treadle.jobkit.graphs import ComputeFor
+from treadle.jobkit.prediction import Compute
 from treadle.jobkit.resampling import Proportion
 from treadle.jobkit.scoring import BatchScoring
 from treadle.report import figures

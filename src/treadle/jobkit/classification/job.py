@@ -10,27 +10,25 @@ import torch
 from torch import Tensor
 
 from treadle.config.inference import EvalOptions
-from treadle.data.arrays import Pixels
+from treadle.data.arrays import Pixels, Rows
 from treadle.data.context import DataContext
 from treadle.data.listing import Samples
 from treadle.data.samples import Dataset
 from treadle.data.sources.preprocessors import Stretched, working_size
-from treadle.data.sources.store import Rows, open_store
+from treadle.data.sources.store import open_store
 from treadle.data.splits import Splits
 from treadle.engine.batch_loader import Batch
-from treadle.engine.samplers import BalancedSampler, RandomSampler, SubsetSampler
+from treadle.engine.randomness import BalancedSampler, RandomSampler, SubsetSampler
 from treadle.jobkit import mirroring
 from treadle.jobkit.classification import layouts
-from treadle.jobkit.classification.batches import ClassBatches, augment
+from treadle.jobkit.classification.batches import ClassBatches, aspects_to_restore, augment, preprocessing_for
 from treadle.jobkit.classification.evaluation import METRICS, ClassifyEvaluation
-from treadle.jobkit.classification.inputs import aspects_to_restore, preprocessing_for
 from treadle.jobkit.classification.predictor import ClassPredictor
 from treadle.jobkit.classification.recipe import ClassificationRecipe
-from treadle.jobkit.computing import as_network_input, on_arrays, with_features
-from treadle.jobkit.graphs import Graph, image_input
+from treadle.jobkit.graphs import Graph, as_network_input, image_input, on_arrays, with_features
 from treadle.jobkit.job import Job, Plan, S
 from treadle.jobkit.pipeline import Pipeline
-from treadle.jobkit.predictor import EVIDENCE, Compute
+from treadle.jobkit.prediction import EVIDENCE, Compute
 from treadle.jobkit.spec import Preprocessing
 from treadle.nn import evidence
 from treadle.nn.network import Network

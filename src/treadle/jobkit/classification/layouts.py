@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from treadle.data.context import DataContext
-from treadle.data.formats import class_folders, file_names, label_tables, values
+from treadle.data.formats import class_folders, file_names, grids, label_tables
 from treadle.data.formats.tables import Subjects
 from treadle.data.formats.tools import exports
 from treadle.data.listing import Samples
@@ -74,7 +74,7 @@ def class_numbers(samples: Samples[Any], classes: Sequence[str]) -> NDArray[np.i
     labels, codes = samples.coded(lambda annotation: annotation.label)
     for code, label in enumerate(labels):
         if label not in numbers:
-            if len(spellings := alike.get(values.key(label), [])) != 1:
+            if len(spellings := alike.get(grids.key(label), [])) != 1:
                 raise UserError(
                     f"{samples[codes == code][0].path} is of the class {label}, which the training data lacks. "
                     f"Remove it, or train on that class too.{did_you_mean(label, classes)}"
@@ -86,5 +86,5 @@ def class_numbers(samples: Samples[Any], classes: Sequence[str]) -> NDArray[np.i
 def _by_letters(classes: Sequence[str]) -> dict[str, list[str]]:
     spellings = defaultdict(list)
     for name in classes:
-        spellings[values.key(name)].append(name)
+        spellings[grids.key(name)].append(name)
     return spellings

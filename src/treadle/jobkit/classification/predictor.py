@@ -1,16 +1,57 @@
 """Predicting a picture's class."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from treadle.data.arrays import Pixels
-from treadle.jobkit.classification.prediction import Classification, classification
-from treadle.jobkit.explanations import Explanation
-from treadle.jobkit.prediction import Input, fitted_batches
-from treadle.jobkit.predictor import EVIDENCE, Compute, Predictor
+from treadle.data.arrays import Floats, Pixels, Rows
+from treadle.jobkit.explanations import Embeddings, ExplainedPrediction, Explanation
+from treadle.jobkit.prediction import EVIDENCE, Compute, Input, Predictor, fitted_batches
 from treadle.jobkit.spec import Spec
+
+
+@dataclass(frozen=True)
+class Guess:
+    label: str
+    score: float
+
+
+@dataclass(frozen=True)
+class Classification(ExplainedPrediction):
+    """The likeliest class and its probability; with `top_k`, the likeliest few in order.
+
+    `probabilities` has every class's, in the order of the model's `classes`.
+    """
+
+    label: str
+    score: float
+    top: list[Guess] | None = None
+    probabilities: dict[str, float] = field(default_factory=dict, repr=False, compare=False)
+
+    def __str__(self) -> str:
+        return "  ".join(f"{guess.label} {guess.score:.3f}" for guess in self.top or [Guess(self.label, self.score)])
+
+    def plain(self) -> dict[str, Any]:
+        """Without `probabilities`, which would make each line as long as the list of classes."""
+        top = {"top": list(map(asdict, self.top))} if self.top else {}
+        return {**self.about_input(), "label": self.label, "score": self.score, **top, **self.plain_embedding()}
+
+
+def classification(
+    path: Path | None, classes: Sequence[str], top_k: int | None, chances: Floats, embedding: Embeddings | None = None
+) -> Classification:
+    """Make the prediction from one sample's probabilities."""
+    probabilities = dict(zip(classes, chances.tolist(), strict=True))
+    top = [Guess(classes[number], probabilities[classes[number]]) for number in ranked(chances, top_k or 1)]
+    return Classification(path, top[0].label, top[0].score, top if top_k else None, probabilities, embedding=embedding)
+
+
+def ranked(scores: Floats, top: int) -> Rows:
+    """The numbers of the `top` likeliest classes of each row. Of equal scores the lower number wins."""
+    return np.argsort(-scores, axis=-1, kind="stable")[..., :top].copy()
 
 
 class ClassPredictor(Predictor[Spec]):

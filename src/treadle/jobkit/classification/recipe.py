@@ -4,8 +4,7 @@ from typing import Any, ClassVar
 
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from treadle.config.embeddings import EmbeddingOptions
-from treadle.config.explanations import ExplanationOptions
+from treadle.config.inference import EmbeddingOptions, ExplanationOptions
 from treadle.config.options import BelowOne, option
 from treadle.config.recipe import Cropping, CroppingRecipe
 

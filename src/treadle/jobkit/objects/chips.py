@@ -9,18 +9,16 @@ from typing import Any, Self
 import numpy as np
 from PIL import Image
 
-from treadle.data.augment.geometry import Floats
+from treadle.data.arrays import Floats, Pixels, Rows
 from treadle.data.context import DataContext
 from treadle.data.listing import Annotations, Samples
 from treadle.data.samples import Sample
 from treadle.data.sources.images import Decoder
-from treadle.data.sources.preprocessors import Stretched, size_for_most
-from treadle.data.sources.scenes import forget_scenes, scene
-from treadle.data.sources.store import Pixels, Rows, Store, open_store
+from treadle.data.sources.preprocessors import Stretched, forget_scenes, scene, size_for_most
+from treadle.data.sources.store import Store, open_store
 from treadle.data.structures.boxes import Objects, ObjectTable
-from treadle.jobkit.objects.predictor import fitted
+from treadle.jobkit.objects.predictor import fitted, spans, tile_size
 from treadle.jobkit.objects.recipe import ObjectRecipe
-from treadle.jobkit.objects.tiles import spans, tile_size
 
 # A chip is larger than a tile, so that a random crop of it shows each object at many places.
 CHIP_IN_TILES = 1.5

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from treadle.config.draft import Draft
-from treadle.data.augment.geometry import Floats
+from treadle.config.recipe import Draft
+from treadle.data.arrays import Floats
 from treadle.data.listing import Samples
 from treadle.data.sources.images import Size
 from treadle.data.structures.boxes import Objects, ObjectTable

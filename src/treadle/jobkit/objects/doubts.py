@@ -8,7 +8,7 @@ import numpy as np
 from faster_coco_eval.core import mask as run_lengths
 from PIL import Image
 
-from treadle.data.augment.geometry import Floats
+from treadle.data.arrays import Floats
 from treadle.data.structures import outlines
 from treadle.data.structures.boxes import Objects
 from treadle.data.structures.keypoints import Skeleton

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from treadle.config.draft import Draft
+from treadle.config.recipe import Draft
 from treadle.data.context import DataContext
 from treadle.data.listing import Samples
 from treadle.data.splits import Splits
@@ -19,20 +19,18 @@ from treadle.data.structures.boxes import Objects, ObjectTable
 from treadle.data.structures.settling import settled
 from treadle.engine.batch_loader import Batch
 from treadle.engine.objective import Objective
-from treadle.engine.samplers import RandomSampler
+from treadle.engine.randomness import RandomSampler
 from treadle.errors import UserError
-from treadle.jobkit.computing import on_arrays
 from treadle.jobkit.defaults import Pace
 from treadle.jobkit.doubts import AuditsWithModel, Doubt
 from treadle.jobkit.foundation import Budget, Suitability
 from treadle.jobkit.foundation_job import FoundationJob
-from treadle.jobkit.graphs import Graph, image_input
+from treadle.jobkit.graphs import Graph, image_input, on_arrays
 from treadle.jobkit.job import Plan
 from treadle.jobkit.mirroring import Examples
 from treadle.jobkit.objects import decide, doubts
-from treadle.jobkit.objects.batches import BoxBatches, BoxTable, augment
+from treadle.jobkit.objects.batches import BoxBatches, BoxTable, Closeups, augment
 from treadle.jobkit.objects.chips import stored
-from treadle.jobkit.objects.closeups import Closeups
 from treadle.jobkit.objects.decide import BOXES, Profile
 from treadle.jobkit.objects.evaluation import DetectEvaluation
 from treadle.jobkit.objects.metrics import Matching
@@ -41,7 +39,7 @@ from treadle.jobkit.objects.recipe import ObjectEvalOptions, ObjectPredictOption
 from treadle.jobkit.objects.selection import same_detections, survivors_in_onnx
 from treadle.jobkit.objects.spec import DetectorSpec
 from treadle.jobkit.pipeline import Pipeline
-from treadle.jobkit.predictor import Compute
+from treadle.jobkit.prediction import Compute
 from treadle.jobkit.spec import Preprocessing
 from treadle.report import pictures
 from treadle.report.pictures import Sketch

@@ -1,15 +1,25 @@
-"""What all detectors share: a feature pyramid, and the form of their results."""
+"""The feature pyramid that all detectors share, and Treadle's own detector on it."""
 
+import math
 from abc import ABC, abstractmethod
+from typing import NamedTuple
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from treadle.jobkit.objects.spec import DetectorSpec
+from treadle.engine.devices import at_least_fp32
+from treadle.jobkit.objects.selection import Found, best_boxes
+from treadle.jobkit.objects.spec import NMS_OVERLAP, DetectorSpec
 from treadle.nn import catalog
 from treadle.nn.backbone import MapBackbone
 from treadle.nn.layers import convolution
 from treadle.nn.network import Network
+
+# An untrained cell proposes a box this many strides wide, so each map starts out best at objects of its own size.
+USUAL_BOX_IN_STRIDES = 4
+MOST_LOG_GROWTH = 5
+FIRST_SCORE = 0.01
 
 
 class Detector(Network, ABC):
@@ -39,3 +49,66 @@ class Detector(Network, ABC):
 
         `overlap` replaces the network's own in suppression. What scores below `least` may be left out, to save time.
         """
+
+
+class Level(NamedTuple):
+    stride: int
+    rows: int
+    columns: int
+
+
+class Proposals(NamedTuple):
+    """Over the cells of all `levels` in turn: logits (batch, cells, classes), boxes (batch, cells, 4), centres."""
+
+    logits: Tensor
+    boxes: Tensor
+    centres: Tensor
+    levels: list[Level]
+
+
+class OneStage(Detector):
+    class_weights: tuple[str, ...] = ("classify.",)
+
+    def __init__(self, spec: DetectorSpec, pretrained: bool) -> None:
+        super().__init__(spec, pretrained)
+        # The maps share their convolutions, so that an object seen at one size is known at all. Their statistics
+        # differ, so each has its own BatchNorm.
+        self.tower = nn.ModuleList(nn.Conv2d(self.width, self.width, 3, padding=1, bias=False) for _ in range(2))
+        self.norms = nn.ModuleList(nn.BatchNorm2d(self.width) for _ in range(len(spec.strides) * len(self.tower)))
+        self.classify = nn.Conv2d(self.width, len(spec.classes), 1)
+        self.locate = nn.Conv2d(self.width, 4, 1)
+        for layer, bias in ((self.classify, math.log(FIRST_SCORE / (1 - FIRST_SCORE))), (self.locate, 0)):
+            nn.init.normal_(layer.weight, std=0.01)
+            nn.init.constant_(layer.bias, bias)  # type: ignore[arg-type]
+
+    def forward(self, images: Tensor) -> Proposals:
+        return self.propose(self.pyramid(images))
+
+    def propose(self, maps: list[Tensor]) -> Proposals:
+        logits, boxes, centres, levels = [], [], [], []
+        norms = iter(self.norms)
+        for stride, hidden in zip(self.spec.strides, maps, strict=True):
+            for layer in self.tower:
+                hidden = next(norms)(layer(hidden)).relu_()
+            level = Level(stride, *hidden.shape[2:])
+            x, y = ((torch.arange(n, device=hidden.device) + 0.5) * stride for n in (level.columns, level.rows))
+            centre = torch.stack(torch.meshgrid(x, y, indexing="xy"), -1).flatten(0, 1)
+            shift, growth = _per_cell(self.locate(hidden)).split(2, -1)
+            middle = centre + shift * stride
+            half = growth.clamp(max=MOST_LOG_GROWTH).exp() * (stride * USUAL_BOX_IN_STRIDES / 2)
+            logits.append(_per_cell(self.classify(hidden)))
+            boxes.append(torch.cat([middle - half, middle + half], -1))
+            centres.append(centre)
+            levels.append(level)
+        return Proposals(torch.cat(logits, 1), torch.cat(boxes, 1), torch.cat(centres), levels)
+
+    def detect(self, images: Tensor, overlap: float | None = None, least: float = 0) -> tuple[Tensor, ...]:
+        return self.select(self(images), overlap, least)
+
+    def select(self, proposals: Proposals, overlap: float | None, least: float) -> Found:
+        scores, most = proposals.logits.sigmoid(), self.spec.max_detections
+        return best_boxes(scores, proposals.boxes, most, overlap or NMS_OVERLAP, least)
+
+
+def _per_cell(outputs: Tensor) -> Tensor:
+    return at_least_fp32(outputs).flatten(2).transpose(1, 2)

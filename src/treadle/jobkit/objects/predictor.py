@@ -1,7 +1,9 @@
-"""From images of any size to objects in their own pixels."""
+"""From images of any size to objects in their own pixels, whole or by overlapping tiles."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial, reduce
 from itertools import islice, product
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, TypeVar
@@ -16,21 +18,103 @@ from treadle.data.sources.preprocessors import Stretched
 from treadle.data.structures import outlines
 from treadle.data.structures.outlines import Region
 from treadle.errors import UserError, did_you_mean
-from treadle.jobkit.objects import tiles
-from treadle.jobkit.objects.found import Boxes
-from treadle.jobkit.objects.prediction import Detection
+from treadle.jobkit.objects.prediction import Boxes, Detection, windows_around
 from treadle.jobkit.objects.spec import NMS_OVERLAP, DetectorSpec
-from treadle.jobkit.objects.windows import windows_around
-from treadle.jobkit.prediction import Input, decoded, fitted_batches
-from treadle.jobkit.predictor import Compute, Predictor
+from treadle.jobkit.prediction import Compute, Input, Predictor, decoded, fitted_batches
 from treadle.jobkit.spec import Spec
 from treadle.messages import log, some
+
+Span = tuple[int, int]
+
+LEAST_OVERLAP = 0.25
+# A box that ends within this share of a tile from its edge may go on beyond it.
+EDGE = 0.015
+SAME_OBJECT = 0.5
 
 # A full list whose worst box still scores this has probably left real objects out.
 SCORE_THAT_SHOWS_A_FULL_LIST = 0.3
 
 S = TypeVar("S", bound=DetectorSpec)
 Window = tuple[int, int, int, int]
+
+
+def tile_size(tile: int, size: Size) -> Size:
+    """The size in a picture's pixels of a tile that has the shape of `size`, and this longer side."""
+    return max(1, round(tile * size[0] / max(size))), max(1, round(tile * size[1] / max(size)))
+
+
+def spans(length: int, side: int) -> list[Span]:
+    """The fewest spans of this side that cover the length and overlap enough."""
+    side = min(side, length)
+    starts = np.linspace(0, length - side, math.ceil((length - side) / (side * (1 - LEAST_OVERLAP))) + 1)
+    return [(start, start + side) for start in starts.round().astype(int).tolist()]
+
+
+class _Seen(NamedTuple):
+    found: Boxes
+    start: int
+    end: int
+
+
+def stitched(parts: Sequence[Boxes], covered: Sequence[Span], axis: int) -> Boxes:
+    """What was found in a row of tiles (axis 0) or a column of rows (axis 1), with each object once."""
+    margin = EDGE * (covered[0][1] - covered[0][0])
+    seen = (_Seen(part, *span) for part, span in zip(parts, covered, strict=True))
+    return reduce(partial(_across_seam, axis=axis, margin=margin), seen).found
+
+
+def _across_seam(first: _Seen, second: _Seen, axis: int, margin: float) -> _Seen:
+    """The two share a strip. An object there is seen twice, and either sight of it may be cut short."""
+    low, high = second.start, first.end
+
+    def reaches(found: Boxes) -> tuple[np.ndarray, np.ndarray]:
+        return found.corners[:, axis] < low + margin, found.corners[:, axis + 2] > high - margin
+
+    # Of a piece that is cut at one side of the strip alone, the other tile sees all and more.
+    (back, on), (back_too, on_too) = reaches(first.found), reaches(second.found)
+    before, after = first.found[back | ~on], second.found[on_too | ~back_too]
+    ours, theirs = _twins(before, after, axis, low, high)
+    is_cut = reaches(before)[1][ours] | reaches(after)[0][theirs]
+    pairs = [_as_one(before[[i]], after[[j]], cut) for i, j, cut in zip(ours, theirs, is_cut, strict=True)]
+    singles = (boxes[np.delete(np.arange(len(boxes)), twins)] for boxes, twins in ((before, ours), (after, theirs)))
+    return _Seen(Boxes.joined([*singles, *pairs]), first.start, second.end)
+
+
+def _twins(before: Boxes, after: Boxes, axis: int, low: int, high: int) -> tuple[list[int], list[int]]:
+    """The pairs that look alike within the strip, the surest first, with no box in two."""
+
+    def within(found: Boxes) -> tuple[np.ndarray, Floats]:
+        corners = found.corners.copy()
+        corners[:, axis::2] = corners[:, axis::2].clip(low, high)
+        rows = np.flatnonzero(corners[:, axis + 2] > corners[:, axis])
+        return rows, corners[rows]
+
+    (rows, first), (columns, second) = within(before), within(after)
+    first = first[:, None]
+    sides = np.minimum(first[..., 2:], second[:, 2:]) - np.maximum(first[..., :2], second[:, :2])
+    shared = sides.clip(min=0).prod(axis=-1)
+    either = sum((corners[..., 2:] - corners[..., :2]).prod(axis=-1) for corners in (first, second)) - shared
+    i, j = np.nonzero((shared > SAME_OBJECT * either) & (before.labels[rows, None] == after.labels[columns]))
+    ours, theirs = rows[i], columns[j]
+    twins: dict[int, int] = {}
+    taken: set[int] = set()
+    for pair in np.argsort(-before.scores[ours] * after.scores[theirs], kind="stable"):
+        if ours[pair] not in twins and theirs[pair] not in taken:
+            twins[ours[pair]] = theirs[pair]
+            taken.add(theirs[pair])
+    return list(twins), list(twins.values())
+
+
+def _as_one(first: Boxes, second: Boxes, is_cut: bool) -> Boxes:
+    """The surer sight of an object, or both together where neither has all of it."""
+    both = Boxes.joined([first, second])
+    if is_cut:
+        both.corners[0] = *both.corners[:, :2].min(axis=0), *both.corners[:, 2:].max(axis=0)
+        if both.masks is not None:
+            both.masks[0] = outlines.union(list(both.masks))
+        if both.keypoints is not None:
+            both.keypoints[0] = np.take_along_axis(both.keypoints, both.keypoints[None, ..., 2:].argmax(axis=1), 0)[0]
+    return both[[0]]
 
 
 def fitted(image: Size, size: Size) -> Size:
@@ -109,8 +193,8 @@ class ObjectPredictor(Predictor[S]):
     def tiled(self, compute: Compute, picture: Image.Image) -> Boxes:
         """Find the objects in one picture, a batch of tiles at a time."""
         size = self.spec.preprocessing.size
-        tile = tiles.tile_size(self.spec.tile, size)
-        across, down = map(tiles.spans, picture.size, tile)
+        tile = tile_size(self.spec.tile, size)
+        across, down = map(spans, picture.size, tile)
         shown = max(1, round(across[0][1] * size[0] / tile[0])), max(1, round(down[0][1] * size[1] / tile[1]))
         views = (_View(picture.size, (x1, y1, x2, y2), shown) for (y1, y2), (x1, x2) in product(down, across))
 
@@ -120,8 +204,8 @@ class ObjectPredictor(Predictor[S]):
                 yield from self._in_pictures(compute(pixels), batch)
 
         found = each()
-        rows = [tiles.stitched(list(islice(found, len(across))), across, axis=0) for _ in down]
-        return tiles.stitched(rows, down, axis=1)
+        rows = [stitched(list(islice(found, len(across))), across, axis=0) for _ in down]
+        return stitched(rows, down, axis=1)
 
     def _in_pictures(self, outputs: Sequence[np.ndarray], views: Sequence[_View]) -> Iterator[Boxes]:
         for view, *rows in zip(views, *outputs, strict=True):

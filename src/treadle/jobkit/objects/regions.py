@@ -10,10 +10,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from treadle.engine.devices import at_least_fp32
-from treadle.jobkit.objects.onestage import OneStage, Proposals
+from treadle.jobkit.objects.model import OneStage, Proposals
+from treadle.jobkit.objects.prediction import windows_around
 from treadle.jobkit.objects.selection import Found
 from treadle.jobkit.objects.spec import DetectorSpec
-from treadle.jobkit.objects.windows import windows_around
 from treadle.nn.layers import convolution
 
 MAP_SIDE = 32

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from treadle.config.draft import Draft
+from treadle.config.recipe import Draft
 from treadle.data.augment.colour import as_floats
 from treadle.data.context import DataContext
 from treadle.data.listing import Samples
@@ -17,22 +17,21 @@ from treadle.data.sources.store import open_store
 from treadle.data.splits import Splits
 from treadle.engine.batch_loader import Batch
 from treadle.engine.objective import Criterion, Objective
-from treadle.engine.scheduled_value import ScheduledValue
+from treadle.engine.parts import ScheduledValue
 from treadle.jobkit import defaults, foundation, linear_probe
 from treadle.jobkit.classification import layouts
-from treadle.jobkit.classification.inputs import preprocessing_for
+from treadle.jobkit.classification.batches import preprocessing_for
 from treadle.jobkit.classification.job import ClassificationJob, TrainingImages, sampler
 from treadle.jobkit.classification.objective import ClassCriterion, CrossEntropy
 from treadle.jobkit.defaults import Pace
 from treadle.jobkit.foundation import Budget, Pooling, Suitability
-from treadle.jobkit.foundation_job import PooledJob, plan_on_views
+from treadle.jobkit.foundation_job import Pooled, PooledJob, plan_on_views
 from treadle.jobkit.job import Parts, Plan
-from treadle.jobkit.pooled import Pooled
+from treadle.jobkit.pipeline import Views
 from treadle.jobkit.teaching import TaughtJob
-from treadle.jobkit.views import Views
-from treadle.jobs.classify import searched
+from treadle.jobs.classify import model
+from treadle.jobs.classify.model import ClassifierSpec
 from treadle.jobs.classify.recipe import CELLS, LINEAR, OPTIONS, ClassifyRecipe
-from treadle.jobs.classify.spec import ClassifierSpec
 from treadle.nn.network import Network
 
 
@@ -55,7 +54,7 @@ class Classify(
 
     def decide(self, draft: Draft[ClassifyRecipe], splits: Splits[str], budget: Budget) -> Pace:
         if draft.recipe.network != LINEAR:
-            searched.choose_shape(draft, splits.train)
+            model.choose_shape(draft, splits.train)
         defaults.choose_pooled_training(draft, splits.all_training(), budget)
         if draft.recipe.cache_features == "on":
             draft.choose("mirror images would double the features to compute, and add little", flip="none")
@@ -86,7 +85,7 @@ class Classify(
         self, recipe: ClassifyRecipe, splits: Splits[str], context: DataContext
     ) -> Plan[ClassifyRecipe, ClassifierSpec]:
         classes = layouts.classes_of(splits.train)
-        found = None if recipe.network == LINEAR else searched.architecture_of(recipe)
+        found = None if recipe.network == LINEAR else model.architecture_of(recipe)
         spec = ClassifierSpec(
             backbone=recipe.backbone,
             network=CELLS if found else LINEAR,
@@ -118,7 +117,7 @@ class Classify(
 
     def network(self, spec: ClassifierSpec, pretrained: bool) -> Network:
         if spec.architecture:
-            return searched.SearchedClassifier(spec, spec.architecture)
+            return model.SearchedClassifier(spec, spec.architecture)
         return Pooled(spec, len(spec.classes), pretrained, spec.dropout)
 
     def parts(self, recipe: ClassifyRecipe, plan: Plan[Any, Any], network: Any, device: torch.device) -> Parts:

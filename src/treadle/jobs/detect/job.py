@@ -6,30 +6,28 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
-from treadle.config.draft import Draft
+from treadle.config.recipe import Draft
 from treadle.data.context import DataContext
 from treadle.data.formats import detection
 from treadle.data.samples import Dataset
 from treadle.data.sources.images import Size
 from treadle.data.splits import Splits
 from treadle.data.structures.boxes import Objects
-from treadle.data.toy import digit_scenes
+from treadle.data.toy import digits
 from treadle.engine.objective import Objective
 from treadle.errors import UserError
 from treadle.jobkit.defaults import Pace
 from treadle.jobkit.foundation import Budget
 from treadle.jobkit.objects.decide import Profile
 from treadle.jobkit.objects.job import ObjectJob
-from treadle.jobkit.objects.model import Detector
+from treadle.jobkit.objects.model import Detector, OneStage
 from treadle.jobkit.objects.objective import OneStageLosses
-from treadle.jobkit.objects.onestage import OneStage
 from treadle.jobkit.objects.spec import DetectorSpec
-from treadle.jobs.detect.objective import LibraryLosses
-from treadle.jobs.detect.pretrained import checkpoints, decide, families, planning
+from treadle.jobs.detect.pretrained import blueprint, checkpoints, decide
 from treadle.jobs.detect.pretrained.blueprint import Blueprint
 from treadle.jobs.detect.pretrained.network import PretrainedDetector
 from treadle.jobs.detect.recipe import BUILT_IN, OPTIONS, DetectRecipe
-from treadle.jobs.detect.torchvision_heads import SingleShot, TwoStage
+from treadle.jobs.detect.torchvision_heads import LibraryLosses, SingleShot, TwoStage
 from treadle.nn.network import Network
 
 NETWORKS: dict[str, type[Detector]] = {"onestage": OneStage, "fasterrcnn": TwoStage, "ssd": SingleShot}
@@ -55,10 +53,10 @@ class Detect(ObjectJob[DetectRecipe, DetectSpec]):
     name = "detect"
     options = OPTIONS
     spec_type = DetectSpec
-    own_backbones = families.TITLES
+    own_backbones = blueprint.TITLES
 
     def write_digits(self, folder: Path) -> None:
-        digit_scenes.write_yolo(folder)
+        digits.write_yolo(folder)
 
     def read(
         self, source: Path, recipe: DetectRecipe, context: DataContext, split_names: Collection[str]
@@ -72,10 +70,10 @@ class Detect(ObjectJob[DetectRecipe, DetectSpec]):
 
     def decide(self, draft: Draft[DetectRecipe], splits: Splits[Objects], budget: Budget) -> Pace:
         if draft.recipe.network in BUILT_IN:
-            if draft.recipe.backbone in families.TITLES:
+            if draft.recipe.backbone in blueprint.TITLES:
                 raise UserError(f"{draft.recipe.backbone} is a whole detector. Give its checkpoint as --network too.")
             return super().decide(draft, splits, budget)
-        checkpoint = planning.require_checkpoint(draft.recipe, splits.train)
+        checkpoint = decide.require_checkpoint(draft.recipe, splits.train)
         decide.choose_network(draft, checkpoint, splits.train, budget.device)
         pace = super().decide(draft, splits, budget)
         decide.choose_rates(draft, checkpoint.blueprint.family)
@@ -85,7 +83,7 @@ class Detect(ObjectJob[DetectRecipe, DetectSpec]):
         return self.profile if recipe.network in BUILT_IN else decide.PROFILE
 
     def spec(self, recipe: DetectRecipe, splits: Splits[Objects], **shared: Any) -> DetectSpec:
-        return DetectSpec(**shared if recipe.network in BUILT_IN else planning.spec_fields(recipe, shared))
+        return DetectSpec(**shared if recipe.network in BUILT_IN else decide.spec_fields(recipe, shared))
 
     def objective(self, recipe: DetectRecipe, spec: DetectSpec) -> Objective:
         return OneStageLosses() if recipe.network == "onestage" else LibraryLosses()

@@ -16,13 +16,25 @@ from torchvision.models.detection.ssd import SSD, SSDHead
 from torchvision.ops import MultiScaleRoIAlign, box_iou, roi_align
 from torchvision.ops.poolers import LevelMapper
 
+from treadle.engine.batch_loader import Batch
 from treadle.engine.devices import at_least_fp32
+from treadle.engine.objective import Forward, Objective
 from treadle.jobkit.objects.model import Detector
 from treadle.jobkit.objects.selection import Found, best_boxes, rows_of, suppressed
 from treadle.jobkit.objects.spec import DetectorSpec
 
 TorchvisionTargets = list[dict[str, Tensor]]
 ANCHOR_IN_STRIDES = (2.5, 4, 6)
+
+
+class LibraryLosses(Objective):
+    """They are means over whatever each part of a batch holds, and match boxes on the host."""
+
+    capturable = False
+
+    def __call__(self, model: Forward, batch: Batch, counts: dict[str, Tensor]) -> dict[str, Tensor]:
+        loss = model(batch["images"], batch["boxes"], batch["labels"])
+        return {"loss": loss * len(batch["images"]) / counts["samples"]}
 
 
 class TorchvisionDetector(Detector):

@@ -2,14 +2,14 @@
 
 import math
 
-from treadle.config.draft import Draft
+from treadle.config.recipe import Draft
 from treadle.data.listing import Samples
 from treadle.errors import UserError
 from treadle.jobkit import foundation
 from treadle.jobkit.classification.layouts import labels_of
 from treadle.jobkit.defaults import Pace, choose_pooled_training, useful_side
 from treadle.jobkit.foundation import Budget, Pooling, Suitability
-from treadle.jobs.face.pairs import Face
+from treadle.jobs.face.layouts import Face
 from treadle.jobs.face.recipe import MOBILEFACENET, FaceRecipe
 from treadle.nn import catalog
 

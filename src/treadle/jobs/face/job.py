@@ -8,29 +8,29 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from treadle.config.draft import Draft
+from treadle.config.recipe import Draft
 from treadle.data.context import DataContext
 from treadle.data.listing import Samples
 from treadle.data.samples import Dataset
 from treadle.data.splits import Splits
 from treadle.engine.batch_loader import Batch
 from treadle.engine.gradient import GradientUpdate
+from treadle.engine.parts import ScheduledValue
 from treadle.engine.randomness import seeded
-from treadle.engine.scheduled_value import ScheduledValue
 from treadle.errors import UserError
-from treadle.jobkit import updates, whole
+from treadle.jobkit import job, whole
 from treadle.jobkit.classification.layouts import class_numbers, labels_of
 from treadle.jobkit.defaults import Pace
 from treadle.jobkit.foundation import Budget, Suitability
 from treadle.jobkit.foundation_job import PooledJob, plan_on_views
 from treadle.jobkit.graphs import Graph, image_input
 from treadle.jobkit.job import Parts, Plan, batch_loader, train_step
+from treadle.jobkit.pipeline import Views
 from treadle.jobkit.spec import Preprocessing
-from treadle.jobkit.views import Views
-from treadle.jobs.face import decide, layouts, pairs, whitening
+from treadle.jobs.face import decide, layouts, model
+from treadle.jobs.face.layouts import Face
 from treadle.jobs.face.losses import LOSSES, Identify, Learner
 from treadle.jobs.face.model import Embedder, EmbedderSpec
-from treadle.jobs.face.pairs import Face
 from treadle.jobs.face.predictor import EmbeddingPredictor
 from treadle.jobs.face.recipe import MOBILEFACENET, OPTIONS, FaceEvalOptions, FaceRecipe
 from treadle.jobs.face.verification import Verification, unit_embeddings
@@ -70,8 +70,8 @@ class Faces(PooledJob[FaceRecipe, EmbedderSpec, Face]):
         return replace(views, flip=recipe.flip, targets={"labels": class_numbers(kept, labels_of(samples))})
 
     def fit_head(self, recipe: FaceRecipe, spec: EmbedderSpec, network: Any, features: Tensor, targets: Batch) -> float:
-        whitening.fit_embedding(network.embed[0], network.embed[1], features, targets["labels"])
-        return whitening.pair_error(features, targets["labels"])
+        model.fit_embedding(network.embed[0], network.embed[1], features, targets["labels"])
+        return model.pair_error(features, targets["labels"])
 
     def plan(self, recipe: FaceRecipe, splits: Splits[Face], context: DataContext) -> FacePlan:
         identities = labels_of(splits.train)
@@ -99,8 +99,8 @@ class Faces(PooledJob[FaceRecipe, EmbedderSpec, Face]):
         with seeded(recipe.seed):
             loss = LOSSES[recipe.loss](recipe, len(plan.identities)).to(device)
         learner = Learner(network, loss)
-        optimizer_step = updates.optimizer_step(recipe, network, learner.parameters())
-        step = train_step(plan, learner, optimizer_step, updates.execution(recipe))
+        optimizer_step = job.optimizer_step(recipe, network, learner.parameters())
+        step = train_step(plan, learner, optimizer_step, job.execution(recipe))
         return [
             ScheduledValue(loss.strength, loss.strength_at),
             GradientUpdate(step, batch_loader(recipe, plan, device)),
@@ -114,12 +114,12 @@ class Faces(PooledJob[FaceRecipe, EmbedderSpec, Face]):
     ) -> Verification:
         store, kept = whole.scoring_store(spec, samples, context)
         listing = options.pairs or kept[0].target.pairs
-        chosen = pairs.listed(listing, kept, context.skips, context.encoding) if listing else None
+        chosen = layouts.listed(listing, kept, context.skips, context.encoding) if listing else None
         if chosen is None and options.pairs:
             raise UserError(f"--pairs {options.pairs} names images that this split lacks. Choose the right --split.")
         why_drawn = f", as {listing} names other images" if listing else ""
         source = f"from {listing}" if chosen else f"drawn at random{why_drawn}"
-        chosen = chosen or pairs.drawn(kept)
+        chosen = chosen or layouts.drawn(kept)
         log.info(f"Verifying {count(len(chosen.rows), 'pair')} {source}.")
         compute_for = self.compute_for(spec, options, context)
         return Verification(compute_for, store, kept, chosen, options.eval_batch_size, context.device)

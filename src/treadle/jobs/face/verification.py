@@ -5,15 +5,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from treadle.data.augment.geometry import Floats
+from treadle.data.arrays import Flags, Floats, Rows
 from treadle.data.listing import Samples
-from treadle.data.sources.store import Rows, Store
+from treadle.data.sources.store import Store
 from treadle.engine.evaluation import Scores
-from treadle.jobkit.computing import ComputeFor
-from treadle.jobkit.embeddings import Embeddings
-from treadle.jobkit.resampling import Bootstrap, Flags
+from treadle.jobkit.explanations import Embeddings
+from treadle.jobkit.graphs import ComputeFor
+from treadle.jobkit.resampling import Bootstrap
 from treadle.jobkit.scoring import BatchScoring
-from treadle.jobs.face.pairs import Face, Pairs
+from treadle.jobs.face.layouts import Face, Pairs
 from treadle.report import figures
 from treadle.report.figures import Chart, Figure
 from treadle.report.pictures import in_a_row

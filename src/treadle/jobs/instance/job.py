@@ -12,18 +12,15 @@ from treadle.data.listing import Samples
 from treadle.data.samples import Dataset
 from treadle.data.structures.boxes import Objects, ObjectTable
 from treadle.data.structures.settling import settled_outlines
-from treadle.data.toy import digit_scenes
+from treadle.data.toy import digits
 from treadle.engine.batch_loader import Batch
 from treadle.jobkit.objects.decide import DETAILS
 from treadle.jobkit.objects.job import ObjectJob
 from treadle.jobkit.objects.recipe import RegionRecipe
-from treadle.jobs.instance.bitmaps import bitmaps
 from treadle.jobs.instance.metrics import MaskMatching
-from treadle.jobs.instance.model import InstanceSegmenter
-from treadle.jobs.instance.objective import MaskLosses
-from treadle.jobs.instance.predictor import InstancePredictor
+from treadle.jobs.instance.model import InstanceSegmenter, MaskLosses, bitmaps
+from treadle.jobs.instance.predictor import InstancePredictor, InstanceSpec
 from treadle.jobs.instance.recipe import OPTIONS
-from treadle.jobs.instance.spec import InstanceSpec
 from treadle.report import pictures
 
 
@@ -36,7 +33,7 @@ class Instance(ObjectJob[RegionRecipe, InstanceSpec]):
     profile = DETAILS
 
     def write_digits(self, folder: Path) -> None:
-        digit_scenes.write_outlines(folder)
+        digits.write_outlines(folder)
 
     def read(
         self, source: Path, recipe: RegionRecipe, context: DataContext, split_names: Collection[str]

@@ -5,8 +5,8 @@ from typing import Any, ClassVar, cast
 import numpy as np
 
 from treadle.data.structures.boxes import Objects
-from treadle.jobkit.objects.found import Boxes
 from treadle.jobkit.objects.metrics import Matching
+from treadle.jobkit.objects.prediction import Boxes
 
 
 class MaskMatching(Matching):

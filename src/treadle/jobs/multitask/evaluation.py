@@ -7,20 +7,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from treadle.data.augment.geometry import Floats
+from treadle.data.arrays import Flags, Floats, Rows
 from treadle.data.listing import Samples
-from treadle.data.sources.store import Rows, Store
+from treadle.data.sources.store import Store
 from treadle.engine.evaluation import Scores
-from treadle.jobkit.average_precision import mean_ap_bootstrap
-from treadle.jobkit.computing import ComputeFor
-from treadle.jobkit.resampling import Bootstrap, Flags, weighted_mean
+from treadle.jobkit.graphs import ComputeFor
+from treadle.jobkit.resampling import Bootstrap, mean_ap_bootstrap, weighted_mean
 from treadle.jobkit.scoring import BatchScoring
 from treadle.jobkit.thresholds import MEANINGS as RATE_MEANINGS
 from treadle.jobkit.thresholds import Candidates
-from treadle.jobs.multitask.cells import Entry
 from treadle.jobs.multitask.recipe import MultitaskEvalOptions
 from treadle.jobs.multitask.spec import Head, MultitaskSpec, spans
-from treadle.jobs.multitask.targets import encoded
+from treadle.jobs.multitask.targets import Entry, encoded
 from treadle.report import figures
 from treadle.report.figures import Chart, Figure
 

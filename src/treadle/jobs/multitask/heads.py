@@ -6,12 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from treadle.data.formats.values import flag, key, usual_spellings
+from treadle.data.formats.grids import flag, key, usual_spellings
 from treadle.data.related.stated import GROUP_COLUMN
 from treadle.errors import UserError, did_you_mean
-from treadle.jobs.multitask import cells
-from treadle.jobs.multitask.cells import Entry
 from treadle.jobs.multitask.spec import Head, Kind
+from treadle.jobs.multitask.targets import TAG_SEPARATORS, Entry, is_number, read_numbers, tags
 from treadle.messages import count, log, some
 
 KINDS: tuple[Kind, ...] = ("class", "number", "tags")
@@ -100,14 +99,14 @@ def _why_useless(column: str, values: list[str]) -> str:
             return "counts the rows" if counts_rows else ""
         if _share_of_numbers(values) < SHARE_THAT_MAKES_NUMBERS:
             separator = _separator(values)
-            uses = Counter(tag for value in values for tag in (cells.tags(value, separator) if separator else [value]))
+            uses = Counter(tag for value in values for tag in (tags(value, separator) if separator else [value]))
             return "looks like an id" if 2 * len(uses) > uses.total() else ""
     return ""
 
 
 def _kind(column: str, entries: Sequence[Entry]) -> Kind:
     values = _values(column, entries)
-    is_listed = any(re.search(r"[|;]|,.*,", value) and not cells.is_number(value) for value in values)
+    is_listed = any(re.search(r"[|;]|,.*,", value) and not is_number(value) for value in values)
     if is_listed or _share_of_numbers(values) < SHARE_THAT_MAKES_NUMBERS:
         words = {word for value in values for word in value.split()}
         if _separator(values):
@@ -117,7 +116,7 @@ def _kind(column: str, entries: Sequence[Entry]) -> Kind:
                 f"{column} is ambiguous, and is read as classes. If spaces part tags, pass --targets {column}:tags."
             )
         return "class"
-    distinct = {value for value in cells.numbers(entries, column) if not np.isnan(value)}
+    distinct = {value for value in read_numbers(entries, column) if not np.isnan(value)}
     if not all(value.is_integer() for value in distinct):
         return "number"
     kind: Kind = "class" if CLASS_NAME.search(column) or len(distinct) <= USUAL_CODES else "number"
@@ -135,10 +134,10 @@ def _head(column: str, kind: Kind, entries: Sequence[Entry], weight: float = 1) 
     if not values:
         raise UserError(f"The column {column} is empty in the training data. Leave it out of --targets.")
     if kind == "number":
-        found = cells.numbers(entries, column)
+        found = read_numbers(entries, column)
         return Head(name=column, kind=kind, weight=weight, mean=np.nanmean(found), std=np.nanstd(found) or 1)
     separator = _separator(values) or " " if kind == "tags" else ""
-    words = [word for value in values for word in (cells.tags(value, separator) if separator else [value])]
+    words = [word for value in values for word in (tags(value, separator) if separator else [value])]
     labels = sorted(set(usual_spellings(words).values()))
     return Head(name=column, kind=kind, weight=weight, labels=tuple(labels), separator=separator)
 
@@ -148,11 +147,11 @@ def _values(column: str, entries: Sequence[Entry]) -> list[str]:
 
 
 def _share_of_numbers(values: Sequence[str]) -> float:
-    return sum(map(cells.is_number, values)) / max(1, len(values))
+    return sum(map(is_number, values)) / max(1, len(values))
 
 
 def _separator(values: Sequence[str]) -> str:
-    return next((mark for mark in cells.TAG_SEPARATORS if any(mark in value for value in values)), "")
+    return next((mark for mark in TAG_SEPARATORS if any(mark in value for value in values)), "")
 
 
 def _group_name(flags: list[str]) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from treadle.config.draft import Draft
+from treadle.config.recipe import Draft
 from treadle.data.arrays import Pixels
 from treadle.data.context import DataContext
 from treadle.data.listing import Samples
@@ -17,25 +17,22 @@ from treadle.data.samples import Dataset
 from treadle.data.splits import Splits
 from treadle.engine.batch_loader import Batch
 from treadle.jobkit import defaults, foundation, linear_probe, whole
-from treadle.jobkit.computing import as_network_input, on_arrays, with_features
 from treadle.jobkit.defaults import USUAL, Pace
 from treadle.jobkit.doubts import Column
 from treadle.jobkit.foundation import Budget, Pooling, Suitability
-from treadle.jobkit.foundation_job import PooledJob, plan_on_views
-from treadle.jobkit.graphs import Graph, image_input
+from treadle.jobkit.foundation_job import Pooled, PooledJob, plan_on_views
+from treadle.jobkit.graphs import Graph, as_network_input, image_input, on_arrays, with_features
 from treadle.jobkit.job import Plan
-from treadle.jobkit.pooled import Pooled
-from treadle.jobkit.predictor import EVIDENCE, Compute
+from treadle.jobkit.pipeline import Views
+from treadle.jobkit.prediction import EVIDENCE, Compute
 from treadle.jobkit.spec import Preprocessing
-from treadle.jobkit.views import Views
 from treadle.jobs.multitask import heads, layouts, targets
-from treadle.jobs.multitask.cells import Entry
 from treadle.jobs.multitask.evaluation import METRIC, MultitaskEvaluation
-from treadle.jobs.multitask.objective import HeadLosses
-from treadle.jobs.multitask.outputs import evidence_target, to_answers
+from treadle.jobs.multitask.objective import HeadLosses, evidence_target, to_answers
 from treadle.jobs.multitask.predictor import TargetPredictor
 from treadle.jobs.multitask.recipe import OPTIONS, MultitaskEvalOptions, MultitaskRecipe
 from treadle.jobs.multitask.spec import Head, MultitaskSpec, spans
+from treadle.jobs.multitask.targets import Entry
 from treadle.messages import log
 from treadle.nn import evidence
 from treadle.nn.network import Network

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from treadle.data.context import DataContext
-from treadle.data.formats import table_files, values
+from treadle.data.formats import grids, table_files
 from treadle.data.formats.label_tables import LABEL_COLUMNS, may_label
 from treadle.data.formats.table_files import SplitTables
 from treadle.data.formats.tables import SampleTable, Subjects
@@ -18,15 +18,14 @@ from treadle.data.formats.tools import exports
 from treadle.data.listing import Annotations, OnDisk, Samples
 from treadle.data.reading import recognition
 from treadle.data.reading.choice import Layout
-from treadle.data.reading.ledger import Evidence
-from treadle.data.reading.tree import Tree
+from treadle.data.reading.tree import Evidence, Tree
 from treadle.data.samples import Dataset
 from treadle.data.sources.cache import fingerprint
 from treadle.data.splits import role
 from treadle.data.toy import digits
 from treadle.errors import UserError
-from treadle.jobs.multitask.cells import Entries, Entry
 from treadle.jobs.multitask.heads import is_named_like_an_id
+from treadle.jobs.multitask.targets import Entries, Entry
 
 NOTHING_FOUND = (
     "Found no table in {}. Give a table of image paths and columns to learn, a RecordIO file, a folder with train.csv "
@@ -89,7 +88,7 @@ def _without_conflicts(tree: Tree, samples: Samples[Entry]) -> Samples[Entry]:
     for row in (row for row in range(1, len(names)) if names[row] == names[row - 1]):
         first, second = samples[row - 1].target, samples[row].target
         for column in (column for column in first.columns if column in second.columns):
-            cells = {values.key(entry[column]) for entry in (first, second) if entry[column]}
+            cells = {grids.key(entry[column]) for entry in (first, second) if entry[column]}
             if len(cells) > 1 and not is_named_like_an_id(column):
                 conflicts[names[row]] = f"lines {first.line} and {second.line} of {first.table.name} differ in {column}"
                 tree.skip(samples[row].path, conflicts[names[row]])

@@ -1,6 +1,8 @@
-"""The loss of a multitask model."""
+"""What the network's outputs mean, head by head, and their loss."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 
 import torch
 import torch.nn.functional as F
@@ -10,9 +12,39 @@ from treadle.engine.batch_loader import Batch
 from treadle.engine.devices import at_least_fp32
 from treadle.engine.objective import Forward, Objective
 from treadle.jobs.multitask.spec import Head, MultitaskSpec, spans
+from treadle.nn import evidence
 
 # Errors below this many deviations are squared, and larger ones, such as outliers, are not.
 HUBER_WIDTH = 0.1
+
+
+def to_answers(heads: Sequence[Head], outputs: Tensor) -> tuple[Tensor, ...]:
+    """Give each head's part of a batch of outputs: probabilities, or a number in its column's unit."""
+    parts = zip(heads, outputs.split([head.width for head in heads], 1), strict=True)
+    return tuple(_to_answer(head, part) for head, part in parts)
+
+
+def evidence_target(heads: Sequence[Head], number: int) -> evidence.OutputSelector:
+    """Give the value that explains the output with this number."""
+    head, span = next((head, span) for head, span in zip(heads, spans(heads), strict=True) if number < span.stop)
+    match head.kind:
+        case "class":
+            return evidence.for_class(number - span.start, span)
+        case "number":
+            # Outputs are deviations from the column's mean, so this is what moved the answer away from that.
+            return lambda outputs: outputs[number].abs()
+        case "tags":
+            return itemgetter(number)
+
+
+def _to_answer(head: Head, outputs: Tensor) -> Tensor:
+    match head.kind:
+        case "class":
+            return outputs.softmax(1)
+        case "number":
+            return outputs[:, 0] * head.std + head.mean
+        case "tags":
+            return outputs.sigmoid()
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Predicting each column of a picture."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
 from typing import Any
@@ -8,13 +9,26 @@ from typing import Any
 import numpy as np
 
 from treadle.data.arrays import Pixels
-from treadle.jobkit.explanations import Explanation
-from treadle.jobkit.prediction import Input, fitted_batches
-from treadle.jobkit.predictor import EVIDENCE, Compute, Predictor
-from treadle.jobs.multitask.prediction import Targets, shown
+from treadle.jobkit.explanations import ExplainedPrediction, Explanation
+from treadle.jobkit.prediction import EVIDENCE, Compute, Input, Predictor, fitted_batches
 from treadle.jobs.multitask.spec import Head, MultitaskSpec, spans
 
 MOST_TAGS_EXPLAINED = 4
+
+
+@dataclass(frozen=True)
+class Targets(ExplainedPrediction):
+    """For each column a label, a number or a list of tags; and for labels and tags, their probabilities."""
+
+    targets: dict[str, Any]
+    scores: dict[str, Any]
+
+    def __str__(self) -> str:
+        return "  ".join(f"{name} {shown(value)}" for name, value in self.targets.items())
+
+
+def shown(value: str | float | list[str]) -> str:
+    return f"{value:.5g}" if isinstance(value, float) else "|".join(value) if isinstance(value, list) else value
 
 
 class TargetPredictor(Predictor[MultitaskSpec]):

@@ -2,9 +2,7 @@
 
 from typing import Any, ClassVar, Literal
 
-from treadle.config.embeddings import EmbeddingOptions
-from treadle.config.explanations import ExplanationOptions
-from treadle.config.inference import EvalOptions, threshold_option
+from treadle.config.inference import EmbeddingOptions, EvalOptions, ExplanationOptions, threshold_option
 from treadle.config.options import AUTO, Auto, BelowOne, Names, Share, option
 from treadle.config.recipe import Crop, CroppingRecipe, JobOptions
 

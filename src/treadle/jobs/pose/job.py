@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 from PIL import Image
 
-from treadle.config.draft import Draft
+from treadle.config.recipe import Draft
 from treadle.data.context import DataContext
 from treadle.data.formats import detection
 from treadle.data.listing import Samples
@@ -17,7 +17,7 @@ from treadle.data.splits import Splits
 from treadle.data.structures.boxes import Objects, ObjectTable
 from treadle.data.structures.keypoints import Skeleton
 from treadle.data.structures.settling import settled_keypoints
-from treadle.data.toy import digit_scenes
+from treadle.data.toy import digits
 from treadle.engine.batch_loader import Batch
 from treadle.errors import UserError
 from treadle.jobkit.defaults import Pace
@@ -25,14 +25,12 @@ from treadle.jobkit.foundation import Budget
 from treadle.jobkit.objects.decide import DETAILS
 from treadle.jobkit.objects.evaluation import DetectEvaluation
 from treadle.jobkit.objects.job import ObjectJob
+from treadle.jobkit.objects.prediction import windows_around
 from treadle.jobkit.objects.recipe import ObjectEvalOptions, RegionRecipe
-from treadle.jobkit.objects.windows import windows_around
 from treadle.jobs.pose.metrics import KeypointMatching, OldRunMatching
-from treadle.jobs.pose.model import PoseEstimator
-from treadle.jobs.pose.objective import KeypointLosses
-from treadle.jobs.pose.predictor import PosePredictor
+from treadle.jobs.pose.model import KeypointLosses, PoseEstimator
+from treadle.jobs.pose.predictor import PosePredictor, PoseSpec
 from treadle.jobs.pose.recipe import OPTIONS
-from treadle.jobs.pose.spec import PoseSpec
 from treadle.messages import some
 from treadle.report import pictures
 
@@ -46,7 +44,7 @@ class Pose(ObjectJob[RegionRecipe, PoseSpec]):
     profile = replace(DETAILS, shrinks=True)
 
     def write_digits(self, folder: Path) -> None:
-        digit_scenes.write_keypoints(folder)
+        digits.write_keypoints(folder)
 
     def read(
         self, source: Path, recipe: RegionRecipe, context: DataContext, split_names: Collection[str]

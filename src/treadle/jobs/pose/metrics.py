@@ -7,8 +7,8 @@ import numpy as np
 
 from treadle.data.structures.boxes import Objects
 from treadle.data.structures.keypoints import Skeleton
-from treadle.jobkit.objects.found import Boxes
 from treadle.jobkit.objects.metrics import Matching
+from treadle.jobkit.objects.prediction import Boxes
 
 # Of the longer side of the object's true box.
 NEAR_ENOUGH = 0.1

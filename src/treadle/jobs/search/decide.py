@@ -4,9 +4,9 @@ import math
 
 import torch
 
-from treadle.config.draft import Draft
+from treadle.config.recipe import Draft
 from treadle.data.listing import Samples
-from treadle.jobkit.classification.inputs import small_side
+from treadle.jobkit.classification.batches import small_side
 from treadle.jobkit.defaults import Pace, epoch_steps
 from treadle.jobs.search.recipe import SearchRecipe
 

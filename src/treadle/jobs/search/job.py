@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from treadle.config.draft import Draft
+from treadle.config.recipe import Draft
 from treadle.data.context import DataContext
 from treadle.data.listing import Samples
 from treadle.data.splits import Splits
 from treadle.errors import UserError
 from treadle.extensions.validation import LATEST
 from treadle.jobkit.classification import layouts
-from treadle.jobkit.classification.inputs import preprocessing_for
+from treadle.jobkit.classification.batches import preprocessing_for
 from treadle.jobkit.classification.job import ClassificationJob, TrainingImages
 from treadle.jobkit.classification.objective import CrossEntropy
 from treadle.jobkit.defaults import Pace

@@ -1,31 +1,131 @@
 """Each method as updates and extensions for the one loop."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from treadle.engine.batch_loader import Draw
+from treadle.engine.batch_loader import Batch, Draw
 from treadle.engine.gradient import GradientUpdate
-from treadle.engine.optimizer_step import OptimizerStep
+from treadle.engine.optimizers import OptimizerStep, Schedule
 from treadle.engine.randomness import seeded
-from treadle.engine.schedules import Schedule
-from treadle.jobkit import updates
+from treadle.engine.train_step import TrainStep
+from treadle.jobkit import job
 from treadle.jobkit.job import Parts, Plan, batch_loader, train_step
-from treadle.jobs.search.darts import BothStreams, SecondOrder, SecondOrderStep
-from treadle.jobs.search.decisions import Decisions, Path, Preferences
 from treadle.jobs.search.recipe import SearchRecipe
 from treadle.jobs.search.results import Choose
 from treadle.jobs.search.sampling import OnSupernet, Sampling
 from treadle.jobs.search.strategies import Evolution, NaturalGradient, Pruning, RandomSearch, Strategy
-from treadle.jobs.search.supernet import Supernet, SupernetSpec
-from treadle.nn.cells.costs import Costs
+from treadle.jobs.search.supernet import Decisions, Path, Preferences, Supernet, SupernetSpec
+from treadle.nn.cells.architecture import Costs
 from treadle.nn.cells.spaces import NORMAL
 from treadle.nn.cells.stack import StackShape
+
+RADIUS = 0.01
 
 ARCH_BETAS = (0.5, 0.999)
 # Batches that recalibrate BatchNorm for a candidate, and batches that score it.
 BATCHES_PER_CANDIDATE = {"cpu": (1, 2), "mps": (2, 4), "cuda": (4, 16)}
+
+
+@dataclass(frozen=True)
+class BothStreams:
+    """A step's batches for the weights and for the architecture, as one."""
+
+    weights: Draw
+    choice: Draw
+
+    def __call__(self, step: int, part: slice) -> Batch:
+        return {
+            f"{stream}/{k}": v for stream in ("weights", "choice") for k, v in getattr(self, stream)(step, part).items()
+        }
+
+
+class SecondOrder(GradientUpdate):
+    """The update that runs a `SecondOrderStep`."""
+
+    state_key = "SecondOrder"
+
+
+class SecondOrderStep(TrainStep):
+    """Descends on the choosing data's loss at the weights that one more step of `inner` would give.
+
+    With w' = w - rate * (that step), the gradient is that at w', less rate times a Hessian-vector product, which a
+    central difference of the training loss estimates.
+    """
+
+    def __init__(self, first_order: TrainStep, inner: OptimizerStep, radius: float = RADIUS) -> None:
+        super().__init__(
+            first_order.model,
+            first_order.objective,
+            first_order.optimizer_step,
+            first_order.execution,
+            first_order.prepare,
+        )
+        self._inner, self._radius = inner, radius
+
+    def schedule(self, step: int, length: int) -> None:
+        self._inner.set_rate(step, length)
+        super().schedule(step, length)
+
+    def differentiate(self, batch: Batch, parameters: list[Tensor]) -> dict[str, Tensor]:
+        training, choosing = (
+            {name.removeprefix(prefix): tensor for name, tensor in batch.items() if name.startswith(prefix)}
+            for prefix in ("weights/", "choice/")
+        )
+        weights, differentiate = self._inner.parameters, super().differentiate
+        values = [weight.detach() for weight in weights]
+        before, buffers = torch._foreach_mul(values, 1), self.buffers.snapshot()
+        rate = self._inner.optimizer.param_groups[0]["lr"]  # On a GPU it is a tensor, which a captured step follows.
+        with _without_tf32():
+            differentiate(training, weights)
+            _virtual_step(self._inner.optimizer, dict(zip(weights, _taken(weights), strict=True)))
+            metrics = differentiate(choosing, weights + parameters)
+            direction, gradients = _taken(weights), _taken(parameters)
+            step = self._radius / torch.nn.utils.get_total_norm(direction)
+            for sign in (1, -1):
+                torch._foreach_copy_(values, before)
+                torch._foreach_add_(values, torch._foreach_mul(direction, sign * step))
+                differentiate(training, parameters)
+                for total, side in zip(gradients, _taken(parameters), strict=True):
+                    total -= sign * rate * side / (2 * step)
+        # By copy, because adding the steps back would leave rounding errors in the weights.
+        torch._foreach_copy_(values, before)
+        self.buffers.restore(buffers)
+        for parameter, gradient in zip(parameters, gradients, strict=True):
+            parameter.grad = gradient
+        return metrics
+
+
+def _virtual_step(sgd: torch.optim.Optimizer, gradients: dict[Tensor, Tensor]) -> None:
+    """Move the parameters as `sgd` would on these gradients, and leave its state alone."""
+    for group in sgd.param_groups:
+        values = [parameter.detach() for parameter in group["params"]]
+        steps = torch._foreach_add([gradients[p] for p in group["params"]], values, alpha=group["weight_decay"])
+        if group["momentum"]:
+            velocities = [sgd.state[parameter]["momentum_buffer"] for parameter in group["params"]]
+            torch._foreach_add_(steps, velocities, alpha=group["momentum"])
+        torch._foreach_mul_(steps, group["lr"])
+        torch._foreach_sub_(values, steps)
+
+
+def _taken(parameters: list[Tensor]) -> list[Tensor]:
+    gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
+    for parameter in parameters:
+        parameter.grad = None
+    return gradients
+
+
+@contextmanager
+def _without_tf32() -> Iterator[None]:
+    """Its ten bits of mantissa would drown the finite difference."""
+    before, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = before
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,8 +149,8 @@ def parts(recipe: SearchRecipe, plan: SearchPlan, supernet: Supernet, device: to
 def _darts(recipe: SearchRecipe, plan: SearchPlan, supernet: Supernet, costs: Costs, device: torch.device) -> Parts:
     logits = supernet.logits
     assert logits is not None
-    execution, loader = updates.execution(recipe), batch_loader(recipe, plan, device)
-    weights = updates.optimizer_step(recipe, supernet, supernet.weights())
+    execution, loader = job.execution(recipe), batch_loader(recipe, plan, device)
+    weights = job.optimizer_step(recipe, supernet, supernet.weights())
     adam = torch.optim.Adam([logits], recipe.arch_lr, ARCH_BETAS, weight_decay=recipe.arch_weight_decay, fused=True)
     logit_step = OptimizerStep(adam, Schedule("constant"), scale_loss=recipe.precision == "fp16")
     choosing = train_step(plan, supernet, logit_step, replace(execution, name="choice"))
@@ -81,8 +181,8 @@ def _sampled(recipe: SearchRecipe, plan: SearchPlan, supernet: Supernet, costs: 
         [prepared(plan.choosing, step) for step in range(scoring)],
     )
     # The path changes every step, so there is no one graph to capture or compile.
-    execution = replace(updates.execution(recipe), capture=False, compile=False)
-    step = train_step(plan, supernet, updates.optimizer_step(recipe, supernet, supernet.weights()), execution)
+    execution = replace(job.execution(recipe), capture=False, compile=False)
+    step = train_step(plan, supernet, job.optimizer_step(recipe, supernet, supernet.weights()), execution)
     training = GradientUpdate(step, batch_loader(recipe, plan, device))
     sampling = Sampling(training, supernet, strategy_for(recipe, supernet.decisions, costs), scorer, recipe.seed)
     return [sampling], [Choose(recipe, plan.grouped, supernet, sampling.preferences, costs, scorer.calibrate)]

@@ -14,9 +14,8 @@ from treadle.engine.gradient import GradientUpdate
 from treadle.engine.parts import Update
 from treadle.engine.randomness import generator
 from treadle.errors import UserError
-from treadle.jobs.search.decisions import Path, Preferences
 from treadle.jobs.search.strategies import Strategy
-from treadle.jobs.search.supernet import Supernet
+from treadle.jobs.search.supernet import Path, Preferences, Supernet
 
 # Scores say little until the supernet has trained for this share of the run.
 SHARE_BEFORE_ROUNDS = 0.4

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.random import Generator
 
 from treadle.errors import UserError
-from treadle.jobs.search.decisions import Path, Preferences
+from treadle.jobs.search.supernet import Path, Preferences
 
 GENERATIONS = 6
 TRIES_FOR_A_FIT = 200

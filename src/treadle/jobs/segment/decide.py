@@ -5,7 +5,7 @@ import math
 import numpy as np
 import torch
 
-from treadle.config.draft import Draft
+from treadle.config.recipe import Draft
 from treadle.data.listing import Samples
 from treadle.data.splits import Splits
 from treadle.data.structures.masks import Mask
@@ -13,11 +13,11 @@ from treadle.errors import UserError
 from treadle.jobkit import foundation
 from treadle.jobkit.defaults import DENSE_EVALUATIONS, SIZE_FITS, USUAL, Pace, choose_dense_training
 from treadle.jobkit.foundation import Budget, Suitability, shorter_side
-from treadle.jobs.segment import pieces
+from treadle.jobs.segment import batches
 from treadle.jobs.segment.recipe import SegmentRecipe
 from treadle.jobs.segment.spec import STRIDE
 from treadle.nn import catalog
-from treadle.nn.simple_pyramid import TOKEN_STRIDE
+from treadle.nn.backbone import TOKEN_STRIDE
 
 LARGEST_BASE_SIZE = {"cpu": 192, "mps": 384, "cuda": 576}
 # The first of each is the default.
@@ -55,7 +55,7 @@ def decide(draft: Draft[SegmentRecipe], splits: Splits[Mask], budget: Budget) ->
     _choose_network(draft)
     _choose_input(draft, splits.train, budget.device)
     recipe = draft.recipe
-    samples = sum(1 for _ in pieces.cut(splits.all_training(), _scaled_side(recipe), recipe.size))
+    samples = sum(1 for _ in batches.cut_pieces(splits.all_training(), _scaled_side(recipe), recipe.size))
     choose_dense_training(draft, samples, _affordable_samples(recipe, samples, budget.device), budget.device)
     trains_head_alone = is_foundation and recipe.tune_backbone == "none"
     return Pace(HEAD_BOLDNESS if trains_head_alone else 1, HEAD_LR_FACTOR, DENSE_EVALUATIONS)

@@ -9,46 +9,57 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from treadle.config.draft import Draft
+from treadle.config.recipe import Draft
 from treadle.data.augment.colour import as_floats
 from treadle.data.context import DataContext
 from treadle.data.listing import Samples
 from treadle.data.samples import Dataset, Sample
 from treadle.data.sources.images import Size
-from treadle.data.sources.preprocessors import Stretched
-from treadle.data.sources.scenes import forget_scenes
+from treadle.data.sources.preprocessors import Stretched, forget_scenes
 from treadle.data.sources.store import Store, decodable, open_store
 from treadle.data.splits import Splits
 from treadle.data.structures.masks import IGNORED, Mask
 from treadle.engine.batch_loader import Batch
 from treadle.engine.objective import Criterion, Objective
-from treadle.engine.samplers import RandomSampler
-from treadle.jobkit.computing import on_arrays
+from treadle.engine.randomness import RandomSampler
 from treadle.jobkit.defaults import Pace
 from treadle.jobkit.doubts import AuditsWithModel, Doubt
 from treadle.jobkit.foundation import Budget, Suitability, shorter_side
 from treadle.jobkit.foundation_job import FoundationJob
-from treadle.jobkit.graphs import Graph, image_input
+from treadle.jobkit.graphs import Graph, image_input, on_arrays
 from treadle.jobkit.job import Plan
 from treadle.jobkit.mirroring import Examples
-from treadle.jobkit.pipeline import Pipeline
-from treadle.jobkit.predictor import Compute
+from treadle.jobkit.pipeline import Pipeline, Views
+from treadle.jobkit.prediction import Compute
 from treadle.jobkit.spec import Preprocessing
 from treadle.jobkit.teaching import TaughtJob
-from treadle.jobkit.views import Views
-from treadle.jobs.segment import classes, decide, doubts, layouts, pieces
-from treadle.jobs.segment.batches import MaskBatches, augment
+from treadle.jobs.segment import classes, decide, evaluation, layouts
+from treadle.jobs.segment.batches import (
+    MaskBatches,
+    Piece,
+    PiecePreprocessor,
+    augment,
+    cached_size,
+    cut_pieces,
+    regions,
+    stored_size,
+)
 from treadle.jobs.segment.evaluation import SegmentEvaluation
-from treadle.jobs.segment.graph import exported_probabilities, exported_size
-from treadle.jobs.segment.model import LightSegmenter, PyramidSegmenter, fixed_size, logits_of
+from treadle.jobs.segment.model import (
+    LightSegmenter,
+    PyramidSegmenter,
+    exported_probabilities,
+    exported_size,
+    fixed_size,
+    logits_of,
+)
 from treadle.jobs.segment.objective import PixelCriterion, PixelLosses, enlarged
-from treadle.jobs.segment.prediction import colours
-from treadle.jobs.segment.predictor import MaskPredictor
+from treadle.jobs.segment.predictor import MaskPredictor, colours
 from treadle.jobs.segment.recipe import OPTIONS, SegmentEvalOptions, SegmentRecipe
 from treadle.jobs.segment.spec import STRIDE, SegmenterSpec
 from treadle.nn import timm_models
+from treadle.nn.backbone import TOKEN_STRIDE, takes_any_size
 from treadle.nn.network import Network
-from treadle.nn.simple_pyramid import TOKEN_STRIDE, takes_any_size
 from treadle.report import pictures
 from treadle.report.pictures import Sketch
 
@@ -88,7 +99,7 @@ class Segment(
     def mirror_examples(self, recipe: SegmentRecipe, splits: Splits[Mask], context: DataContext) -> Examples:
         spec = _spec(recipe, splits)
         store, cut, _ = _store_pieces(recipe, spec, splits, context)
-        return Examples(spec.classes, pieces.regions(store, cut))
+        return Examples(spec.classes, regions(store, cut))
 
     def plan(
         self, recipe: SegmentRecipe, splits: Splits[Mask], context: DataContext
@@ -160,10 +171,12 @@ class Segment(
         self, network: Network, spec: SegmenterSpec, samples: Samples[Mask], options: Any, context: DataContext
     ) -> list[Doubt]:
         predict = partial(MaskPredictor(spec, options, context).mask, self.compute_for(spec, options, context)(network))
-        comparison = doubts.MaskComparison(
+        comparison = evaluation.MaskComparison(
             samples, spec.legend, spec.preprocessing.decoder(context.max_pixels), predict
         )
-        return doubts.worst(context.in_threads(comparison.doubt, range(len(samples)), "Comparing masks", large=True))
+        return evaluation.worst(
+            context.in_threads(comparison.doubt, range(len(samples)), "Comparing masks", large=True)
+        )
 
     def graphs(self, network: Network, spec: SegmenterSpec) -> list[Graph]:
         compute = partial(exported_probabilities, network, spec)
@@ -196,16 +209,14 @@ def _spec(recipe: SegmentRecipe, splits: Splits[Mask]) -> SegmenterSpec:
 
 def _store_pieces(
     recipe: SegmentRecipe, spec: SegmenterSpec, splits: Splits[Mask], context: DataContext
-) -> tuple[Store, Samples[pieces.Piece], Size]:
+) -> tuple[Store, Samples[Piece], Size]:
     """Cut the training pictures into pieces, and give their store, those that decode, and their size in it."""
-    cut = Samples.of(pieces.cut(splits.all_training(), spec.base_size, recipe.size))
+    cut = Samples.of(cut_pieces(splits.all_training(), spec.base_size, recipe.size))
     parts = [sample.target for sample in cut]
-    if recipe.cache_features == "on":
-        size = pieces.working_size(parts)
-    else:
-        size = pieces.stored_size(parts, np.mean(recipe.scale).item())
+    zoom = np.mean(recipe.scale).item()
+    size = cached_size(parts) if recipe.cache_features == "on" else stored_size(parts, zoom)
     numbers = tuple(classes.numbering(spec.legend, splits.train).items())
-    preprocessor = pieces.PiecePreprocessor(spec.preprocessing.decoder(context.max_pixels), size, numbers)
+    preprocessor = PiecePreprocessor(spec.preprocessing.decoder(context.max_pixels), size, numbers)
     store, cut = open_store(cut, preprocessor, context)
     forget_scenes()
     return store, cut, size

@@ -18,13 +18,12 @@ from treadle.data.samples import Dataset, Sample
 from treadle.data.scan import digest, measured, scanned
 from treadle.data.sources import images
 from treadle.data.sources.cache import fingerprint
-from treadle.data.sources.images import DamagedImageError, Decoder
-from treadle.data.sources.settings import decoding_settings
+from treadle.data.sources.images import DamagedImageError, Decoder, decoding_settings
 from treadle.data.structures import boxes, masks
 from treadle.data.structures.boxes import Objects
 from treadle.data.structures.drawings import BACKGROUND, SPECIAL_NUMBERS, Outlined
 from treadle.data.structures.masks import IGNORED, Legend, Mask
-from treadle.data.toy import digit_scenes
+from treadle.data.toy import digits
 from treadle.errors import UserError
 
 MOST_VALUES = 1024
@@ -128,7 +127,7 @@ def write_digits(root: Path) -> None:
     for folder in ("images", "masks"):
         (root / folder).mkdir()
     (root / "classes.txt").write_text("\n".join(["background", *"0123456789"]))
-    for index, scene in enumerate(digit_scenes.scenes()):
+    for index, scene in enumerate(digits.scenes()):
         scene.image.save(root / "images" / f"{index:03}.png")
         mask = np.sum([ink * (digit + 1) for digit, ink in scene.inks], axis=0, dtype=np.uint8)
         Image.fromarray(mask).save(root / "masks" / f"{index:03}.png")

@@ -1,24 +1,50 @@
-"""The segmentation networks."""
+"""The segmentation networks, and the form in which they are exported."""
 
 import math
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from segmentation_models_pytorch.decoders.deeplabv3.decoder import DeepLabV3Decoder, DeepLabV3PlusDecoder
 from segmentation_models_pytorch.decoders.fpn.decoder import FPNDecoder
 from segmentation_models_pytorch.decoders.pspnet.decoder import PSPDecoder
 from segmentation_models_pytorch.decoders.unet.decoder import UnetDecoder
 from torch import Tensor, nn
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from treadle.data.arrays import GREY
 from treadle.data.sources.images import Size
-from treadle.jobs.segment import light
+from treadle.engine.devices import in_fastest_layout
+from treadle.engine.workarounds import Replacing
 from treadle.jobs.segment.classes import never_predicted
-from treadle.jobs.segment.spec import SegmenterSpec
+from treadle.jobs.segment.spec import STRIDE, SegmenterSpec
 from treadle.nn import catalog
 from treadle.nn.backbone import MapBackbone
-from treadle.nn.layers import convolution
+from treadle.nn.layers import AdaptiveAvgPool2d, convolution
 from treadle.nn.network import Network
-from treadle.nn.pooling import AdaptiveAvgPool2d
+
+WIDTH, FINE_WIDTH = 128, 32
+
+FACTORS = (1, 2, 4, 8, 16, 32)
+
+
+class LightDecoder(nn.Module):
+    """From a map at stride 16 to one at stride 4. A shallow stem on the picture itself supplies the edges."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.coarse = nn.Sequential(nn.Dropout(0.1), convolution(channels, WIDTH, kernel=1), convolution(WIDTH, WIDTH))
+        self.enlarge = nn.Sequential(nn.Conv2d(WIDTH, 4 * FINE_WIDTH, 1), nn.PixelShuffle(2))
+        self.stem = nn.Sequential(
+            convolution(3, FINE_WIDTH // 2, stride=2), convolution(FINE_WIDTH // 2, FINE_WIDTH, stride=2)
+        )
+        self.fine = convolution(2 * FINE_WIDTH, FINE_WIDTH)
+
+    def forward(self, normalised: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
+        """The coarse map and the fine one."""
+        coarse, edges = self.coarse(in_fastest_layout(features)), self.stem(normalised)
+        enlarged = F.interpolate(self.enlarge(coarse), edges.shape[2:], mode="bilinear").to(edges.dtype)
+        return coarse, self.fine(torch.cat([enlarged, edges], 1))
 
 
 class Segmenter(Network):
@@ -38,10 +64,8 @@ class LightSegmenter(Segmenter):
     def __init__(self, spec: SegmenterSpec, pretrained: bool) -> None:
         super().__init__()
         self.backbone = catalog.map_backbone(spec, pretrained, (16,))
-        self.decoder = light.LightDecoder(self.backbone.channels[0])
-        self.head, self.fine_head = (
-            nn.Conv2d(width, len(spec.classes), 1) for width in (light.WIDTH, light.FINE_WIDTH)
-        )
+        self.decoder = LightDecoder(self.backbone.channels[0])
+        self.head, self.fine_head = (nn.Conv2d(width, len(spec.classes), 1) for width in (WIDTH, FINE_WIDTH))
 
     def forward(self, images: Tensor, features: Tensor | None = None) -> Tensor:
         coarse, fine = self.decoder(self.backbone.normalise(images), *self.backbone.encode(images, tokens=features))
@@ -108,3 +132,37 @@ def logits_of(model: nn.Module, spec: SegmenterSpec, images: Tensor) -> Tensor:
         barred = [-math.inf if number in never else 0 for number in range(len(spec.classes))]
         logits = logits + logits.new_tensor(barred)[:, None, None]
     return logits
+
+
+def exported_size(spec: SegmenterSpec) -> Size | None:
+    """Give the one size that the graph takes, if any. ONNX cannot pool inputs of varying size into PSPNet's bins."""
+    return spec.preprocessing.size if spec.network == "pspnet" else fixed_size(spec)
+
+
+def exported_probabilities(model: nn.Module, spec: SegmenterSpec, images: Tensor) -> Tensor:
+    """The softmax is spelt out, because ONNX Runtime's own, across channels, takes longer than a small network."""
+    height, width = images.shape[2:]
+    with Replacing({F.interpolate: _by_factor}):
+        logits = logits_of(model, spec, images if exported_size(spec) else _padded(images))[:, :, :height, :width]
+    weights = (logits - logits.amax(1, keepdim=True)).exp()
+    return weights / weights.sum(1, keepdim=True)
+
+
+def _padded(images: Tensor) -> Tensor:
+    """To sides that the exporter can see to be multiples of `STRIDE`."""
+    rows, columns = ((side + STRIDE - 1) // STRIDE * STRIDE for side in images.shape[2:])
+    return F.pad(images, (0, columns - images.shape[3], 0, rows - images.shape[2]), value=GREY)
+
+
+def _by_factor(maps: Tensor, *args: Any, **options: Any) -> Tensor:
+    """Enlarges by a factor in place of to a size, where that is the same for every input.
+
+    A graph would read the size from some layer's output, which then cannot be fused with the next or stay in int8.
+    """
+    if isinstance(size := options.get("size"), tuple | list):
+        sides = list(zip(size, maps.shape[2:], strict=True))
+        for factor in FACTORS:
+            if all(statically_known_true(wanted == factor * side) for wanted, side in sides):
+                options |= {"size": None, "scale_factor": float(factor)}
+                break
+    return F.interpolate(maps, *args, **options)

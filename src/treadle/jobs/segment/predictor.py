@@ -1,23 +1,29 @@
-"""Class probabilities at an image's own size, in memory that does not grow with the image."""
+"""Predicting masks at an image's own size, in memory that does not grow with the image."""
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import product
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from treadle.data.arrays import GREY, Floats, Pixels
+from treadle.data.sources import images
 from treadle.data.sources.images import Size
+from treadle.data.structures import masks
+from treadle.data.structures.masks import COLOUR, Legend
 from treadle.environment import usable_cores
-from treadle.jobkit.prediction import Input, decoded
-from treadle.jobkit.predictor import Compute, Predictor
-from treadle.jobs.segment.prediction import Segmentation, segmentation
+from treadle.jobkit.prediction import Compute, Input, Prediction, Predictor, decoded
 from treadle.jobs.segment.spec import STRIDE, SegmenterSpec, equal_spans, working_scale
+from treadle.report.pictures import class_colour, with_mask
+
+Colours = list[tuple[int, int, int]]
 
 # The share of a tile, on each side, that only gives context to its middle.
 MARGIN = 1 / 8
@@ -26,6 +32,45 @@ VALUES_PER_STRIP, VALUES_PER_BATCH = 2**23, 2**26
 Slices = tuple[slice, slice]
 Array = Any
 """A NumPy array or a tensor."""
+
+
+@dataclass(frozen=True, eq=False)
+class Segmentation(Prediction):
+    """`mask` has each pixel's position in the model's `classes`; `shares` the part of the image that each covers."""
+
+    mask: Pixels = field(repr=False)
+    shares: dict[str, float]
+    colours: Colours = field(repr=False)
+
+    def __str__(self) -> str:
+        return "  ".join(f"{name} {share:.1%}" for name, share in self.shares.items())
+
+    def overlay(self, picture: Image.Image) -> Image.Image:
+        return with_mask(picture, self.mask, self.colours)
+
+    def plain(self) -> dict[str, Any]:
+        return {**self.about_input(), "shares": self.shares}
+
+    def save(self, stem: Path, image: Callable[[], Image.Image]) -> dict[str, str]:
+        mask, overlay = Path(f"{stem}.png"), Path(f"{stem}.overlay.jpg")
+        masks.save(mask, self.mask, self.colours)
+        images.save(overlay, self.overlay(image()))
+        return {"mask": str(mask), "picture": str(overlay)}
+
+
+def segmentation(path: Path | None, mask: Pixels, legend: Legend) -> Segmentation:
+    pixels = Image.fromarray(mask).histogram()
+    order = sorted(np.flatnonzero(pixels).tolist(), key=lambda number: -pixels[number])
+    return Segmentation(path, mask, {legend.names[n]: pixels[n] / mask.size for n in order}, colours(legend))
+
+
+def colours(legend: Legend) -> Colours:
+    """The dataset's own colours where it has them."""
+    if all(values[-1] >= COLOUR for values in legend.values):
+        return [masks.channels(values[-1]) for values in legend.values]
+    if len(legend.names) == 2:
+        return [(0, 0, 0), (255, 255, 255)]
+    return [(0, 0, 0), *map(class_colour, range(len(legend.names) - 1))]
 
 
 class Tile(NamedTuple):

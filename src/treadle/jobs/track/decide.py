@@ -4,12 +4,12 @@ import math
 
 import torch
 
-from treadle.config.draft import Draft
+from treadle.config.recipe import Draft
 from treadle.data.formats.sequences import Track
 from treadle.data.listing import Samples
 from treadle.errors import UserError
 from treadle.jobkit.defaults import LENGTH_FITS, Pace
-from treadle.jobs.track.crops import sightings
+from treadle.jobs.track.pairs import sightings
 from treadle.jobs.track.recipe import TrackRecipe
 
 FEW_OBJECTS = 1000

@@ -9,20 +9,19 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from treadle.data.arrays import Digests
-from treadle.data.augment.geometry import Floats
+from treadle.data.arrays import Digests, Floats
 from treadle.data.context import DataContext
 from treadle.data.formats.sequences import Track
 from treadle.data.listing import Samples
-from treadle.data.sources.changes import Watch
 from treadle.data.sources.clips import FrameFolder, files_of
+from treadle.data.sources.store import Watch
 from treadle.engine.evaluation import Scores
 from treadle.environment import usable_cores
-from treadle.jobkit.computing import ComputeFor
+from treadle.jobkit.graphs import ComputeFor
 from treadle.jobkit.resampling import Bootstrap, weighted_mean
 from treadle.jobkit.scoring import Scoring
-from treadle.jobs.track.crops import centred
 from treadle.jobs.track.model import TrackerSpec
+from treadle.jobs.track.pairs import centred
 from treadle.jobs.track.predictor import follow
 from treadle.report import figures, pictures
 from treadle.report.figures import Chart, Figure

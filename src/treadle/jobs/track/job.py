@@ -10,35 +10,33 @@ from typing import Any
 
 import torch
 
-from treadle.config.draft import Draft
 from treadle.config.inference import EvalOptions
+from treadle.config.recipe import Draft
+from treadle.data.arrays import Pixels
 from treadle.data.context import DataContext
 from treadle.data.formats.sequences import Track
 from treadle.data.listing import Samples
 from treadle.data.samples import Dataset, Sample
 from treadle.data.sources.clips import FrameFolder
 from treadle.data.sources.preprocessors import Stretched
-from treadle.data.sources.store import Pixels, decodable, open_store
+from treadle.data.sources.store import decodable, open_store
 from treadle.data.splits import Splits
-from treadle.data.toy import digit_clips
+from treadle.data.toy import digits
 from treadle.engine.batch_loader import Batch
 from treadle.engine.evaluation import eval_mode
-from treadle.engine.samplers import RandomSampler
+from treadle.engine.randomness import RandomSampler
 from treadle.errors import UserError
-from treadle.jobkit.computing import on_arrays
 from treadle.jobkit.defaults import Pace
 from treadle.jobkit.foundation import Budget
-from treadle.jobkit.graphs import Graph
+from treadle.jobkit.graphs import Graph, on_arrays
 from treadle.jobkit.job import Job, Plan
 from treadle.jobkit.pipeline import Pipeline, Transform, transformed
-from treadle.jobkit.predictor import Compute
+from treadle.jobkit.prediction import Compute
 from treadle.jobkit.spec import Preprocessing
 from treadle.jobs.track import decide, layouts
-from treadle.jobs.track.crops import Surroundings, sightings
 from treadle.jobs.track.evaluation import OnePass
-from treadle.jobs.track.model import SiamRPN, TrackerSpec, anchors_of
-from treadle.jobs.track.objective import ProposalLosses
-from treadle.jobs.track.pairs import PairBatches, Sightings, augment
+from treadle.jobs.track.model import ProposalLosses, SiamRPN, TrackerSpec, anchors_of
+from treadle.jobs.track.pairs import PairBatches, Sightings, Surroundings, augment, sightings
 from treadle.jobs.track.predictor import Tracker
 from treadle.jobs.track.recipe import OPTIONS, TrackRecipe
 from treadle.messages import log
@@ -66,7 +64,7 @@ class Tracking(Job[TrackRecipe, TrackerSpec, Track]):
     takes_clips = True
 
     def write_digits(self, folder: Path) -> None:
-        digit_clips.write_sequences(folder)
+        digits.write_sequences(folder)
 
     def read(
         self, source: Path, recipe: TrackRecipe, context: DataContext, split_names: Collection[str]

@@ -7,14 +7,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from treadle.data.augment.geometry import Floats
+from treadle.data.arrays import Floats, Pixels
 from treadle.data.sources.images import DamagedImageError
-from treadle.data.sources.store import Pixels
 from treadle.errors import UserError
-from treadle.jobkit.prediction import Input, clips_of
-from treadle.jobkit.predictor import Compute, Predictor
-from treadle.jobs.track.crops import centred, cropped, plausible, template_side
+from treadle.jobkit.prediction import Compute, Input, Predictor, clips_of
 from treadle.jobs.track.model import RATIOS, TrackerSpec
+from treadle.jobs.track.pairs import centred, cropped, plausible, template_side
 from treadle.jobs.track.prediction import Trajectory
 
 SCALE_PENALTY, WINDOW_WEIGHT, SIZE_RATE = 0.16, 0.40, 0.30

@@ -6,7 +6,7 @@ import numpy as np
 import timm
 import torch
 
-from treadle.config.draft import Draft
+from treadle.config.recipe import Draft
 from treadle.data.listing import Samples
 from treadle.jobkit.defaults import BATCH_FITS, LENGTH_FITS, SIZE_FITS, STRIDE, USUAL, Pace, epoch_steps, useful_side
 from treadle.jobkit.foundation import ERROR_WORTH_SHRINKING, Budget, Pooling, Suitability, is_foundation, shaped

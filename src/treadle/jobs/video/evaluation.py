@@ -6,12 +6,12 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from treadle.data.augment.geometry import Floats
+from treadle.data.arrays import Floats
 from treadle.data.listing import Samples
 from treadle.data.sources.store import Store
 from treadle.jobkit.classification.evaluation import ClassifyEvaluation, Guesses
-from treadle.jobkit.computing import ComputeFor
-from treadle.jobkit.predictor import Compute
+from treadle.jobkit.graphs import ComputeFor
+from treadle.jobkit.prediction import Compute
 from treadle.jobs.video.batches import as_clips
 from treadle.jobs.video.predictor import mean_over_views
 from treadle.jobs.video.spec import VideoSpec

@@ -11,38 +11,34 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from treadle.config.draft import Draft
+from treadle.config.recipe import Draft
 from treadle.data.context import DataContext
 from treadle.data.listing import Samples
 from treadle.data.samples import Dataset, Sample
 from treadle.data.sources.preprocessors import working_size
 from treadle.data.sources.store import open_store
 from treadle.data.splits import Splits
-from treadle.data.toy import digit_clips
+from treadle.data.toy import digits
 from treadle.engine.batch_loader import Batch
 from treadle.engine.objective import Criterion, Objective
-from treadle.engine.samplers import RandomSampler
+from treadle.engine.randomness import RandomSampler
 from treadle.errors import UserError
 from treadle.jobkit import linear_probe
+from treadle.jobkit.classification.batches import aspects_to_restore, preprocessing_for
 from treadle.jobkit.classification.evaluation import METRICS
-from treadle.jobkit.classification.inputs import aspects_to_restore, preprocessing_for
 from treadle.jobkit.classification.layouts import class_numbers, classes_of
-from treadle.jobkit.computing import on_arrays, with_features
 from treadle.jobkit.defaults import Pace
 from treadle.jobkit.foundation import Budget, Suitability
 from treadle.jobkit.foundation_job import PooledJob, plan_on_views
-from treadle.jobkit.graphs import Graph
+from treadle.jobkit.graphs import Graph, on_arrays, with_features
 from treadle.jobkit.job import Plan
-from treadle.jobkit.pipeline import Pipeline, Transform
-from treadle.jobkit.predictor import Compute
-from treadle.jobkit.views import Views
+from treadle.jobkit.pipeline import Pipeline, Transform, Views
+from treadle.jobkit.prediction import Compute
 from treadle.jobs.video import decide, encoders, layouts
-from treadle.jobs.video.batches import ClipBatches, as_clips, augment, transform_frames
+from treadle.jobs.video.batches import ClipBatches, Frames, as_clips, augment, open_reel, transform_frames
 from treadle.jobs.video.evaluation import VideoEvaluation
-from treadle.jobs.video.frames import Frames, open_reel
 from treadle.jobs.video.layouts import Footage
-from treadle.jobs.video.model import VideoClassifier, fused
-from treadle.jobs.video.objective import ClipCriterion, ClipCrossEntropy
+from treadle.jobs.video.model import ClipCriterion, ClipCrossEntropy, VideoClassifier, fused
 from treadle.jobs.video.predictor import VideoPredictor, Viewer
 from treadle.jobs.video.recipe import (
     ON_A_BACKBONE,
@@ -66,7 +62,7 @@ class Video(PooledJob[VideoRecipe, VideoSpec, Footage]):
     own_backbones = OWN_BACKBONES
 
     def write_digits(self, folder: Path) -> None:
-        digit_clips.write_clips(folder)
+        digits.write_clips(folder)
 
     def default_backbone(self, recipe: VideoRecipe) -> str:
         return super().default_backbone(recipe) if recipe.network in ON_A_BACKBONE else recipe.network

@@ -1,12 +1,18 @@
-"""The video classifier: an encoder and a linear layer, for both streams together or for each."""
+"""The video classifier and its losses: an encoder and a linear layer, for both streams together or for each."""
 
+from abc import abstractmethod
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from treadle.jobs.video.encoders import ClipBackbone, MotionBackbone
-from treadle.jobs.video.inflation import fitted_kernel
+from treadle.engine.batch_loader import Batch
+from treadle.engine.devices import at_least_fp32
+from treadle.engine.objective import Criterion, Forward, Objective
+from treadle.jobkit.criterion import mean_loss
+from treadle.jobs.video.encoders import ClipBackbone, MotionBackbone, fitted_kernel
 from treadle.jobs.video.recipe import Fusion
 from treadle.jobs.video.spec import VideoSpec
 from treadle.nn.layers import blank_head
@@ -64,3 +70,37 @@ def fused(logits: Tensor, fusion: Fusion | None) -> Tensor:
     if fusion == "max":
         return each.amax(1) / each.amax(1).sum(1, keepdim=True)
     return each.mean(1) if fusion == "mean" else each[:, -1 if fusion == "second" else 0]
+
+
+@dataclass(frozen=True)
+class ClipLoss(Objective):
+    """Two networks each learn from their own stream alone, so that any fusion of them can be chosen afterwards."""
+
+    fusion: Fusion | None
+
+    def __call__(self, model: Forward, batch: Batch, counts: dict[str, Tensor]) -> dict[str, Tensor]:
+        logits, labels = at_least_fp32(model(batch["clips"])), batch["labels"]
+        losses = [self._summed(network_logits, labels) for network_logits in logits.unbind(1)]
+        hits = (fused(logits, self.fusion).argmax(1) == labels).sum()
+        return {"loss": torch.stack(losses).sum() / counts["samples"], "top1": hits / counts["samples"]}
+
+    @abstractmethod
+    def _summed(self, logits: Tensor, labels: Tensor) -> Tensor: ...
+
+
+@dataclass(frozen=True)
+class ClipCrossEntropy(ClipLoss):
+    label_smoothing: float
+
+    def _summed(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return F.cross_entropy(logits, labels, label_smoothing=self.label_smoothing, reduction="sum")
+
+
+@dataclass(frozen=True)
+class ClipCriterion(ClipLoss):
+    criterion: Criterion
+
+    capturable = False
+
+    def _summed(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return len(logits) * mean_loss(self.criterion, logits, labels)

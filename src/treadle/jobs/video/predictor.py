@@ -14,10 +14,9 @@ from treadle.data.sources.clips import Clip, clip_at
 from treadle.data.sources.images import DamagedImageError
 from treadle.data.sources.preprocessors import Preprocessor
 from treadle.errors import UserError
-from treadle.jobkit.classification.prediction import Classification, classification
-from treadle.jobkit.prediction import Input, clips_of
-from treadle.jobkit.predictor import Compute, Predictor
-from treadle.jobs.video.frames import Frames, files_behind
+from treadle.jobkit.classification.predictor import Classification, classification
+from treadle.jobkit.prediction import Compute, Input, Predictor, clips_of
+from treadle.jobs.video.batches import Frames, files_behind
 from treadle.jobs.video.layouts import Footage, Partners, require_streams, streams_of
 from treadle.jobs.video.spec import VideoSpec
 

@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from treadle.data.sources.store import Rows
+from treadle.data.arrays import Rows
 from treadle.jobkit.spec import Spec
 from treadle.jobs.video.recipe import Fusion, VideoNetworkName
 

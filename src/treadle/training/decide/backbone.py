@@ -4,9 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from treadle.config.draft import Draft
 from treadle.config.options import flag
-from treadle.config.recipe import BaseRecipe
+from treadle.config.recipe import BaseRecipe, Draft
 from treadle.data.splits import Splits
 from treadle.errors import UserError
 from treadle.jobkit import foundation

@@ -5,8 +5,7 @@ from typing import Any
 
 import torch
 
-from treadle.config.draft import Draft
-from treadle.config.recipe import BaseRecipe, Recipe
+from treadle.config.recipe import BaseRecipe, Draft, Recipe
 from treadle.engine.devices import Precision, fastest_precision
 from treadle.errors import UserError
 from treadle.jobkit.defaults import STRIDE, USUAL, Pace

@@ -9,8 +9,7 @@ from typing import Any
 
 import torch
 
-from treadle.config.draft import Draft
-from treadle.config.recipe import Recipe
+from treadle.config.recipe import Draft, Recipe
 from treadle.data.splits import Splits
 from treadle.jobkit import foundation
 from treadle.jobkit.defaults import USUAL, Pace, epoch_steps

@@ -15,8 +15,7 @@ from treadle.data.formats.tables import SampleTable
 from treadle.data.formats.tools import cvat, label_studio, labelme
 from treadle.data.formats.tools.shapes import Shape, Sheet
 from treadle.data.listing import OnDisk
-from treadle.data.reading.ledger import Evidence
-from treadle.data.reading.tree import Tree
+from treadle.data.reading.tree import Evidence, Tree
 from treadle.data.samples import Dataset
 from treadle.data.structures import outlines
 from treadle.data.structures.boxes import Box, Objects

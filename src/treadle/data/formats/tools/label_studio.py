@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from treadle.data.augment.geometry import Floats
+from treadle.data.arrays import Floats
 from treadle.data.formats.tools import shapes
 from treadle.data.formats.tools.shapes import Shape, Sheet
 from treadle.data.reading import documents

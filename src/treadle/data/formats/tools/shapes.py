@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from treadle.data.augment.geometry import Floats
+from treadle.data.arrays import Floats
 from treadle.data.samples import portable
 from treadle.data.sources.images import Size
 from treadle.data.structures import outlines

@@ -1,8 +1,9 @@
-"""What a stored model needs to build one of the library's detectors, with no hub or folder at hand."""
+"""The families of pretrained detectors, and what a stored model needs to build one with no hub or folder."""
 
 import math
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import timm
@@ -11,7 +12,8 @@ from pydantic import BaseModel, ConfigDict, field_validator
 from treadle.data.samples import folded
 from treadle.data.sources.images import Size
 from treadle.errors import UserError
-from treadle.jobs.detect.pretrained.families import DETR, FAMILIES, RF_DETR, Family
+
+WEIGHT_DECAY, CLIP = 1e-4, 0.1
 
 BACKBONE_TYPES = ("timm_backbone", "resnet", "rt_detr_resnet", "hgnet_v2", "rf_detr_dinov2")
 # Entries by which a configuration from elsewhere could have the library fetch or run something.
@@ -21,6 +23,61 @@ STRIDE = 32
 SYNONYMS = {"aeroplane": "airplane", "motorbike": "motorcycle", "sofa": "couch", "tvmonitor": "tv"}
 # Checkpoints that keep COCO's own ids may name these, of which no object was ever annotated.
 COCO_GAPS = (0, 12, 26, 29, 30, 45, 66, 68, 69, 71, 83)
+
+
+@dataclass(frozen=True)
+class Family:
+    """The rates are AdamW's at `batch_size`. `backbone` is a path in the library's model, and `frozen` are within it.
+
+    `side` and `normalises` hold for a checkpoint that does not state them.
+    """
+
+    title: str
+    backbone_lr: float
+    head_lr: float
+    batch_size: int
+    ema: float
+    side: int
+    normalises: bool
+    layer_decay: float = 1
+    backbone: str = "model.backbone.model"
+    frozen: tuple[str, ...] = ()
+    has_softmax: bool = False
+    """Whether classes compete, with a last one for no object. Otherwise each has a sigmoid."""
+    class_lr_factor: float = 1
+    """The rate of the layers that score classes, as a multiple of the head's."""
+
+
+DETR = Family(
+    "DETR",
+    backbone_lr=1e-5,
+    head_lr=1e-4,
+    batch_size=64,
+    ema=0,
+    side=800,
+    normalises=True,
+    frozen=("conv1.", "layer1.", "embedder.", "encoder.stages.0."),
+    has_softmax=True,
+    # Its recipe is for hundreds of epochs. At that rate a new class would not catch up with the trained ones.
+    class_lr_factor=100,
+)
+RT_DETR = Family("RT-DETR", backbone_lr=1e-5, head_lr=1e-4, batch_size=16, ema=0.9999, side=640, normalises=False)
+D_FINE = Family("D-FINE", backbone_lr=2e-4, head_lr=4e-4, batch_size=64, ema=0.9999, side=640, normalises=False)
+RF_DETR = Family(
+    "RF-DETR",
+    backbone_lr=1.5e-4,
+    head_lr=1e-4,
+    batch_size=16,
+    ema=0.993,
+    side=560,
+    normalises=True,
+    layer_decay=0.8,
+    backbone="model.backbone.backbone",
+)
+
+FAMILIES = {"rf_detr": RF_DETR, "d_fine": D_FINE, "rt_detr": RT_DETR, "rt_detr_v2": RT_DETR, "detr": DETR}
+"""By the `model_type` of a config.json."""
+TITLES = tuple(dict.fromkeys(family.title for family in FAMILIES.values()))
 
 
 class Blueprint(BaseModel):

@@ -14,8 +14,7 @@ from torch import Tensor
 
 from treadle.errors import UserError, did_you_mean, first_line
 from treadle.jobs.detect.pretrained import library
-from treadle.jobs.detect.pretrained.blueprint import Blueprint
-from treadle.jobs.detect.pretrained.families import FAMILIES, TITLES, Family
+from treadle.jobs.detect.pretrained.blueprint import FAMILIES, TITLES, Blueprint, Family
 from treadle.jobs.detect.recipe import BUILT_IN
 from treadle.messages import silenced
 from treadle.nn.timm_models import HUB

@@ -11,8 +11,7 @@ from packaging.version import Version
 from torch import Tensor, nn
 
 from treadle.errors import UserError, first_line
-from treadle.jobs.detect.pretrained.blueprint import Blueprint, harmless
-from treadle.jobs.detect.pretrained.families import DETR, FAMILIES
+from treadle.jobs.detect.pretrained.blueprint import DETR, FAMILIES, Blueprint, harmless
 from treadle.messages import log, silenced, some
 
 # Earlier releases count denoising queries in the losses of D-FINE and RT-DETR.

@@ -1,16 +1,16 @@
-"""Training a network that a search found."""
+"""What a stored classifier says about itself, and the network that a search found."""
 
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from treadle.config.draft import Draft
+from treadle.config.recipe import Draft
 from treadle.data.listing import Samples
 from treadle.errors import UserError
-from treadle.jobkit.classification.inputs import small_side
+from treadle.jobkit.classification.batches import small_side
+from treadle.jobkit.spec import Spec
 from treadle.jobs.classify.recipe import CELLS, ClassifyRecipe
-from treadle.jobs.classify.spec import ClassifierSpec
 from treadle.messages import log
 from treadle.nn.backbone import Backbone
 from treadle.nn.cells import architecture
@@ -20,6 +20,12 @@ from treadle.nn.cells.stack import CellStack, StackShape, auxiliary_head
 from treadle.nn.network import Network
 
 PUBLISHED_SHAPE = StackShape(cells=20, channels=36)
+
+
+class ClassifierSpec(Spec):
+    dropout: float = 0.0
+    architecture: Architecture | None = None
+    auxiliary: bool = False
 
 
 class SearchedClassifier(Network):
