@@ -62,12 +62,12 @@ def short_spins() -> AbstractContextManager[None]:
 
 
 def usable_cores() -> int:
-    """The cores that this process may use, shared fairly with the run's others on this machine."""
+    """Count the cores that this process may use, shared fairly with the run's others on this machine."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return max(1, cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
 
 
 def compute_threads() -> int:
-    """For a library that does not read OpenMP's variable itself."""
+    """Return the number of threads to compute with, for a library that does not read OpenMP's variable itself."""
     asked = os.environ.get("OMP_NUM_THREADS", "")
     return int(asked) if asked.isdecimal() else usable_cores()

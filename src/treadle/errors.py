@@ -17,13 +17,13 @@ class Interrupted(KeyboardInterrupt):
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    """A sentence to append to a message about `word`, or nothing when no choice is close."""
+    """Return a sentence to append to a message about `word`, or nothing when no choice is close."""
     closest = difflib.get_close_matches(word, list(choices), n=1)
     return f" Did you mean {closest[0]}?" if closest else ""
 
 
 def first_line(error: BaseException) -> str:
-    """What to quote of another library's error. It is never empty."""
+    """Return what to quote of another library's error. It is never empty."""
     return str(error).strip().partition("\n")[0] or type(error).__name__
 
 

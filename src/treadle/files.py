@@ -99,13 +99,16 @@ class GuardedStream:
 
 
 def to_json(metrics: Mapping[str, Any], indent: int | None = None) -> str:
-    """Strict JSON, which has no spelling for a number that is not finite: those become null."""
+    """Write strict JSON, which has no spelling for a number that is not finite: those become null."""
     finite = {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in metrics.items()}
     return json.dumps(finite, indent=indent)
 
 
 def spreadsheet_text(cell: str, is_path: bool) -> str:
-    """Spreadsheets run a cell that starts like a formula. ./ keeps a path text and the same path, and ' any other."""
+    """Make a path safe for a spreadsheet.
+
+    Spreadsheets run a cell that starts like a formula. ./ keeps a path text and the same path, and ' any other.
+    """
     return ("./" if is_path else "'") + cell if FORMULA.match(cell) else cell
 
 

@@ -14,7 +14,7 @@ KEPT_AT_EACH_END = 1000
 
 
 def escaped(text: str) -> str:
-    """The text on one line, with nothing that a terminal would take for a command."""
+    """Return the text on one line, with nothing that a terminal would take for a command."""
     return UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1].replace(r"\udc", r"\x"), text)
 
 
@@ -23,12 +23,12 @@ def shows_bars() -> bool:
 
 
 def _shortened(text: str) -> str:
-    """A line of a file that is quoted in a message may have any length."""
+    """Cut the middle out of a long text. A line of a file that is quoted in a message may have any length."""
     return text if len(text) <= 2 * KEPT_AT_EACH_END else f"{text[:KEPT_AT_EACH_END]} ... {text[-KEPT_AT_EACH_END:]}"
 
 
 def _escape(record: logging.LogRecord) -> bool:
-    """A warning is one line. Other messages, such as a run's summary, may have several."""
+    """Escape a log record. A warning is one line. Other messages, such as a run's summary, may have several."""
     message = record.getMessage()
     lines = [_shortened(message)] if record.levelno >= logging.WARNING else message.split("\n")
     record.msg, record.args = "\n".join(map(escaped, lines)), None
@@ -52,13 +52,13 @@ log.propagate = False
 
 
 def count(number: int, noun: str) -> str:
-    """`number` and `noun`, in the plural where it needs one."""
+    """Write `number` and `noun`, in the plural where it needs one."""
     plural = "es" if noun.endswith(("s", "x", "ch")) and not noun.endswith("epoch") else "s"
     return f"{number:,} {noun}{'' if number == 1 else plural}"
 
 
 def some(names: Sequence[object], most: int = 5) -> str:
-    """The first few names, and how many follow."""
+    """List the first few names, and how many follow."""
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(map(str, names[:most])) + rest
 

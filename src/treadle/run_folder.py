@@ -40,7 +40,7 @@ def is_run(folder: Path) -> bool:
 
 
 def read_history(run: Path, until: float = float("inf")) -> Iterator[Record]:
-    """The records up to step `until`. A line that a kill cut short ends them."""
+    """Read the records up to step `until`. A line that a kill cut short ends them."""
     with suppress(FileNotFoundError, ValueError), (run / HISTORY).open("rb") as lines:
         for record in map(json.loads, lines):
             if record["step"] > until:
@@ -49,7 +49,7 @@ def read_history(run: Path, until: float = float("inf")) -> Iterator[Record]:
 
 
 def read_samples(run: Path, side: str) -> list[tuple[int, str]]:
-    """The digest and label of each sample on the side train or val, in order. Empty without a whole manifest."""
+    """Read the digest and label of each sample on the side train or val, in order. Empty without a whole manifest."""
     with suppress(OSError, ValueError, KeyError, TypeError), (run / MANIFEST).open("rb") as lines:
         return [
             (int(entry["digest"], 16), entry["label"]) for entry in map(json.loads, lines) if entry["split"] == side
@@ -58,7 +58,7 @@ def read_samples(run: Path, side: str) -> list[tuple[int, str]]:
 
 
 def read_groups(run: Path) -> dict[int, int] | None:
-    """The group of each training file that is not its own, by digest. None where the list is lost."""
+    """Read the group of each training file that is not its own, by digest. None where the list is lost."""
     with (
         suppress(OSError, ValueError, csv.Error),
         (run / GROUPS).open(encoding="utf-8", errors="replace", newline="") as file,

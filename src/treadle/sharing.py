@@ -66,5 +66,5 @@ def _is_path(option: str, value: Any) -> bool:
 
 
 def _last_name(path: str) -> str:
-    """Windows' rules know both separators."""
+    """Return the last part of a path. Windows' rules know both separators."""
     return PureWindowsPath(path).name or path

@@ -14,7 +14,7 @@ SECONDS_BEFORE_FIRST_LINE, SECONDS_BETWEEN_LINES = 2, 10
 
 
 def with_progress(items: Sequence[T], doing: str) -> Iterator[T]:
-    """A bar on a terminal, and elsewhere a line now and then."""
+    """Show the progress of a pass. A bar on a terminal, and elsewhere a line now and then."""
     if shows_bars():
         yield from rich.progress.track(items, doing, console=Console(stderr=True), transient=True)
         return

@@ -30,7 +30,10 @@ DATA = "a folder or file whose layout is recognised, or digits for the built-in 
 
 
 def require_command(arguments: Sequence[str]) -> None:
-    """Ultralytics puts the task first, and has another name for `eval`."""
+    """Refuse a command line in the style of Ultralytics.
+
+    Ultralytics puts the task first, and has another name for `eval`.
+    """
     match arguments:
         case ["val", *_]:
             raise UserError("There is no command val. Did you mean treadle eval MODEL DATA?")
@@ -39,7 +42,7 @@ def require_command(arguments: Sequence[str]) -> None:
 
 
 def require_understood(parser: Parser, options: Mapping[str, Any], unknown: Sequence[str]) -> None:
-    """`unknown` are the words that `parser` could not place."""
+    """Refuse words that mean nothing here. `unknown` are the words that `parser` could not place."""
     placed = [options.get("model", ""), options.get("data", ""), *options.get("inputs", ())]
     named = [word for word in placed if re.match(r"\w+=", word) and not os.path.lexists(word)]
     for word in [*unknown, *named]:
@@ -54,7 +57,10 @@ def require_understood(parser: Parser, options: Mapping[str, Any], unknown: Sequ
 
 
 def _flags(parser: Parser, model: str | None) -> list[str]:
-    """`eval` and `predict` take the flags of every job, and a model only those of its own."""
+    """List the flags to suggest from.
+
+    `eval` and `predict` take the flags of every job, and a model only those of its own.
+    """
     if model and parser.command in ("eval", "predict"):
         fields = {name: getattr(registry.options_of(name), parser.command).model_fields for name in registry.NAMES}
         with suppress(UserError):
@@ -103,7 +109,10 @@ def _printing() -> Iterator[None]:
 
 
 def _drop_unwritable(stream: TextIO) -> None:
-    """Or Python would fail on it again as it exits, and change the exit status."""
+    """Discard a stream that can no longer be written.
+
+    Or Python would fail on it again as it exits, and change the exit status.
+    """
     try:
         stream.flush()
     except OSError:
@@ -127,7 +136,7 @@ def _run(arguments: Sequence[str] | None) -> int | None:
 
 
 def _parser(chosen: str | None = None) -> Parser:
-    """The many options of training are left out where the `chosen` command has no use for them."""
+    """Build the parser. The many options of training are left out where the `chosen` command has no use for them."""
     parser = Parser(prog="treadle", description="Train vision models from a folder.")
     parser.add_argument("--version", action="version", version=f"treadle {version('treadle')}")
     subcommands = parser.add_subparsers(required=True, metavar="COMMAND")

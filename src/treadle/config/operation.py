@@ -37,7 +37,7 @@ class ReadingOptions(Options):
     )
 
     def reading_flags(self) -> list[str]:
-        """What another command needs, to read the data alike."""
+        """Return what another command needs, to read the data alike."""
         return [f"--{name}={value}" for name in ReadingOptions.model_fields if (value := getattr(self, name))]
 
 
@@ -60,7 +60,7 @@ class SplitOptions(Options):
 
 
 def overwrite_option(description: str) -> Any:
-    """It is never stored, or a run's own recipe would wipe the run."""
+    """Define --overwrite. It is never stored, or a run's own recipe would wipe the run."""
     return Field(False, description=description, exclude=True)
 
 

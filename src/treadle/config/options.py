@@ -75,7 +75,7 @@ Side = Annotated[PositiveInt, Field(le=LONGEST_SIDE)]
 
 
 def suggestion(word: str, flags: Iterable[str]) -> str:
-    """A sentence to append to a message about `word`, or nothing when none of `flags` is close."""
+    """Return a sentence to append to a message about `word`, or nothing when none of `flags` is close."""
     name, known = word.lstrip("-").replace("_", "-").lower(), {flag.lstrip("-"): flag for flag in flags}
     if name in known:
         close = [known[name]]
@@ -102,7 +102,10 @@ def _auto_or(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
 
 
 def _items(value: Any) -> Any:
-    """A list may be written `1 2`, `1,2` or `[1, 2]`, and a list of one needs no brackets."""
+    """Split a value into a list.
+
+    A list may be written `1 2`, `1,2` or `[1, 2]`, and a list of one needs no brackets.
+    """
     parts = value if isinstance(value, list | tuple) else [value]
     return [
         item for part in parts for item in (re.findall(r"[^\s,\[\]()]+", part) if isinstance(part, str) else [part])
@@ -110,7 +113,7 @@ def _items(value: Any) -> Any:
 
 
 def _names(value: Any) -> Any:
-    """Only commas part them, because a name may have spaces."""
+    """Split a value into names. Only commas part them, because a name may have spaces."""
     parts = value if isinstance(value, list | tuple) else [value]
     return [entry.strip(" []'\"") for part in parts for entry in str(part).split(",") if entry.strip(" []")]
 
@@ -170,7 +173,10 @@ class Options(BaseModel):
 
     @classmethod
     def groups(cls) -> dict[str, list[str]]:
-        """Each group's title and options. An option that a job redefines stays in the group that introduced it."""
+        """Return each group's title and options.
+
+        An option that a job redefines stays in the group that introduced it.
+        """
         groups: dict[str, list[str]] = {}
         owners = [base for base in reversed(cls.__mro__) if issubclass(base, Options)]
         for name in cls.model_fields:
@@ -178,7 +184,7 @@ class Options(BaseModel):
         return groups
 
     def resolve(self, **choices: Any) -> Self:
-        """A copy in which each of `choices` takes the place of an `auto`. What the user set stays.
+        """Make a copy in which each of `choices` takes the place of an `auto`. What the user set stays.
 
         A choice is read as the user's would be. Rules between options wait for `validated`, as others may be `auto`.
         """
@@ -194,7 +200,7 @@ class Options(BaseModel):
         return getattr(self, name) == type(self).model_fields[name].default
 
     def validated(self) -> Self:
-        """The options checked as a whole, once all that was `auto` is filled in."""
+        """Check the options as a whole, once all that was `auto` is filled in."""
         return self.parse(self.plain())
 
     @classmethod
@@ -205,7 +211,7 @@ class Options(BaseModel):
             raise ValueError(f"{value!r} cannot be the automatic {name}: {errors.errors()[0]['msg']}.") from None
 
     def plain(self, without: Iterable[str] = ()) -> dict[str, Any]:
-        """The options as JSON and YAML can hold them."""
+        """Return the options as JSON and YAML can hold them."""
         return self.model_dump(mode="json", exclude=set(without))
 
 

@@ -22,7 +22,7 @@ def write(path: Path, job: str, recipe: BaseRecipe) -> None:
 
 
 def with_config(job: str, options: Mapping[str, Any]) -> dict[str, Any]:
-    """`options` on top of the file that their `config` names, if any."""
+    """Lay `options` on top of the file that their `config` names, if any."""
     given = dict(options)
     if (config := given.pop("config", None)) is None:
         return given

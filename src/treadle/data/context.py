@@ -62,7 +62,7 @@ class DataContext:
 
 
 def _in_pool_if_slow(pool: ThreadPoolExecutor, work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
-    """The first item's time stands for the others'."""
+    """Map in the pool, unless the work is quick. The first item's time stands for the others'."""
     began = time.perf_counter()
     first = work(items[0])
     slow = time.perf_counter() - began > SECONDS_THAT_REPAY_A_THREAD

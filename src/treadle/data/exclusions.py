@@ -94,7 +94,7 @@ def _entries(listing: Path, context: DataContext) -> list[tuple[str, bool]]:
 
 
 def _is_doubt(record: dict[str, str]) -> bool:
-    """A row that the user added has no problem."""
+    """Say whether a row of an audit's table is a model's doubt. A row that the user added has no problem."""
     problem = record.get("problem", "").casefold()
     return bool(problem) and not problem.startswith(NEAR_COPY)
 
@@ -134,7 +134,7 @@ def _plain(path: str) -> str:
 
 
 def _place(path: Path) -> str:
-    """Links among its folders are followed. A link to a file is a sample of its own."""
+    """Return a path's real place. Links among its folders are followed. A link to a file is a sample of its own."""
     return _plain(f"{os.path.realpath(path.parent)}/{path.name}")
 
 

@@ -96,7 +96,10 @@ def _in_hash_order(units: Digests, strata: np.ndarray, stream: str) -> dict[int,
 
 
 def share_out(strata: list[str], sizes: Rows, fraction: float, fewest: int = 0) -> Rows:
-    """By largest remainders, so that many small strata yield the share asked for, and one's growth moves few others."""
+    """Share a fraction out among the strata.
+
+    By largest remainders, so that many small strata yield the share asked for, and one's growth moves few others.
+    """
     quotas = np.minimum(np.maximum((fraction * sizes).astype(int), fewest), sizes - 1).clip(min=0)
     claims = np.lexsort((np.fromiter(map(name_digest, strata), np.uint64), (quotas - fraction * sizes).round(9)))
     left = max(0, round(fraction * sizes.sum()) - quotas.sum())
@@ -105,5 +108,5 @@ def share_out(strata: list[str], sizes: Rows, fraction: float, fewest: int = 0) 
 
 
 def scramble(units: Digests, stream: str) -> Digests:
-    """Another order for each stream. The odd factor is 2^64 over the golden ratio."""
+    """Hash the units into another order for each stream. The odd factor is 2^64 over the golden ratio."""
     return (units ^ np.uint64(name_digest(stream))) * np.uint64(0x9E3779B97F4A7C15)

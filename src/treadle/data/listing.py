@@ -38,12 +38,12 @@ class Files(ABC):
     def path(self, place: int) -> Path: ...
 
     def location(self, place: int) -> str:
-        """The path as text, which is quicker to make."""
+        """Return the path as text, which is quicker to make."""
         return str(self.path(place))
 
     @abstractmethod
     def stamps(self, places: Numbers) -> Iterable[str]:
-        """Texts that change whenever one of these files does."""
+        """Return texts that change whenever one of these files does."""
 
 
 def stamp(path: str | Path) -> str:
@@ -181,7 +181,10 @@ class Samples(Sequence[Sample[Target]]):
         return cls(files, annotations, np.arange(len(kinds), dtype=np.int32), kinds, facts)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Before a scan all samples share one record of facts, which a pickle would write out for each."""
+        """Prepare the samples for pickling.
+
+        Before a scan all samples share one record of facts, which a pickle would write out for each.
+        """
         return vars(self) | ({"facts": self.facts[:1].copy()} if self.facts.strides == (0,) else {})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -239,7 +242,7 @@ class Samples(Sequence[Sample[Target]]):
         return np.stack([self.facts["width"], self.facts["height"]], axis=1, dtype=np.int64)
 
     def coded(self, key: Callable[[Annotation], str]) -> tuple[list[str], Numbers]:
-        """The distinct values of `key` in order, and the position of each sample's value among them."""
+        """Return the distinct values of `key` in order, and the position of each sample's value among them."""
         keys = {kind: key(self.annotations[kind]) for kind in np.flatnonzero(np.bincount(self.kinds)).tolist()}
         positions = {value: position for position, value in enumerate(sorted(set(keys.values())))}
         table = np.zeros(len(self.annotations), np.int32)
@@ -247,7 +250,7 @@ class Samples(Sequence[Sample[Target]]):
         return list(positions), table[self.kinds]
 
     def coded_by(self, name: Literal["stratum", "group"]) -> tuple[list[str], Numbers]:
-        """`coded` by one field, at no cost where the annotations are in arrays and have none."""
+        """Return `coded` by one field, at no cost where the annotations are in arrays and have none."""
         annotations = self.annotations
         if len(self) and isinstance(annotations, Annotations) and not (name == "group" and annotations.groups.content):
             return [""], np.zeros(len(self), np.int32)

@@ -30,7 +30,7 @@ OURS = ("treadle.data.", "treadle.jobs.")
 def remembered(
     where: Cache, key: Iterable[object], compute: Callable[[], T], is_current: Callable[[T], bool] = lambda _: True
 ) -> T:
-    """What `compute` gave for this key, unless that is out of date. It is made of arrays and our own records."""
+    """Return what `compute` gave for this key, unless that is out of date. It is made of arrays and our own records."""
     with where.entry(f"{fingerprint(key)}.memo") as entry:
         # An archive, for its checksum. Its one member is named after the code that wrote it.
         with suppress(*DAMAGE), ZipFile(entry) as archive, archive.open(_code()) as file:
@@ -51,7 +51,10 @@ def remembered(
 
 @cache
 def _code() -> str:
-    """Changes with the package's own files, so that no release is given what another one worked out."""
+    """Return a fingerprint of the code.
+
+    Changes with the package's own files, so that no release is given what another one worked out.
+    """
     return fingerprint(map(stamp, sorted(Path(__file__).parent.parent.rglob("*.py"))))
 
 

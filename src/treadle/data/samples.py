@@ -53,7 +53,7 @@ class Sample(Generic[Target]):
 
 
 def class_sample(name: str, path: Path, label: str) -> Sample[str]:
-    """A sample whose target is one class."""
+    """Make a sample whose target is one class."""
     return Sample(name, path, label, label=label, stratum=label)
 
 
@@ -87,12 +87,17 @@ class Unused(NamedTuple):
 
 
 def portable(name: str) -> str:
-    """macOS stores accented letters decomposed, and a name must mean the same on every machine."""
+    """Normalise a name's Unicode.
+
+    macOS stores accented letters decomposed, and a name must mean the same on every machine.
+    """
     return unicodedata.normalize("NFC", name)
 
 
 def folded(name: str) -> str:
-    """The same for names that differ only in letter case, or in the width or encoding of their letters."""
+    """Return a text that is the same for names that differ only in letter case, or in the width or encoding of their
+    letters.
+    """
     return unicodedata.normalize("NFKC", name).casefold()
 
 

@@ -22,7 +22,10 @@ from treadle.run_folder import MANIFEST
 
 
 def without_copies_in_other_classes(samples: Samples[Target], skips: Skips, run: Path | None) -> Samples[Target]:
-    """A `run` that began with such copies goes on with them, since other samples would make it another run."""
+    """Leave out copies of one picture that have different labels.
+
+    A `run` that began with such copies goes on with them, since other samples would make it another run.
+    """
     digests, uses = np.unique(samples.digests, return_counts=True)
     copies = defaultdict(list)
     for sample in samples[np.isin(samples.digests, digests[uses > 1])]:
@@ -41,7 +44,7 @@ def without_copies_in_other_classes(samples: Samples[Target], skips: Skips, run:
 
 
 def _began_with(run: Path, digests: Container[int]) -> bool:
-    """Whether the run's manifest has one of these pictures under two labels, on one side."""
+    """Return whether the run's manifest has one of these pictures under two labels, on one side."""
     labels: dict[tuple[str, str], str] = {}
     with suppress(OSError, ValueError, KeyError), (run / MANIFEST).open("rb") as file:
         entries = (entry for entry in map(json.loads, file) if int(entry["digest"], 16) in digests)
@@ -63,7 +66,10 @@ def name_digest(name: str) -> int:
 
 
 def scanned(listed: Sequence[Sample[Target]], context: DataContext) -> Samples[Target]:
-    """The samples with their facts filled in, less those whose files are not images. Remembered until one changes."""
+    """Return the samples with their facts filled in, less those whose files are not images.
+
+    Remembered until one changes.
+    """
     samples, decoder = Samples.of(listed), Decoder(context.max_pixels)
     reasons: dict[int, str] = {}
 
@@ -95,7 +101,7 @@ def measured(
     context: DataContext,
     sources: Callable[[Sample[Target]], Sequence[Path]],
 ) -> list[list[Any] | None]:
-    """Each sample's measurements, or None where the first of its `sources` is damaged and so skipped.
+    """Return each sample's measurements, or None where the first of its `sources` is damaged and so skipped.
 
     They are taken again only when one of the sources changes.
     """

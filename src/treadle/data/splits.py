@@ -41,13 +41,13 @@ class Splits(Generic[Target]):
     tested: Samples[Target] = field(default_factory=lambda: Samples.of(()))
 
     def all_training(self) -> Samples[Any]:
-        """All that trains: `train`, and then `unlabelled`."""
+        """Return all that trains: `train`, and then `unlabelled`."""
         parts: list[Samples[Any]] = [self.train, self.unlabelled]
         return Samples.joined(parts) if self.unlabelled else self.train
 
 
 def role(split: str) -> str:
-    """One spelling for the names that mean the same split."""
+    """Return one spelling for the names that mean the same split."""
     return ROLES.get(split.casefold(), split.casefold())
 
 
@@ -56,7 +56,10 @@ def is_for_training(split: str) -> bool:
 
 
 def by_split(samples: Iterable[tuple[str, Sample[Target]]]) -> dict[str, list[Sample[Target]]]:
-    """Samples in order of name, so that the order in which a layout lists them does not matter."""
+    """Sort samples into their splits.
+
+    Samples in order of name, so that the order in which a layout lists them does not matter.
+    """
     splits: dict[str, list[Sample[Target]]] = {}
     for split, sample in sorted(samples, key=lambda pair: pair[1].name):
         splits.setdefault(split, []).append(sample)
@@ -64,13 +67,13 @@ def by_split(samples: Iterable[tuple[str, Sample[Target]]]) -> dict[str, list[Sa
 
 
 def find(dataset: Dataset[Target], names: Sequence[str]) -> str | None:
-    """The dataset's own spelling of the first of `names` that it has."""
+    """Find the dataset's own spelling of the first of `names` that it has."""
     spellings = {name.casefold(): name for name in dataset.splits}
     return next((spellings[name.casefold()] for name in names if name.casefold() in spellings), None)
 
 
 def for_training(dataset: Dataset[Target]) -> str | None:
-    """The split called train, or else the only one that could be meant, whatever it is called."""
+    """Find the split called train, or else the only one that could be meant, whatever it is called."""
     if (name := find(dataset, TRAINING_NAMES)) is not None:
         return name
     names = [name for name in dataset.splits if name != dataset.validation]
@@ -83,7 +86,7 @@ def for_validation(dataset: Dataset[Target]) -> str | None:
 
 
 def for_scoring(dataset: Dataset[Target]) -> str | None:
-    """The split for validation, or else the test split."""
+    """Find the split for validation, or else the test split."""
     return for_validation(dataset) or find(dataset, TEST_NAMES)
 
 

@@ -55,7 +55,10 @@ class AcceleratedStep:
         self._run(batch)
 
     def release_memory(self) -> None:
-        """A graph's memory serves nothing else. Where less than that is left, it goes, and the next step captures."""
+        """Give up the captured graph, if memory is short.
+
+        A graph's memory serves nothing else. Where less than that is left, it goes, and the next step captures.
+        """
         if self.replays:
             device = self._step.device
             if distributed.all_reduce_max(torch.cuda.mem_get_info(device)[0] < torch.cuda.memory_reserved(device))[0]:
@@ -68,7 +71,10 @@ class AcceleratedStep:
         self._unwrap()
 
     def _captured(self, check: ReplayCheck | None = None) -> Step:
-        """Where any process cannot capture the step, or its replay is wrong, all run it eagerly."""
+        """Capture the step, if that works.
+
+        Where any process cannot capture the step, or its replay is wrong, all run it eagerly.
+        """
         assert self._stream
         try:
             replay, failure = capture(self._step, self._example(0), self._stream), ""
@@ -114,7 +120,10 @@ def _on_any_process(failure: str) -> str:
 
 
 def _reaches_every_parameter(step: TrainStep, batch: Batch) -> bool:
-    """DistributedDataParallel waits for all gradients. Where some never come, the rest are summed by hand."""
+    """Say whether a backward pass gives every parameter a gradient.
+
+    DistributedDataParallel waits for all gradients. Where some never come, the rest are summed by hand.
+    """
     buffers = step.buffers.snapshot()
     step.differentiate(batch, step.optimizer_step.parameters)
     reached = all(p.grad is not None for p in step.model.parameters() if p.requires_grad)

@@ -39,7 +39,7 @@ Draw = Callable[[int, slice], Batch]
 
 
 def prefetched(draw: Callable[[int], Tensors], steps: range, workers: int, pin: bool) -> Generator[Tensors, None, None]:
-    """What `draw` gives for each of `steps`. Closing the generator ends the workers."""
+    """Yield what `draw` gives for each of `steps`. Closing the generator ends the workers."""
     loader = DataLoader(
         _Steps(draw),
         sampler=steps,
@@ -114,7 +114,10 @@ class _Steps(Dataset[object]):
 
 
 def _packed(batch: Tensors, shared_from: float) -> dict[str, Any]:
-    """Arrays go through the pipe, and tensors through shared memory. NumPy has no bf16."""
+    """Prepare a batch for its way from a worker.
+
+    Arrays go through the pipe, and tensors through shared memory. NumPy has no bf16.
+    """
     return {
         name: tensor.detach().numpy() if tensor.nbytes < shared_from and tensor.dtype != torch.bfloat16 else tensor
         for name, tensor in batch.items()
@@ -122,7 +125,10 @@ def _packed(batch: Tensors, shared_from: float) -> dict[str, Any]:
 
 
 def _follow_trainer(trainer: int, _worker: int) -> None:
-    """Terminals and schedulers signal the whole group, and a dead worker would break the last step."""
+    """Make a worker ignore signals, and end with the trainer.
+
+    Terminals and schedulers signal the whole group, and a dead worker would break the last step.
+    """
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     if os.getppid() == trainer:  # A forked worker shares the lock on the run folder.
@@ -130,7 +136,7 @@ def _follow_trainer(trainer: int, _worker: int) -> None:
 
 
 def sliced(drawn: Mapping[str, np.ndarray], part: slice) -> Batch:
-    """A part of arrays that were drawn for the global batch, in types that every device has."""
+    """Take a part of arrays that were drawn for the global batch, in types that every device has."""
     return {
         name: torch.from_numpy(values[part].astype(np.float32 if values.dtype.kind == "f" else np.int64, "C"))
         for name, values in drawn.items()
@@ -150,7 +156,7 @@ class BatchLoader:
         return self._to_device(self.draw(step, distributed.shard(self.batch_size)))
 
     def over(self, steps: range) -> Generator[Batch, None, None]:
-        """The batches of `steps`. Closing the generator ends its workers."""
+        """Yield the batches of `steps`. Closing the generator ends its workers."""
         draw = partial(_part_of, self.draw, distributed.shard(self.batch_size))
         if not self.workers:
             yield from map(self._to_device, map(draw, steps))

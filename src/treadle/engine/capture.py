@@ -28,7 +28,7 @@ class CaptureError(Exception):
 
 
 def capture(step: Step, example: Batch, stream: torch.cuda.Stream) -> Step:
-    """A function with the effect of `step`, which must already have run on `stream`."""
+    """Capture a function with the effect of `step`, which must already have run on `stream`."""
     inputs = {name: tensor.clone() for name, tensor in example.items()}
     graph = torch.cuda.CUDAGraph()
     generator = torch.cuda.default_generators[stream.device.index]
@@ -66,7 +66,7 @@ class ReplayCheck:
         self._expected = self._outcome(step)
 
     def mismatch(self, replay: Step) -> str:
-        """What the replay gets wrong, or nothing."""
+        """Say what the replay gets wrong, or nothing."""
         outcome = self._outcome(replay)
         for name, expected in self._expected.items():
             tolerated = TOLERANCES.get(name, USUAL_TOLERANCE) * _distance(expected, self._before[name])
@@ -87,7 +87,7 @@ class ReplayCheck:
 
 
 def _state_of(step: TrainStep) -> StepTensors:
-    """All that a step changes, in groups of like size."""
+    """Return all that a step changes, in groups of like size."""
     optimizer_step, moments = step.optimizer_step, defaultdict(list)
     for moments_of_one in optimizer_step.optimizer.state.values():
         for name, value in moments_of_one.items():

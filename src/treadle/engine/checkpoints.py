@@ -70,7 +70,7 @@ class BackgroundWriter:
 
 
 def snapshot(state: T) -> T:
-    """A copy on the host, which later steps leave as it is."""
+    """Make a copy on the host, which later steps leave as it is."""
     return copy.deepcopy(state, {id(tensor): tensor.detach().to("cpu", copy=True) for tensor in _tensors(state)})
 
 
@@ -115,7 +115,7 @@ class Checkpoints:
                 stale.unlink(missing_ok=True)
 
     def load(self) -> State | None:
-        """The newest state that is whole, or None for a new run."""
+        """Load the newest state that is whole, or None for a new run."""
         damaged: list[Path] = []
         for path in self.newest_first():
             try:

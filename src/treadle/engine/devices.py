@@ -21,7 +21,7 @@ INFERENCE_REMEDY = "Lower --eval-batch-size."
 
 
 def choose_device(name: str = "auto") -> torch.device:
-    """The device called `name`. Processes on one machine take a GPU each."""
+    """Return the device called `name`. Processes on one machine take a GPU each."""
     has_mps = torch.backends.mps.is_available()
     if name == "auto":
         alone = int(os.environ.get("WORLD_SIZE", 1)) == 1
@@ -45,7 +45,7 @@ def choose_device(name: str = "auto") -> torch.device:
 
 
 def unused_gpu() -> str:
-    """Why torch cannot use this machine's NVIDIA GPU, and the remedy. Nothing if it can, or there is none."""
+    """Say why torch cannot use this machine's NVIDIA GPU, and the remedy. Nothing if it can, or there is none."""
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     if torch.cuda.is_available() or hidden or not (gpus := nvidia_gpus()):
         return ""
@@ -57,7 +57,7 @@ def unused_gpu() -> str:
 
 
 def nvidia_gpus() -> list[str]:
-    """Each one's name and driver as the driver tells them, whatever torch was built for."""
+    """List the NVIDIA GPUs. Each one's name and driver as the driver tells them, whatever torch was built for."""
     query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
     try:
         listed = subprocess.run(query, capture_output=True, text=True, check=True, timeout=10).stdout
@@ -73,7 +73,7 @@ def _warn_of_unused_gpu() -> None:
 
 
 def in_fastest_layout(tensor: torch.Tensor) -> torch.Tensor:
-    """Maps and kernels as channels-last, except on MPS, whose backward passes go wrong with that."""
+    """Lay out maps and kernels as channels-last, except on MPS, whose backward passes go wrong with that."""
     layouts = {} if tensor.device.type == "mps" else {4: torch.channels_last, 5: torch.channels_last_3d}
     return tensor.contiguous(memory_format=layouts.get(tensor.ndim, torch.contiguous_format))
 
@@ -112,13 +112,16 @@ def kernels(deterministic: bool) -> Iterator[None]:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Only CUDA has an exception class for this; the other allocators raise a plain RuntimeError."""
+    """Say whether an error means that memory ran out.
+
+    Only CUDA has an exception class for this; the other allocators raise a plain RuntimeError.
+    """
     worded = isinstance(error, RuntimeError) and re.search("allocate memory|(out of|not enough) memory", str(error))
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or bool(worded)
 
 
 def at_least_fp32(tensor: torch.Tensor) -> torch.Tensor:
-    """The tensor in fp32 at least, as losses and statistics need."""
+    """Return the tensor in fp32 at least, as losses and statistics need."""
     return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
 
 

@@ -34,7 +34,10 @@ def alone() -> Iterator[None]:
 
 
 def can_be_captured() -> bool:
-    """A CUDA graph can hold NCCL's collectives, but not gloo's, which pass through the host."""
+    """Say whether the processes' collectives fit in a graph.
+
+    A CUDA graph can hold NCCL's collectives, but not gloo's, which pass through the host.
+    """
     return world_size() == 1 or "nccl" in dist.get_backend()
 
 
@@ -43,12 +46,12 @@ def rank() -> int:
 
 
 def is_main() -> bool:
-    """Whether this is the one process that writes and prints."""
+    """Return whether this is the one process that writes and prints."""
     return rank() == 0
 
 
 def shard(items: int) -> slice:
-    """This process's part of a row of `items`. Parts differ in length by one at most."""
+    """Return this process's part of a row of `items`. Parts differ in length by one at most."""
     index, size = rank(), world_size()
     return slice(items * index // size, items * (index + 1) // size)
 
@@ -73,7 +76,7 @@ def all_reduce_gradients(parameters: Iterable[Tensor]) -> None:
 
 
 def all_reduce_max(*values: int) -> list[int]:
-    """The maximum of each value over the processes. It stays on the host, so no accelerator waits for it."""
+    """Return the maximum of each value over the processes. It stays on the host, so no accelerator waits for it."""
     if world_size() == 1:
         return list(values)
     maxima = torch.tensor(values)
@@ -82,7 +85,7 @@ def all_reduce_max(*values: int) -> list[int]:
 
 
 def all_gather(value: T) -> list[T]:
-    """Every process's value, in order of rank."""
+    """Gather every process's value, in order of rank."""
     if world_size() == 1:
         return [value]
     values: list[Any] = [None] * world_size()

@@ -39,11 +39,11 @@ class Evaluation(ABC, Generic[Result]):
 
     @abstractmethod
     def score(self, model: nn.Module, unit: int) -> Result:
-        """One unit's result: on the host, small, and not yet averaged."""
+        """Compute one unit's result: on the host, small, and not yet averaged."""
 
     @abstractmethod
     def merge(self, results: list[Result]) -> Scores:
-        """The scores of the whole dataset, from each unit's result in order."""
+        """Compute the scores of the whole dataset, from each unit's result in order."""
 
 
 def evaluate(model: nn.Module, evaluation: Evaluation[Result]) -> Scores:
@@ -51,7 +51,7 @@ def evaluate(model: nn.Module, evaluation: Evaluation[Result]) -> Scores:
 
 
 def merged(evaluation: Evaluation[Result], results: list[Result]) -> Scores:
-    """The scores, worked out by one process for all."""
+    """Return the scores, worked out by one process for all."""
     return distributed.run_on_main(lambda: evaluation.merge(results))
 
 
@@ -68,7 +68,7 @@ def unit_results(model: nn.Module, evaluation: Evaluation[Result]) -> list[Resul
 
 @contextmanager
 def eval_mode(model: nn.Module) -> Iterator[None]:
-    """Evaluation mode without gradients; afterwards each module is back in the mode that it had."""
+    """Enter evaluation mode without gradients; afterwards each module is back in the mode that it had."""
     modes = {module: module.training for module in model.modules()}
     model.eval()
     try:

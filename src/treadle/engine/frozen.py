@@ -17,7 +17,7 @@ def frozen_state(model: nn.Module) -> Weights:
 
 
 def trained_state(model: nn.Module) -> Weights:
-    """The rest of the model's `state_dict`."""
+    """Return the rest of the model's `state_dict`."""
     state = model.state_dict()
     for name in frozen_state(model):
         del state[name]

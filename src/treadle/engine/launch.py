@@ -104,7 +104,10 @@ def _as_member(work: Callable[[torch.device], T], device: torch.device) -> T:
 
 
 def _first_to_fail(store: dist.Store) -> bool:
-    """One failure breaks every other process's connections, and only the first is worth reporting."""
+    """Find the failure that came first.
+
+    One failure breaks every other process's connections, and only the first is worth reporting.
+    """
     try:
         return store.add("failures", 1) == 1
     except RuntimeError:  # The store went down with its host.

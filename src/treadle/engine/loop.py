@@ -181,7 +181,9 @@ class Loop:
             log.info(f"Resuming from step {self.step}")
 
     def _parts(self) -> dict[str, Part]:
-        """Named by key and occurrence, so that adding an extension leaves the others' state in place."""
+        """List the loop's parts, named by key and occurrence, so that adding an extension leaves the others' state in
+        place.
+        """
         seen: Counter[str] = Counter()
         named: dict[str, Part] = {}
         for part in [*self.updates, *self.extensions]:

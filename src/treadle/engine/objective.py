@@ -28,10 +28,10 @@ class Objective(ABC):
         return batch
 
     def counts(self, batch: Batch) -> dict[str, Tensor]:
-        """The denominators that this part of a batch contributes."""
+        """Return the denominators that this part of a batch contributes."""
         first = next(iter(batch.values()))
         return {"samples": torch.full((), len(first), device=first.device)}
 
     @abstractmethod
     def __call__(self, model: Forward, batch: Batch, counts: dict[str, Tensor]) -> dict[str, Tensor]:
-        """This part's share of `loss`, and of any other metrics to log."""
+        """Compute this part's share of `loss`, and of any other metrics to log."""

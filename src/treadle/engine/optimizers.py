@@ -26,7 +26,7 @@ class Schedule:
     final: float = 0.0
 
     def __call__(self, step: int, length: int) -> float:
-        """The share of the peak rate that `step`, counted from 0, takes in a run of `length` steps."""
+        """Return the share of the peak rate that `step`, counted from 0, takes in a run of `length` steps."""
         if step < self.warmup:
             return (step + 1) / self.warmup
         progress = (step - self.warmup) / (length - self.warmup)
@@ -171,7 +171,7 @@ class OptimizerStep:
         self._steps_at_scale.mul_(~grows)
 
     def scaler_tensors(self) -> list[Tensor]:
-        """The tensors that even a skipped step changes."""
+        """Return the tensors that even a skipped step changes."""
         return [self.loss_scale, self._steps_at_scale]
 
     def state_dict(self) -> dict[str, Any]:

@@ -27,7 +27,7 @@ class Part:
     """What its state is stored under, so that the class can be renamed. A class that sets none uses its own name."""
 
     def state_dict(self) -> dict[str, Any]:
-        """What a resumed run needs back: tensors, numbers, strings, and lists and dicts of them."""
+        """Return what a resumed run needs back: tensors, numbers, strings, and lists and dicts of them."""
         return {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -62,7 +62,7 @@ class Update(Part, ABC):
         """Give back what it keeps on the device between steps, if other work may need the room."""
 
     def metrics(self) -> dict[str, float]:
-        """What to log about the steps since the previous call: its metrics. Read from the device here."""
+        """Return what to log about the steps since the previous call: its metrics. Read from the device here."""
         return {}
 
 
@@ -100,7 +100,7 @@ class Extension(Part):
 
 
 def every(*, steps: int = 0, epochs: int = 0) -> Trigger:
-    """A trigger for each multiple of `steps` or of `epochs`, and for the run's last step."""
+    """Make a trigger for each multiple of `steps` or of `epochs`, and for the run's last step."""
     if (steps > 0) == (epochs > 0):
         raise ValueError("Give either steps or epochs, above 0.")
     return lambda loop: loop.step % (steps or epochs * loop.epoch_steps) == 0 or loop.finished

@@ -19,12 +19,14 @@ def generator(seed: int, stream: str, position: int = 0) -> np.random.Generator:
 
 
 def seed_for(seed: int, stream: str, position: int) -> int:
-    """For the global generators, from which dropout and a user's own functions draw."""
+    """Derive a seed for the global generators, from which dropout and a user's own functions draw."""
     return int(generator(seed, stream, position).integers(2**63))
 
 
 def seed_generators(device: torch.device, seed: int) -> None:
-    """Those of Python, NumPy, the CPU and `device`; `torch.manual_seed` would visit every device."""
+    """Seed the global generators: those of Python, NumPy, the CPU and `device`; `torch.manual_seed` would visit every
+    device.
+    """
     random.seed(seed)
     np.random.seed(seed % 2**32)
     for place in {CPU, device}:
@@ -45,7 +47,7 @@ def preserved_generators(device: torch.device) -> Iterator[None]:
 
 @contextmanager
 def seeded(seed: int, device: torch.device = CPU) -> Iterator[None]:
-    """What is drawn inside, such as new weights, depends on `seed` alone."""
+    """Seed the global generators for a while. What is drawn inside, such as new weights, depends on `seed` alone."""
     with preserved_generators(device):
         seed_generators(device, seed)
         yield
@@ -53,7 +55,7 @@ def seeded(seed: int, device: torch.device = CPU) -> Iterator[None]:
 
 @contextmanager
 def device_seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """`seeded`, for work that draws only on the device."""
+    """Do as `seeded`, for work that draws only on the device."""
     with _preserved_torch(device):
         _seed_torch(device, seed)
         yield
@@ -86,7 +88,7 @@ class RandomSampler:
         self._current = (-1, np.arange(0))
 
     def __call__(self, step: int) -> NDArray[np.int64]:
-        """The sample numbers of the global batch at `step`."""
+        """Return the sample numbers of the global batch at `step`."""
         start, stop, block = (
             step * self._batch_size,
             (step + 1) * self._batch_size,

@@ -57,7 +57,10 @@ def on_stop_signal(action: Callable[[int], object], second_ends: bool = True) ->
 
 @contextmanager
 def exit_on_second_signal() -> Iterator[None]:
-    """For a process that is Treadle's own: end it even if it is stuck in a call that runs no Python handler."""
+    """Make a second signal end the process.
+
+    For a process that is Treadle's own: end it even if it is stuck in a call that runs no Python handler.
+    """
     if not _hears_signals():
         yield
         return

@@ -37,7 +37,7 @@ class MetricAccumulator:
         self.skipped_in_a_row.add_(1).mul_(~taken)
 
     def take_means(self) -> dict[str, float]:
-        """The means since the previous call; nothing if every step was skipped."""
+        """Return the means since the previous call; nothing if every step was skipped."""
         taken = int(self.taken)
         means = {name: float(total) / taken for name, total in self._sums.items()} if taken else {}
         for tensor in [self.taken, *self._sums.values()]:
@@ -45,7 +45,7 @@ class MetricAccumulator:
         return means
 
     def counters(self) -> list[Tensor]:
-        """The tensors that even a skipped step changes."""
+        """Return the tensors that even a skipped step changes."""
         return [self.skipped, self.skipped_in_a_row]
 
     def sums(self) -> list[Tensor]:

@@ -34,7 +34,7 @@ class Replacing(TorchFunctionMode):
 
 
 def workarounds(device: torch.device) -> AbstractContextManager[object]:
-    """The context for a forward pass on `device` whose gradient will be taken."""
+    """Return the context for a forward pass on `device` whose gradient will be taken."""
     replacements: dict[Function, Function] = {}
     if device.type == "mps":
         # Their backward passes go wrong on channels-last: pytorch/pytorch issues 175189 and 175190.
@@ -55,7 +55,10 @@ def workarounds(device: torch.device) -> AbstractContextManager[object]:
 
 
 def adaptive_avg_pool(input: Tensor, output_size: int | Sequence[int | None] | None, axes: int) -> Tensor:
-    """Over the last `axes`, as a product with each one's bins. That is reproducible, and they need not divide it."""
+    """Pool adaptively over the last `axes`, as a product with each one's bins.
+
+    That is reproducible, and they need not divide it.
+    """
     for axis, bins in enumerate(per_axis(output_size, axes), start=-axes):
         length = input.shape[axis]
         if bins == 1:
@@ -106,7 +109,10 @@ def _max_pool3d(
 
 
 def _space_then_time(pool: Function, clips: Tensor, *settings: Sides) -> Tensor:
-    """Pooling in three dimensions as two passes in two. `settings` are the kernel, stride, padding and dilation."""
+    """Compute pooling in three dimensions as two passes in two.
+
+    `settings` are the kernel, stride, padding and dilation.
+    """
     triples = [per_axis(setting, 3) for setting in settings]
     frames = pool(clips.flatten(0, -4).contiguous(), *(triple[1:] for triple in triples))
     along_time = ((triple[0], neutral) for triple, neutral in zip(triples, (1, 1, 0, 1), strict=False))
@@ -115,13 +121,16 @@ def _space_then_time(pool: Function, clips: Tensor, *settings: Sides) -> Tensor:
 
 
 def per_axis(value: Any, axes: int) -> tuple[Any, ...]:
-    """A setting that may be given once, for each of `axes`."""
+    """Repeat a setting that may be given once, for each of `axes`."""
     values = tuple(value) if isinstance(value, Sequence) else (value,)
     return values * (axes // len(values))
 
 
 def faster_convolutions(model: nn.Module) -> Mapping[Function, Function]:
-    """Replacements for `Replacing`. That slows every other call a little, so a model that cannot gain gets none."""
+    """Make replacements for `Replacing`.
+
+    That slows every other call a little, so a model that cannot gain gets none.
+    """
     layers = (layer for layer in model.modules() if isinstance(layer, nn.Conv2d))
     return {F.conv2d: _conv2d} if any(_may_gain(layer.weight, layer.groups) for layer in layers) else {}
 

@@ -41,7 +41,7 @@ class Validate(Extension):
 
 
 def validation_metrics(loop: Loop) -> dict[str, float]:
-    """What `Validate` added at this step, if it ran."""
+    """Return what `Validate` added at this step, if it ran."""
     return {name.removeprefix("val/"): value for name, value in loop.record.items() if name.startswith("val/")}
 
 

@@ -21,7 +21,10 @@ MOST_PIXELS_AT_ONCE = 2**23
 def on_frames(
     predict: Callable[[Sequence[Input]], Iterator[Prediction]], path: Path, options: PredictOptions, skips: Skips
 ) -> Iterator[Prediction]:
-    """A prediction holds its frame until the next one is asked for, and after that would read the video again."""
+    """Predict on the frames of a video.
+
+    A prediction holds its frame until the next one is asked for, and after that would read the video again.
+    """
     warned: set[str] = set()
     for frames in _batches(path, options, skips):
         with once_each(warned):
@@ -33,7 +36,7 @@ def on_frames(
 
 
 def _batches(path: Path, options: PredictOptions, skips: Skips) -> Iterator[list[Frame]]:
-    """What comes before any damage still counts."""
+    """Group frames into batches. What comes before any damage still counts."""
     batch: list[Frame] = []
     frame = None
     try:

@@ -83,7 +83,7 @@ class PredictionInputs:
         return found
 
     def is_video(self, source: Input) -> bool:
-        """Whether it is a video whose frames are predicted one by one. A job that takes clips reads its own."""
+        """Return whether it is a video whose frames are predicted one by one. A job that takes clips reads its own."""
         return isinstance(source, Path) and source in self._videos
 
     @property

@@ -94,7 +94,7 @@ class Model(Generic[P]):
         return f"<treadle.Model {self.task}: {network} at {width}x{height}{classes}, from {self.path}>"
 
     def predict(self, *inputs: Source | Iterable[Source], **options: Any) -> list[P]:
-        """One prediction per picture, frame of a video, or clip, in order.
+        """Make one prediction per picture, frame of a video, or clip, in order.
 
         Inputs are files, folders, files' bytes, Pillow images, arrays with their channels last, tensors with their
         channels first, or lists of them. A tensor may be a batch.
@@ -104,15 +104,21 @@ class Model(Generic[P]):
         return [prediction for prediction, _ in self._stream(inputs, options)]
 
     def iter_predict(self, *inputs: Source | Iterable[Source], **options: Any) -> Iterator[P]:
-        """Like `predict`, but each prediction is made when it is asked for, so a video of any length fits in memory."""
+        """Predict lazily.
+
+        Like `predict`, but each prediction is made when it is asked for, so a video of any length fits in memory.
+        """
         return (prediction for prediction, _ in self._stream(inputs, options))
 
     def stream(self, inputs: Iterable[Any], given: dict[str, Any]) -> Iterator[tuple[P, dict[str, Any]]]:
-        """`iter_predict`, with each prediction's JSON form."""
+        """Predict like `iter_predict`, with each prediction's JSON form."""
         return ((prediction, line or plain(prediction)) for prediction, line in self._stream(inputs, given))
 
     def _stream(self, inputs: Iterable[Any], given: dict[str, Any]) -> Iterator[tuple[P, dict[str, Any] | None]]:
-        """The JSON form takes time, so it is there only where it was written."""
+        """Yield each prediction, perhaps with its JSON form.
+
+        The JSON form takes time, so it is there only where it was written.
+        """
         options = self._stored.parse(self._options.predict, {"device": self._device, **given}, self._predictor)
         device = self._choose_device(options.device)
         options = options.resolve(eval_batch_size=eval_batch_size(self.input_size, device))
@@ -140,7 +146,7 @@ class Model(Generic[P]):
         return self._with_torch.predict(inputs, options, context)
 
     def compare(self, first: Source, second: Source, **options: Any) -> Comparison:
-        """Whether two pictures show one identity, for a model that gives embeddings."""
+        """Return whether two pictures show one identity, for a model that gives embeddings."""
         parsed = CompareOptions.parse({"device": self._device, **options})
         predictions = self.predict(first, second, **parsed.model_dump(exclude={"threshold"}))
         return compare(predictions, parsed, self.path, self.task, self._stored.metadata.metrics)
@@ -174,5 +180,5 @@ class Model(Generic[P]):
         return paths
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Other processes read the file themselves."""
+        """Pickle by path. Other processes read the file themselves."""
         return Model, (self.path, self._job, self._device)

@@ -63,13 +63,13 @@ class ModelMetadata:
 
     @classmethod
     def read(cls, path: Path) -> Self | None:
-        """None for a safetensors file from elsewhere."""
+        """Read a model's metadata, or return none for a safetensors file from elsewhere."""
         with reading(path), safe_open(path, "np") as file:
             return cls.from_text(file.metadata() or {}, path)
 
     @classmethod
     def from_text(cls, text: Mapping[str, str], path: Path) -> Self | None:
-        """The inverse of `as_text`, for the file at `path`. An `.onnx` file carries the same entries."""
+        """Parse the inverse of `as_text`, for the file at `path`. An `.onnx` file carries the same entries."""
         with reading(path):
             entries = dict(text)
             if not {"format_version", "job"} <= entries.keys():
@@ -90,7 +90,7 @@ def unpacked(text: str) -> Digests:
 
 
 def training_files(path: Path, metadata: ModelMetadata) -> Digests:
-    """The digests of the files that trained a model. Where it does not list them, its run folder may."""
+    """Return the digests of the files that trained a model. Where it does not list them, its run folder may."""
     if not metadata.trained_on and path.name in (BEST, LAST):
         return np.array([digest for digest, _ in read_samples(path.parent, "train")], np.uint64)
     with reading(path):
@@ -98,7 +98,7 @@ def training_files(path: Path, metadata: ModelMetadata) -> Digests:
 
 
 def locate(model: Path) -> Path:
-    """The file itself, or a run folder's best model."""
+    """Find the file itself, or a run folder's best model."""
     path = model / BEST if model.is_dir() else model
     if not path.is_file():
         raise UserError(f"There is no model at {path}. Give a .safetensors or .onnx file, or the folder of a run.")
@@ -160,5 +160,5 @@ class Stored:
         return options.replace(device="cpu")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Other processes read the file themselves."""
+        """Pickle by path. Other processes read the file themselves."""
         return Stored, (self.path,)

@@ -23,9 +23,10 @@ from treadle.jobkit.spec import Spec
 def with_originals(
     predictions: Iterable[Prediction], inputs: list[Input], decoder: Decoder, clips: bool, sizes: Mapping[Path, Size]
 ) -> Iterator[Prediction]:
-    """Files are known by their paths. Inputs in memory are never skipped, and so are known by their order.
+    """Attach its input to each prediction.
 
-    `sizes` has those of the files that the job has decoded so far, if it uses Treadle's functions for that.
+    Files are known by their paths. Inputs in memory are never skipped, and so are known by their order. `sizes` has
+    those of the files that the job has decoded so far, if it uses Treadle's functions for that.
     """
     in_memory: Iterator[Input | Clip] = (source for source in inputs if not isinstance(source, Path))
     if clips:
@@ -41,7 +42,10 @@ def with_originals(
 
 
 def _size(source: Input | Clip, decoder: Decoder) -> Size:
-    """From a picture's header, or a clip's first frame. An outside job may read what is neither, which has no size."""
+    """Read an input's size from a picture's header, or a clip's first frame.
+
+    An outside job may read what is neither, which has no size.
+    """
     with suppress(DamagedImageError, UserError):
         match source:
             case Clip():

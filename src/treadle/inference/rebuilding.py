@@ -54,7 +54,10 @@ class _Budget(TorchFunctionMode):
 
 
 def _undrawn() -> Replacing:
-    """Weights start as zeros, since the file replaces them. Drawing them would take most of the time of loading."""
+    """Skip random initialisation, for a while.
+
+    Weights start as zeros, since the file replaces them. Drawing them would take most of the time of loading.
+    """
     return Replacing({fill: partial(_zeros_for_weights, fill) for fill in RANDOM_FILLS})
 
 
@@ -70,7 +73,7 @@ def _on_meta(kwargs: dict[str, Any]) -> dict[str, Any]:
 
 
 def rebuilt(path: Path, size: tuple[int, int], build: Callable[[], N]) -> N:
-    """The network that `build` makes for inputs of this size, with the file's weights."""
+    """Return the network that `build` makes for inputs of this size, with the file's weights."""
     if max(size) > LONGEST_SIDE:
         raise UserError(
             f"{path} names an input of {size[0]}x{size[1]}, and the most is {LONGEST_SIDE}. Train it again."
@@ -99,7 +102,10 @@ def _mismatch(wanted: Mapping[str, Tensor], given: Mapping[str, Tensor]) -> str:
 
 
 def _within_budget(weights: Mapping[str, Tensor], build: Callable[[], N]) -> N:
-    """A build that passes the budget goes on only if one without memory ends with just the file's tensors."""
+    """Build a network, unless it is far larger than its file.
+
+    A build that passes the budget goes on only if one without memory ends with just the file's tensors.
+    """
     try:
         with _Budget(weights):
             return build()

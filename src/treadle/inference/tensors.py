@@ -10,7 +10,10 @@ from treadle.errors import UserError
 
 
 def arrays(tensor: Tensor, axes: int) -> Iterator[np.ndarray]:
-    """8-bit arrays with their channels last. One input has up to so many `axes`, and one more makes a batch."""
+    """Convert a tensor to 8-bit arrays with their channels last.
+
+    One input has up to so many `axes`, and one more makes a batch.
+    """
     pixels = tensor[None] if tensor.ndim == 2 else tensor
     if not 3 <= pixels.ndim <= axes + 1 or pixels.shape[-3] > 4 or 0 in pixels.shape[-axes:]:
         shape = "frames, " * (axes == 4) + "1 to 4 channels, height, width"

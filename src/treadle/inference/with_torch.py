@@ -55,7 +55,7 @@ class WithTorch:
         return run_distributed(partial(self._score, data, options), options.device, options.processes)
 
     def export(self, options: ExportOptions, reading: Mapping[str, str]) -> tuple[list[Path], Trial | None]:
-        """The files, and how to compare them with the original if there is data for that."""
+        """Write the files, and how to compare them with the original if there is data for that."""
         runtime.require_packages("Export", "onnx", "onnxruntime", "onnxscript")
         from treadle.inference.onnx import export, quantisation
 
@@ -76,7 +76,10 @@ class WithTorch:
         return paths, Trial(options.data, reading, picture, *next(iter(job.metrics(self.spec).items())))
 
     def _place(self, device: torch.device) -> None:
-        """Only if something changed, since walking the layers takes a tenth of the time of a small prediction."""
+        """Move the network to the device.
+
+        Only if something changed, since walking the layers takes a tenth of the time of a small prediction.
+        """
 
         def state() -> tuple[object, ...]:
             return self.network, device, *(parameter.device for parameter in islice(self.network.parameters(), 1))
@@ -86,7 +89,7 @@ class WithTorch:
             self._placed = state()
 
     def _recipe(self, options: EvalOptions) -> BaseRecipe:
-        """That of the model's run, with the files that `options` name in place of its own."""
+        """Return the recipe of the model's run, with the files that `options` name in place of its own."""
         recipe = self.options.train.parse(with_local_paths(self.stored.metadata.recipe, self.stored.path.parent))
         return recipe.replace(**{name: path for name in recipe.locations if (path := vars(options).get(name))})
 

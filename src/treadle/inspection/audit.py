@@ -65,7 +65,7 @@ def audit(job: AnyJob, data: Path, asked: BaseRecipe, model: Path | None) -> Aud
 
 
 def examine(described: Described, columns: list[Column], contradicted: Iterable[Doubt] = ()) -> AuditFindings:
-    """All that follows from the features and the thumbnails."""
+    """Work out all that follows from the features and the thumbnails."""
     collection, features, thumbnails = described.collection, described.features, described.thumbnails
     similarities, neighbours = nearest(features, NEIGHBOURS)
     classes = next((column.values for column in columns if column.classes), np.zeros(len(features)))

@@ -92,7 +92,10 @@ class Findings:
 
 
 def check(job: AnyJob, data: Path, asked: BaseRecipe) -> Findings:
-    """Raises the `UserError` that would keep training from starting. It downloads no weights."""
+    """Read and plan a run without training.
+
+    Raises the `UserError` that would keep training from starting. It downloads no weights.
+    """
     device, asked = choose_device(asked.device), with_folder(job, data, asked)
     if not asked.overwrite:
         files.require_own(asked.out / SHEET, lambda path: MARK in path.read_bytes() or is_run(path.parent))

@@ -34,7 +34,7 @@ class Collection:
     recipe: BaseRecipe
 
     def within(self, kept: Samples[Any]) -> NDArray[np.bool_]:
-        """Marks the samples that are in `kept`, which was selected from these."""
+        """Mark the samples that are in `kept`, which was selected from these."""
         return np.isin(self.samples.places, kept.places)
 
     def where(self, keep: NDArray[np.bool_]) -> Self:
@@ -42,7 +42,7 @@ class Collection:
 
 
 def collect(job: AnyJob, data: Path, recipe: BaseRecipe, context: DataContext) -> Collection:
-    """A run's two sides, and all else that the dataset lists: other splits, and the copies that a run drops."""
+    """Collect a run's two sides, and all else that the dataset lists: other splits, and the copies that a run drops."""
     read = RunData.read(job, data, recipe, context)
     unused.tell(context.skips)
     with silenced(log.name):  # What a run would leave out by itself, the audit does not.

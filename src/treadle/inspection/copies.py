@@ -34,7 +34,7 @@ CANDIDATES = 4
 
 
 def nearest(vectors: Tensor, most: int) -> tuple[Tensor, Tensor]:
-    """The cosine similarities and the rows of each row's `most` nearest, the nearest first."""
+    """Find the cosine similarities and the rows of each row's `most` nearest, the nearest first."""
     samples, most = len(vectors), min(most, len(vectors) - 1)
     vectors = _shortened(F.normalize(vectors), max(FEWEST_DIMENSIONS, int(MOST_WORK / samples**2)))
     padded = F.pad(vectors, (0, 0, 0, -samples % RUN))
@@ -52,7 +52,7 @@ def nearest(vectors: Tensor, most: int) -> tuple[Tensor, Tensor]:
 
 
 def _largest(values: Tensor, most: int) -> tuple[Tensor, Tensor]:
-    """`topk`, several times as fast: the largest values lie in the runs that have the largest maxima."""
+    """Compute `topk`, several times as fast: the largest values lie in the runs that have the largest maxima."""
     runs = values.unflatten(1, (RUN, -1))
     best = runs.amax(1).topk(min(most, runs.shape[2]), sorted=False).indices
     places = (torch.arange(RUN, device=values.device)[:, None] * runs.shape[2] + best[:, None]).flatten(1)
@@ -68,7 +68,10 @@ def _shortened(vectors: Tensor, dimensions: int) -> Tensor:
 
 
 def find_outliers(thumbnails: Thumbnails, similarities: Tensor) -> Iterator[tuple[int, str, float]]:
-    """The row, the problem and a score from 0 to 1 of each. `similarities` are those to each sample's neighbours."""
+    """Find the odd samples.
+
+    The row, the problem and a score from 0 to 1 of each. `similarities` are those to each sample's neighbours.
+    """
     levels = thumbnails[np.arange(len(thumbnails))].flatten(1).numpy()
     found = dict.fromkeys(np.flatnonzero(np.ptp(levels, axis=1) <= BLANK_LEVELS).tolist(), (BLANK, 1.0))
     if len(levels) >= FEWEST_SAMPLES:
@@ -92,7 +95,7 @@ class NearCopies:
     comparison: ThumbnailComparison
 
     def groups(self) -> list[Rows]:
-        """The samples that pairs connect. The frames of a video make a chain, whose ends may differ much."""
+        """Group the samples that pairs connect. The frames of a video make a chain, whose ends may differ much."""
         numbers = components(self.pairs.max(initial=0) + 1, self.pairs)
         return [rows for rows in members_of(numbers) if len(rows) > 1]
 
@@ -125,7 +128,7 @@ class NearCopies:
 
 
 def find_copies(thumbnails: Thumbnails, neighbours: Tensor, digests: Digests, classes: Rows) -> NearCopies:
-    """`neighbours` are each sample's nearest by features."""
+    """Find the near copies. `neighbours` are each sample's nearest by features."""
     comparison, identical = ThumbnailComparison(thumbnails, digests, classes), link_equal(digests)
     by_pixels = comparison.link_copies(identical)
     nearest = neighbours[:, :CANDIDATES].cpu().numpy()

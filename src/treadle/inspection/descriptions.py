@@ -76,7 +76,7 @@ def frames_for(job: AnyJob) -> int:
 
 
 def describe(job: AnyJob, collection: Collection, model: Path | None, context: DataContext) -> Described:
-    """Samples that do not decode are left out."""
+    """Compute each sample's features and thumbnails. Samples that do not decode are left out."""
     recipe, run = _with_backbone(job, collection, model), collection.run
     log.info(f"Comparing samples by the features of {recipe.weights or recipe.backbone}.")
     decoder = Preprocessing.of(recipe.backbone, (SIDE, SIDE), run.train).decoder(context.max_pixels)
@@ -93,7 +93,10 @@ def describe(job: AnyJob, collection: Collection, model: Path | None, context: D
 
 
 def _with_backbone(job: AnyJob, collection: Collection, model: Path | None) -> BaseRecipe:
-    """A `model` lends its backbone where it has no other use, or where the foundation backbone is out of reach."""
+    """Choose the backbone to compare samples with.
+
+    A `model` lends its backbone where it has no other use, or where the foundation backbone is out of reach.
+    """
     recipe = collection.recipe
     if not (recipe.backbone or recipe.weights):
         suits = recipe.pretrained and foundation.shorter_side(collection.samples) >= foundation.TINY_SIDE
@@ -111,7 +114,7 @@ def _with_backbone(job: AnyJob, collection: Collection, model: Path | None) -> B
 def _as_training_sees(
     job: PooledJob[Any, Any, Any], recipe: BaseRecipe, run: Splits[Any], samples: Samples[Any], context: DataContext
 ) -> tuple[BaseRecipe, Network, Views, Samples[Any]]:
-    """The very inputs of a run on frozen features, which then finds them in the cache."""
+    """Prepare the very inputs of a run on frozen features, which then finds them in the cache."""
     with silenced(log.name):  # It would speak of a run that is not taking place.
         plan = job.plan(on_cached_features(job, recipe, run, Budget.usual(context.device)), run, context)
         network = starting_network(job, plan, resumes=False)[0]
@@ -121,7 +124,10 @@ def _as_training_sees(
 def _whole(
     recipe: BaseRecipe, frames: int, run: Splits[Any], samples: Samples[Any], context: DataContext
 ) -> tuple[BaseRecipe, Network, Views, Samples[Any]]:
-    """A job's own input size is for finding things in pictures. Comparing whole ones takes far less."""
+    """Prepare a plain backbone on whole pictures.
+
+    A job's own input size is for finding things in pictures. Comparing whole ones takes far less.
+    """
     config = catalog.describe(recipe.backbone)
     side = config.side if config.fixed_input_size and not foundation.is_foundation(recipe) else foundation.LEAST_SIDE
     recipe = recipe.replace(size=side)

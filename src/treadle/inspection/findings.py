@@ -85,7 +85,7 @@ class AuditFindings:
         return Audit(len(self.collection.samples), suspects, copies, len(across), outliers, str(page), str(table))
 
     def table(self) -> str:
-        """With a byte order mark, without which Excel takes it for another encoding."""
+        """Write the findings as CSV. With a byte order mark, without which Excel takes it for another encoding."""
         writer = csv.DictWriter(text := io.StringIO(), HEADER)
         writer.writeheader()
         across, within = self.groups
@@ -110,7 +110,10 @@ class AuditFindings:
         } | ({"box": [round(edge, 1) for edge in doubt.box]} if doubt.box else {})
 
     def _spare(self, groups: list[Rows], problem: str) -> Iterator[dict[str, Any]]:
-        """The copies of a file that stays. Files outside training stay before those in it, and then the larger ones."""
+        """Find the copies of a file that stays.
+
+        Files outside training stay before those in it, and then the larger ones.
+        """
         for rows in groups:
             areas = self.collection.samples[rows].sizes.prod(axis=1)
             staying_first = rows[np.lexsort((-areas, self.collection.splits[rows] == TRAIN))]
@@ -140,7 +143,10 @@ class Page:
         return Section(title, note, len(doubts), list(map(self._of_doubt, doubts[:MOST_CARDS])))
 
     def _of_group(self, rows: Rows) -> Card:
-        """Of a large group it shows the closest pairs, and first those that cross splits."""
+        """Make the card for a group of copies.
+
+        Of a large group it shows the closest pairs, and first those that cross splits.
+        """
         copies, splits = self.findings.copies, self.findings.collection.splits
         pair_rows = np.flatnonzero(np.isin(copies.pairs[:, 0], rows))
         pairs = copies.pairs[

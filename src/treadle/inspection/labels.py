@@ -32,7 +32,10 @@ class LeaveOneOut:
         self.features, self._variances = standard @ directions.float(), variances.float().clamp(min=0)
 
     def predictions(self, targets: Callable[[Tensor], Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
-        """Blocks of rows with their predictions. `targets` gives those of some rows, since all may not fit at once."""
+        """Yield blocks of rows with their predictions.
+
+        `targets` gives those of some rows, since all may not fit at once.
+        """
         samples, width = self.features.shape
         blocks = torch.arange(samples).split(ROWS_AT_ONCE)
         mean, moments = torch.zeros(1), torch.zeros(1)
@@ -52,7 +55,7 @@ class LeaveOneOut:
 
 
 def doubts(features: Tensor, columns: list[Column], neighbours: Tensor) -> Iterator[Doubt]:
-    """Each one's score is the chance that the label is wrong."""
+    """Find the doubtful labels. Each one's score is the chance that the label is wrong."""
     fitted_to, model = np.empty(0, np.intp), None
     for column in columns:
         known = np.flatnonzero(~np.isnan(column.values))
@@ -71,7 +74,7 @@ def doubts(features: Tensor, columns: list[Column], neighbours: Tensor) -> Itera
 
 
 def worth_a_look(chances: Floats) -> Rows:
-    """The clear doubts, and fainter ones until the list is twice as long as the clear ones have wrong labels.
+    """Choose the clear doubts, and fainter ones until the list is twice as long as the clear ones have wrong labels.
 
     A lower threshold for all would list most of a dataset whose features tell little.
     """
@@ -111,10 +114,11 @@ def _classes(model: LeaveOneOut, values: Floats) -> tuple[Floats, Floats]:
 
 
 def _chances_wrong(scores: Tensor, shares: Tensor) -> Tensor:
-    """Bayes's rule, where most labels follow the softmax of the scaled scores and the others are drawn at random.
+    """Estimate the chance that each label is wrong.
 
-    The first score is that of the sample's own class, which has this share of all. Where the features tell nothing,
-    every chance is just the share of wrong labels.
+    Bayes's rule, where most labels follow the softmax of the scaled scores and the others are drawn at random. The
+    first score is that of the sample's own class, which has this share of all. Where the features tell nothing, every
+    chance is just the share of wrong labels.
     """
     log_scale, excess = torch.tensor(2.0, requires_grad=True), torch.tensor(-3.0, requires_grad=True)
     optimizer = torch.optim.LBFGS([log_scale, excess], max_iter=30, line_search_fn="strong_wolfe")

@@ -9,7 +9,7 @@ from treadle.errors import UserError
 
 
 def mean_loss(criterion: Criterion, outputs: Tensor, targets: Tensor) -> Tensor:
-    """The criterion's result, computed in full precision."""
+    """Return the criterion's result, computed in full precision."""
     with torch.autocast(outputs.device.type, enabled=False):
         mean = criterion(at_least_fp32(outputs), targets)
     if not isinstance(mean, Tensor) or mean.numel() != 1 or not mean.requires_grad:

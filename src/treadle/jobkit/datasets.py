@@ -120,7 +120,9 @@ def read(job: AnyJob, data: Path, recipe: BaseRecipe, context: DataContext, aske
 def for_calibration(
     job: AnyJob, data: Path, recipe: BaseRecipe, held_out: Sequence[int], context: DataContext
 ) -> Samples[Any]:
-    """What the model with this recipe and held-out set would train on, or everything where no split is for training."""
+    """Read what the model with this recipe and held-out set would train on, or everything where no split is for
+    training.
+    """
     dataset = read(job, data, recipe, context)
     name = splits.find(dataset, [recipe.train_split or UNSPLIT]) or splits.for_training(dataset)
     samples = usable(job, dataset, list(dataset.splits) if name is None else [name], context)

@@ -30,7 +30,10 @@ class Column:
 
     @classmethod
     def of_classes(cls, name: str, labels: Sequence[str]) -> Self:
-        """An empty label is unknown. Splits may spell a class differently, as they may for training."""
+        """Make a column from labels.
+
+        An empty label is unknown. Splits may spell a class differently, as they may for training.
+        """
         spellings = usual_spellings([label for label in labels if label])
         numbers = {label: number for number, label in enumerate(sorted(set(spellings.values())))}
         return cls(name, np.array([numbers[spellings[label]] if label else np.nan for label in labels]), tuple(numbers))
@@ -43,7 +46,7 @@ class Column:
 
 
 def label_of(columns: Sequence[Column], row: int) -> str:
-    """The first column stands for all."""
+    """Return a sample's label as text. The first column stands for all."""
     return columns[0].text(columns[0].values[row]) if columns else ""
 
 
@@ -72,10 +75,10 @@ class AuditsWithModel(ABC):
     def audit_with_model(
         self, network: Any, spec: Any, samples: Samples[Any], options: Any, context: DataContext
     ) -> Iterable[Doubt]:
-        """Where the model contradicts the annotations. `options` is of the type `options.predict`."""
+        """Find where the model contradicts the annotations. `options` is of the type `options.predict`."""
 
 
 def deviations(values: Floats) -> Floats:
-    """How far each value is above the median, in standard deviations that a few wild values do not inflate."""
+    """Measure how far each value is above the median, in standard deviations that a few wild values do not inflate."""
     above = values - np.median(values)
     return above / max(DEVIATIONS_PER_MEDIAN * float(np.median(np.abs(above))), 1e-9)

@@ -45,7 +45,7 @@ class Explanation:
     window: tuple[float, ...] = (0, 0, 1, 1)
 
     def at_size(self, size: tuple[int, int]) -> NDArray[np.float32]:
-        """The evidence at each pixel of the picture, at this width and height."""
+        """Return the evidence at each pixel of the picture, at this width and height."""
         x1, y1, x2, y2 = np.multiply(self.window, size * 2).round().astype(int).tolist()
         part = Image.fromarray(self.heat).resize((max(1, x2 - x1), max(1, y2 - y1)), Image.Resampling.BILINEAR)
         (whole := Image.new("F", size)).paste(part, (x1, y1))

@@ -44,7 +44,7 @@ class Budget:
         return cls(device, TOKENS_PER_SECOND[device.type])
 
     def work(self, usual_seconds: float, share: float) -> float:
-        """What fits in the usual time for some phase, or else in its `share` of --minutes."""
+        """Return what fits in the usual time for some phase, or else in its `share` of --minutes."""
         return self.tokens_per_second * (usual_seconds if self.seconds is None else share * self.seconds)
 
 
@@ -67,12 +67,12 @@ NO_TIME = Suitability("a transformer is too slow for --minutes")
 
 
 def is_foundation(recipe: BaseRecipe) -> bool:
-    """Whether the backbone is the foundation one, or a larger sibling, with its weights."""
+    """Return whether the backbone is the foundation one, or a larger sibling, with its weights."""
     return "facebook/dinov2-" in recipe.backbone and recipe.fine_tunes
 
 
 def cost(width: float, height: float) -> float:
-    """The work of one forward pass."""
+    """Estimate the work of one forward pass."""
     tokens = width * height / PATCH**2 + 1
     return tokens * (1 + tokens / ATTENTION_TOKENS)
 
@@ -167,7 +167,7 @@ class Pooling:
         return len(self.train) * self.frames * cost(side, side)
 
     def _side_within(self, work: float) -> int:
-        """The pictures' own, as far as one pass over them allows. A GPU always takes the usual one."""
+        """Choose a side: the pictures' own, as far as one pass over them allows. A GPU always takes the usual one."""
         aspect = 1 if self.square else usual_aspect(self.train)
         own_side = shorter_side(self.train) * math.sqrt(max(aspect, 1 / aspect))
         native = USUAL_SIDE if self.budget.device.type == "cuda" else round(own_side / PATCH) * PATCH

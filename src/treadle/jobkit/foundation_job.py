@@ -43,7 +43,10 @@ class Pooled(Network):
         self.head = blank_head(backbone.width(), outputs)
 
     def adapted(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
-        """A head that was trained without the peaks gives the same outputs with no weight on them."""
+        """Adapt another network's weights.
+
+        A head that was trained without the peaks gives the same outputs with no weight on them.
+        """
         head = weights.get("head.weight")
         if isinstance(self.backbone, PeakBackbone) and head is not None and 2 * head.shape[-1] == self.head.in_features:
             return weights | {"head.weight": F.pad(head, (0, head.shape[-1]))}
@@ -62,7 +65,7 @@ class FoundationJob(Job[R, S, Target]):
         """Judge the foundation backbone for this data. Of the recipe, only what says how to read the data counts."""
 
     def can_cache_features(self, recipe: R) -> bool:
-        """Whether `plan` honours `cache_features` with this backbone and network."""
+        """Return whether `plan` honours `cache_features` with this backbone and network."""
         return True
 
 
@@ -70,13 +73,13 @@ class PooledJob(FoundationJob[R, S, Target]):
     """One whose head, on pooled features, can be fitted in closed form."""
 
     def plain_views(self, spec: S, samples: Samples[Target], context: DataContext) -> tuple[Views, Samples[Target]]:
-        """The samples as evaluation sees them, whatever their labels, and those that decode."""
+        """Return the samples as evaluation sees them, whatever their labels, and those that decode."""
         store, kept = whole.scoring_store(spec, samples, context, drafts=True)
         return Views(store, len(kept), as_floats, groups=kept.groups), kept
 
     @abstractmethod
     def views(self, recipe: R, spec: S, samples: Samples[Target], context: DataContext) -> Views:
-        """`plain_views`, with their mirror images and their targets."""
+        """Return `plain_views`, with their mirror images and their targets."""
 
     @abstractmethod
     def fit_head(self, recipe: R, spec: S, network: Any, features: Tensor, targets: Batch) -> float:
@@ -95,6 +98,6 @@ def plan_on_views(
     order: Callable[[int], Rows] | None = None,
     **more: Any,
 ) -> P:
-    """For a head that needs nothing of a picture but its cached features."""
+    """Make a plan on cached features alone. For a head that needs nothing of a picture but its cached features."""
     draw = ViewBatches(views, order or RandomSampler(views.samples, recipe.batch_size, recipe.seed), recipe.seed)
     return kind(recipe, spec, draw, objective, views.samples, augment=views.on_device, views=views, **more)

@@ -59,7 +59,10 @@ def schedule_of(recipe: Recipe) -> Schedule:
 
 
 def optimizer_step(recipe: Recipe, network: Network, parameters: Iterable[nn.Parameter] | None = None) -> OptimizerStep:
-    """It trains the network's parameters, or those given. Any from outside the network count as its head's."""
+    """Build the optimiser's step.
+
+    It trains the network's parameters, or those given. Any from outside the network count as its head's.
+    """
     trained = list(network.parameters() if parameters is None else parameters)
     head = {*network.head_parameters(), *set(trained).difference(network.parameters())}
     scales = network.lr_scales(recipe.layer_decay)
@@ -99,7 +102,7 @@ class Plan(Generic[R, S]):
         return cls(recipe, spec, pipeline.draw, objective, samples, workers, augment=pipeline.on_device, **more)
 
     def prepare(self, batch: Batch) -> Batch:
-        """From what `draw` gave, now on the device, to what the objective takes."""
+        """Take a batch from what `draw` gave, now on the device, to what the objective takes."""
         for stage in filter(None, (self.augment, self.objective.prepare, self.transform)):
             batch = stage(batch)
         return batch
@@ -161,7 +164,7 @@ class BaseJob(ABC, Generic[B, S, Target]):
         return scanned(samples, context)
 
     def divide(self, splits: Splits[Target], recipe: B, context: DataContext) -> Splits[Target]:
-        """What the run trains and validates on, given the dataset's splits."""
+        """Return what the run trains and validates on, given the dataset's splits."""
         return splits
 
     def default_backbone(self, recipe: B) -> str:
@@ -180,19 +183,19 @@ class BaseJob(ABC, Generic[B, S, Target]):
 
     @abstractmethod
     def network(self, spec: S, pretrained: bool) -> Network:
-        """A new network, on the CPU."""
+        """Build a new network, on the CPU."""
 
     def next_command(self, recipe: B, data: Path) -> list[str]:
-        """The arguments of the command that the closing summary suggests."""
+        """Return the arguments of the command that the closing summary suggests."""
         return ["eval", str(recipe.out), str(recipe.val_data or data), *recipe.reading_flags()]
 
     @abstractmethod
     def metrics(self, spec: S) -> dict[str, bool]:
-        """The metrics that can pick a best model, the default first, and whether each is better when lower."""
+        """Return the metrics that can pick a best model, the default first, and whether each is better when lower."""
 
     @abstractmethod
     def evaluation(self, spec: S, samples: Samples[Target], options: Any, context: DataContext) -> Scoring[Any]:
-        """The scoring of `samples`. `options` is of the type `self.options.eval`."""
+        """Return the scoring of `samples`. `options` is of the type `self.options.eval`."""
 
     def inputs_in(self, folder: Path) -> Iterable[Path]:
         """List what there is to predict on in a folder."""
@@ -222,19 +225,21 @@ class BaseJob(ABC, Generic[B, S, Target]):
         return compute
 
     def census(self, spec: S, samples: Samples[Target]) -> dict[str, int]:
-        """How much of each class the samples have, for `check`."""
+        """Count how much of each class the samples have, for `check`."""
         labels, codes = samples.coded(lambda annotation: annotation.label)
         return {label: number for label, number in zip(labels, np.bincount(codes).tolist(), strict=True) if label}
 
     def audit_columns(self, recipe: B, samples: Samples[Target]) -> list[Column]:
-        """What each whole sample is labelled with, for `audit`: by default its class or identity, if it has one."""
+        """Return what each whole sample is labelled with, for `audit`: by default its class or identity, if it
+        has one.
+        """
         labels, codes = samples.coded(
             lambda annotation: annotation.label if annotation.label in (annotation.stratum, annotation.group) else ""
         )
         return [Column.of_classes("", [labels[code] for code in codes])] if any(labels) else []
 
     def graphs(self, network: Network, spec: S) -> list[Graph]:
-        """What `export` writes."""
+        """Return what `export` writes."""
         return [Graph(network, image_input(spec), ("outputs",))]
 
 
@@ -246,23 +251,23 @@ class Job(BaseJob[R, S, Target]):
         """Prepare the training data. A job without a `decide` resolves its options here."""
 
     def parts(self, recipe: R, plan: Plan[R, S], network: Network, device: torch.device) -> Parts:
-        """What each step does, and any extensions that must run before evaluation."""
+        """Build what each step does, and any extensions that must run before evaluation."""
         step = train_step(plan, network, optimizer_step(recipe, network), execution(recipe))
         return [GradientUpdate(step, batch_loader(recipe, plan, device))], []
 
     def criterion_objective(self, plan: Plan[R, S], criterion: Criterion) -> Objective:
-        """The plan's objective with a user's criterion in place of its loss."""
+        """Return the plan's objective with a user's criterion in place of its loss."""
         raise UserError(
             f"{self.name} takes no criterion, because its loss is not one function of outputs and targets. "
             "Leave it out, or write a job of your own."
         )
 
     def transform_batch(self, spec: S, transform: Transform, batch: Batch) -> Batch:
-        """A prepared batch with a user's transform applied to its pictures."""
+        """Return a prepared batch with a user's transform applied to its pictures."""
         return batch | {"images": transformed(batch["images"], transform)}
 
     def sketches(self, plan: Plan[R, S], batch: Batch) -> Iterable[Sketch]:
-        """Each sample of a prepared batch, for `check`."""
+        """Draw each sample of a prepared batch, for `check`."""
         return ((from_floats(image), "") for image in batch["images"])
 
 

@@ -44,7 +44,10 @@ def fit(
     balance: bool = False,
     groups: ArrayLike | None = None,
 ) -> Fit:
-    """Features are (samples, views, width). Targets are (samples, outputs): one-hot, numbers, or 0 and 1."""
+    """Fit a linear head by ridge regression.
+
+    Features are (samples, views, width). Targets are (samples, outputs): one-hot, numbers, or 0 and 1.
+    """
     features, targets = features.double(), targets.double()
     centre, spread = _centre_and_spread(features.flatten(0, 1))
     standard = (features - centre) / spread
@@ -81,7 +84,10 @@ def _best_left_out(features: Tensor, targets: Tensor, groups: ArrayLike | None) 
 
 
 def _leave_groups_out(features: Tensor, targets: Tensor, groups: ArrayLike | None) -> Iterator[Tensor]:
-    """For each penalty, give what the fit to all other groups predicts for each sample."""
+    """Predict each group from the others.
+
+    For each penalty, give what the fit to all other groups predicts for each sample.
+    """
     basis, singular, _ = torch.linalg.svd(features - features.mean(0), full_matrices=False)
     constant = torch.full_like(basis[:, :1], len(features) ** -0.5)
     batches = _by_size(np.arange(len(features)) if groups is None else np.asarray(groups))
@@ -128,7 +134,7 @@ def _loss(targets: Tensor, kind: TargetKind, smoothing: float, balance: bool) ->
 
 
 def _calibration(guesses: Tensor, loss: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
-    """The positive scale, and the shift of each output, that make the best logits of the guesses."""
+    """Fit the positive scale, and the shift of each output, that make the best logits of the guesses."""
     log_scale, shift = (guesses.new_zeros(shape).requires_grad_() for shape in ((), guesses.shape[1:]))
     optimizer = torch.optim.LBFGS([log_scale, shift], max_iter=50, line_search_fn="strong_wolfe")
 

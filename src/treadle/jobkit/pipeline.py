@@ -55,7 +55,7 @@ class Views:
         return torch.stack([view.flip(MIRRORED_AXES[self.flip][n]) for view, n in zip(plain, mirrors, strict=True)])
 
     def on_device(self, batch: Batch) -> Batch:
-        """A batch with its inputs. Once it has `features` a network reads nothing else, and they stand in."""
+        """Return a batch with its inputs. Once it has `features` a network reads nothing else, and they stand in."""
         if "features" in batch:
             return batch | {self.key: batch["features"]}
         return batch | {self.key: self.inputs(batch["views"].cpu().numpy(), batch["views"].device)}
@@ -84,11 +84,11 @@ class Pipeline:
     augment: Augment
 
     def draw(self, step: int, part: slice) -> Batch:
-        """The half that runs on the host, or in a worker."""
+        """Draw a batch, on the host or in a worker."""
         return fetched(self.store, self.sample(step, part))
 
     def on_device(self, batch: Batch) -> Batch:
-        """The half that runs inside the step."""
+        """Finish a batch on the device, inside the step."""
         return self.augment(received(self.store, batch))
 
 

@@ -58,11 +58,14 @@ class Prediction(_AboutInput):
     path: Path | None
 
     def draw(self) -> Image.Image:
-        """The input, or a clip's first frame, at its own size and with the prediction drawn on it."""
+        """Draw the input, or a clip's first frame, at its own size and with the prediction drawn on it."""
         return self.overlay(self.original_picture())
 
     def overlay(self, picture: Image.Image) -> Image.Image:
-        """What `draw` makes of the input's picture. By default it writes the fields that are one number or word."""
+        """Return what `draw` makes of the input's picture.
+
+        By default it writes the fields that are one number or word.
+        """
         shown = (
             f"{name} {value:.4g}" if isinstance(value, float) else f"{name} {value}"
             for name, value in self.plain().items()
@@ -71,7 +74,7 @@ class Prediction(_AboutInput):
         return with_caption(picture, "  ".join(shown))
 
     def plain(self) -> dict[str, Any]:
-        """The prediction as JSON can hold it."""
+        """Return the prediction as JSON can hold it."""
         return {name: value for name, value in asdict(self).items() if value is not None} | self.about_input()
 
     def save(self, stem: Path, image: Callable[[], Image.Image]) -> dict[str, str]:
@@ -79,7 +82,7 @@ class Prediction(_AboutInput):
         return {}
 
     def about_input(self) -> dict[str, Any]:
-        """The part of `plain` that all predictions share."""
+        """Return the part of `plain` that all predictions share."""
         moment = ("frame", "time") if getattr(self, "frame", None) is not None else ()
         known = {name: getattr(self, name) for name in (*moment, "width", "height") if hasattr(self, name)}
         return {"path": self.path and str(self.path), **known}
@@ -93,7 +96,10 @@ class Prediction(_AboutInput):
         vars(self).update(usual | vars(self), _decode=decode, **of_frame)
 
     def _repr_html_(self) -> str | None:
-        """For notebooks: the picture above the text, which they show alone where this gives None."""
+        """Show the prediction in a notebook.
+
+        For notebooks: the picture above the text, which they show alone where this gives None.
+        """
         try:
             picture = self.draw()
         except UserError:
@@ -114,7 +120,10 @@ def decoded(
     context: DataContext,
     large: bool = True,
 ) -> Iterator[tuple[Path | None, T]]:
-    """Each input's path and prepared image, in order. Damaged files are skipped. Few `large` ones are made ahead."""
+    """Yield each input's path and prepared image, in order.
+
+    Damaged files are skipped. Few `large` ones are made ahead.
+    """
 
     def load(source: Input) -> T | DamagedImageError:
         try:
@@ -136,7 +145,7 @@ def decoded(
 def fitted_batches(
     inputs: Sequence[Input], preprocessor: Stretched, batch_size: int, context: DataContext
 ) -> Iterator[tuple[Sequence[Path | None], Pixels, Sequence[Size]]]:
-    """Batches of the inputs' paths, their pixels as `preprocessor` fits them, and their own sizes."""
+    """Yield batches of the inputs' paths, their pixels as `preprocessor` fits them, and their own sizes."""
     pictures = decoded(
         inputs,
         preprocessor.decoder,
@@ -150,7 +159,7 @@ def fitted_batches(
 
 
 def clips_of(inputs: Sequence[Input]) -> Iterator[tuple[Path | None, Clip]]:
-    """Each input as a clip. An array with four axes is one, and so is each run of pictures in memory."""
+    """Yield each input as a clip. An array with four axes is one, and so is each run of pictures in memory."""
     for is_picture, run in groupby(
         inputs, lambda source: getattr(source, "ndim", 0) < 4 and not isinstance(source, Path)
     ):

@@ -52,7 +52,7 @@ class Bootstrap:
 
     @classmethod
     def by_merging(cls, parts: Sequence[T], merge: Callable[[list[T]], float], value: float) -> Self | None:
-        """For a metric of which nothing is known but that `merge(parts)` gives its `value`.
+        """Make a bootstrap for a metric of which nothing is known but that `merge(parts)` gives its `value`.
 
         None where `merge` relies on the order of the parts, as it does if it keeps their labels elsewhere.
         """
@@ -83,7 +83,7 @@ class Bootstrap:
         return Bootstrap(len(distinct), statistic, self.is_share)
 
     def estimate(self, metric: str, value: float) -> Estimate | None:
-        """None where the units do not show how the metric varies."""
+        """Estimate the metric's interval, or return none where the units do not show how the metric varies."""
         rng, at_once = generator(0, "bootstrap"), max(1, MOST_WEIGHTS_AT_ONCE // self.units)
         replicates: list[float] = []
         while (left := RESAMPLES - len(replicates)) > 0:
@@ -100,23 +100,26 @@ Resampling = Proportion | Bootstrap
 
 
 def weighted_mean(values: Floats, weights: Floats) -> Floats:
-    """For each row of weights, the mean of the values that are not NaN."""
+    """Compute, for each row of weights, the mean of the values that are not NaN."""
     known = ~np.isnan(values)
     return weights @ np.where(known, values, 0) / (weights @ known)
 
 
 def mean_of_defined(values: Floats) -> Floats:
-    """The mean of each row without its NaNs: a class that a resample lacks is left out, as it is of the metric."""
+    """Compute the mean of each row without its NaNs: a class that a resample lacks is left out, as it is of the
+    metric.
+    """
     return np.nansum(values, axis=1) / (~np.isnan(values)).sum(axis=1)
 
 
 def mean_ap_bootstrap(
     pictures: Rows, labels: Rows, scores: Floats, hits: Flags, ignored: Flags, objects: Rows, envelope: bool = True
 ) -> Bootstrap:
-    """The mean over classes and overlap thresholds of the area under precision, or under its `envelope`.
+    """Make the bootstrap of mean AP.
 
-    The first five have an entry for each detection; `hits` and `ignored` have the shape (thresholds, detections).
-    `objects` has the number to find in each picture and class.
+    The mean over classes and overlap thresholds of the area under precision, or under its `envelope`. The first five
+    have an entry for each detection; `hits` and `ignored` have the shape (thresholds, detections). `objects` has the
+    number to find in each picture and class.
     """
     order = np.lexsort((-scores, labels))
     by_class = np.split(order, np.searchsorted(labels[order], np.arange(1, objects.shape[1])))
@@ -149,7 +152,7 @@ class _Ranking:
             self._thresholds.append((owners[ends[1:] - 1], csr_array(entries, shape=(len(ends) - 1, picture_count))))
 
     def area(self, by_picture: np.ndarray, envelope: bool) -> Floats:
-        """For each column of weights, the sum of the precision at every hit, as a mean over the thresholds."""
+        """Compute, for each column of weights, the sum of the precision at every hit, as a mean over the thresholds."""
         total = np.zeros(by_picture.shape[1])
         for pictures_hit, stretches in self._thresholds:
             found = by_picture[pictures_hit]

@@ -32,23 +32,23 @@ class Scoring(Evaluation[Result]):
     """Set for a run's validation. A job that has thresholds then chooses them, where `eval` takes the model's own."""
 
     def figures(self, results: list[Result]) -> list[Figure]:
-        """The job's own pictures for the report, from each unit's result."""
+        """Make the job's own pictures for the report, from each unit's result."""
         return []
 
     def final_figures(self, model: nn.Module, results: list[Result]) -> list[Figure]:
-        """The same when the run ends, with the `model` that gave the results at hand to explain them."""
+        """Make the same when the run ends, with the `model` that gave the results at hand to explain them."""
         return self.figures(results)
 
     def meanings(self) -> Mapping[str, str | None]:
-        """A line that explains each metric, or None for one that means nothing on this data and is not shown."""
+        """Return a line that explains each metric, or None for one that means nothing on this data and is not shown."""
         return {}
 
     def resampling(self, results: list[Result], metric: str) -> Resampling | None:
-        """How the job's main `metric` depends on its data, for its interval. By default, units are merged again."""
+        """Say how the job's main `metric` depends on its data, for its interval. By default, units are merged again."""
         return self._by_merging(results, list, results, metric)
 
     def groups(self) -> Digests | None:
-        """The group of each unit of `resampling`, where its units are samples."""
+        """Return the group of each unit of `resampling`, where its units are samples."""
         return None
 
     def _by_merging(
@@ -75,10 +75,13 @@ class BatchScoring(Scoring[Result]):
 
     @abstractmethod
     def score_batch(self, model: nn.Module, pixels: Tensor, rows: Rows) -> Result:
-        """The result for bytes of shape (batch, height, width, channels): on the host, and not yet averaged."""
+        """Compute the result for bytes of shape (batch, height, width, channels): on the host, and not yet averaged."""
 
     def resampling(self, results: list[Result], metric: str) -> Resampling | None:
-        """Results with an entry for each sample are resampled by sample, and others by batch."""
+        """Choose the units to resample.
+
+        Results with an entry for each sample are resampled by sample, and others by batch.
+        """
         batches: list[Any] = results
         if [_entries(batch) for batch in batches] != [len(rows) for rows in self._batches]:
             return super().resampling(results, metric)
@@ -94,7 +97,7 @@ class BatchScoring(Scoring[Result]):
         return self._store.read(np.array([row]), self._device)[0].cpu().numpy()
 
     def picture(self, row: int) -> Image.Image:
-        """A sample as the model sees it."""
+        """Return a sample as the model sees it."""
         return Image.fromarray(self.pixels(row))
 
     def class_figures(
@@ -108,7 +111,7 @@ class BatchScoring(Scoring[Result]):
         model: nn.Module | None = None,
         outputs: slice = slice(None),
     ) -> list[Figure]:
-        """The confusion matrix of these rows, and their most confident mistakes.
+        """Make the confusion matrix of these rows, and their most confident mistakes.
 
         With a `model`, of whose `outputs` these are the classes' logits, each mistake shows where it looked.
         """
@@ -138,7 +141,7 @@ def _entries(result: object) -> int | None:
 
 
 def scored(model: nn.Module, scoring: Scoring[Any], preferred: Iterable[str]) -> Scores:
-    """The model's scores, with the interval of the first of the `preferred` metrics."""
+    """Compute the model's scores, with the interval of the first of the `preferred` metrics."""
     results = unit_results(model, scoring)
 
     def conclude() -> Scores:
@@ -152,7 +155,9 @@ def scored(model: nn.Module, scoring: Scoring[Any], preferred: Iterable[str]) ->
 def estimated(
     scoring: Scoring[Result], results: list[Result], metrics: Mapping[str, float], preferred: Iterable[str]
 ) -> Estimate | None:
-    """Of the main metric: the first of those `preferred` that there is, or else the first of all."""
+    """Estimate the interval of the main metric: the first of those `preferred` that there is, or else the first
+    of all.
+    """
     metric = next((name for name in chain(preferred, metrics) if name in metrics), None)
     if metric is None or not np.isfinite(metrics[metric]):
         return None
@@ -164,7 +169,7 @@ def estimated(
 
 
 def with_interval(metrics: Mapping[str, float], estimate: Estimate | None) -> dict[str, float]:
-    """The metrics with `NAME_low` and `NAME_high` after the one that was estimated."""
+    """Return the metrics with `NAME_low` and `NAME_high` after the one that was estimated."""
     if estimate is None:
         return dict(metrics)
     name, (low, high) = estimate.metric, estimate.interval()

@@ -65,7 +65,10 @@ class Spec(BaseModel):
     """Whether a transformer's pooled features are followed by each channel's maximum over the patches."""
 
     def __init__(self, **fields: Any) -> None:
-        """A job's plan calls this, while a stored spec is validated, and so never looks anything up."""
+        """Make a new spec, and describe an external backbone in it.
+
+        A job's plan calls this, while a stored spec is validated, and so never looks anything up.
+        """
         from treadle.nn import timm_models
 
         if "timm_model" not in fields and timm_models.is_external(fields.get("backbone", "")):

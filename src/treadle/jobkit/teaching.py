@@ -25,16 +25,17 @@ class TaughtJob(Job[R, S, Target]):
     """One whose network gives class logits in its second dimension, and whose plan takes in `splits.unlabelled`."""
 
     def teacher_size(self, teacher: S, student: S, train: Samples[Target]) -> Size:
-        """What the student's inputs are resized to, to show them at the scale that the teacher knows."""
+        """Return what the student's inputs are resized to, to show them at the scale that the teacher knows."""
         return teacher.preprocessing.size
 
     def at_targets(self, logits: Tensor, batch: Batch) -> Tensor:
-        """A network's logits in full precision, with one set for each target."""
+        """Return a network's logits in full precision, with one set for each target."""
         return at_least_fp32(logits)
 
     @abstractmethod
     def with_teacher_labels(self, batch: Batch, labels: Tensor) -> Batch:
-        """An augmented batch with these class numbers where it had none, and with the targets that are `counted`.
+        """Return an augmented batch with these class numbers where it had none, and with the targets that are
+        `counted`.
 
         Both have the shape of the logits, with 1 in place of the classes.
         """

@@ -29,7 +29,10 @@ class ThresholdSpec(Spec):
     thresholds: dict[str, float] = {}  # noqa: RUF012 - pydantic copies it.
 
     def class_thresholds(self, asked: float | None) -> Floats:
-        """One for each of `classes`: the one `asked` for, or else the model's own."""
+        """Return a threshold for each class.
+
+        One for each of `classes`: the one `asked` for, or else the model's own.
+        """
         stored = [self.thresholds.get(name, self.usual_threshold) for name in self.classes]
         return np.array(stored if asked is None else [asked] * len(stored), np.float64)
 
@@ -47,7 +50,7 @@ class Candidates:
     wanted: Rows
 
     def best_thresholds(self, usual: float) -> Floats:
-        """Each class's threshold of best F1. A rare class takes the one that is best for all classes together."""
+        """Find each class's threshold of best F1. A rare class takes the one that is best for all classes together."""
         order = np.argsort(-self.scores, kind="stable")
         overall = _best_threshold(self.scores[order], self.hits[order], int(self.wanted.sum()), usual)
         order = order[np.argsort(self.labels[order], kind="stable")]
@@ -60,14 +63,14 @@ class Candidates:
         )
 
     def rates(self, thresholds: Floats) -> dict[str, Floats]:
-        """Each class's precision, recall and F1. One that is never reported has a precision of 0."""
+        """Compute each class's precision, recall and F1. One that is never reported has a precision of 0."""
         passed = self.scores >= thresholds[self.labels]
         reported, right = (np.bincount(self.labels, flags, len(self.wanted)) for flags in (passed, passed & self.hits))
         totals = {"precision": reported, "recall": self.wanted, "f1": (reported + self.wanted) / 2}
         return {name: right / np.where(total, total, 1) for name, total in totals.items()}
 
     def mean_rates(self, thresholds: Floats) -> dict[str, float]:
-        """Over the classes that there are to find.
+        """Average the rates over the classes that there are to find.
 
         Precision is of those that are reported too, or it would fall as a higher threshold silences class after class.
         """
@@ -76,7 +79,7 @@ class Candidates:
         return means | {"precision": float(rates["precision"][reported].sum() / max(1, reported.sum()))}
 
     def per_class(self, thresholds: Floats, classes: Sequence[str]) -> dict[str, dict[str, float]]:
-        """The rates and the threshold of each class that there is to find."""
+        """Return the rates and the threshold of each class that there is to find."""
         columns = self.rates(thresholds) | {"threshold": thresholds}
         present = np.flatnonzero(self.wanted).tolist()
         return {
@@ -87,7 +90,7 @@ class Candidates:
         return tuple(compress(classes, (self.wanted > 0) & ~self._reported(thresholds)))
 
     def chart(self, title: str) -> Chart:
-        """It ends at the highest score, beyond which there is no precision."""
+        """Chart the rates against the threshold. It ends at the highest score, beyond which there is no precision."""
         highest = self.scores[self.wanted[self.labels] > 0].max(initial=CHARTED[0])
         charted = CHARTED[highest >= CHARTED]
         means = [self.mean_rates(np.full(len(self.wanted), threshold)) for threshold in charted]
@@ -95,13 +98,16 @@ class Candidates:
         return Chart(title=title, note="With one threshold for all classes.", x="threshold", series=series)
 
     def _reported(self, thresholds: Floats) -> Flags:
-        """Marks the classes that there are to find, and of which something passes."""
+        """Mark the classes that there are to find, and of which something passes."""
         passed = self.labels[self.scores >= thresholds[self.labels]]
         return (self.wanted > 0) & (np.bincount(passed, minlength=len(self.wanted)) > 0)
 
 
 def _best_threshold(scores: Floats, hits: Flags, wanted: int, fallback: float) -> float:
-    """Of scores in falling order. It lies halfway between two, so that another runtime's rounding changes nothing."""
+    """Find the threshold of best F1.
+
+    Of scores in falling order. It lies halfway between two, so that another runtime's rounding changes nothing.
+    """
     if wanted < FEWEST_TO_CHOOSE_ON or not hits.any():
         return fallback
     following = np.r_[scores[1:], 0]

@@ -28,14 +28,14 @@ from treadle.jobkit.spec import Spec
 def scoring_store(
     spec: Spec, samples: Samples[Target], context: DataContext, *, drafts: bool = False
 ) -> tuple[Store, Samples[Target]]:
-    """The pictures stretched to the input, and the samples that decode. Training can do with quicker `drafts`."""
+    """Store the pictures stretched to the input, and the samples that decode. Training can do with quicker `drafts`."""
     return open_store(samples, spec.preprocessing.stretching(context.max_pixels, drafts), context)
 
 
 def input_batches(
     spec: Spec, inputs: Sequence[Input], options: PredictOptions, context: DataContext
 ) -> Iterator[tuple[Sequence[Path | None], Tensor]]:
-    """Batches of the inputs' paths, and of their pixels as `scoring_store` has them."""
+    """Yield batches of the inputs' paths, and of their pixels as `scoring_store` has them."""
     stretched = spec.preprocessing.stretching(context.max_pixels)
     for paths, pixels, _ in fitted_batches(inputs, stretched, options.eval_batch_size, context):
         yield paths, torch.from_numpy(pixels).to(context.device)
@@ -70,12 +70,12 @@ class Crops:
 
 
 def augment(size: Size, batch: Batch) -> Batch:
-    """The targets, and `images` of `size`."""
+    """Return the targets, and `images` of `size`."""
     warped = geometry.warp(as_floats(batch["pixels"]), geometry.sampling_grid(batch["maps"], size))
     targets = {name: tensor for name, tensor in batch.items() if name not in ("pixels", "maps", "colours")}
     return {"images": recolour(warped, batch["colours"]), **targets}
 
 
 def pipeline(recipe: CroppingRecipe, store: Store, samples: int, **targets: np.ndarray) -> Pipeline:
-    """Batches of augmented `images` from a store of so many `samples`, with their rows of `targets`."""
+    """Make batches of augmented `images` from a store of so many `samples`, with their rows of `targets`."""
     return Pipeline(store, Crops(recipe, samples, **targets), partial(augment, recipe.size))

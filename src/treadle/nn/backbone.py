@@ -37,7 +37,10 @@ class Inputs(Protocol):
 
 
 def loosely(name: str) -> str:
-    """timm renames `stages.0` to `stages_0` in a backbone that returns feature maps."""
+    """Return a weight's name in a spelling that timm's variants share.
+
+    timm renames `stages.0` to `stages_0` in a backbone that returns feature maps.
+    """
     return name.replace("_", ".")
 
 
@@ -67,7 +70,7 @@ class Backbone(nn.Module):
     normalise: Normalise
 
     def __init__(self, body: nn.Module, inputs: Inputs, whole: Callable[[], nn.Module] | None = None) -> None:
-        """`whole` gives the model that `body` was cut from, where only that one describes the layers."""
+        """Wrap a model. `whole` gives the model that `body` was cut from, where only that one describes the layers."""
         super().__init__()
         shared = ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set")
         vars(self).update({name: vars(body)[name] for name in shared})
@@ -87,14 +90,14 @@ class Backbone(nn.Module):
         return self.body(normalised, *more, **arguments)
 
     def encode(self, images: Tensor, **arguments: Any) -> Any:
-        """The features of RGB between 0 and 1: for a plain backbone pooled, of shape (batch, `width`)."""
+        """Compute the features of RGB between 0 and 1: for a plain backbone pooled, of shape (batch, `width`)."""
         return self(self.normalise(images), **arguments)
 
     def width(self) -> int:
         return self.probe().shape[1]
 
     def probe(self) -> Any:
-        """The features of one blank picture, from which a head learns its shapes."""
+        """Compute the features of one blank picture, from which a head learns its shapes."""
         try:
             with eval_mode(self):
                 return self.encode(self.normalise.mean.new_zeros(1, 3, *self.size[::-1]))
@@ -126,7 +129,10 @@ class Backbone(nn.Module):
         return any(hasattr(module, "num_heads") for module in self.modules())
 
     def lr_scales(self, layer_decay: float) -> dict[nn.Parameter, float]:
-        """The last layer learns at the full rate, and each before it at `layer_decay` times the next one's."""
+        """Give each parameter its share of the rate.
+
+        The last layer learns at the full rate, and each before it at `layer_decay` times the next one's.
+        """
         if layer_decay == 1:
             return {}
         model: Any = self._described()
@@ -140,7 +146,7 @@ class Backbone(nn.Module):
         return {parameter: layer_decay ** depths.index(depth) for parameter, depth in layers.items()}
 
     def undecayed(self) -> set[nn.Parameter]:
-        """Position and class tokens, and whatever else the model lists."""
+        """List the parameters without weight decay: position and class tokens, and whatever else the model lists."""
         if not (self.exempts_from_decay and self.is_transformer):
             return set()
         model = self._described()
@@ -152,7 +158,7 @@ class Backbone(nn.Module):
         return self._whole() if self._whole else self.body
 
     def _own(self, by_name: Mapping[str, T]) -> dict[nn.Parameter, T]:
-        """From values by the described model's names."""
+        """Key values by parameter. From values by the described model's names."""
         values = {loosely(name): value for name, value in by_name.items()}
         named = ((loosely(name.removeprefix("model.")), parameter) for name, parameter in self.named_parameters())
         return {parameter: values[name] for name, parameter in named if name in values}
@@ -205,7 +211,10 @@ class MapBackbone(Backbone):
         self.strides, self.channels = strides, channels
 
     def verify(self) -> None:
-        """Convolutions without padding lose a border at each layer, so cells would not be where a head takes them."""
+        """Refuse a backbone whose maps do not line up with the picture.
+
+        Convolutions without padding lose a border at each layer, so cells would not be where a head takes them.
+        """
         for stride, level in zip(self.strides, self.probe(), strict=True):
             if any(
                 abs(cells - side / stride) >= 1 for cells, side in zip(level.shape[2:], self.size[::-1], strict=True)
@@ -217,7 +226,7 @@ class MapBackbone(Backbone):
                 )
 
     def kernel_growth(self) -> float:
-        """How many times as large the convolutions' weights are as He's initialisation would make them."""
+        """Measure how many times as large the convolutions' weights are as He's initialisation would make them."""
         layers = [module for module in self.modules() if isinstance(module, nn.Conv2d | nn.Conv3d)]
         # He's variance is 2 over the outputs that an input reaches, so a layer's squares sum to twice its inputs.
         fresh = sum(2 * layer.in_channels for layer in layers)
@@ -230,7 +239,7 @@ class MapBackbone(Backbone):
 
 
 def patch_size(model: TimmModel) -> int:
-    """0 for anything but a plain transformer."""
+    """Return the patch size, or 0 for anything but a plain transformer."""
     if not model.fixed_input_size and "patch" not in model.architecture:
         return 0
     try:
@@ -242,12 +251,12 @@ def patch_size(model: TimmModel) -> int:
 
 
 def takes_any_size(model: TimmModel) -> bool:
-    """Whether it is a plain transformer that can resample its table of positions for each input."""
+    """Return whether it is a plain transformer that can resample its table of positions for each input."""
     return bool(patch_size(model)) and hasattr(model.outline(), "dynamic_img_size")
 
 
 def patched_size(sides: tuple[int, ...], patch: int) -> tuple[int, ...]:
-    """The sides at which a picture has one patch for every `TOKEN_STRIDE` pixels of these."""
+    """Return the sides at which a picture has one patch for every `TOKEN_STRIDE` pixels of these."""
     return tuple((side + TOKEN_STRIDE - 1) // TOKEN_STRIDE * patch for side in sides)
 
 
@@ -267,7 +276,7 @@ class SimplePyramid(MapBackbone):
         return body.forward_intermediates(normalised, indices=1, norm=True, intermediates_only=True)[0]
 
     def tokens(self, images: Tensor) -> Tensor:
-        """A map at `TOKEN_STRIDE`, from which `encode` makes the others."""
+        """Compute a map at `TOKEN_STRIDE`, from which `encode` makes the others."""
         scaled = F.interpolate(images, patched_size(images.shape[2:], self._patch), mode="bicubic")
         return self(self.normalise(scaled))
 

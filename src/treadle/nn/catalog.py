@@ -58,7 +58,7 @@ def _is_timms(name: str) -> bool:
 
 
 def describe(name: str) -> BackboneInfo:
-    """One that a job builds itself gets ImageNet's usual values."""
+    """Describe a backbone. One that a job builds itself gets ImageNet's usual values."""
     model, config = timm_models.look_up(name) if _is_timms(name) else (None, PretrainedCfg())
     mean, std = tuple(config.mean), tuple(config.std)
     if model and timm_models.is_facebooks(name):  # Its table of positions is for 518 pixels, and is resampled.
@@ -75,17 +75,17 @@ def model_of(spec: BackboneSpec) -> TimmModel:
 
 @cache
 def _built_in(name: str) -> TimmModel:
-    """Cached, since timm copies its whole record of a model for each look."""
+    """Describe one of timm's own models. Cached, since timm copies its whole record of a model for each look."""
     return timm_models.look_up(name)[0]
 
 
 def maps_need_one_size(model: TimmModel) -> bool:
-    """Whether a backbone gives feature maps only for inputs of the size that it was built for."""
+    """Return whether a backbone gives feature maps only for inputs of the size that it was built for."""
     return model.fixed_input_size and not takes_any_size(model)
 
 
 def fixed_map_side(name: str) -> int | None:
-    """The side that a dense job gives such a backbone by default, and None for any other."""
+    """Return the side that a dense job gives such a backbone by default, and None for any other."""
     if not _is_timms(name):
         return None
     model, config = timm_models.look_up(name)
@@ -99,7 +99,10 @@ def pooled_backbone(spec: BackboneSpec, pretrained: bool, peaks: bool = False) -
 def map_backbone(
     spec: BackboneSpec, pretrained: bool, strides: tuple[int, ...] = STRIDES, output_stride: int = 32
 ) -> MapBackbone:
-    """One with maps at `strides`, or dilated so that none is past `output_stride`. 2 is left out where it has none."""
+    """Build a backbone.
+
+    One with maps at `strides`, or dilated so that none is past `output_stride`. 2 is left out where it has none.
+    """
     model, dilated = model_of(spec), tuple(min(stride, output_stride) for stride in strides)
     arguments: dict[str, Any]
     if patch := patch_size(model):
@@ -127,7 +130,7 @@ def map_backbone(
 
 
 def create(spec: BackboneSpec, pretrained: bool, **arguments: Any) -> nn.Module:
-    """The bare timm model. `arguments` go to timm."""
+    """Build the bare timm model. `arguments` go to timm."""
     name, model = spec.backbone, model_of(spec)
     if model.fixed_input_size:
         arguments.setdefault("img_size", spec.preprocessing.size[::-1])

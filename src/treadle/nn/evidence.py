@@ -39,7 +39,7 @@ class Layer(NamedTuple):
 
 
 def for_class(number: int, among: slice = slice(None)) -> OutputSelector:
-    """A class's log-odds, since what raises every logit alike decides nothing."""
+    """Select a class's log-odds, since what raises every logit alike decides nothing."""
 
     def log_odds(outputs: Tensor) -> Tensor:
         logits = outputs[among]
@@ -50,7 +50,10 @@ def for_class(number: int, among: slice = slice(None)) -> OutputSelector:
 
 
 def maps(network: nn.Module, image: Tensor, targets: Sequence[OutputSelector]) -> list[NDArray[np.float32]]:
-    """For each target a coarse map of the image, from 0 to 1. It is all 0 where there is no evidence to show."""
+    """Compute the evidence.
+
+    For each target a coarse map of the image, from 0 to 1. It is all 0 where there is no evidence to show.
+    """
     with torch.inference_mode(False), eval_mode(network), torch.enable_grad():
         outputs, seen = _traced(network, image[None].clone().requires_grad_())
         layers = list(_with_places(seen, (image.shape[1], image.shape[2])))
@@ -67,7 +70,7 @@ def _map(value: Tensor, layers: list[Layer]) -> NDArray[np.float32]:
 
 
 def _traced(network: nn.Module, images: Tensor) -> tuple[Tensor, list[Tensor]]:
-    """The outputs, and those of every layer in order."""
+    """Return the outputs, and those of every layer in order."""
     seen: list[Any] = []
     with ExitStack() as stack:
         for module in network.modules():
@@ -81,7 +84,10 @@ def _traced(network: nn.Module, images: Tensor) -> tuple[Tensor, list[Tensor]]:
 
 
 def _with_places(seen: list[Tensor], size: GridShape) -> Iterator[Layer]:
-    """Maps are known by having the picture's shape, and tokens by their number being that of an earlier map's cells."""
+    """Pick the layers whose outputs have places in the picture.
+
+    Maps are known by having the picture's shape, and tokens by their number being that of an earlier map's cells.
+    """
 
     def is_grid(rows: int, columns: int) -> bool:
         alike = abs(rows * size[1] - columns * size[0]) <= max(size)
@@ -106,12 +112,15 @@ def _attention(query: Tensor, key: Tensor, *more: Any, **arguments: Any) -> Tens
 
 
 def _softmax(logits: Tensor, *more: Any, **arguments: Any) -> Tensor:
-    """Attention that is written out has the axes batch, head, query and key."""
+    """Compute a softmax, and hold it fixed if it is attention.
+
+    Attention that is written out has the axes batch, head, query and key.
+    """
     return (logits.detach() if logits.ndim == 4 else logits).softmax(*more, **arguments)
 
 
 def _peaks(values: Tensor, *more: Any, **arguments: Any) -> Tensor:
-    """Tokens have the axes batch, patch and channel."""
+    """Compute a maximum, and hold it fixed if it is over patches. Tokens have the axes batch, patch and channel."""
     return (values.detach() if values.ndim == 3 else values).amax(*more, **arguments)
 
 

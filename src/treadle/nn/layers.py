@@ -16,7 +16,10 @@ class AdaptiveAvgPool2d(nn.AdaptiveAvgPool2d):
 
 
 def overlaps(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
-    """The IoU and the generalised IoU of boxes, pair by pair. torchvision's pairwise forms read from the device."""
+    """Compute the IoU and the generalised IoU of boxes, pair by pair.
+
+    torchvision's pairwise forms read from the device.
+    """
     (low_a, high_a), (low_b, high_b) = first.split(2, -1), second.split(2, -1)
     shared = _area((torch.minimum(high_a, high_b) - torch.maximum(low_a, low_b)).clamp(min=0))
     union = (_area(high_a - low_a) + _area(high_b - low_b) - shared).clamp(min=TINY)
@@ -35,7 +38,7 @@ def convolution(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> 
 
 
 def blank_head(inputs: int, outputs: int) -> nn.Linear:
-    """All zeros, because a random head would send noise back into pretrained features."""
+    """Make a linear head. All zeros, because a random head would send noise back into pretrained features."""
     head = nn.Linear(inputs, outputs)
     nn.init.zeros_(head.weight)
     nn.init.zeros_(head.bias)

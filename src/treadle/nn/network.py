@@ -17,11 +17,14 @@ class Network(nn.Module):
     """Prefixes of the weights that mean something only for one list of classes."""
 
     def adapted(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
-        """Another network's weights, under the names and in the shapes that this one can take."""
+        """Return another network's weights, under the names and in the shapes that this one can take."""
         return weights
 
     def backbones(self) -> list[Backbone]:
-        """Those of its children that are one. A job from outside may have a plain module, and so none."""
+        """List the network's backbones.
+
+        Those of its children that are one. A job from outside may have a plain module, and so none.
+        """
         return [child for child in self.children() if isinstance(child, Backbone)]
 
     def freeze_backbones(self, inputs: Inputs) -> None:
@@ -31,11 +34,14 @@ class Network(nn.Module):
             backbone.freeze()
 
     def backbone_features(self, inputs: Tensor) -> Tensor:
-        """What a frozen backbone contributes. A network that trains on cached features takes them as `features`."""
+        """Compute what a frozen backbone contributes.
+
+        A network that trains on cached features takes them as `features`.
+        """
         return self.backbones()[0].encode(inputs)
 
     def lr_scales(self, layer_decay: float) -> dict[nn.Parameter, float]:
-        """The parameters whose rate is a multiple of the backbone's or the head's, each with its factor."""
+        """Return the parameters whose rate is a multiple of the backbone's or the head's, each with its factor."""
         return {
             parameter: scale
             for backbone in self.backbones()

@@ -41,7 +41,7 @@ class TimmModel(BaseModel):
         return timm.create_model(self.architecture, **self.arguments | arguments)
 
     def outline(self) -> Module:
-        """The whole model without any values, to learn of its layers."""
+        """Build the whole model without any values, to learn of its layers."""
         return _outline(self.architecture, json.dumps(self.arguments))
 
 

@@ -48,7 +48,10 @@ def is_published_form(weights: dict[str, Tensor]) -> bool:
 
 
 def for_timm(published: dict[str, Tensor]) -> dict[str, Tensor]:
-    """timm has other names, one layer for query, key and value, and no token for masked patches."""
+    """Convert DINOv2's published weights.
+
+    timm has other names, one layer for query, key and value, and no token for masked patches.
+    """
     weights = {}
     for name, tensor in published.items():
         if ".query." in name:
@@ -61,7 +64,7 @@ def for_timm(published: dict[str, Tensor]) -> dict[str, Tensor]:
 
 
 def is_external(name: str) -> bool:
-    """Whether the name points to a repository or a folder, which a stored model must not depend on."""
+    """Return whether the name points to a repository or a folder, which a stored model must not depend on."""
     return not is_built_in(name) and (name.startswith((*HUB, FOLDER)) or (_folder(name) / "config.json").is_file())
 
 
@@ -70,7 +73,7 @@ def is_built_in(name: str) -> bool:
 
 
 def look_up(name: str) -> tuple[TimmModel, PretrainedCfg]:
-    """The model, and what is known of its pretrained weights."""
+    """Look up the model, and what is known of its pretrained weights."""
     if is_external(name):
         return _look_up_external(name)
     if not is_built_in(name):
@@ -89,7 +92,10 @@ def look_up(name: str) -> tuple[TimmModel, PretrainedCfg]:
 
 
 def _current_name(name: str) -> str:
-    """An older alias stands for a tagged name, of which timm's table sometimes has only the start."""
+    """Return timm's current name for a model.
+
+    An older alias stands for a tagged name, of which timm's table sometimes has only the start.
+    """
     if not (current := get_deprecated_models().get(name)):
         return name
     tagged = timm.list_pretrained(f"{current}*") if "." in current else []
@@ -97,7 +103,7 @@ def _current_name(name: str) -> str:
 
 
 def weight_source(name: str) -> dict[str, Any]:
-    """The arguments by which `TimmModel.build` gets the pretrained weights. It may download them."""
+    """Return the arguments by which `TimmModel.build` gets the pretrained weights. It may download them."""
     if is_facebooks(name):
         return {"pretrained": True, "pretrained_cfg_overlay": {"state_dict": download(_repository(name))}}
     return {"pretrained": True} | ({"pretrained_cfg": look_up(name)[1]} if is_external(name) else {})

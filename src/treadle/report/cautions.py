@@ -12,7 +12,10 @@ def cautions(scores: Scores) -> list[str]:
 
 
 def _close_baselines(scores: Scores) -> list[str]:
-    """A baseline is close if it is within the interval, or if the model leaves half of its errors."""
+    """Describe the baselines that are close to the score.
+
+    A baseline is close if it is within the interval, or if the model leaves half of its errors.
+    """
     return [
         f"Always answering {answer} would score {metric} {baseline:.4f}."
         for metric, (answer, baseline) in scores.baselines.items()

@@ -95,12 +95,12 @@ def load(run: Path) -> list[Figure]:
 
 
 def printable(name: object) -> str:
-    """A file's name may hold bytes that are no text."""
+    """Make a text printable. A file's name may hold bytes that are no text."""
     return str(name).encode(errors="replace").decode()
 
 
 def points(xs: ArrayLike, ys: ArrayLike) -> tuple[list[float], list[float]]:
-    """A series, thinned evenly where it is long."""
+    """Make a series, thinned evenly where it is long."""
     both = np.array([xs, ys], np.float64)
     kept = both[:, np.linspace(0, both.shape[1] - 1, min(MOST_POINTS, both.shape[1])).round().astype(int)]
     return kept[0].tolist(), kept[1].tolist()
@@ -112,7 +112,7 @@ def per_class(scores: Mapping[str, Mapping[str, float]], title: str = "Scores by
 
 
 def confusion(labels: NDArray[np.int64], guesses: NDArray[np.int64], classes: Sequence[str], title: str) -> Matrix:
-    """Of many classes, it shows those of the commonest mistakes."""
+    """Make a confusion matrix. Of many classes, it shows those of the commonest mistakes."""
     pairs, counts = np.unique(np.stack([labels, guesses], axis=1), axis=0, return_counts=True)
     by_interest = pairs[np.lexsort((-counts, pairs[:, 0] == pairs[:, 1]))].ravel().tolist()
     shown = sorted(list(dict.fromkeys(by_interest))[:MOST_CLASSES_IN_A_MATRIX])

@@ -25,7 +25,7 @@ Card = Gallery
 
 
 def write(folders: Sequence[Path], out: Path, overwrite: bool = False) -> None:
-    """One run's report, or a comparison of several."""
+    """Write one run's report, or a comparison of several."""
     if not overwrite:
         files.require_own(out, lambda path: MARK in path.read_bytes() or _is_in_a_run(path))
     runs = Summary.by_name(folders)
@@ -63,12 +63,15 @@ def _remarks(run: Summary) -> list[str]:
 
 
 def _is_in_a_run(path: Path) -> bool:
-    """A run's own report is Treadle's, even if it is cut short."""
+    """Say whether a path is a run's report. A run's own report is Treadle's, even if it is cut short."""
     return path.name == REPORT and is_run(path.parent)
 
 
 def _curves(runs: dict[str, Summary]) -> Iterator[Chart]:
-    """One run's training and validation metrics share a chart, and so do several runs' metrics of one name."""
+    """Chart the histories.
+
+    One run's training and validation metrics share a chart, and so do several runs' metrics of one name.
+    """
     logged = dict.fromkeys(name for run in runs.values() for record in run.history for name in record)
     meaningless = [f"val/{name}" for run in runs.values() for name, text in run.meanings.items() if text is None]
     charted = (name for name in logged if name not in (*UNCHARTED, *meaningless))
@@ -93,7 +96,7 @@ def _shown(value: object) -> str:
 
 
 def _picture(svg: str) -> str:
-    """As an image, an SVG can run no script and load nothing."""
+    """Embed an SVG as an image. As an image, an SVG can run no script and load nothing."""
     return f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"
 
 

@@ -27,26 +27,26 @@ LETTER_WIDTH = 0.6  # Of the font's size, on average.
 
 
 def class_colour(number: int) -> Colour:
-    """A bright colour. Steps of the golden ratio around the hues keep neighbouring numbers far apart."""
+    """Choose a bright colour. Steps of the golden ratio around the hues keep neighbouring numbers far apart."""
     red, green, blue = (round(255 * level) for level in colorsys.hsv_to_rgb(number * 0.618034 % 1, 0.7, 1))
     return red, green, blue
 
 
 @cache
 def font(size: int) -> ImageFont.FreeTypeFont:
-    """Pillow's own has few letters beyond English."""
+    """Load the font for captions. Pillow's own has few letters beyond English."""
     import matplotlib  # Slow to import, and most predictions are not drawn.
 
     return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), size)
 
 
 def from_floats(image: Tensor) -> Image.Image:
-    """From shape (3, height, width), with values from 0 to 1."""
+    """Make a picture from shape (3, height, width), with values from 0 to 1."""
     return Image.fromarray((image * 255).round().byte().permute(1, 2, 0).cpu().numpy())
 
 
 def legible(picture: Image.Image) -> tuple[Image.Image, float]:
-    """The picture at a height that has room for captions, and its scale."""
+    """Return the picture at a height that has room for captions, and its scale."""
     scale = LEGIBLE_HEIGHT / picture.height
     return picture.resize((max(1, round(picture.width * scale)), LEGIBLE_HEIGHT), Image.Resampling.BILINEAR), scale
 
@@ -54,7 +54,7 @@ def legible(picture: Image.Image) -> tuple[Image.Image, float]:
 def with_boxes(
     picture: Image.Image, boxes: Iterable[Sequence[float]], labels: Iterable[str], scores: Sequence[float] = ()
 ) -> Image.Image:
-    """A copy with each box (x1, y1, x2, y2) in its label's colour. Earlier boxes lie on top."""
+    """Make a copy with each box (x1, y1, x2, y2) in its label's colour. Earlier boxes lie on top."""
     line = max(1, round(max(picture.size) / 400))
     marks = [
         (box, f"{label} {scores[number]:.2f}" if scores else label, class_colour(crc32(label.encode())))
@@ -64,7 +64,7 @@ def with_boxes(
 
 
 def with_marks(picture: Image.Image, marks: Sequence[tuple[Any, str, Colour]], line: int, letters: int) -> Image.Image:
-    """A copy with each box (x1, y1, x2, y2), and its caption if it has one. Earlier ones lie on top."""
+    """Make a copy with each box (x1, y1, x2, y2), and its caption if it has one. Earlier ones lie on top."""
     picture = picture.copy()
     pen = ImageDraw.Draw(picture)
     for box, _, colour in reversed(marks):
@@ -79,7 +79,10 @@ def with_marks(picture: Image.Image, marks: Sequence[tuple[Any, str, Colour]], l
 
 
 def _caption_corners(boxes: Sequence[Any], letters: int, line: int) -> Floats:
-    """Above each box, where it hides no small object. Boxes that start at one place have theirs one below another."""
+    """Place the captions.
+
+    Above each box, where it hides no small object. Boxes that start at one place have theirs one below another.
+    """
     corners = np.array([box[:2] for box in boxes], np.float64).reshape(-1, 2)
     earlier = [
         (abs(corners[:number] - corner) < letters / 2).all(axis=1).sum() for number, corner in enumerate(corners)
@@ -90,7 +93,7 @@ def _caption_corners(boxes: Sequence[Any], letters: int, line: int) -> Floats:
 
 
 def with_caption(picture: Image.Image, caption: str) -> Image.Image:
-    """A copy with the caption in its top left corner, unless that would hide most of it."""
+    """Make a copy with the caption in its top left corner, unless that would hide most of it."""
     picture, size = picture.copy(), max(9, max(picture.size) // 40)
     lines = textwrap.wrap(printable(caption), max(1, int(picture.width / (LETTER_WIDTH * size))))
     if text := "\n".join(lines[: picture.height // (3 * size)]):
@@ -102,21 +105,26 @@ def with_caption(picture: Image.Image, caption: str) -> Image.Image:
 
 
 def with_box(frame: Image.Image, box: Iterable[float], colour: Colour) -> Image.Image:
-    """A copy with one box (x, y, width, height)."""
+    """Make a copy with one box (x, y, width, height)."""
     (x, y, width, height), frame = box, frame.copy()
     ImageDraw.Draw(frame).rectangle((x, y, x + width, y + height), outline=colour, width=max(2, max(frame.size) // 300))
     return frame
 
 
 def with_mask(picture: Image.Image, mask: Pixels, colours: Sequence[Colour]) -> Image.Image:
-    """A number that has no colour, as that of ignored pixels has not, is shown in mid grey."""
+    """Tint a picture with a mask.
+
+    A number that has no colour, as that of ignored pixels has not, is shown in mid grey.
+    """
     palette = np.full((256, 3), 128, np.uint8)
     palette[: len(colours)] = colours
     return Image.blend(picture, Image.fromarray(palette[mask]).resize(picture.size, Image.Resampling.NEAREST), 0.5)
 
 
 def with_regions(picture: Image.Image, regions: Iterable[np.ndarray]) -> Image.Image:
-    """A copy with each mask of booleans tinted in a colour of its own, so that neighbours of one class stand apart."""
+    """Make a copy with each mask of booleans tinted in a colour of its own, so that neighbours of one class stand
+    apart.
+    """
     tinted = picture.copy()
     for number, inside in enumerate(regions):
         tinted.paste(class_colour(number), mask=Image.fromarray(inside))
@@ -126,7 +134,9 @@ def with_regions(picture: Image.Image, regions: Iterable[np.ndarray]) -> Image.I
 def with_keypoints(
     picture: Image.Image, points: np.ndarray, shown: np.ndarray, edges: Sequence[tuple[int, int]]
 ) -> Image.Image:
-    """A copy with those of `points`, in shape (objects, points, 2), that are `shown`, and the `edges` between them."""
+    """Make a copy with those of `points`, in shape (objects, points, 2), that are `shown`, and the `edges` between
+    them.
+    """
     picture = picture.copy()
     pen, line = ImageDraw.Draw(picture), max(1, round(max(picture.size) / 400))
     for object_points, is_shown in zip(points.tolist(), shown, strict=True):
@@ -147,6 +157,6 @@ def in_a_row(pictures: Sequence[Image.Image]) -> Image.Image:
 
 
 def filmstrip(frames: Tensor, channels: list[int], most: int) -> Image.Image:
-    """A few frames of each stream, from shape (frames, channels, height, width). Flow shows as red and green."""
+    """Draw a few frames of each stream, from shape (frames, channels, height, width). Flow shows as red and green."""
     chosen = frames[np.linspace(0, len(frames) - 1, min(most, len(frames))).round().astype(int), : sum(channels)]
     return in_a_row([from_floats(frame[[0, 1, -1]]) for stream in chosen.split(channels, 1) for frame in stream])

@@ -34,7 +34,10 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 def shown_metrics(metrics: Record, meanings: Mapping[str, str | None]) -> dict[str, str]:
-    """Each metric that means something, as text, with its interval where it has one. Those of the unseen come first."""
+    """Return each metric that means something, as text, with its interval where it has one.
+
+    Those of the unseen come first.
+    """
     bounded = [name for name in metrics if {f"{name}_low", f"{name}_high"} <= metrics.keys()]
     bounds = {f"{name}_{end}" for name in bounded for end in ("low", "high")}
     shown = {
@@ -48,7 +51,7 @@ def shown_metrics(metrics: Record, meanings: Mapping[str, str | None]) -> dict[s
 
 
 def chose_epoch(recipe: Mapping[str, Any]) -> bool:
-    """Whether a run evaluates before its end, and so has several epochs to choose from."""
+    """Return whether a run evaluates before its end, and so has several epochs to choose from."""
     return 0 < recipe["eval_every"] * recipe.get("epoch_steps", 1) < length_of(recipe)
 
 
@@ -87,7 +90,7 @@ class Summary:
 
     @classmethod
     def by_name(cls, folders: Sequence[Path]) -> dict[str, Self]:
-        """Each run under its folder's name, or under more of its path where names repeat."""
+        """Read each run under its folder's name, or under more of its path where names repeat."""
         read = [cls.read(folder) for folder in dict.fromkeys(folders)]
         names = [run.folder.resolve().name for run in read]
         names = names if len(set(names)) == len(names) else distinct_endings([run.folder.resolve() for run in read])
@@ -123,13 +126,13 @@ def side_by_side(tables: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
 
 
 def findings(runs: Mapping[str, Summary]) -> list[str]:
-    """A sentence about each further run, set against the first."""
+    """Write a sentence about each further run, set against the first."""
     (first_name, first), *others = runs.items()
     return [f"{name} against {first_name}: {_finding(run, first)}" for name, run in others]
 
 
 def as_text(runs: Mapping[str, Summary]) -> str:
-    """The table of metrics, and the findings."""
+    """Write the table of metrics, and the findings."""
     metrics = side_by_side([run.shown_metrics() for run in runs.values()])
     rows = [[escaped(cell or "") for cell in (name, *cells)] for name, cells in {"": list(runs), **metrics}.items()]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

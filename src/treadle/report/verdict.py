@@ -35,7 +35,7 @@ class Estimate(BaseModel):
     replicates: list[float] = []
 
     def interval(self) -> tuple[float, float]:
-        """Exact for a proportion, and otherwise from the bootstrap's standard error."""
+        """Compute the 95% interval. Exact for a proportion, and otherwise from the bootstrap's standard error."""
         from scipy.special import ndtri, stdtrit  # Slow to import, and most commands have no use for it.
 
         error = _standard_error(self.replicates, self.units)
@@ -49,7 +49,7 @@ class Estimate(BaseModel):
         return _clopper_pearson(self.value * trials, trials)
 
     def p_value(self, other: "Estimate") -> float:
-        """The chance of a difference this large if both models, scored on the same units, were equally good."""
+        """Compute the chance of a difference this large if both models, scored on the same units, were equally good."""
         from scipy.special import bdtr, stdtr
 
         if self.hits:  # McNemar's exact test: only the units on which the two disagree say anything.
@@ -67,7 +67,10 @@ class Estimate(BaseModel):
 
 
 def _standard_error(replicates: list[float], units: int) -> float:
-    """0 where the resamples differ only by rounding. A resample on which the metric is undefined is left out."""
+    """Compute the standard error.
+
+    0 where the resamples differ only by rounding. A resample on which the metric is undefined is left out.
+    """
     finite = [value for value in replicates if math.isfinite(value)]
     if units < 2 or len(finite) < 2 or np.ptp(finite) <= 1e-9 * np.abs(finite).max():
         return 0
@@ -101,7 +104,10 @@ class Verdict(BaseModel):
 
     @classmethod
     def read(cls, run: Path, metrics: Record) -> Self:
-        """Empty unless there is a readable one about the model with these `metrics`: the run may have gone on."""
+        """Read a run's verdict.
+
+        Empty unless there is a readable one about the model with these `metrics`: the run may have gone on.
+        """
         try:
             content = from_json((run / VERDICT).read_bytes())
             require_known_format(content["format_version"], FORMAT_VERSION, run / VERDICT)

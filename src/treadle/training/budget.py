@@ -44,7 +44,7 @@ def make_endless(recipe: Recipe) -> Recipe:
 def stepping(
     job: StepJob, recipe: Recipe, plan: Plan[Any, Any], network: Network, device: torch.device
 ) -> Iterator[Callable[[range], None]]:
-    """A function that takes steps, and returns once the device has done them. They leave no trace."""
+    """Yield a function that takes steps, and returns once the device has done them. They leave no trace."""
     updates, _ = job.parts(recipe, plan, copy.deepcopy(network), device)
 
     def take(steps: range) -> None:
@@ -64,7 +64,7 @@ def stepping(
 def fit_to_memory(
     job: StepJob, plan: Plan[Any, Any], network: Network, cache: Cache, device: torch.device, asked: Recipe
 ) -> Plan[Any, Any]:
-    """The plan with `accumulate` raised if need be, once the cache's pixels that fit are on the device."""
+    """Return the plan with `accumulate` raised if need be, once the cache's pixels that fit are on the device."""
     pieces = first = plan.recipe.accumulate
     uploads = device.type == "cuda" and plan.recipe.device_cache and bool(cache.on_device.stores)
     share = plan.recipe.batch_size // distributed.world_size()
@@ -81,7 +81,10 @@ def fit_to_memory(
 
 
 def _spare_memory(job: StepJob, plan: Plan[Any, Any], network: Network, device: torch.device, pieces: int) -> int:
-    """The bytes of a GPU that a step leaves free, on the process with fewest. Negative where it does not fit."""
+    """Measure the bytes of a GPU that a step leaves free, on the process with fewest.
+
+    Negative where it does not fit.
+    """
     share = math.ceil(plan.recipe.batch_size / distributed.world_size())
     recipe = make_endless(plan.recipe).replace(batch_size=share, accumulate=pieces, capture=False)
     try:

@@ -43,7 +43,9 @@ from treadle.training.setup import Setup
 
 
 def describe_cost(job: AnyJob, spec: Spec, network: Network) -> str:
-    """The weights, their size in the model file, and the arithmetic for one input of the size that it trained at."""
+    """Describe the weights, their size in the model file, and the arithmetic for one input of the size that it trained
+    at.
+    """
     weights, size = (
         sum(parameter.numel() for parameter in network.parameters()),
         sum(tensor.nbytes for tensor in network.state_dict().values()),
@@ -56,7 +58,7 @@ def describe_cost(job: AnyJob, spec: Spec, network: Network) -> str:
 
 
 def multiply_adds(job: AnyJob, spec: Spec, network: Network) -> int:
-    """Those of the job's last graph, which is the one that runs for every input."""
+    """Count the multiply-adds. Those of the job's last graph, which is the one that runs for every input."""
     network = copy.deepcopy(network).cpu().eval().requires_grad_(False)
     for backbone in network.backbones():
         backbone.memo = None

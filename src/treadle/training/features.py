@@ -139,7 +139,7 @@ class _OnFeatures(Objective):
 
 
 def _through(cache: FeatureCache, keys: list[str], compute: Callable[[Tensor], Tensor], inputs: Tensor) -> list[Tensor]:
-    """Each input's features on the host. Those that the cache lacks are computed together, and put in it."""
+    """Compute each input's features on the host. Those that the cache lacks are computed together, and put in it."""
     found = {row: features for row, key in enumerate(keys) if (features := cache.get(key)) is not None}
     if missing := [row for row in range(len(keys)) if row not in found]:
         for row, features in zip(missing, compute(inputs[missing] if found else inputs).cpu(), strict=True):
@@ -159,7 +159,7 @@ def _digest(tensor: Tensor) -> str:
 
 
 def _encoder(backbone: Backbone, use: str, device: torch.device) -> str:
-    """All that decides the features, beside the input."""
+    """Return all that decides the features, beside the input."""
     tensors = chain(backbone.state_dict().values(), backbone.normalise.buffers())
     return fingerprint(
         [type(backbone).__name__, backbone.body, use, device.type, *(_digest(tensor.cpu()) for tensor in tensors)]
@@ -174,7 +174,10 @@ def fit_head(
     context: DataContext,
     final: bool,
 ) -> float:
-    """Returns the head's estimated error. One that is `final` has seen every view of nearly every sample."""
+    """Fit the head to the backbone's features.
+
+    Returns the head's estimated error. One that is `final` has seen every view of nearly every sample.
+    """
     wanted = (
         MOST_SAMPLES
         if final
@@ -191,7 +194,7 @@ def fit_head(
 
 
 def _some(samples: Samples[Any], wanted: int, seed: int) -> Samples[Any]:
-    """So many samples, with every stratum in proportion and none left out, and each group whole."""
+    """Choose so many samples, with every stratum in proportion and none left out, and each group whole."""
     if len(samples) <= wanted:
         return samples
     groups, group_of = samples.coded(lambda annotation: annotation.group)

@@ -56,7 +56,7 @@ class Identity:
 
     @classmethod
     def read(cls, run: Path) -> Self | None:
-        """The identity of the run in a folder; None where it holds nothing worth keeping."""
+        """Read the identity of the run in a folder; None where it holds nothing worth keeping."""
         if not (Checkpoints(run).newest_first() or (run / BEST).exists() or (run / LAST).exists()):
             return None
         try:
@@ -91,7 +91,7 @@ class Identity:
             )
 
     def continued(self, job: str, asked: B) -> B:
-        """The recipe to go on with: the stored one, at the length and with the operation now asked for."""
+        """Return the recipe to go on with: the stored one, at the length and with the operation now asked for."""
         if job != self.job:
             raise UserError(f"{asked.out} holds a {self.job} run, not a {job} one. Choose another --out.")
         stored = type(asked).parse(self.recipe)
@@ -131,7 +131,7 @@ def changed_dataset(run: Path, splits: Splits[Any]) -> UserError:
 
 
 def defining(recipe: BaseRecipe) -> dict[str, Any]:
-    """The options that decide the weights."""
+    """Return the options that decide the weights."""
     return recipe.plain(without=Operation.model_fields)
 
 

@@ -33,7 +33,10 @@ def restore(run: Path, network: nn.Module) -> None:
 
 
 def _stored(run: Path, names: list[str]) -> Weights:
-    """The run's models hold them too, which serves a damaged copy, and a run from before there was one."""
+    """Read a run's frozen weights.
+
+    The run's models hold them too, which serves a damaged copy, and a run from before there was one.
+    """
     stored = Checkpoints(run).folder / FILE
     for path in (stored, run / LAST, run / BEST):
         with suppress(UserError, KeyError):
@@ -55,7 +58,10 @@ def new_network(job: AnyJob, plan: AnyPlan, pretrained: bool, verify: bool = Tru
 
 
 def starting_network(job: AnyJob, plan: AnyPlan, resumes: bool) -> tuple[Network, bool]:
-    """The network, and whether its head has yet to learn anything. A checkpoint will supply a resumed run's weights."""
+    """Build the network, and whether its head has yet to learn anything.
+
+    A checkpoint will supply a resumed run's weights.
+    """
     recipe = plan.recipe
     network = new_network(job, plan, recipe.pretrained and not recipe.weights and not resumes, verify=not resumes)
     if resumes:

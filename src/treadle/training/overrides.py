@@ -27,7 +27,7 @@ class Overrides:
                 raise UserError(f"{role} should be a function, or an instance of a module, and is {given!r}.")
 
     def names(self) -> dict[str, str]:
-        """What a run stores of each, to notice that it is resumed with another or without."""
+        """Return what a run stores of each, to notice that it is resumed with another or without."""
         given = {role: function for role, function in vars(self).items() if function is not None}
         return {role: getattr(function, "__name__", type(function).__name__) for role, function in given.items()}
 
@@ -40,7 +40,10 @@ class Overrides:
 
 
 def _on_device(function: T, device: torch.device) -> T:
-    """A module with tensors elsewhere is copied, so that the caller's stays where it is."""
+    """Move a user's function to the device.
+
+    A module with tensors elsewhere is copied, so that the caller's stays where it is.
+    """
     if isinstance(function, nn.Module) and any(tensor.device != device for tensor in function.state_dict().values()):
         return copy.deepcopy(function).to(device)
     return function

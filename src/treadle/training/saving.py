@@ -77,7 +77,7 @@ class SaveModels(Extension):
                 self._write_later(loop, BEST, weights, {})
 
     def after_training(self, loop: Loop) -> None:
-        """The best model's metrics have gained their interval."""
+        """Write the metrics again. The best model's metrics have gained their interval."""
         if self._best and distributed.is_main():
             self._write_later(loop, BEST, self._best.weights, self._best.metrics)
         distributed.run_on_main(loop.writer.flush)  # Later extensions read the finished model and its metrics.
@@ -87,7 +87,10 @@ class SaveModels(Extension):
             distributed.run_on_main(self._repair)
 
     def _set_exports_aside(self) -> None:
-        """Further steps replace the models, and an export that stayed beside them would pass for theirs."""
+        """Move the run's exports aside.
+
+        Further steps replace the models, and an export that stayed beside them would pass for theirs.
+        """
         folder = self._run / EARLIER_EXPORTS
         for path in (exports := exports_in(self._run)):
             with files.writing(folder):

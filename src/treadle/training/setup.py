@@ -101,7 +101,10 @@ def _prepare_steps(job: StepJob, plan: Plan[Any, Any], prepared: Prepared, asked
 
 
 def _with_features(job: AnyJob, plan: Plan[Any, Any], prepared: Prepared) -> Plan[Any, Any]:
-    """The plan on cached features if it asks for them. A new head is fitted first, where that starts it better."""
+    """Return the plan on cached features if it asks for them.
+
+    A new head is fitted first, where that starts it better.
+    """
     recipe, context, network = plan.recipe, prepared.context, prepared.network
     backbones = network.backbones()
     cached = recipe.cache_features == "on"

@@ -60,7 +60,7 @@ class Teacher:
             )
 
     def teaching(self, plan: Plan[Any, Any], train: Samples[Any], device: torch.device) -> Plan[Any, Any]:
-        """The plan in which the teacher sees every augmented batch. Its recipe's precision must be resolved."""
+        """Return the plan in which the teacher sees every augmented batch. Its recipe's precision must be resolved."""
         build = partial(self.job.network, self.spec, pretrained=False)
         network = rebuilt(self.path, self.spec.preprocessing.size, build).eval().requires_grad_(False)
         place(network, device)

@@ -50,7 +50,7 @@ def inherit(job: str, draft: Draft[Any]) -> None:
 
 
 def training_files(recipe: BaseRecipe) -> Digests:
-    """The digests of the files that are known to have trained the recipe's `parents`."""
+    """Return the digests of the files that are known to have trained the recipe's `parents`."""
     paths = [model_file.locate(source) for name in recipe.parents if (source := getattr(recipe, name))]
     known = [model_file.training_files(path, parent) for path in paths if (parent := _metadata(path))]
     return np.concatenate([np.empty(0, np.uint64), *known])
@@ -92,7 +92,10 @@ def _has_the_same_head(parent: dict[str, Any], spec: Spec) -> bool:
 
 
 def _resampled_positions(network: Network, offered: Weights, metadata: ModelMetadata | None) -> Weights:
-    """A transformer's table of positions fits one size of input, and is of use at another once resampled."""
+    """Resample another network's table of positions.
+
+    A transformer's table of positions fits one size of input, and is of use at another once resampled.
+    """
     body: Any = getattr(network, "backbone", None)
     ours, theirs = getattr(body, "pos_embed", None), offered.get(POSITIONS)
     if not isinstance(ours, Tensor) or theirs is None or ours.ndim != 3 or not hasattr(body, "no_embed_class"):

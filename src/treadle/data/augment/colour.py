@@ -10,7 +10,7 @@ LUMA = np.array([0.299, 0.587, 0.114])
 
 
 def random_colours(rng: np.random.Generator, samples: int, strength: float) -> Floats:
-    """Maps of shape (samples, 3, 4) that scale each of the three by up to `strength` either way."""
+    """Draw maps of shape (samples, 3, 4) that scale each of the three by up to `strength` either way."""
     brightness, contrast, saturation = rng.uniform(1 - strength, 1 + strength, (3, samples))
     maps = np.empty((3, 4, samples))  # NumPy is slow over a short last axis.
     maps[:, :3] = brightness * contrast * (saturation * np.eye(3)[..., None] + (1 - saturation) * LUMA[:, None])
@@ -24,5 +24,7 @@ def recolour(images: Tensor, maps: Tensor) -> Tensor:
 
 
 def as_floats(pixels: Tensor) -> Tensor:
-    """From bytes of shape (batch, height, width, channels) to what networks take: channels first, from 0 to 1."""
+    """Convert from bytes of shape (batch, height, width, channels) to what networks take: channels first, from
+    0 to 1.
+    """
     return pixels.permute(0, 3, 1, 2) / 255

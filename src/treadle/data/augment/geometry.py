@@ -24,7 +24,7 @@ def random_crops(
     most_stretch: float = 4 / 3,
     whole: bool = False,
 ) -> Floats:
-    """Maps to crops that lie inside pictures of the given width-to-height ratios.
+    """Draw maps to crops that lie inside pictures of the given width-to-height ratios.
 
     A crop covers between `least_area` and all of the largest box that has the shape of `size`. For a model that
     predicts from `whole` pictures, half are not cropped, or things would always look smaller than in training.
@@ -38,47 +38,49 @@ def random_crops(
 
 
 def largest_box(aspects: Floats, size: Size) -> Floats:
-    """The share of each picture's width and height that the largest box in the shape of `size` covers."""
+    """Return the share of each picture's width and height that the largest box in the shape of `size` covers."""
     wider = aspects / (size[0] / size[1])
     return np.minimum(1, np.stack([1 / wider, wider], axis=1))
 
 
 def windows(centres: Floats, extents: Floats) -> Floats:
-    """Maps to upright windows, given their centres and half sizes."""
+    """Make maps to upright windows, given their centres and half sizes."""
     maps = np.zeros((len(centres), 2, 3))
     maps[:, 0, 0], maps[:, 1, 1], maps[:, :, 2] = *extents.T, centres
     return maps
 
 
 def random_scales(rng: np.random.Generator, samples: int, limits: tuple[float, float]) -> Floats:
-    """A column of factors between the limits, as likely to halve as to double."""
+    """Draw a column of factors between the limits, as likely to halve as to double."""
     return np.exp(rng.uniform(np.log(limits[0]), np.log(limits[1]), (samples, 1)))
 
 
 def random_windows(rng: np.random.Generator, extents: Floats) -> Floats:
-    """Maps to windows of the given half sizes: anywhere inside the picture or, where they are larger, around it."""
+    """Draw maps to windows of the given half sizes: anywhere inside the picture or, where they are larger,
+    around it.
+    """
     return windows(rng.uniform(-1, 1, extents.shape) * (1 - extents), extents)
 
 
 def randomly_flipped(rng: np.random.Generator, maps: Floats, flip: str) -> Floats:
-    """`flip` is none, horizontal, vertical or both."""
+    """Mirror each map at random. `flip` is none, horizontal, vertical or both."""
     flips = (rng.random((len(maps), 3)) < 0.5) & [flip in ("horizontal", "both"), flip in ("vertical", "both"), False]
     return maps * np.where(flips, -1, 1)[:, None, :]
 
 
 def turned(maps: Floats, quarters: NDArray[np.int64]) -> Floats:
-    """The maps with each output turned by its number of right angles."""
+    """Return the maps with each output turned by its number of right angles."""
     quarter = np.array([[0, -1, 0], [1, 0, 0], [0, 0, 1]])
     return maps @ np.stack([np.linalg.matrix_power(quarter, turns) for turns in range(4)])[quarters]
 
 
 def pixel_centres(size: Size, device: torch.device) -> list[Tensor]:
-    """The x of each column's centre, and the y of each row's."""
+    """Return the x of each column's centre, and the y of each row's."""
     return [(2 * torch.arange(length, device=device) + 1) / length - 1 for length in size]
 
 
 def sampling_grid(maps: Tensor, size: Size) -> Tensor:
-    """The source point of every output pixel's centre. Element-wise, so no matmul setting costs precision."""
+    """Return the source point of every output pixel's centre. Element-wise, so no matmul setting costs precision."""
     x, y = pixel_centres(size, maps.device)
     along_row = maps[:, None, :, 0] * x[:, None] + maps[:, None, :, 2]
     down_column = maps[:, None, :, 1] * y[:, None]
@@ -86,7 +88,7 @@ def sampling_grid(maps: Tensor, size: Size) -> Tensor:
 
 
 def outside(grid: Tensor) -> Tensor:
-    """Masks of shape (batch, 1, height, width) that are true where a grid points past its source's edge."""
+    """Make masks of shape (batch, 1, height, width) that are true where a grid points past its source's edge."""
     x, y = grid.abs().unbind(-1)
     return ((x > 1) | (y > 1))[:, None]
 
@@ -97,13 +99,13 @@ def warp(images: Tensor, grid: Tensor, mode: Literal["bilinear", "nearest"] = "b
 
 
 def random_boxes(rng: np.random.Generator, sides: Floats, size: Size) -> NDArray[np.int64]:
-    """Pixel boxes (x1, y1, x2, y2) of the given widths and heights, centred anywhere and cut at the edges."""
+    """Draw pixel boxes (x1, y1, x2, y2) of the given widths and heights, centred anywhere and cut at the edges."""
     corners = np.floor(rng.random(sides.shape) * size - sides / 2)
     return np.concatenate([corners, corners + sides.round()], axis=1).clip(0, size * 2).astype(np.int64)
 
 
 def inside(boxes: Tensor, size: Size) -> Tensor:
-    """Masks of shape (batch, 1, height, width) that are true within each pixel box."""
+    """Make masks of shape (batch, 1, height, width) that are true within each pixel box."""
     x, y = (torch.arange(n, device=boxes.device) for n in size)
     left, top, right, bottom = boxes[:, :, None].unbind(1)
     return ((x >= left) & (x < right))[:, None, None, :] & ((y >= top) & (y < bottom))[:, None, :, None]

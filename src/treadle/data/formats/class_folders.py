@@ -31,7 +31,7 @@ Classes = list[tuple[str, str, list[str]]]
 
 
 def pictures(tree: Tree) -> Iterator[str]:
-    """Each picture's path within the tree. They are known by their contents too, whatever they are called."""
+    """Return each picture's path within the tree. They are known by their contents too, whatever they are called."""
     prefixes: dict[Path, str] = {}
     for folder, name in tree.walk(tree.root):
         if (suffix := suffix_of(name)) not in images.SUFFIXES:
@@ -45,7 +45,7 @@ def pictures(tree: Tree) -> Iterator[str]:
 
 
 def read(tree: Tree, found: Iterable[str]) -> Dataset[str] | None:
-    """`found` has the paths of the pictures or clips within the tree."""
+    """Read class folders. `found` has the paths of the pictures or clips within the tree."""
     root, tops = tree.root, _tops(found)
     while wrapper := _wrapper(tree, tops):  # Archives often unpack to a folder inside a folder.
         root, tops = root / wrapper, _tops(tops[wrapper])
@@ -70,7 +70,7 @@ def read(tree: Tree, found: Iterable[str]) -> Dataset[str] | None:
 
 
 def _tops(names: Iterable[str]) -> Tops:
-    """Files that lie in no folder are left out."""
+    """Group names by their first folder. Files that lie in no folder are left out."""
     tops = defaultdict(list)
     for top, _, rest in (name.partition("/") for name in names):
         if rest:
@@ -96,7 +96,7 @@ def _wrapper(tree: Tree, tops: Tops) -> str | None:
 
 
 def _split_named(tree: Tree, top: str, tops: Iterable[str]) -> str:
-    """The split that a folder is called after, alone or with words that another split's folder has too."""
+    """Return the split that a folder is called after, alone or with words that another split's folder has too."""
 
     def parted(name: str) -> tuple[str, set[str]]:
         words = words_of(re.sub(r"(?<=[a-z])(?=[A-Z\d])", "_", name))
@@ -113,7 +113,7 @@ def _split_named(tree: Tree, top: str, tops: Iterable[str]) -> str:
 
 
 def _split_folders(tree: Tree, tops: Tops) -> dict[str, str]:
-    """The split of each folder that is one. A class may be called train too, and may have folders inside."""
+    """Return the split of each folder that is one. A class may be called train too, and may have folders inside."""
     splits = {top: split for top in tops if (split := _split_named(tree, top, tops))}
     inner = {name for top in splits for name in _tops(tops[top])}
     others = tops.keys() - splits.keys()

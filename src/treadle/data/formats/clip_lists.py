@@ -22,7 +22,7 @@ LONGEST_LINE = 4096
 
 
 def find(tree: Tree) -> dict[str, Path]:
-    """The list of each split, beside the clips or in `annotations/`; or else the only list."""
+    """Find the list of each split, beside the clips or in `annotations/`; or else the only list."""
     with tree.trial():
         lists = [path for path in _near_the_top(tree) if _is_list(tree, path)]
     if not tree.is_folder:
@@ -59,7 +59,10 @@ def _near_the_top(tree: Tree) -> list[Path]:
 
 
 def _is_list(tree: Tree, path: Path) -> bool:
-    """UCF-101's and HMDB-51's lists only divide class folders, and a header may show a table of another shape."""
+    """Say whether a file lists clips with their labels.
+
+    UCF-101's and HMDB-51's lists only divide class folders, and a header may show a table of another shape.
+    """
     if tree.is_folder and (HMDB_LIST.fullmatch(path.name) or re.fullmatch(r"(train|test)list0\d", path.stem)):
         return False
     header = [cell.strip(' "\r') for cell in re.split(r"[,;\t]", tree.disk.glimpse(path).partition("\n")[0].casefold())]
@@ -91,7 +94,10 @@ def _samples(tree: Tree, path: Path) -> Iterator[Sample[str]]:
 
 
 def _rows(tree: Tree, path: Path) -> Iterator[tuple[int, str, Path, list[str]]]:
-    """Each line's number, its clip's name and path, and the cells after it. Titles and headers are passed over."""
+    """Return each line's number, its clip's name and path, and the cells after it.
+
+    Titles and headers are passed over.
+    """
     bases = _bases(tree, path)
     for number, line in enumerate(tree.text(path).splitlines(), 1):
         readings = list(_readings(portable(line.strip()).replace("\\", "/"))) if len(line) < LONGEST_LINE else []
@@ -126,7 +132,7 @@ def _subfolders(tree: Tree, folder: Path) -> list[str]:
 
 
 def _readings(line: str) -> Iterator[tuple[str, list[str]]]:
-    """The ways to part a line into a name and the cells after it, the longest name first: it may hold spaces."""
+    """Return the ways to part a line into a name and the cells after it, the longest name first: it may hold spaces."""
     separator = r"\s*[,;\t]\s*" if re.search(r"[,;\t]", line) and not re.search(r"\w \d+ \d+$", line) else r"\s+"
     for cut in reversed(list(re.finditer(separator, line))):
         name = line[: cut.start()].strip('"')

@@ -46,7 +46,10 @@ class Skeletons:
     def __init__(
         self, stated: dict[str, Joints], examples: Iterable[tuple[str, Raw]], note: Callable[[str], None]
     ) -> None:
-        """A category that names no points has as many as the first of its `examples` that has any."""
+        """Join the categories' points into one skeleton.
+
+        A category that names no points has as many as the first of its `examples` that has any.
+        """
         for category, written in examples:
             if not stated[category].names and (count := _numbers(written).size // 3):
                 stated[category] = stated[category]._replace(names=list(keypoints.numbered(count)))
@@ -62,7 +65,7 @@ class Skeletons:
         self.whole = Skeleton.stated([name for name, _ in places], note, (), [*edges], spreads) if places else None
 
     def points(self, category: str, written: Raw) -> bytes:
-        """An annotation's points in the order of `whole`, as `Objects` keeps them."""
+        """Return an annotation's points in the order of `whole`, as `Objects` keeps them."""
         numbers, places = _numbers(written), self._places[category]
         if self.whole is None or not numbers.size:
             return b""
@@ -75,12 +78,12 @@ class Skeletons:
 
 
 def _numbers(written: Raw) -> np.ndarray:
-    """A null among them is NaN."""
+    """Convert values to numbers. A null among them is NaN."""
     return np.array((msgspec.json.decode(written) if len(written) else None) or [], np.float32).ravel()
 
 
 def _counted(names: list[str]) -> Iterable[tuple[str, int]]:
-    """A name that one category uses twice is two points."""
+    """Pair each name with how often it has come before. A name that one category uses twice is two points."""
     seen = Counter[str]()
     for name in map(portable, names):
         seen[name] += 1
@@ -147,7 +150,7 @@ class _Listed(NamedTuple):
 
 
 def read(tree: Tree, wanted: Wanted = "boxes") -> Dataset[Objects] | None:
-    """Outlines and keypoints are most of a file, so they are kept only for the jobs that ask."""
+    """Read COCO files. Outlines and keypoints are most of a file, so they are kept only for the jobs that ask."""
     files = [listed for path in _annotation_files(tree, wanted) if (listed := _listed(tree, path, wanted))]
     if not files:
         return None
@@ -164,7 +167,10 @@ def read(tree: Tree, wanted: Wanted = "boxes") -> Dataset[Objects] | None:
 
 
 def _annotation_files(tree: Tree, wanted: Wanted) -> list[Path]:
-    """A file that is cut short may show no sign of its format but its name, and must not be passed over."""
+    """Find the COCO files.
+
+    A file that is cut short may show no sign of its format but its name, and must not be passed over.
+    """
     glimpses = {path: tree.disk.glimpse(path) for path in tree.candidates(".json")}
     plain = {path: text for path, text in glimpses.items() if _may_be_coco(text)}
     found = {path for path, text in plain.items() if COCO_WORDS.search(text) or not tree.is_folder}
@@ -251,7 +257,7 @@ def _area(written: Any) -> float:
 
 
 def _key(number: Id) -> str:
-    """Exporters write one id as 7, 7.0 and "7"."""
+    """Return one spelling of an id. Exporters write one id as 7, 7.0 and "7"."""
     return str(number).removesuffix(".0")
 
 

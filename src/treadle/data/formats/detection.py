@@ -73,7 +73,10 @@ def read_keypoints(source: Path, context: DataContext, split_names: Collection[s
 
 
 def _only_with(wanted: Wanted, layout: Layout[Objects]) -> Layout[Objects]:
-    """Where the layout has bare boxes it gives way to any other, and says why if there is none."""
+    """Restrict a layout to data that has the wanted detail.
+
+    Where the layout has bare boxes it gives way to any other, and says why if there is none.
+    """
 
     def has_any(table: ObjectTable) -> bool:
         if wanted == "keypoints":

@@ -18,7 +18,10 @@ NOBODY, DISTRACTOR, REPEATS = "-1", "0000", "gt_bbox"
 
 
 def read(tree: Tree, unasked: bool) -> Dataset[str] | None:
-    """A job that does not look for these `unasked` still reads them under --layout."""
+    """Read labels from the files' names.
+
+    A job that does not look for these `unasked` still reads them under --layout.
+    """
     pictures = tree.with_suffix(*images.SUFFIXES) if tree.is_folder and (unasked or tree.context.layout) else []
     labels = {path: match[1] for path in pictures if (match := WITH_CAMERA.match(path.name))}
     has_cameras = 2 * len(labels) > len(pictures)
@@ -50,7 +53,7 @@ def read(tree: Tree, unasked: bool) -> Dataset[str] | None:
 
 
 def _folders_mix(tree: Tree, labels: dict[Path, str], has_cameras: bool) -> bool:
-    """Whether the folders cannot be the labels, and the names can."""
+    """Return whether the folders cannot be the labels, and the names can."""
     by_folder = defaultdict(set)
     for path, label in labels.items():
         by_folder[path.parent].add(label)

@@ -14,7 +14,7 @@ DEBRIS = frozenset(["__macosx", "@eadir", "__pycache__", "$recycle.bin", "lost+f
 
 
 def entries(folder: Path) -> list[os.DirEntry[str]]:
-    """What a person would see in the folder, in an order that is the same on every system."""
+    """List what a person would see in the folder, in an order that is the same on every system."""
     try:
         with os.scandir(folder) as listing:
             visible = [e for e in listing if not e.name.startswith(".") and e.name.casefold() not in DEBRIS]
@@ -35,7 +35,7 @@ def subfolders(folder: Path) -> list[Path]:
 
 
 def files_in(folder: Path, *suffixes: str) -> list[Path]:
-    """The files directly in the folder that end in one of the lower-case `suffixes`, in any letter case."""
+    """List the files directly in the folder that end in one of the lower-case `suffixes`, in any letter case."""
     return [folder / e.name for e in entries(folder) if e.name.lower().endswith(suffixes) and not is_folder(e)]
 
 

@@ -38,12 +38,15 @@ Fitness = Callable[[list[Line]], tuple[int, ...]]
 
 
 def whole(text: str) -> str:
-    """A whole number without the decimals that a column of floats gives it. Other text stays, 010 and 1.10 too."""
+    """Return a whole number without the decimals that a column of floats gives it.
+
+    Other text stays, 010 and 1.10 too.
+    """
     return match[1] if (match := re.fullmatch(r"(-?(?:0|[1-9]\d*))(?:[.,]00?|(?:\.0+)?[eE]\+00)", text)) else text
 
 
 def key(label: str) -> str:
-    """The same for spellings of one label."""
+    """Return a text that is the same for all spellings of one label."""
     return folded(whole(label))
 
 
@@ -52,21 +55,21 @@ def flag(cell: str) -> int | None:
 
 
 def missing(labels: Collection[str]) -> set[str]:
-    """Those that say that there is no value. Among codes of two letters, NA is one."""
+    """Pick the cells that say that there is no value. Among codes of two letters, NA is one."""
     found = {label for label in labels if NO_VALUE.fullmatch(label)}
     others = set(labels) - found
     return found - {"NA"} if others and all(re.fullmatch("[A-Z]{2}", label) for label in others) else found
 
 
 def labels(cells: list[str]) -> list[str]:
-    """Each cell in its usual spelling, and empty where it says that there is no value."""
+    """Return each cell in its usual spelling, and empty where it says that there is no value."""
     nothing = missing(set(cells))
     spellings = usual_spellings(cell for cell in cells if cell not in nothing)
     return [spellings.get(cell, "") for cell in cells]
 
 
 def usual_spellings(words: Iterable[str]) -> dict[str, str]:
-    """Each word's commonest letter case among them, and 0 for 0.0 where both occur.
+    """Return each word's commonest letter case among them, and 0 for 0.0 where both occur.
 
     Single letters keep their case, as an alphabet needs.
     """
@@ -86,7 +89,7 @@ class Grid(NamedTuple):
 
 
 def read(tree: Tree, path: Path, fitness: Fitness) -> list[Grid]:
-    """One grid, or one for each sheet. Of the delimiters, that is taken whose rows have the highest `fitness`."""
+    """Read one grid, or one for each sheet. Of the delimiters, that is taken whose rows have the highest `fitness`."""
     match path.suffix.lower():
         case ".xlsx" | ".xlsm":
             return _workbook(tree, path)
@@ -141,7 +144,10 @@ def _delimited(path: Path, text: str, delimiter: str) -> list[Line]:
 
 @contextmanager
 def _cells_as_long_as(length: int) -> Iterator[None]:
-    """A mask's runs pass the csv module's limit, which is the whole program's."""
+    """Raise the csv module's limit on a cell, for a while.
+
+    A mask's runs pass the csv module's limit, which is the whole program's.
+    """
     before = csv.field_size_limit(max(length + 1, csv.field_size_limit()))
     try:
         yield
@@ -169,7 +175,10 @@ def _workbook(tree: Tree, path: Path) -> list[Grid]:
 
 
 def _parquet(tree: Tree, path: Path) -> Iterator[dict[str, Any]]:
-    """Hugging Face's files hold the pictures themselves, and name the numbered classes in their metadata."""
+    """Read a Parquet file.
+
+    Hugging Face's files hold the pictures themselves, and name the numbered classes in their metadata.
+    """
     import pyarrow  # Slow to import.
     from pyarrow import parquet
 
@@ -198,7 +207,7 @@ def _is_picture(value: Any) -> bool:
 
 
 def _named(value: Any, feature: Any) -> Any:
-    """The value with names in place of the numbers of classes. -1 is no class."""
+    """Return the value with names in place of the numbers of classes. -1 is no class."""
     match value, feature:
         case int(), {"names": list(names)}:
             return names[value] if 0 <= value < len(names) else None

@@ -31,7 +31,7 @@ Labelled = tuple[str, Sample[str]]
 
 
 def leads(tree: Tree) -> bool:
-    """Whether DATA is a table, or has one called train at its top. That is then believed before any folder."""
+    """Return whether DATA is a table, or has one called train at its top. That is then believed before any folder."""
     tops = _at_the_top(tree)
     return not tree.is_folder or any(role(table_files.split_of(tree, path)).startswith("train") for path in tops)
 
@@ -41,7 +41,10 @@ def _at_the_top(tree: Tree) -> list[Path]:
 
 
 def may_label(tree: Tree, table: SampleTable) -> bool:
-    """Beside a table that leads, a bare list for testing counts too. Elsewhere it divides another layout."""
+    """Say whether a table may hold labels.
+
+    Beside a table that leads, a bare list for testing counts too. Elsewhere it divides another layout.
+    """
     return bool(table.columns) or (leads(tree) and role(table_files.split_of(tree, table.path)) in ("val", "test"))
 
 
@@ -81,7 +84,7 @@ def labelled(tree: Tree, found: SplitTables, asked: str | None, layout: str) -> 
 def by_their_folders(
     tree: Tree, listing: Path, files: list[tuple[str, Path]], known: Iterable[Labelled]
 ) -> list[Sample[str]]:
-    """Samples for a list without labels, if each of its files lies in a folder that has one class."""
+    """Make samples for a list without labels, if each of its files lies in a folder that has one class."""
     labels = defaultdict(set)
     for _, sample in known:
         labels[sample.path.parent.name].add(sample.label)
@@ -94,7 +97,10 @@ def by_their_folders(
 
 
 def _evidence(tree: Tree, found: SplitTables, asked: str | None) -> Evidence:
-    """Beside class folders, a table may be their labels or only a note about them."""
+    """Rate how surely the tables are meant as labels.
+
+    Beside class folders, a table may be their labels or only a note about them.
+    """
     has_labels = any(table.column(*LABEL_COLUMNS) or _flag_columns(table) for _, table in found)
     if asked or leads(tree) or (has_labels and any(table_files.is_metadata(table.path) for _, table in found)):
         return Evidence.STRONG
@@ -114,7 +120,7 @@ def _lacks_labels(table: SampleTable, columns: list[str]) -> bool:
 
 
 def _labels(tree: Tree, table: SampleTable, asked: str | None, earlier: list[str]) -> tuple[list[str], list[list[str]]]:
-    """The columns that hold the labels, and each row's labels."""
+    """Return the columns that hold the labels, and each row's labels."""
     if not asked and not table.column(*LABEL_COLUMNS) and (flags := _flag_columns(table)):
         tree.say(f"Reading the columns {some(flags)} of {table.path.name} as a class each.")
         rows = zip(*(map(grids.flag, table[name]) for name in flags), strict=True)
@@ -159,7 +165,7 @@ def _samples(tree: Tree, split: str, table: SampleTable, labels: list[list[str]]
 
 
 def reconciled(tree: Tree, samples: list[Labelled]) -> list[Labelled]:
-    """With one spelling for each number, and without the files that have several labels."""
+    """Return the samples with one spelling for each number, and without the files that have several labels."""
     labels: defaultdict[str, dict[str, Sample[str]]] = defaultdict(dict)
     for _, sample in samples:
         labels[sample.name][grids.key(sample.label) if len(sample.label) > 1 else sample.label] = sample
@@ -181,7 +187,7 @@ def reconciled(tree: Tree, samples: list[Labelled]) -> list[Labelled]:
 
 
 def _record_files(tree: Tree) -> dict[str, Path]:
-    """The RecordIO files at the top, unless a table has as good a name."""
+    """Find the RecordIO files at the top, unless a table has as good a name."""
     paths = _at_the_top(tree)
     found = {table_files.split_of(tree, path): path for path in sorted(paths, key=lambda path: -len(path.stem))}
     named = {split: path for split, path in sorted(found.items()) if split} or found

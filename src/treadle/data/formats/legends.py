@@ -40,7 +40,7 @@ ADE_CLASSES, ADE_LIST = 150, "objectinfo150"
 
 
 def known(tree: Tree, photos: list[Path], is_voc: bool, is_cityscapes: bool) -> tuple[str, Legend | None]:
-    """The layout's name, and its classes if it is a dataset that is known by sight."""
+    """Return the layout's name, and its classes if it is a dataset that is known by sight."""
     if is_cityscapes:
         return "Cityscapes", CITYSCAPES
     listed = Finder(tree).lists
@@ -55,7 +55,7 @@ def known(tree: Tree, photos: list[Path], is_voc: bool, is_cityscapes: bool) -> 
 
 
 def _ade20k(tree: Tree, tables: list[Path], listed: list[Path]) -> Legend | None:
-    """Its ids count from 1, and 0 is unlabelled."""
+    """Read ADE20K's classes. Its ids count from 1, and 0 is unlabelled."""
     names = {number: str(number) for number in range(1, ADE_CLASSES + 1)}
     if tables:  # An id, three or four figures, and names that mean the same.
         rows = (re.fullmatch(r'(\d+)(?:[\s,]+[\d.]+)*[\s,]+"?(.+?)"?', line) for line in tree.lines(tables[0]))
@@ -92,7 +92,10 @@ class Finder:
 
 
 def read(tree: Tree, path: Path) -> Legend:
-    """Each line is a name, with an id, or a colour as three numbers or #rrggbb, or both, or neither."""
+    """Read a file of classes.
+
+    Each line is a name, with an id, or a colour as three numbers or #rrggbb, or both, or neither.
+    """
     lines = [line for line in tree.lines(path) if re.search(r"\w", line) and line != IGNORE_NAME]
     if rows := _under_header(lines, path):
         return _legend(rows, path)
@@ -107,7 +110,7 @@ def read(tree: Tree, path: Path) -> Legend:
 
 
 def _under_header(lines: list[str], path: Path) -> list[tuple[str, list[int]]]:
-    """The rows of a table whose header names its red, green and blue columns, which may stand in any order."""
+    """Return the rows of a table whose header names its red, green and blue columns, which may stand in any order."""
     table = [[cell.strip(' "') for cell in re.split(r"[,;\t]", line)] for line in lines]
     for start, cells in enumerate(table, 1):
         header = [COLUMN_NAMES.get(cell.casefold(), "") for cell in cells]

@@ -27,7 +27,7 @@ SHORT_ENDING = re.compile(r"(_gtFine_(label|instance)Ids|_inst(ances?)?|_[LmP])$
 
 
 def read(tree: Tree) -> Dataset[Mask] | None:
-    """None where no image has a mask."""
+    """Read photos and their masks, or return none where no image has a mask."""
     pictures = tree.pictures if tree.is_folder else []
     pictures = [path for path in pictures if not OTHER_PICTURES.search("/".join(tree.folders_of(path)))]
     masks = sorted(path for path in pictures if is_mask(tree, path))
@@ -82,14 +82,17 @@ def paired(tree: Tree, photos: list[Path], masks: list[Path], cityscapes: bool) 
 
 
 def leave_unpaired(tree: Tree, photos: list[Path], pairs: dict[Path, list[Path]], is_voc: bool) -> None:
-    """VOC has masks for a part of its photos, so there it is no fault."""
+    """Account for the photos that have no mask. VOC has masks for a part of its photos, so there it is no fault."""
     folders = {photo.parent for photo in pairs}
     for photo in (photo for photo in photos if photo not in pairs and photo.parent in folders):
         tree.set_aside([photo]) if is_voc else tree.skip(photo, "it has no mask")
 
 
 def _by_class_folders(tree: Tree, pairs: dict[Path, list[Path]]) -> dict[Path, Mask] | None:
-    """Where `masks/` has a folder for each class, and photos have a black and white mask in several of them."""
+    """Join the masks of each class's folder into one for each photo.
+
+    Where `masks/` has a folder for each class, and photos have a black and white mask in several of them.
+    """
     folders = {mask.parent for masks in pairs.values() for mask in masks}
     names = sorted({portable(folder.name) for folder in folders})
     are_classes = not any(MASK_WORDS & {*words_of(name)} or tree.split_in([name]) for name in names)
@@ -135,7 +138,7 @@ def _by_photo(tree: Tree, pairs: dict[Path, list[Path]], known: Legend | None) -
 
 
 def _with_more_masks(tree: Tree, placed: list[tuple[str, Path]], photos: list[Path]) -> list[tuple[str, Path]]:
-    """VOC's augmented training set: as listed, or else every photo with a mask that is not held out."""
+    """Add VOC's augmented training set: as listed, or else every photo with a mask that is not held out."""
     lists = [path for path in tree.with_suffix(".txt") if re.fullmatch(r"train_?aug", path.stem, re.IGNORECASE)]
     held_out = [(split, photo) for split, photo in placed if role(split) in ("val", "test")]
     if not lists and not held_out:

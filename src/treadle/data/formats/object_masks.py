@@ -36,7 +36,7 @@ class _Masks(NamedTuple):
 
 
 def read(tree: Tree) -> Dataset[Objects] | None:
-    """None where no image has a mask."""
+    """Read photos and their masks of objects, or return none where no image has a mask."""
     photos, of_objects, of_classes = _sorted(tree)
     is_plain = not of_objects
     is_cityscapes = any(path.stem.endswith(CITYSCAPES_ENDING) for path in of_objects)
@@ -63,7 +63,7 @@ def read(tree: Tree) -> Dataset[Objects] | None:
 
 
 def _sorted(tree: Tree) -> tuple[list[Path], list[Path], list[Path]]:
-    """The photos, the masks whose names say that they hold objects, and the other masks."""
+    """Sort the files into the photos, the masks whose names say that they hold objects, and the other masks."""
     photos, of_objects, others = list[Path](), list[Path](), list[Path]()
     for path in tree.pictures if tree.is_folder else ():
         folders = [name.casefold() for name in tree.folders_of(path)]
@@ -141,7 +141,7 @@ def _objects(tree: Tree, mask_files: _Masks) -> Objects:
 def _labelled(
     path: Path, mask_files: _Masks, ids: Values, classes: Values | None, unmarked: set[int]
 ) -> Iterator[tuple[str, bool, outlines.Runs]]:
-    """Each object's class, whether it is a crowd, and its runs."""
+    """Return each object's class, whether it is a crowd, and its runs."""
     legend, named = mask_files.legend or Legend((), ()), _named(mask_files.legend)
     names = {value: name for name, values in zip(legend.names, legend.values, strict=True) for value in values}
     for value, runs in outlines.runs_by_value(ids):
@@ -157,7 +157,7 @@ def _labelled(
 
 
 def _class_under(runs: outlines.Runs, classes: Values, names: dict[int, str], mask_files: _Masks) -> str | None:
-    """The commonest in the middles of an object's runs, or None where they are all ignored."""
+    """Return the commonest class in the middles of an object's runs, or None where they are all ignored."""
     starts, lengths = runs
     middles = classes[np.unravel_index(starts + lengths // 2, classes.shape, order="F")]
     ignored = (IGNORED, legends.VOC_BORDER, *(mask_files.legend.ignored if mask_files.legend else ()))

@@ -71,7 +71,7 @@ def _read(
 
 
 def _frames(table: SampleTable) -> dict[str, Size]:
-    """Columns called width and height are the picture's, unless they are the box's."""
+    """Read each row's picture size. Columns called width and height are the picture's, unless they are the box's."""
     sides = _columns(table, [["imagewidth", "imageheight"], ["width", "height"]])
     if not sides or sides[0] in (_box_columns(table) or ("", sides))[1]:
         return {}
@@ -90,7 +90,7 @@ def _columns(table: SampleTable, choices: list[list[str]]) -> list[str]:
 
 
 def _box_columns(table: SampleTable) -> tuple[str, list[str]] | None:
-    """The form of the table's boxes, and their columns."""
+    """Return the form of the table's boxes, and their columns."""
     if corners := _columns(table, CORNERS):
         return "corners", corners
     for form, choices in (("centre", CENTRES), ("start", STARTS)):
@@ -128,7 +128,7 @@ def _box_rows(tree: Tree, table: SampleTable) -> Iterator[Row]:
 
 
 def _nested(table: SampleTable, cell: str) -> Iterator[tuple[str, Any]]:
-    """Hugging Face's `objects`: a list for each field, or a record for each object."""
+    """Read the objects in one cell. Hugging Face's `objects`: a list for each field, or a record for each object."""
     content = documents.parsed(cell.encode() or b"[]", table.path, "metadata")
     if isinstance(content, dict):
         lists = {name: value for name, value in content.items() if isinstance(value, list)}
@@ -168,7 +168,10 @@ def _run_rows(tree: Tree, table: SampleTable) -> Iterator[Row]:
 
 
 def _order(tree: Tree, masks: list[tuple[Path, str]]) -> str:
-    """Most tables run down the columns. Read the wrong way, a mask falls into streaks unless its picture is square."""
+    """Find the direction in which a table's runs go.
+
+    Most tables run down the columns. Read the wrong way, a mask falls into streaks unless its picture is square.
+    """
     edges = {"F": 0, "C": 0}
     for path, cell in masks[:: 1 + len(masks) // MASKS_PROBED]:
         with suppress(DamagedImageError, ValueError, OverflowError):

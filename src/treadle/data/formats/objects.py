@@ -33,7 +33,10 @@ class Gatherer:
         self._first_skeleton: tuple[Skeleton, Path] | None = None
 
     def add(self, split: str, picture: Path, objects: Objects, source: Path, repeats: bool = False) -> None:
-        """`source` is the file that says so. A list that `repeats` a picture wants it trained on more often."""
+        """Add a picture with its objects.
+
+        `source` is the file that says so. A list that `repeats` a picture wants it trained on more often.
+        """
         if objects.skeleton:
             self._check(objects.skeleton, source)
         content, seen = hash(frozenset(objects.boxes)), self._seen.setdefault(str(picture), [])
@@ -69,7 +72,10 @@ class Gatherer:
             )
 
     def dataset(self) -> Dataset[Objects]:
-        """Samples go in order of name, so that the order in which a layout lists them does not matter."""
+        """Finish the dataset.
+
+        Samples go in order of name, so that the order in which a layout lists them does not matter.
+        """
         table = self._builder.table()
         samples = Samples[Objects].unscanned(self._files, Annotations.of(table), np.arange(len(table), dtype=np.int32))
         splits = {}
@@ -87,7 +93,10 @@ class Gatherer:
         return Dataset(self._tree.source, splits, self._layout)
 
     def _require_few_unannotated(self, split: str) -> None:
-        """Many pictures without a file are as likely not yet labelled as empty, and would teach a model to miss."""
+        """Refuse a dataset in which many pictures have no annotation file.
+
+        Many pictures without a file are as likely not yet labelled as empty, and would teach a model to miss.
+        """
         bare, pictures = self._unannotated.get(split, []), len(self._splits[split])
         if len(bare) > max(1, MOST_UNANNOTATED * pictures) and not self._tree.context.unannotated:
             raise UserError(

@@ -49,7 +49,7 @@ def in_tree(tree: Tree, path: Path) -> Records:
 
 
 def read(path: Path) -> Records:
-    """The images in order of key."""
+    """List the images in order of key."""
     index = recordio.read_index(path)
     with open_file(path) as file:
         first, image = recordio.read_record(file, *index[0].tolist()) if len(index) else ((), b"")

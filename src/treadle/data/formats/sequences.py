@@ -46,7 +46,7 @@ def truths_in(tree: Tree) -> list[Path]:
 
 
 def read(tree: Tree) -> Dataset[Track] | None:
-    """A sample's path is its folder of frames."""
+    """Read sequences for tracking. A sample's path is its folder of frames."""
     truths = truths_in(tree)
 
     def placed() -> Iterator[tuple[str, Sample[Track]]]:
@@ -93,7 +93,10 @@ def _track(tree: Tree, path: Path, frames: int) -> Track:
 
 
 def _by_frame(tree: Tree, path: Path, frames: int) -> Floats:
-    """A blank line is a frame without the target, unless the other lines are enough for every frame."""
+    """Match a file's lines to the frames.
+
+    A blank line is a frame without the target, unless the other lines are enough for every frame.
+    """
     rows = list(_rows(path, tree.text(path).splitlines()))
     while rows and not rows[-1]:
         rows.pop()
@@ -110,7 +113,7 @@ def _by_frame(tree: Tree, path: Path, frames: int) -> Floats:
 
 
 def _rows(path: Path, lines: list[str]) -> Iterator[list[float]]:
-    """The four numbers of each line after any title or header; none for a blank one."""
+    """Read the four numbers of each line after any title or header; none for a blank one."""
     is_heading = (re.search(r'[^\d\s,;."+-]|--', re.sub(r"(?i)nan|inf|(?<=[\d.])e", "", line)) for line in lines)
     first_box = next((row for row, words in enumerate(is_heading) if not words and _cells(lines[row])), len(lines))
     start = next((row + 1 for row in reversed(range(first_box)) if _cells(lines[row])), 0)
@@ -131,7 +134,7 @@ def _rows(path: Path, lines: list[str]) -> Iterator[list[float]]:
 
 
 def _cells(line: str) -> list[str]:
-    """Commas are decimal ones where something else parts the four numbers."""
+    """Split a line into cells. Commas are decimal ones where something else parts the four numbers."""
     cells = [cell for cell in re.split(r'[\s;"]+', line) if cell.strip(",")]
     if len(cells) == 4 and not any(cell.endswith(",") for cell in cells):
         return [cell.replace(",", ".") for cell in cells]

@@ -26,7 +26,7 @@ SplitTables = list[tuple[str, SampleTable]]
 
 
 def find(subjects: Subjects, suits: Callable[[SampleTable], bool]) -> SplitTables:
-    """The table of each split, such as `train.csv` or `valid/_classes.csv`, or else the only one.
+    """Find the table of each split, such as `train.csv` or `valid/_classes.csv`, or else the only one.
 
     Tables that name pictures and do not suit the job, such as a test set without labels, are left for others.
     """
@@ -56,7 +56,10 @@ def find(subjects: Subjects, suits: Callable[[SampleTable], bool]) -> SplitTable
 
 
 def split_of(tree: Tree, path: Path) -> str:
-    """A name with two splits in it, such as `train_val.csv`, is of neither."""
+    """Return the split that a table is named after.
+
+    A name with two splits in it, such as `train_val.csv`, is of neither.
+    """
     named = {split for word in words_of(path.stem) if (split := tree.split_in([word]))}
     if not tree.is_folder or len(named) > 1:
         return UNSPLIT
@@ -64,7 +67,7 @@ def split_of(tree: Tree, path: Path) -> str:
 
 
 def is_metadata(path: Path) -> bool:
-    """Hugging Face's name for the table of a folder."""
+    """Say whether a file has Hugging Face's name for the table of a folder."""
     return path.stem.casefold() == "metadata"
 
 
@@ -83,7 +86,7 @@ def _candidates(tree: Tree) -> Iterator[Path]:
 
 
 def _of_split(subjects: Subjects, paths: list[Path], suits: Callable[[SampleTable], bool]) -> list[SampleTable]:
-    """The tables at the least depth that has any. Several folders there may each have their own."""
+    """Read the tables at the least depth that has any. Several folders there may each have their own."""
     tree, problems = subjects.tree, list[UserError]()
     for depth in sorted({len(path.parts) for path in paths}):
         chosen: dict[Path, list[SampleTable]] = {}
@@ -109,7 +112,10 @@ def _of_split(subjects: Subjects, paths: list[Path], suits: Callable[[SampleTabl
 
 
 def _suitable(subjects: Subjects, path: Path, suits: Callable[[SampleTable], bool]) -> list[SampleTable]:
-    """The file counts as read only if it has such a table. If it is broken, its name says how much that matters."""
+    """Read a file's tables that suit the job.
+
+    The file counts as read only if it has such a table. If it is broken, its name says how much that matters.
+    """
     tree = subjects.tree
     try:
         with tree.trial() as ledger:
@@ -131,14 +137,17 @@ def is_named_as_labels(tree: Tree, path: Path) -> bool:
 
 
 def _precedence(path: Path) -> tuple[bool, bool, bool, int, int]:
-    """So that train.csv outranks train_notes.csv and train.xlsx, and labels.csv outranks notes.csv."""
+    """Rank a table among those of its folder.
+
+    So that train.csv outranks train_notes.csv and train.xlsx, and labels.csv outranks notes.csv.
+    """
     order = [*tables.SUFFIXES, ".txt"].index(path.suffix.lower())
     is_plain = role(path.stem) in ("train", "val", "test")
     return path.suffix.lower() == ".txt", not is_plain, not LABELS_NAME.search(path.stem), len(path.stem), order
 
 
 def _is_rival(tree: Tree, path: Path, chosen: Path) -> bool:
-    """Whether a second table in a folder has as good a claim as the first, or is its next part."""
+    """Return whether a second table in a folder has as good a claim as the first, or is its next part."""
     if SHARD.search(path.stem):
         return True
     is_alike = _precedence(path)[:3] == _precedence(chosen)[:3]
@@ -146,7 +155,7 @@ def _is_rival(tree: Tree, path: Path, chosen: Path) -> bool:
 
 
 def _sheets(tree: Tree, sheets: list[SampleTable]) -> list[SampleTable]:
-    """All of a workbook's sheets if they are named after splits, and else the first."""
+    """Choose all of a workbook's sheets if they are named after splits, and else the first."""
     if len(sheets) < 2 or all(tree.split_in([table.sheet]) for table in sheets):
         return sheets
     others = some([table.sheet for table in sheets[1:]])
@@ -155,7 +164,7 @@ def _sheets(tree: Tree, sheets: list[SampleTable]) -> list[SampleTable]:
 
 
 def _divided(tree: Tree, split: str, table: SampleTable) -> Iterator[tuple[str, SampleTable]]:
-    """The table's rows by split, without any column that names it."""
+    """Divide the table's rows by split, without any column that names it."""
     split = split or tree.split_in([table.sheet])
     column, splits = _split_column(tree, table)
     if column and split and not (len(set(splits)) > 1 and all(tree.split_in([word]) for word in splits)):

@@ -107,7 +107,7 @@ class SampleTable:
         return not all(map(str.isdigit, self.columns))
 
     def column(self, *names: str) -> str | None:
-        """The table's own spelling of the first of `names` that it has, whatever parts the words."""
+        """Return the table's own spelling of the first of `names` that it has, whatever parts the words."""
         exact, loose = (
             {column.casefold(): column for column in self.columns},
             {_letters(column): column for column in self.columns},
@@ -151,7 +151,7 @@ class Subjects:
         return len(cell) < LONGEST_PATH and self.index.knows(grids.whole(cell))
 
     def fitness(self, lines: list[Line]) -> tuple[int, int, int]:
-        """How many rows a delimiter makes sense of, and into how many cells."""
+        """Count how many rows a delimiter makes sense of, and into how many cells."""
         rows = [cells for _, cells in lines if len(cells) > 1 and any(map(self._is_file, cells))]
         if rows or any(self.is_path(cells[0]) for _, cells in lines):
             return 1, len(rows), min(map(len, rows), default=0)
@@ -159,7 +159,10 @@ class Subjects:
         return 0, len(rows), min(map(len, rows), default=0)
 
     def find(self, table: Path, written: list[str]) -> list[Path | Unfound]:
-        """Paths are relative to the table, to `images/` or to a folder of its name. Others are searched for."""
+        """Find the file for each written name.
+
+        Paths are relative to the table, to `images/` or to a folder of its name. Others are searched for.
+        """
         bases = [table.parent, table.parent / "images", table.with_suffix("")]
         probed = written[:: 1 + len(written) // ROWS_PROBED]
         hits = {base: sum(self._at(base, name) is not None for name in probed) for base in bases}
@@ -180,7 +183,7 @@ class Subjects:
 
 
 def read(subjects: Subjects, path: Path) -> list[SampleTable]:
-    """The file's table, or one for each sheet that names pictures."""
+    """Read the file's table, or one for each sheet that names pictures."""
     if path.suffix.lower() == recordio.SUFFIX:
         return [_of_records(subjects.tree, path)]
     found, problem = [], NoPicturesError(f"{path} is empty. Fill it in.")
@@ -195,7 +198,7 @@ def read(subjects: Subjects, path: Path) -> list[SampleTable]:
 
 
 def of_grid(subjects: Subjects, path: Path, grid: Grid) -> SampleTable:
-    """The rows that name a picture. Titles, notes, totals, blank rows and blank columns are passed over."""
+    """Take the rows that name a picture. Titles, notes, totals, blank rows and blank columns are passed over."""
     lines = _with_plain_ids(subjects, grid.lines)
     if subjects.suffixes is images.SUFFIXES:
         lines = with_pictures(subjects.tree, path, lines)
@@ -242,7 +245,10 @@ def of_grid(subjects: Subjects, path: Path, grid: Grid) -> SampleTable:
 def _numbers_something_else(
     subjects: Subjects, path: Path, column: str, written: list[str], found: list[Path | Unfound]
 ) -> bool:
-    """A list of numbered classes, or a log, names a few pictures by accident where those are numbered too."""
+    """Say whether a column of numbers holds something other than ids of pictures.
+
+    A list of numbered classes, or a log, names a few pictures by accident where those are numbered too.
+    """
     tree = subjects.tree
     is_meant = not tree.is_folder or tree.split_in(words_of(path.stem)) or PICTURE_COLUMN.search(column)
     if is_meant or not all(grids.whole(name).isdigit() for name in written):
@@ -252,7 +258,7 @@ def _numbers_something_else(
 
 
 def _shape(subjects: Subjects, path: Path, lines: list[Line]) -> tuple[int, int, Header]:
-    """The column of paths or ids, the first row of data, and the header."""
+    """Find the column of paths or ids, the first row of data, and the header."""
     width = min(2, max((len(cells) for _, cells in lines), default=0))
     rows = ((row, cells) for row, (_, cells) in enumerate(lines) if len(cells) >= width)
     first, cells = next(((row, cells) for row, cells in rows if any(map(subjects.is_path, cells))), (None, []))
@@ -264,7 +270,7 @@ def _shape(subjects: Subjects, path: Path, lines: list[Line]) -> tuple[int, int,
 
 
 def _shape_with_ids(subjects: Subjects, path: Path, rows: list[list[str]], width: int) -> tuple[int, int, Header]:
-    """The column that names most files without their extensions."""
+    """Find the column that names most files without their extensions."""
     most, best = 0, None
     for at in range(max(map(len, rows), default=0)):
         known = {cell for cells in rows if subjects.is_id(cell := _cell(cells, at))}
@@ -283,7 +289,10 @@ def _shape_with_ids(subjects: Subjects, path: Path, rows: list[list[str]], width
 
 
 def _with_plain_ids(subjects: Subjects, lines: list[Line]) -> list[Line]:
-    """Kaggle may join a picture and a class in one cell, as `a.jpg_1`. Kinetics names a clip by three."""
+    """Rewrite known kinds of id as plain ones.
+
+    Kaggle may join a picture and a class in one cell, as `a.jpg_1`. Kinetics names a clip by three.
+    """
     header = [cell.casefold() for cell in lines[0][1]] if lines else []
     if header[:1] in (["imageid_classid"], ["image_label"]):
         return [(line, [*cells[0].rpartition("_")[::2], *cells[1:]]) for line, cells in lines]
@@ -297,7 +306,10 @@ def _with_plain_ids(subjects: Subjects, lines: list[Line]) -> list[Line]:
 
 
 def _refuse_open_quotes(subjects: Subjects, path: Path, lines: list[Line], delimiter: str) -> None:
-    """A quote that is never closed makes one cell of the rows after it."""
+    """Refuse a table with a quote that is left open.
+
+    A quote that is never closed makes one cell of the rows after it.
+    """
     for line, cells in lines:
         for swallowed in (text for cell in cells if "\n" in cell or "\r" in cell for text in cell.splitlines()[1:]):
             swallowed_cells = [cell.strip(' "') for cell in swallowed.split(delimiter)]
@@ -318,7 +330,7 @@ def _of_records(tree: Tree, path: Path) -> SampleTable:
 
 
 def _shape_of(name: str) -> tuple[bool, bool]:
-    """Enough to tell an id from a note or a total."""
+    """Describe a cell, well enough to tell an id from a note or a total."""
     return bool(re.search(r"\d", name)), " " in name or not name
 
 

@@ -27,7 +27,7 @@ def files(tree: Tree) -> list[Path]:
 
 
 def read(tree: Tree, path: Path) -> list[Sample[str]]:
-    """The pictures in their order, two for each pair, which have one label if they show one person.
+    """Read the pictures in their order, two for each pair, which have one label if they show one person.
 
     A sample's `group` is the file's own path.
     """
@@ -68,7 +68,7 @@ class _Type:
             raise ValueError(f"it has an array of {self.code}, and only whole numbers are read")
 
     def __setstate__(self, state: object) -> None:
-        """Byte order does not matter to bytes and flags."""
+        """Take an array's values from its pickled state. Byte order does not matter to bytes and flags."""
 
 
 class _Array:

@@ -24,7 +24,10 @@ MARKED = re.compile(r"\s-?[01]$")
 
 
 def palette_colour(number: int) -> tuple[int, int, int]:
-    """VOC deals a class number's bits out to red, green and blue in turn, from their highest bit down."""
+    """Return a class's colour in VOC.
+
+    VOC deals a class number's bits out to red, green and blue in turn, from their highest bit down.
+    """
     red, green, blue = (sum((number >> (3 * i + band) & 1) << (7 - i) for i in range(3)) for band in range(3))
     return red, green, blue
 
@@ -47,7 +50,7 @@ def read(tree: Tree) -> Dataset[Objects] | None:
 
 
 def image_sets(tree: Tree, *kinds: str) -> list[tuple[str, Path]]:
-    """Each list in `ImageSets/KIND` with its split. CVAT's one subset is called default."""
+    """Find each list in `ImageSets/KIND` with its split. CVAT's one subset is called default."""
     lists = [path for path in tree.with_suffix(".txt") if path.parent.parent.name.casefold() == "imagesets"]
     tree.set_aside(lists)
     found = []
@@ -59,7 +62,7 @@ def image_sets(tree: Tree, *kinds: str) -> list[tuple[str, Path]]:
 
 
 def in_splits(tree: Tree, photos: Collection[Path], lists: list[tuple[str, Path]]) -> Iterator[tuple[str, Path]]:
-    """Each photo with each split that lists it, or else with the split of its folder."""
+    """Pair each photo with each split that lists it, or else with the split of its folder."""
     if not lists:
         yield from ((tree.split_of(photo), photo) for photo in photos)
         return
@@ -80,7 +83,7 @@ def in_splits(tree: Tree, photos: Collection[Path], lists: list[tuple[str, Path]
 
 
 def _annotated(tree: Tree) -> dict[Path, tuple[Path, Objects]] | None:
-    """Each picture's XML file and objects; None where no file is VOC's."""
+    """Read each picture's XML file and objects; None where no file is VOC's."""
     parsed, inner_names = {}, {}
     for path in tree.with_suffix(".xml"):
         glimpse = tree.disk.glimpse(path)

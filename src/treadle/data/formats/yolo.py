@@ -61,7 +61,7 @@ def read(tree: Tree, wanted: Wanted = "boxes", polygons_only: bool = False) -> D
 
 
 def _places(tree: Tree, config: Config, configs: int) -> Iterator[tuple[str, Path]]:
-    """Where each split is. What lies outside the tree is taken into it."""
+    """Find where each split is. What lies outside the tree is taken into it."""
     for split, entry, place in yolo_config.places(tree, config):
         if place is None:
             if split == "train" and configs == 1:
@@ -77,7 +77,9 @@ def _places(tree: Tree, config: Config, configs: int) -> Iterator[tuple[str, Pat
 
 
 def _label_files(tree: Tree, index: Index, texts: list[Path]) -> dict[Path, Path]:
-    """Each annotated picture's text file: beside it, under `labels` in place of `images`, or the only one so named."""
+    """Find each annotated picture's text file: beside it, under `labels` in place of `images`, or the only one so
+    named.
+    """
     found, rivals = index.for_sidecars({path: path.stem for path in texts}), defaultdict(list)
     for path, picture in found.items():
         if isinstance(picture, Path):
@@ -114,7 +116,7 @@ def _configured(tree: Tree, index: Index, stated: list[tuple[Config, str, Path]]
 def _unconfigured(
     tree: Tree, index: Index, texts: list[Path], labels: dict[Path, Path], configs: list[Config]
 ) -> Iterator[PlacedFile]:
-    """Darknet's lists of images where there are any, or else the splits that folders are named after."""
+    """Find Darknet's lists of images where there are any, or else the splits that folders are named after."""
     lists = [(split, path) for path in sorted({*texts} - {*labels.values()}) if (split := tree.split_in([path.stem]))]
     placed = [(split, picture) for split, path in lists for picture in _listed(tree, index, split, path)]
     if not lists:
@@ -138,7 +140,7 @@ def _listed(tree: Tree, index: Index, split: str, path: Path) -> Iterator[Path]:
 def _jointed(
     tree: Tree, configs: list[Config], labels: Iterable[Path]
 ) -> dict[Path | None, tuple[KeypointShape, Skeleton]]:
-    """The keypoints under each configuration, and under None of the labels that have no configuration."""
+    """Find the keypoints under each configuration, and under None of the labels that have no configuration."""
     seen = None if configs and all(config.points for config in configs) else _shape_seen(tree, labels)
     jointed: dict[Path | None, tuple[KeypointShape, Skeleton]] = {}
     if seen:
@@ -150,7 +152,7 @@ def _jointed(
 
 
 def _shape_seen(tree: Tree, labels: Iterable[Path]) -> KeypointShape | None:
-    """That of the first row whose marks of visibility show it to have keypoints."""
+    """Return the keypoints' shape in the first row whose marks of visibility show it to have any."""
     for line in (line for path in labels for line in tree.lines(path)):
         with suppress(ValueError):  # The reading proper names the line.
             if points := _object(line, {}, None)[2]:
@@ -189,7 +191,7 @@ def _object(line: str, names: ClassNames, shape: KeypointShape | None) -> tuple[
 
 
 def _without_points(values: list[float], shape: KeypointShape | None) -> tuple[list[float], bytes]:
-    """The rest of a row, and its keypoints. Without `kpt_shape`, their marks of visibility give them away."""
+    """Split off the rest of a row, and its keypoints. Without `kpt_shape`, their marks of visibility give them away."""
     box, rest = values[:4], values[4:]
     if shape and rest and len(rest) != shape[0] * shape[1]:
         raise ValueError(f"`kpt_shape` asks for a class, a box, and {shape[0]} points of {shape[1]} values")

@@ -30,7 +30,7 @@ ClassNames = dict[str, str]
 
 
 def load(content: str | bytes, path: Path, as_written: bool = False) -> Any:
-    """`as_written` leaves every value as text, where YAML would make `no` false and `010` eight."""
+    """Parse YAML. `as_written` leaves every value as text, where YAML would make `no` false and `010` eight."""
     try:
         _require_within_limits(content, path)
         return yaml.load(content, yaml.BaseLoader if as_written else yaml.SafeLoader)
@@ -39,7 +39,10 @@ def load(content: str | bytes, path: Path, as_written: bool = False) -> Any:
 
 
 def _require_within_limits(content: str | bytes, path: Path) -> None:
-    """Counts what the document would hold with its aliases written out, and builds none of it."""
+    """Refuse a document that would be too large.
+
+    Counts what the document would hold with its aliases written out, and builds none of it.
+    """
     total, sizes, opened = 0, dict[str | None, int](), list[tuple[str | None, int]]()
     for event in yaml.parse(content, _Parser):
         if isinstance(event, yaml.CollectionStartEvent):
@@ -73,7 +76,7 @@ class Config:
 
 
 def configs(tree: Tree) -> list[Config]:
-    """One for each folder that has any, since exports are often unpacked side by side."""
+    """Read the configurations: one for each folder that has any, since exports are often unpacked side by side."""
     found: dict[Path, Config] = {}
     for path in tree.candidates(".yaml", ".yml"):
         if path.parent not in found and (not tree.is_folder or _has_key(tree.disk.glimpse(path))):
@@ -84,7 +87,7 @@ def configs(tree: Tree) -> list[Config]:
 
 
 def _has_key(content: Container[str]) -> bool:
-    """Whether it has what tells a dataset's YAML from any other."""
+    """Return whether it has what tells a dataset's YAML from any other."""
     return "names" in content or "kpt_shape" in content
 
 
@@ -120,7 +123,9 @@ def _points(path: Path, content: dict[str, Any]) -> tuple[int, int] | None:
 
 
 def skeleton(tree: Tree, config: Config, points: int) -> Skeleton:
-    """From `kpt_names`, which is one list or a list for each class, and `flip_idx`, `skeleton` and `kpt_oks_sigmas`."""
+    """Make the skeleton from `kpt_names`, which is one list or a list for each class, and `flip_idx`, `skeleton` and
+    `kpt_oks_sigmas`.
+    """
     note, named = partial(tree.note, config.path), config.content.get("kpt_names")
     lists = list(named.values()) if isinstance(named, dict) else [named]
     names = lists[0] if lists and all(other == lists[0] for other in lists) else None
@@ -183,7 +188,7 @@ class Naming:
 
 
 def places(tree: Tree, config: Config) -> Iterator[tuple[str, str, Path | None]]:
-    """Each split with an entry as written, and the folder or list that this means."""
+    """Return each split with an entry as written, and the folder or list that this means."""
     for key, entries in config.content.items():
         if split := tree.split_in([key]):
             for entry in entries if isinstance(entries, list) else [entries]:
@@ -214,7 +219,10 @@ def _exact(tree: Tree, folder: Path, written: str) -> Path | None:
 
 
 def _moved(tree: Tree, folder: Path, written: str) -> Path | None:
-    """Such paths suit the machine that wrote them, so leading folders are dropped until the rest is found."""
+    """Find what a path from another machine means.
+
+    Such paths suit the machine that wrote them, so leading folders are dropped until the rest is found.
+    """
     reference = PureWindowsPath(written)
     parts = [part for part in reference.parts if part not in ("..", reference.anchor)]
     found = (tree.disk.locate(folder, "/".join(parts[start:])) for start in range(len(parts)))

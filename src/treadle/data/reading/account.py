@@ -92,7 +92,7 @@ Groups = dict[tuple[Path, str], list[str]]
 
 
 def name_unoffered(tree: Tree, by_suffix: bool = True) -> str:
-    """Sentences on the first such file under DATA, or nothing."""
+    """Write sentences on the first such file under DATA, or nothing."""
     for suffix, patterns in BY_CONTENT.items():
         paths = tree.candidates(suffix)
         for path in islice(paths, 0, None, 1 + len(paths) // FILES_OPENED):
@@ -135,7 +135,7 @@ class FileAccount:
         return [Unused(str(folder), kind, len(names), names[0]) for (folder, kind), names in self._unused.items()]
 
     def objection(self) -> str | None:
-        """Why the dataset should not be used as it was read, if there is a reason."""
+        """Return why the dataset should not be used as it was read, if there is a reason."""
         missed = self._missed
         for path in self._unread():
             if problem := self._meaning_of(path):
@@ -200,7 +200,7 @@ class FileAccount:
         return f"seems to label {folders[0]}, which is unused" if folders and LABELS_NAME.search(path.stem) else None
 
     def _labels_otherwise(self, path: Path) -> str | None:
-        """A document of labels that names the pictures in class folders, and never their classes."""
+        """Notice a document of labels that names the pictures in class folders, and never their classes."""
         is_document = path.suffix.lower() in (".json", ".xml", ".yaml", ".yml")
         if self._dataset.layout != CLASS_FOLDERS or not is_document:
             return None
@@ -232,7 +232,7 @@ class FileAccount:
 
 
 def odd_entries(tree: Tree) -> Iterator[Path]:
-    """Pipes, devices and broken links, which are neither files nor folders."""
+    """List pipes, devices and broken links, which are neither files nor folders."""
     for folder in map(Path, list(tree.disk.footprint.listings)):
         if folder.is_relative_to(tree.root):
             odd = (name for name, kind in tree.disk.entries(folder).items() if kind == "other")
@@ -254,7 +254,7 @@ def _kind(name: str) -> str | None:
 
 
 def _spellings(names: Iterable[str]) -> dict[str, str]:
-    """Each name by the ways in which a file may write it. A short number could be anything."""
+    """Index each name by the ways in which a file may write it. A short number could be anything."""
     spellings = {}
     for name in names:
         stem = folded(name).removesuffix(suffix_of(name))

@@ -34,7 +34,7 @@ class ReadingSummary:
                 self.targets[place] = samples.annotations[kind].target
 
     def covers(self, other: "ReadingSummary") -> bool:
-        """Whether `other` adds nothing: no sample, no split, and no label but under another name."""
+        """Return whether `other` adds nothing: no sample, no split, and no label but under another name."""
         is_split = any(roles - {UNSPLIT, "train"} for roles in other.roles.values())
         for place, their_roles in other.roles.items():
             if place not in self.roles or (is_split and not their_roles - {UNSPLIT} <= self.roles[place]):
@@ -55,7 +55,7 @@ class ReadingSummary:
         return len(ours) == len(theirs) == len(renamings) and not is_shuffled
 
     def renames(self, other: "ReadingSummary") -> bool:
-        """Whether it has another word for one of the other's labels. A number says less than the word does."""
+        """Return whether it has another word for one of the other's labels. A number says less than the word does."""
         pairs = {
             (label, other.targets[place])
             for place, label in self.targets.items()
@@ -64,18 +64,18 @@ class ReadingSummary:
         return any(folded(ours) != folded(theirs) and not ours.isdigit() for ours, theirs in pairs)
 
     def complements(self, other: "ReadingSummary") -> bool:
-        """Whether each has splits and files of its own, with targets of one kind."""
+        """Return whether each has splits and files of its own, with targets of one kind."""
         ours, theirs = ({name or "train" for roles in gist.roles.values() for name in roles} for gist in (self, other))
         return self.is_like(other) and ours.isdisjoint(theirs) and self.roles.keys().isdisjoint(other.roles)
 
     def is_like(self, other: "ReadingSummary") -> bool:
-        """Whether their targets are of one kind, and so can be compared."""
+        """Return whether their targets are of one kind, and so can be compared."""
         first, second = (next(iter(gist.targets.values())) for gist in (self, other))
         return type(first) is type(second) or (isinstance(first, Objects) and isinstance(second, Objects))
 
 
 def _paired(ours: Objects, theirs: Objects) -> list[tuple[str, str]] | None:
-    """The two names of each box, if both have the same boxes. Layouts that have no crowds leave them out."""
+    """Pair the two names of each box, if both have the same boxes. Layouts that have no crowds leave them out."""
     first, second = ([box for box in objects.boxes if not box.crowd] for objects in (ours, theirs))
     if len(first) != len(second):
         return None
@@ -127,7 +127,10 @@ class _Failure:
 
 
 def choose(tree: Tree, layouts: Sequence[Layout[Any]], nothing_found: str) -> Reading:
-    """Of layouts that say the same, the first. Its ledger is left in the tree, as is that of one that fails."""
+    """Choose among the layouts that fit.
+
+    Of layouts that say the same, the first. Its ledger is left in the tree, as is that of one that fails.
+    """
     readings, failures = _attempts(tree, layouts)
     best = readings[0] if readings else None
     for rival in readings[1:]:
@@ -170,7 +173,7 @@ def _with_splits(tree: Tree, dataset: Dataset[Any]) -> Dataset[Any]:
 
 
 def _better(tree: Tree, best: Reading, rival: Reading) -> Reading:
-    """Or both together, where each has splits of its own."""
+    """Choose the better of two readings. Or both together, where each has splits of its own."""
     if tree.context.layout:
         return best
     first, second = best.dataset, rival.dataset

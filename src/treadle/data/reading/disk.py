@@ -38,7 +38,7 @@ class Disk:
         self._spellings: dict[Path, dict[str, str]] = {}
 
     def entries(self, folder: Path) -> dict[str, EntryKind]:
-        """What is in a folder, in order; nothing where there is no such folder."""
+        """List what is in a folder, in order; nothing where there is no such folder."""
         if (found := self._listings.get(folder)) is None:
             found = self._listings[folder] = _entries(folder)
             self.footprint.listings[str(folder)] = _summary(found)
@@ -52,7 +52,7 @@ class Disk:
         return "folder" if os.path.isdir(path) else "file" if os.path.isfile(path) else None  # noqa: PTH112, PTH113
 
     def locate(self, base: Path, written: str) -> Path | None:
-        """What a path typed on Windows or macOS means, where separators, letter case and accents may differ."""
+        """Find what a path typed on Windows or macOS means, where separators, letter case and accents may differ."""
         relative = Path(written.replace("\\", "/"))
         if self.kind(path := base / relative):
             return path
@@ -65,7 +65,7 @@ class Disk:
         return base
 
     def watch(self, path: Path) -> None:
-        """For a file that is about to be read."""
+        """Note a file's stamp. For a file that is about to be read."""
         self.footprint.stamps.setdefault(str(path), stamp(path))
 
     def read(self, path: Path, ends_only: bool = False) -> bytes:
@@ -81,7 +81,7 @@ class Disk:
             raise UserError(f"Cannot read {path}: {error.strerror}. Check the file and its permissions.") from None
 
     def glimpse(self, path: Path) -> str:
-        """Enough of a file's two ends to tell its format by words in ASCII, whatever its encoding."""
+        """Read enough of a file's two ends to tell its format by words in ASCII, whatever its encoding."""
         return self.read(path, ends_only=True).replace(b"\0", b"").decode(errors="ignore").lstrip("\ufeff \t\r\n")
 
 

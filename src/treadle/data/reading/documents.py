@@ -20,7 +20,7 @@ DECLARED = re.compile(rb"""<\?xml[^>]+encoding=["'](?!utf|unicode)([\w-]+)""", r
 
 
 def json(tree: Tree, path: Path, kind: str, schema: Any = Any) -> Any:
-    """The file as `schema`. Fields that the schema lacks are passed over and take no memory."""
+    """Parse the file as `schema`. Fields that the schema lacks are passed over and take no memory."""
     content = tree.read(path)
     if not content.isascii() or b"\0" in content:  # A large file is spared two copies.
         content = tree.decoded(content, path).encode()
@@ -53,7 +53,10 @@ def xml(tree: Tree, path: Path) -> ElementTree.Element:
 
 @contextmanager
 def interpreting(path: Path, kind: str) -> Iterator[None]:
-    """For going through a parsed file, which may lack a field or have one of another type."""
+    """Turn errors about a file's content into one message.
+
+    For going through a parsed file, which may lack a field or have one of another type.
+    """
     try:
         yield
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError, DamagedImageError) as error:

@@ -41,7 +41,10 @@ class Unfound(NamedTuple):
         return f"could be {' or '.join(map(str, self.rivals[:2]))}" if self.rivals else "is missing"
 
     def skip_sidecar(self, tree: Tree, path: Path) -> None:
-        """Pictures that the file may be about are not known to be empty scenes either."""
+        """Skip a file whose picture was not found.
+
+        Pictures that the file may be about are not known to be empty scenes either.
+        """
         tree.skip(path, f"its image {self}")
         for rival in self.rivals:
             tree.skip(rival, f"{path.name} may annotate it or a namesake")
@@ -78,7 +81,7 @@ class _Folder:
     suffixes: set[str] = field(default_factory=set)
 
     def mirrors(self, other: "_Folder") -> bool:
-        """Whether the two use the same names, so that a name alone does not tell their pictures apart."""
+        """Return whether the two use the same names, so that a name alone does not tell their pictures apart."""
         smaller, larger = sorted((self.by_stem, other.by_stem), key=len)
         return 4 * sum(stem in larger for stem in smaller) >= len(smaller)
 
@@ -110,7 +113,7 @@ class Index:
         return self._stem(written.replace("\\", "/").rpartition("/")[2], lenient=False) in self._homes
 
     def neighbours(self, paths: Iterable[Path]) -> int:
-        """How many files there are in the folders of these."""
+        """Count how many files there are in the folders of these."""
         return sum(
             len(self._folders[parts].by_stem) for parts in set(map(self._parts, paths)) if parts in self._folders
         )
@@ -119,7 +122,7 @@ class Index:
         return self.find_all([names])[0]
 
     def find_all(self, lists: Sequence[NameList], exclusive: bool = False) -> list[list[Path | Unfound]]:
-        """The file for each name. Where several names lead to one, those that fit it worse are missing.
+        """Find the file for each name. Where several names lead to one, those that fit it worse are missing.
 
         That holds across the lists only if they are `exclusive`, as files for one picture each are.
         """
@@ -138,7 +141,7 @@ class Index:
         return [list(settled(matches)) for matches in found]
 
     def for_sidecars(self, stems: dict[Path, str]) -> dict[Path, Path | Unfound]:
-        """The picture of each file that annotates just one, whose name without folders `stems` gives."""
+        """Find the picture of each file that annotates just one, whose name without folders `stems` gives."""
         by_folder = defaultdict(list)
         for path in stems:
             by_folder[path.parent].append(path)
@@ -148,7 +151,10 @@ class Index:
         return {path: pictures[path] for path in stems}
 
     def for_named_sidecars(self, inner_names: dict[Path, str]) -> dict[Path, Path | Unfound]:
-        """For such files that also name their picture. That comes second, as it goes stale when files are renamed."""
+        """Find the picture of each file that annotates one.
+
+        For such files that also name their picture. That comes second, as it goes stale when files are renamed.
+        """
 
         def own_name(path: Path, inner: str) -> str:
             suffix = suffix_of(inner)  # It tells a.jpg from a.png.
@@ -183,7 +189,7 @@ class Index:
     def _within(
         self, written: FolderNames, members: list[str], names: NameList, taken: set[_Folder]
     ) -> Iterator[_Match | Unfound]:
-        """The files for names that were all written with the same folders."""
+        """Find the files for names that were all written with the same folders."""
         stems, near = [self._stem(name) for name in members], self._parts(names.near)
         named = self._named_by(written)
         homes = [[f for f in named if stem in f.by_stem] if named else self._homes.get(stem, []) for stem in stems]
@@ -221,12 +227,18 @@ class Index:
                 yield _among(first.by_stem[stem], name, first is home, fits[first])
 
     def _named_by(self, written: FolderNames) -> list[_Folder]:
-        """A name that gives a folder of the dataset means that folder, whatever the others hold."""
+        """Find the folders that a written path ends in.
+
+        A name that gives a folder of the dataset means that folder, whatever the others hold.
+        """
         endings = (written[start:] for start in range(len(written)) if not GENERIC.issuperset(written[start:]))
         return next((self._by_ending[ending] for ending in endings if ending in self._by_ending), [])
 
     def _has_better_twin(self, folder: _Folder, hints: set[str]) -> bool:
-        """As `images/train` has in `images/val`, for labels in `labels/val`, if the two use the same names."""
+        """Say whether a folder has a twin that suits the hints better.
+
+        As `images/train` has in `images/val`, for labels in `labels/val`, if the two use the same names.
+        """
         parts = folder.parts
         twins = (
             self._folders.get((*parts[:place], hint, *parts[place + 1 :]))
@@ -237,7 +249,10 @@ class Index:
         return any(twin and not twin.by_stem.keys().isdisjoint(folder.by_stem.keys()) for twin in twins)
 
     def _stem(self, name: str, lenient: bool = True) -> str:
-        """A dot need not begin an extension, and a spreadsheet drops the zeros that a number begins with."""
+        """Return a name without its extension.
+
+        A dot need not begin an extension, and a spreadsheet drops the zeros that a number begins with.
+        """
         whole, suffix = folded(name), suffix_of(name)
         if whole in self._homes and suffix not in self._suffixes:
             return whole
@@ -251,7 +266,10 @@ class Index:
 
 
 def _among(paths: list[Path], name: str, at_home: bool, fit: _Fit) -> _Match | Unfound:
-    """Of files that differ only in extension or letter case, the one that is spelt as `name` is."""
+    """Choose among a picture's files.
+
+    Of files that differ only in extension or letter case, the one that is spelt as `name` is.
+    """
     ranked = sorted(((folded(p.name) == folded(name), name in (p.name, p.stem)), p) for p in paths)
     if len(ranked) > 1 and ranked[-1][0] == ranked[-2][0]:
         return Unfound((ranked[-2][1], ranked[-1][1]))

@@ -25,7 +25,10 @@ class _Listing:
     asked_splits: set[str]
 
     def serves(self, asked_splits: set[str]) -> bool:
-        """A run that resumes asks by name for the splits that its first start found unasked."""
+        """Say whether the listing still holds.
+
+        A run that resumes asks by name for the splits that its first start found unasked.
+        """
         found = {split.casefold() for split in self.dataset.splits}
         return self.asked_splits ^ asked_splits <= asked_splits & found and self.footprint.is_current()
 
@@ -38,7 +41,7 @@ def read(
     nothing_found: str,
     settings: Sequence[object],
 ) -> Dataset[Target]:
-    """The dataset at `source`, in one of `layouts`.
+    """Read the dataset at `source`, in one of `layouts`.
 
     `nothing_found` says what the job needs. `settings` are the job's name, and whatever else its readers depend on.
     """
@@ -67,7 +70,7 @@ def read(
 
 
 def beside(context: DataContext, reader: Callable[[DataContext], Dataset[Target]]) -> Dataset[Target]:
-    """A second dataset, which --layout holds for only if it has that layout."""
+    """Read a second dataset, which --layout holds for only if it has that layout."""
     try:
         return reader(context)
     except NoSuchLayoutError:

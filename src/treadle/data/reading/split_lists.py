@@ -27,7 +27,7 @@ Placement = tuple[Path, list[str], str | None]
 
 
 def settled(tree: Tree, dataset: Dataset[Target]) -> Dataset[Target]:
-    """The dataset with the splits that its lists give, where its layout gave none to validate on."""
+    """Return the dataset with the splits that its lists give, where its layout gave none to validate on."""
     if not tree.is_folder or dataset.validation or not {role(split) for split in dataset.splits} <= {UNSPLIT, "train"}:
         return dataset
     unread = [path for path in tree.with_suffix(".txt", ".csv", ".tsv") if str(path) not in tree.ledger.read]
@@ -42,14 +42,17 @@ def settled(tree: Tree, dataset: Dataset[Target]) -> Dataset[Target]:
 
 
 def split_listed_by(tree: Tree, path: Path) -> str:
-    """The split of a list such as `val.txt`, `testing_set.txt`, `trainlist01.txt` or `TestImages.txt`."""
+    """Name the split of a list such as `val.txt`, `testing_set.txt`, `trainlist01.txt` or `TestImages.txt`."""
     names = "|".join(map(re.escape, sorted(tree.split_names, key=len, reverse=True)))
     match = re.fullmatch(rf"(.*?[_\-. ])??({names}){AFTER_THE_SPLIT}", path.stem.casefold())
     return match[2] if match and not tree.split_in(words_of(match[1] or "")) else UNSPLIT
 
 
 def _without_coincidence(tree: Tree, dataset: Dataset[Target]) -> Dataset[Target]:
-    """A folder called train is a kind of object, and no split, if it is one of several and nothing validates."""
+    """Undo a split that is only a folder's name.
+
+    A folder called train is a kind of object, and no split, if it is one of several and nothing validates.
+    """
     named = [split for split in dataset.splits if split != UNSPLIT]
     if len(named) != 1 or named[0].casefold() in tree.asked_splits or UNSPLIT not in dataset.splits:
         return dataset
@@ -75,7 +78,7 @@ def _hmdb_lists(tree: Tree, paths: list[Path]) -> Iterator[Placement]:
 
 
 def _named_lists(tree: Tree, paths: list[Path]) -> Iterator[Placement]:
-    """Of several lists for a split, such as UCF-101's three, the first."""
+    """Read the list that each split has. Of several lists for a split, such as UCF-101's three, the first."""
     lists: dict[str, Path] = {}
     for path in sorted(paths, key=lambda path: (len(path.parts), len(path.name))):
         if split := split_listed_by(tree, path):
@@ -110,7 +113,10 @@ class _EndingFinder:
                 self._rows[ending] = AMBIGUOUS if ending in self._rows else row
 
     def row(self, cells: list[str]) -> int:
-        """A name may hold spaces, and may have a label after it. A bare number among many cells is just a number."""
+        """Find the sample that a line names.
+
+        A name may hold spaces, and may have a label after it. A bare number among many cells is just a number.
+        """
         plain = cells[:1] if len(cells) < 3 or not cells[0].isdigit() else []
         names = [" ".join(cells), " ".join(cells[:-1]), *(cell for cell in cells if suffix_of(cell) in MEDIA), *plain]
         for endings in map(_endings, names):

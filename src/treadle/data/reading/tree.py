@@ -98,7 +98,7 @@ class Tree:
         return [path for path in paths if not _is_a_run(self.disk.entries(path))]
 
     def walk(self, folder: Path, above: tuple[Path, ...] = ()) -> Iterator[tuple[Path, str]]:
-        """The folder and name of each file at any depth. Links are followed, but never in a circle."""
+        """Yield the folder and name of each file at any depth. Links are followed, but never in a circle."""
         entries = self.visible(folder)
         if (real := folder.resolve()) in above or (above and _is_a_run(self.disk.entries(folder))):
             return
@@ -124,7 +124,7 @@ class Tree:
         return [folder / name for _, folder, name in found]
 
     def candidates(self, *suffixes: str) -> list[Path]:
-        """The files of these kinds that may be the annotations: only DATA itself, where that is a file."""
+        """Return the files of these kinds that may be the annotations: only DATA itself, where that is a file."""
         return (
             self.with_suffix(*suffixes) if self.is_folder else [self.source] * (self.source.suffix.lower() in suffixes)
         )
@@ -149,7 +149,7 @@ class Tree:
             vars(self).pop("pictures", None)
 
     def name(self, path: Path) -> str:
-        """The path within the dataset, as it is on every machine."""
+        """Return the path within the dataset, as it is on every machine."""
         folder, name = os.path.split(path)
         if (known := self._folder_names.get(folder)) is None:
             base = self._unpacked if Path(folder).is_relative_to(self._unpacked) else self.root
@@ -160,7 +160,7 @@ class Tree:
         return self.name(path).split("/")[:-1]
 
     def split_in(self, words: Iterable[str]) -> str:
-        """The first word that names a split, perhaps with a year after it."""
+        """Return the first word that names a split, perhaps with a year after it."""
         for word in map(str.casefold, words):
             for name in (word, re.sub(r"(19|20)\d\d$", "", word)):
                 if name in self.split_names:
@@ -168,12 +168,12 @@ class Tree:
         return UNSPLIT
 
     def split_of(self, path: Path) -> str:
-        """The split that one of the file's folders is named after, as `val2017` and `obj_train_data` are."""
+        """Return the split that one of the file's folders is named after, as `val2017` and `obj_train_data` are."""
         folders = self.folders_of(path)
         return self.split_in(folders) or self.split_in(word for name in folders for word in words_of(name))
 
     def split_annotated_by(self, path: Path) -> str:
-        """The split that a file of annotations is named after, or lies in."""
+        """Return the split that a file of annotations is named after, or lies in."""
         return self.split_in(words_of(path.stem)) or self.split_of(path) if self.is_folder else UNSPLIT
 
     def use(self, path: Path) -> None:
@@ -190,13 +190,16 @@ class Tree:
         return text.decoded(content, path, self.context.encoding)
 
     def lines(self, path: Path) -> list[str]:
-        """The lines that are neither blank nor comments."""
+        """Read the lines that are neither blank nor comments."""
         lines = (line.strip() for line in self.text(path).splitlines())
         return [portable(line) for line in lines if line and not line.startswith("#")]
 
     @contextmanager
     def trial(self) -> Iterator[ReadingLog]:
-        """For reading what may turn out to be no part of the dataset. Nothing counts unless the ledger is absorbed."""
+        """Keep a separate log for a while.
+
+        For reading what may turn out to be no part of the dataset. Nothing counts unless the ledger is absorbed.
+        """
         kept, self.ledger = self.ledger, ReadingLog()
         try:
             yield self.ledger
@@ -208,7 +211,7 @@ class Tree:
         return self.context.cache.folder.absolute() / f"unpacked-{fingerprint([self.root.resolve()])}"
 
     def unpack(self, container: Path, name: str, content: bytes) -> Path:
-        """A picture that is stored inside another file, as a file of its own in the cache."""
+        """Write a picture that is stored inside another file, as a file of its own in the cache."""
         path = self._unpacked / self.name(container) / name
         with files.writing(path):
             if not path.is_file() or path.read_bytes() != content:
@@ -224,7 +227,10 @@ class Tree:
         self.ledger.faults.append((str(path), fault))
 
     def set_aside(self, paths: Iterable[Path]) -> None:
-        """These files are known, and no part of what this job learns. They are counted, and cause no refusal."""
+        """Set files aside.
+
+        These files are known, and no part of what this job learns. They are counted, and cause no refusal.
+        """
         self.ledger.aside.update(map(str, paths))
 
     def say(self, message: str) -> None:
@@ -235,12 +241,12 @@ class Tree:
 
 
 def suffix_of(name: str) -> str:
-    """In lower case, and without the cost of a Path."""
+    """Return a name's suffix in lower case, and without the cost of a Path."""
     return name[dot:].lower() if (dot := name.rfind(".")) > 0 else ""
 
 
 def prefix_of(folder: Path) -> str:
-    """The text with which the path of each of its files begins."""
+    """Return the text with which the path of each of its files begins."""
     return str(folder / "_")[:-1]
 
 
@@ -253,7 +259,7 @@ def is_within(path: Path, folder: Path) -> bool:
 
 
 def nearest_to(folder: Path, paths: list[Path]) -> list[Path]:
-    """Those in the folder or the closest one above it, or else those that share most of its path."""
+    """Pick the paths in the folder or the closest one above it, or else those that share most of its path."""
 
     def nearness(path: Path) -> tuple[int, bool]:
         return common_length(folder.parts, path.parent.parts), folder.is_relative_to(path.parent)
@@ -263,10 +269,10 @@ def nearest_to(folder: Path, paths: list[Path]) -> list[Path]:
 
 
 def common_length(first: Sequence[str], second: Sequence[str]) -> int:
-    """Of the parts that both begin with."""
+    """Count the parts that both begin with."""
     return sum(takewhile(bool, map(operator.eq, first, second)))
 
 
 def _is_a_run(entries: Collection[str]) -> bool:
-    """What `train` and `check` leave in DATA when that is the current folder."""
+    """Recognise what `train` and `check` leave in DATA when that is the current folder."""
     return (IDENTITY in entries and RECIPE in entries) or (len(entries) == 1 and SHEET in entries)

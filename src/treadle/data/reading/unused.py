@@ -46,7 +46,10 @@ def tell(skips: Skips, is_odd: bool = False) -> None:
 
 
 def _in_other_splits(dataset: Dataset[Any], used: Sequence[str]) -> Iterator[tuple[str, list[Unused]]]:
-    """Each sample counts once, though `trainval` lists it again."""
+    """Count the samples of the splits that the run does not use.
+
+    Each sample counts once, though `trainval` lists it again.
+    """
     others = [split for split in dataset.splits if split not in used]
     taken = (Samples.of(dataset.splits[split]) for split in (used if others else ()))
     seen = {name for samples in taken if isinstance(samples.files, OnDisk) for name in samples.names()}
@@ -61,7 +64,10 @@ def _in_other_splits(dataset: Dataset[Any], used: Sequence[str]) -> Iterator[tup
 
 
 def _account_for_outside_job(dataset: Dataset[Any], context: DataContext) -> None:
-    """Its reader does not say which files it took besides the samples, so these are only counted."""
+    """Count the files that an outside job left unused.
+
+    Its reader does not say which files it took besides the samples, so these are only counted.
+    """
     with suppress(UserError):
         if dataset.source.is_dir():
             context.skips.unused += FileAccount(Tree(dataset.source, context), dataset).unused()

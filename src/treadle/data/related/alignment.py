@@ -42,7 +42,9 @@ class Agreement(NamedTuple):
 
 
 def signatures(thumbnails: Tensor) -> Tensor:
-    """Short vectors that mirrors and quarter turns leave alone, and that a slight crop or contrast hardly changes."""
+    """Compute short vectors that mirrors and quarter turns leave alone, and that a slight crop or contrast hardly
+    changes.
+    """
     half = TEMPLATE_SIDE // 2
     quarters = _mirrored(_band(thumbnails, TEMPLATE_SIDE, SIGNATURE_BAND))[..., :half, :half]
     corners = torch.stack([quarters.mean(1), quarters.std(1)], 1)
@@ -55,7 +57,7 @@ def outlines(thumbnails: Tensor) -> Tensor:
 
 
 def best_overlays(first: Tensor, others: Tensor) -> Overlays:
-    """For n outlines, and k others of each."""
+    """Find the best way to lay each outline over others. For n outlines, and k others of each."""
     windows, maps = _windows()
     views = torch.einsum("syai,nij,sxbj->nsyxab", windows, first, windows).flatten(1, 3)
     middle = windows[SCALES.index(1), SHIFTS.index(0)]
@@ -83,7 +85,9 @@ def agreement(first: Tensor, second: Tensor, overlays: Overlays) -> Agreement:
 
 
 def _refined(first: Tensor, second: Tensor, maps: Tensor, steps: int) -> Tensor:
-    """Lucas and Kanade's steps towards the map at which the middle of the second correlates best with the first."""
+    """Take lucas and Kanade's steps towards the map at which the middle of the second correlates best with the
+    first.
+    """
     side = second.shape[-1]
     edge, stride = side // 8, 2 if side == SIDE else 1
     middle = (..., slice(edge, -edge, stride), slice(edge, -edge, stride))
@@ -102,7 +106,7 @@ def _refined(first: Tensor, second: Tensor, maps: Tensor, steps: int) -> Tensor:
 
 
 def _mirrored(pictures: Tensor) -> Tensor:
-    """The four ways to mirror pictures, along a new axis before the rows."""
+    """Stack the four ways to mirror pictures, along a new axis before the rows."""
     return torch.stack([pictures, pictures.flip(-1), pictures.flip(-2), pictures.flip(-1, -2)], -3)
 
 
@@ -116,7 +120,7 @@ def _sampled(pictures: Tensor, points: Tensor) -> Tensor:
 
 
 def _unit(pictures: Tensor) -> Tensor:
-    """A blank picture stays near zero, and so is like no other."""
+    """Scale to unit length. A blank picture stays near zero, and so is like no other."""
     return F.normalize(pictures.flatten(-2), dim=-1, eps=NOISE).view_as(pictures)
 
 
@@ -143,7 +147,7 @@ def _points(side: int) -> Tensor:
 
 @cache
 def _blur(side: int, width: float) -> Tensor:
-    """The matrix that blurs a row of a thumbnail, and takes so many points of it."""
+    """Build the matrix that blurs a row of a thumbnail, and takes so many points of it."""
     distances = (_centres(side)[:, None] - _centres(SIDE)) * SIDE / 2
     # The tails are cut, since arithmetic on numbers that small is slow.
     return (-((distances / width) ** 2) / 2).where(distances.abs() < 4 * width, -torch.inf).softmax(1)
@@ -151,7 +155,7 @@ def _blur(side: int, width: float) -> Tensor:
 
 @cache
 def _windows() -> tuple[Tensor, Tensor]:
-    """For each scale and shift the matrix that cuts that window from a row of an outline, and all the maps."""
+    """Build for each scale and shift the matrix that cuts that window from a row of an outline, and all the maps."""
     places = torch.tensor(SCALES)[:, None, None] * MIDDLE * _centres(TEMPLATE_SIDE) + torch.tensor(SHIFTS)[:, None]
     windows = (1 - (places[..., None] - _centres(OUTLINE_SIDE)).abs() * OUTLINE_SIDE / 2).clamp(min=0)
     return windows, torch.tensor([[[s, 0, x], [0, s, y]] for s, y, x in product(SCALES, SHIFTS, SHIFTS)])

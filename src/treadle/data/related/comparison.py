@@ -137,7 +137,7 @@ class ThumbnailComparison:
         return self._confirm(*self._promising(pairs))
 
     def _order_tells(self, neighbours: Rows) -> bool:
-        """Whether neighbours are more alike than chance, as frames are and distinct look-alikes are not."""
+        """Return whether neighbours are more alike than chance, as frames are and distinct look-alikes are not."""
         some = neighbours[:: 1 + len(neighbours) // PAIRS_BY_CHANCE]
         return bool(np.median(self._measure(some).likeness) > np.quantile(self._chances, 0.75))
 

@@ -17,7 +17,7 @@ MOST_STRETCHES = 20
 
 
 def joined(blocks: Iterable[tuple[Tensor, ...]], rows: int) -> list[Tensor]:
-    """Like `torch.cat` of each part of the blocks, which have so many `rows` in all.
+    """Join results that come in blocks. Like `torch.cat` of each part of the blocks, which have so many `rows` in all.
 
     Each block is dropped at once. Small results that are kept fragment the heap, and so hold on to gigabytes.
     """

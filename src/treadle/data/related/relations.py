@@ -124,7 +124,10 @@ def _are_comparable(samples: Samples[Any]) -> bool:
 
 
 def _holds(statement: Statement, strata: np.ndarray) -> bool:
-    """Whether a statement's groups stay whole. One that leaves nothing to hold out, as one video does, gives way."""
+    """Return whether a statement's groups stay whole.
+
+    One that leaves nothing to hold out, as one video does, gives way.
+    """
     groups = components(len(strata), link_equal(statement.keys))
     return statement.firm or not links.too_large(groups, strata).any()
 

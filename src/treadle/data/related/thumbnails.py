@@ -76,7 +76,7 @@ class ThumbnailFile:
         self._digests = np.concatenate([self._digests, samples.digests])
 
     def _make(self, sample: Sample[Any], decoder: Decoder) -> Pixels:
-        """A sample that does not decode stays blank, and so is like no other."""
+        """Make a sample's thumbnails. A sample that does not decode stays blank, and so is like no other."""
         pixels = np.zeros(self._shape, np.uint8)
         with suppress(DamagedImageError):
             pictures = pictures_of(sample.path, len(pixels), decoder, DRAFT_SIZE)

@@ -55,7 +55,7 @@ def fingerprint(parts: Iterable[object]) -> str:
 
 
 def _listed(folder: Path) -> bytes:
-    """Changes with the name, size or date of any file in the folder."""
+    """Return a fingerprint of a folder. Changes with the name, size or date of any file in the folder."""
     statuses = ((name, os.stat(f"{parent}/{name}")) for parent, _, names in os.walk(folder) for name in names)  # noqa: PTH116
     return fingerprint(sorted((name, status.st_size, status.st_mtime_ns) for name, status in statuses)).encode()
 
@@ -73,7 +73,7 @@ class Cache:
 
     @contextmanager
     def entry(self, name: str) -> Iterator[Path]:
-        """The path of an entry, locked so that one process on a machine makes it while the others wait."""
+        """Yield the path of an entry, locked so that one process on a machine makes it while the others wait."""
         lock = FileLock(self.folder / f"{name}.lock")
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -86,7 +86,7 @@ class Cache:
             lock.release()
 
     def remembered(self, name: str, compute: Callable[[], Any]) -> Any:
-        """The JSON value that `compute` gives, computed once."""
+        """Return the JSON value that `compute` gives, computed once."""
         with self.entry(f"{name}.json") as path:
             with suppress(FileNotFoundError, ValueError):
                 return json.loads(path.read_bytes())
@@ -95,7 +95,7 @@ class Cache:
             return value
 
     def remembered_arrays(self, name: str, compute: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-        """The arrays that `compute` gives, computed once. Their archive has checksums, so damage is noticed."""
+        """Return the arrays that `compute` gives, computed once. Their archive has checksums, so damage is noticed."""
         with self.entry(f"{name}.npz") as path:
             unreadable = OSError, ValueError, EOFError, NotImplementedError, zipfile.BadZipFile, zlib.error
             with suppress(*unreadable), path.open("rb") as stored:
@@ -106,7 +106,7 @@ class Cache:
             return arrays
 
     def remembered_folder(self, name: str, write: Callable[[Path], None]) -> Path:
-        """A folder that `write` fills once, and again if any of its files has changed or gone."""
+        """Return a folder that `write` fills once, and again if any of its files has changed or gone."""
         with self.entry(name) as folder, files.writing(folder):
             listing, partial = folder.with_suffix(".listing"), folder.with_suffix(".partial")
             if not (listing.exists() and listing.read_bytes() == _listed(folder)):
@@ -119,7 +119,7 @@ class Cache:
         return folder
 
     def reserve(self, path: Path, size: int) -> bool:
-        """Whether `size` bytes of pixels may be kept at `path`. Evicts those used longest ago to make room."""
+        """Return whether `size` bytes of pixels may be kept at `path`. Evicts those used longest ago to make room."""
         others = sum(used for entry, used in self._in_use.items() if entry != path)
         if others + size > self.limit:
             return False

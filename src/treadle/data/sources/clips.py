@@ -38,10 +38,10 @@ class Clip(ABC):
 
     @abstractmethod
     def frames(self, numbers: Sequence[int], decoder: Decoder, at_least: Size | None = None) -> Iterator[Image.Image]:
-        """Frames at even steps of time, by rising `numbers`. They may come out smaller, down to `at_least`."""
+        """Decode frames at even steps of time, by rising `numbers`. They may come out smaller, down to `at_least`."""
 
     def every_frame(self, decoder: Decoder) -> Iterator[Image.Image]:
-        """Each frame once, at whatever pace they were shot."""
+        """Decode each frame once, at whatever pace they were shot."""
         return self.frames(range(len(self)), decoder)
 
     def rate(self) -> float:
@@ -130,7 +130,7 @@ class FrameFolder(StoredClip):
         return list(zip(found[""]))
 
     def facts(self, decoder: Decoder) -> Facts:
-        """The middle frame's range of values stands for the clip's."""
+        """Read the clip's facts. The middle frame's range of values stands for the clip's."""
         facts, middle = super().facts(decoder), self._files[len(self) // 2][0]
         frame = decoder.measure(middle, images.read(middle))
         return facts._replace(bits=frame.bits, low=frame.low, high=frame.high)
@@ -173,7 +173,7 @@ def clip_at(path: Path, prefers_flow: bool = False) -> StoredClip:
 
 
 def files_of(path: Path, prefers_flow: bool = False) -> list[Path]:
-    """The clip's path, then all else whose change would change it."""
+    """List the clip's path, then all else whose change would change it."""
     try:
         return [path, *clip_at(path, prefers_flow).files()]
     except DamagedImageError:
@@ -181,7 +181,7 @@ def files_of(path: Path, prefers_flow: bool = False) -> list[Path]:
 
 
 def clips_under(folder: Path, above: tuple[Path, ...] = (), outputs: Set[Path] = frozenset()) -> Iterator[Path]:
-    """Video files and folders of frames at any depth. Pictures beside videos or clip folders are thumbnails."""
+    """List video files and folders of frames at any depth. Pictures beside videos or clip folders are thumbnails."""
     if (real := folder.resolve()) in above:
         return
     has_frames = has_clips = False

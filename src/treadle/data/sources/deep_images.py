@@ -29,7 +29,10 @@ COLOUR_BANDS: dict[int, int] = {
 
 
 def refuse_extra_bands(content: bytes, path: Path) -> None:
-    """Pillow would drop such bands, or take one for transparency, without a word."""
+    """Refuse a TIFF with more bands than colour and alpha.
+
+    Pillow would drop such bands, or take one for transparency, without a word.
+    """
     if not content.startswith(TIFF_SIGNATURES):
         return
     with tifffile.TiffFile(io.BytesIO(content)) as tiff:
@@ -45,7 +48,7 @@ def refuse_extra_bands(content: bytes, path: Path) -> None:
 
 
 def values(image: Image.Image, content: bytes) -> NDArray[np.generic] | None:
-    """The stored values of an image with more than 8 bits each, and None for an ordinary one."""
+    """Return the stored values of an image with more than 8 bits each, and None for an ordinary one."""
     if image.mode in MODES:
         stored = np.asarray(image)
     # Pillow keeps only the high byte of 16-bit colour, which leaves 16 levels of 12-bit data.
@@ -60,7 +63,7 @@ def values(image: Image.Image, content: bytes) -> NDArray[np.generic] | None:
 
 
 def bits_in_use(stored: NDArray[np.generic]) -> int:
-    """The sensor depth that the values suggest, a few hot pixels aside; 1 for floats between 0 and 1."""
+    """Return the sensor depth that the values suggest, a few hot pixels aside; 1 for floats between 0 and 1."""
     peak = float(np.quantile(_defined(stored), 0.999))
     if stored.dtype.kind == "f" and peak <= 1:
         return 1

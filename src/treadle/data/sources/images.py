@@ -73,7 +73,7 @@ class Drafts:
             return Image.frombytes("RGB", (width, height), self._file.read(3 * width * height))
 
     def __reduce__(self) -> tuple[type["Drafts"], tuple[Path]]:
-        """Another process starts with none."""
+        """Pickle without the pictures. Another process starts with none."""
         return Drafts, (self._folder,)
 
 
@@ -109,7 +109,7 @@ class DamagedImageError(Exception):
 
 
 def is_image(path: Path) -> bool:
-    """Whether the file is named as an image, or else is one."""
+    """Return whether the file is named as an image, or else is one."""
     if path.suffix.lower() in SUFFIXES:
         return True
     try:
@@ -120,7 +120,7 @@ def is_image(path: Path) -> bool:
 
 
 def open_file(path: Path) -> BinaryIO:
-    """Opening a named pipe would wait for ever, and a device may have no end."""
+    """Open a regular file. Opening a named pipe would wait for ever, and a device may have no end."""
     if not stat.S_ISREG(path.stat().st_mode):
         raise OSError(errno.EINVAL, "it is not a regular file")
     return path.open("rb")
@@ -207,7 +207,7 @@ class Decoder:
 
     @contextmanager
     def opened(self, path: Path, content: bytes) -> Iterator[Image.Image]:
-        """The file with only its header read. Any failure to decode it inside is a `DamagedImageError`."""
+        """Yield the file with only its header read. Any failure to decode it inside is a `DamagedImageError`."""
         try:
             with decoding_settings:
                 deep_images.refuse_extra_bands(content, path)
@@ -240,7 +240,7 @@ def save(path: Path, image: Image.Image, **settings: Any) -> None:
 
 
 def original_size(decoded: Image.Image) -> Size:
-    """The size of the file that an image was decoded from, perhaps at a fraction of it."""
+    """Return the size of the file that an image was decoded from, perhaps at a fraction of it."""
     return decoded.info.get(ORIGINAL_SIZE, decoded.size)
 
 

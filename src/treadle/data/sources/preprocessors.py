@@ -25,7 +25,10 @@ MOST_ELONGATION = 2.0
 
 
 def scene(decode: Callable[..., T], *arguments: Hashable) -> T:
-    """What `decode` gives, which must not be changed. Threads take neighbouring parts, and wait for one decoding."""
+    """Return what `decode` gives, which must not be changed.
+
+    Threads take neighbouring parts, and wait for one decoding.
+    """
     with _LOCK:
         return _decoded(decode, *arguments)
 
@@ -47,16 +50,16 @@ class Preprocessor(ABC):
     def shape(self) -> tuple[int, ...]: ...
 
     def identity(self, samples: Samples[Any]) -> Iterable[object]:
-        """What changes whenever the loaded arrays would, beside the files' own contents."""
+        """Return what changes whenever the loaded arrays would, beside the files' own contents."""
         return ()
 
     def sources(self, sample: Sample[Any]) -> Iterable[Path]:
-        """The files that `load` reads."""
+        """List the files that `load` reads."""
         return [sample.path]
 
     @abstractmethod
     def load(self, sample: Sample[Any]) -> Pixels:
-        """Raises `DamagedImageError` for a sample that is to be skipped."""
+        """Decode a sample. Raises `DamagedImageError` for a sample that is to be skipped."""
 
 
 @dataclass(frozen=True)
@@ -101,7 +104,7 @@ class Centred(Stretched):
 
 
 def working_size(have: NDArray[np.int64], size: Size, room: float) -> Size:
-    """A size at which most pictures cover `size` with `room` times the pixels along each side to crop from.
+    """Choose a size at which most pictures cover `size` with `room` times the pixels along each side to crop from.
 
     It is never more than they `have`: enlarging is left to the device, where it is free.
     """
@@ -111,6 +114,6 @@ def working_size(have: NDArray[np.int64], size: Size, room: float) -> Size:
 
 
 def size_for_most(needed: ArrayLike) -> Size:
-    """The width and the height that three quarters of the `needed` sizes stay within."""
+    """Choose the width and the height that three quarters of the `needed` sizes stay within."""
     width, height = np.quantile(np.asarray(needed), 0.75, axis=0).round().clip(min=1).astype(int).tolist()
     return width, height

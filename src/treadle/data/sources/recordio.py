@@ -23,7 +23,10 @@ HEADER = struct.Struct("<IfQQ")
 
 
 def is_record(path: Path) -> bool:
-    """A record's path is FILE.rec/KEY@OFFSET, so that it goes wherever an image file's does."""
+    """Say whether a path names a record.
+
+    A record's path is FILE.rec/KEY@OFFSET, so that it goes wherever an image file's does.
+    """
     return path.parent.suffix.lower() == SUFFIX and "@" in path.name and path.parent.is_file()
 
 
@@ -34,7 +37,7 @@ def image_bytes(path: Path) -> bytes:
 
 
 def read_index(path: Path) -> NDArray[np.int64]:
-    """A row of key and offset for each record of a `.rec` file, in order of key: 16 bytes each."""
+    """Read a row of key and offset for each record of a `.rec` file, in order of key: 16 bytes each."""
     listing = path.with_suffix(".idx")
     try:
         if not listing.is_file():
@@ -46,7 +49,7 @@ def read_index(path: Path) -> NDArray[np.int64]:
 
 
 def read_record(file: BinaryIO, key: int, offset: int) -> tuple[tuple[float, ...], bytes]:
-    """A record's labels and what follows them."""
+    """Read a record's labels and what follows them."""
     try:
         data = _joined_chunks(file, offset)
         count, label, _, _ = HEADER.unpack_from(data)

@@ -57,7 +57,10 @@ class Watch:
 
     @contextmanager
     def reading(self, row: int, sample: Sample[Any]) -> Iterator[None]:
-        """Raises where the sample's files are not, by the end of this context, those that they were."""
+        """Guard the reading of a sample's files.
+
+        Raises where the sample's files are not, by the end of this context, those that they were.
+        """
         try:
             yield
         except DamagedImageError as error:
@@ -109,7 +112,7 @@ class Mapped(Store):
         self._resident: Tensor | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        """A spawned worker maps the file itself."""
+        """Pickle without the mapping. A spawned worker maps the file itself."""
         return vars(self) | {"_mapping": None}
 
     def fetch(self, rows: Rows) -> Tensor:
@@ -152,7 +155,7 @@ class Streamed(Store):
         return torch.from_numpy(loaded.reshape(*rows.shape, *self._preprocessor.shape))
 
     def read(self, rows: Rows, device: torch.device) -> Tensor:
-        """Outside training there are no worker processes, so as many threads decode."""
+        """Decode rows onto the device. Outside training there are no worker processes, so as many threads decode."""
         parts = np.array_split(rows, max(1, min(self.workers, len(rows))))
         with ThreadPoolExecutor(len(parts)) as threads:
             return torch.cat(list(threads.map(self.fetch, parts))).to(device)
@@ -172,7 +175,7 @@ class Streamed(Store):
 def open_store(
     listed: Sequence[Sample[Target]], preprocessor: Preprocessor, context: DataContext
 ) -> tuple[Store, Samples[Target]]:
-    """A store of the samples that decode, and those samples in its order. Every kind holds the same pixels."""
+    """Open a store of the samples that decode, and those samples in its order. Every kind holds the same pixels."""
     samples = Samples.of(listed)
     path, kept = decoded_once(
         samples, preprocessor, context, len(samples), partial(_decode, samples, preprocessor, context)
@@ -183,7 +186,7 @@ def open_store(
 
 
 def decodable(samples: Samples[Target], preprocessor: Preprocessor, context: DataContext) -> Samples[Target]:
-    """The samples that decode, for a job that then reads their files itself."""
+    """Return the samples that decode, for a job that then reads their files itself."""
     return decoded_once(samples, preprocessor, context, 0, partial(_decode, samples, preprocessor, context))[1]
 
 
@@ -194,7 +197,7 @@ def decoded_once(
     rows: int,
     decode: Callable[[BinaryIO | None], dict[int, str]],
 ) -> tuple[Path | None, Samples[Target]]:
-    """The cache's file of pixels, if it has room for so many `rows`, and the samples that are not damaged.
+    """Return the cache's file of pixels, if it has room for so many `rows`, and the samples that are not damaged.
 
     `decode` fills the file and says why each damaged sample is so. Pixels that are not kept are decoded once too.
     """
@@ -226,7 +229,7 @@ def decoded_once(
 
 
 def _known_damage(notes: Path, pixels: Path | None, context: DataContext) -> dict[int, str] | None:
-    """What an earlier decoding found, if its notes and any `pixels` are as it left them."""
+    """Read what an earlier decoding found, if its notes and any `pixels` are as it left them."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         known = json.loads(notes.read_bytes())
         if pixels is None or _is_intact(pixels, known, context):
@@ -256,7 +259,7 @@ def nearest_store(path: Path, shape: tuple[int, ...], context: DataContext) -> S
 
 
 def offered(store: Mapped | Streamed, context: DataContext) -> Store:
-    """The store, in line for room on the device."""
+    """Put the store in line for room on the device."""
     context.cache.on_device.stores.append(store)
     return store
 

@@ -30,7 +30,7 @@ class Frame(NamedTuple):
 
 @contextmanager
 def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
-    """The container and its first video stream. Any failure to decode inside is a `DamagedImageError`."""
+    """Open the container and its first video stream. Any failure to decode inside is a `DamagedImageError`."""
     try:
         with (
             open_file(path) as file,
@@ -46,7 +46,7 @@ def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
 
 
 def frame_times(path: Path) -> np.ndarray:
-    """When each frame is shown, without decoding any. The header's own count is often wrong, and is not used."""
+    """Read when each frame is shown, without decoding any. The header's own count is often wrong, and is not used."""
     with _opened(path) as (container, stream):
         times = []
         for packet in container.demux(stream):
@@ -72,7 +72,10 @@ def decoded(path: Path, max_pixels: int) -> Iterator[av.VideoFrame]:
 
 
 def timed_frames(path: Path, max_pixels: int, every: int = 1) -> Iterator[Frame]:
-    """A frame whose time is missing, or is not after the last one's, comes one usual step later."""
+    """Decode each frame with its time.
+
+    A frame whose time is missing, or is not after the last one's, comes one usual step later.
+    """
     step, start, time = float(1 / frame_rate(path)), 0.0, None
     for number, frame in enumerate(decoded(path, max_pixels)):
         if time is None:
@@ -87,21 +90,24 @@ def timed_frames(path: Path, max_pixels: int, every: int = 1) -> Iterator[Frame]
 
 
 def upright(frame: av.VideoFrame) -> Image.Image:
-    """Turned as a phone's rotation tag says."""
+    """Return the frame, turned as a phone's rotation tag says."""
     # PyAV would keep a pool of threads, for which a forked worker waits for ever.
     pixels = frame.to_ndarray(format="rgb24", threads=1)
     return Image.fromarray(np.rot90(pixels, round(frame.rotation / 90)))
 
 
 def write(path: Path, frames: Iterable[Image.Image], rate: float = USUAL_RATE, lossless: bool = False) -> None:
-    """H.264 in MP4, or FFV1 in AVI. The same frames give the same bytes."""
+    """Write frames as h.264 in MP4, or FFV1 in AVI. The same frames give the same bytes."""
     with _encoder(path, Fraction(max(1, round(rate))), lossless) as encode:
         for frame in frames:
             encode(frame, None)
 
 
 def timed_writer(path: Path, rate: Fraction) -> AbstractContextManager[Callable[[Image.Image, float], None]]:
-    """Gives a function that adds a picture at its time in seconds, to a file that browsers play."""
+    """Open a video to write.
+
+    Gives a function that adds a picture at its time in seconds, to a file that browsers play.
+    """
     return _encoder(path, rate, preset="veryfast")  # The usual preset would take longer than most models.
 
 

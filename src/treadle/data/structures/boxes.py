@@ -59,11 +59,11 @@ class Objects:
         return np.array([box[1:5] for box in self.boxes], np.float64).reshape(-1, 4)
 
     def regions(self) -> list[Region]:
-        """Each object's pixels as COCO's compressed runs, once its outline is settled."""
+        """Return each object's pixels as COCO's compressed runs, once its outline is settled."""
         return [cast(Region, region(outline, cast(Size, self.frame))) for outline in self.outlines]
 
     def keypoints(self) -> NDArray[np.float32]:
-        """An array of objects, points, and x, y and visibility."""
+        """Return an array of objects, points, and x, y and visibility."""
         return _unpacked(self.points or (b"",) * len(self.boxes), self.skeleton)
 
 
@@ -82,7 +82,7 @@ class ObjectTable:
 
     @classmethod
     def of(cls, samples: Sequence[Sample[Objects]]) -> "ObjectTable":
-        """The table of these samples, in their order. Where they came from one, it takes no pass in Python."""
+        """Return the table of these samples, in their order. Where they came from one, it takes no pass in Python."""
         annotations = samples.annotations if isinstance(samples, Samples) else None
         if isinstance(samples, Samples) and isinstance(table := getattr(annotations, "targets", None), ObjectTable):
             return table.take(samples.kinds)
@@ -104,7 +104,7 @@ class ObjectTable:
         return replace(self, objects=self.objects.take(rows), edges=edges, frames=self.frames[pictures])
 
     def keep(self, rows: NDArray[np.integer]) -> Self:
-        """Only these objects, in this order, which must still be picture by picture."""
+        """Keep only these objects, in this order, which must still be picture by picture."""
         counts = np.bincount(self.pictures[rows], minlength=len(self))
         return replace(self, objects=self.objects.take(rows), edges=np.concatenate([[0], counts.cumsum()]))
 
@@ -135,20 +135,20 @@ class ObjectTable:
         return self.stated_areas[self.objects["detail"]] if self.stated_areas.size else np.full(self.edges[-1], np.nan)
 
     def keypoints(self) -> NDArray[np.float32]:
-        """An array of objects, points, and x, y and visibility."""
+        """Return an array of objects, points, and x, y and visibility."""
         return _unpacked(self.each(self.points), self.skeleton)
 
     def each(self, details: Packed) -> list[bytes]:
-        """Each object's part of `outlines` or of `points`."""
+        """Return each object's part of `outlines` or of `points`."""
         return [details[place] if details.content else b"" for place in self.objects["detail"].tolist()]
 
     def census(self) -> dict[str, int]:
-        """How many objects each name has, for those that have any."""
+        """Count how many objects each name has, for those that have any."""
         counts = np.bincount(self.objects["label"], minlength=len(self.names)).tolist()
         return {name: number for name, number in sorted(zip(self.names, counts, strict=True)) if number}
 
     def numbered(self, classes: Sequence[str]) -> NDArray[np.int64]:
-        """The place of each object's name among `classes`, or -1."""
+        """Return the place of each object's name among `classes`, or -1."""
         numbers = {name: number for number, name in enumerate(classes)}
         return np.array([numbers.get(name, -1) for name in self.names], np.int64)[self.objects["label"]]
 
@@ -163,7 +163,7 @@ class _Picture(Objects):
         vars(self).update(_table=table, _number=number)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Without the rest of the table."""
+        """Pickle one picture's objects. Without the rest of the table."""
         return Objects, (self.boxes, self.frame, self.outlines, self.points, self.areas, self.skeleton)
 
     @property
@@ -218,7 +218,7 @@ class TableBuilder:
         self._skeleton: Skeleton | None = None
 
     def add(self, objects: Objects) -> int:
-        """Returns the picture's number."""
+        """Add a picture, and return its number."""
         if objects.areas:
             self._pad_areas()
             self._areas.extend(objects.areas)
@@ -249,7 +249,7 @@ class TableBuilder:
 
 
 def _unpacked(rows: Sequence[bytes], skeleton: Skeleton | None) -> NDArray[np.float32]:
-    """An object without points has them all unlabelled."""
+    """Unpack one object's points. An object without points has them all unlabelled."""
     points = len(skeleton.names) if skeleton else 0
     unlabelled = np.zeros((points, 3), np.float32).tobytes()
     content = bytearray().join(row or unlabelled for row in rows)
@@ -257,13 +257,13 @@ def _unpacked(rows: Sequence[bytes], skeleton: Skeleton | None) -> NDArray[np.fl
 
 
 def with_table(samples: Samples[Any], table: ObjectTable, labels: Iterable[str] = ()) -> Samples[Objects]:
-    """The same files, the i-th with the i-th picture of `table` as its target."""
+    """Return the same files, the i-th with the i-th picture of `table` as its target."""
     annotations = Annotations.of(table, labels)
     return replace(samples, annotations=annotations, kinds=np.arange(len(samples), dtype=np.int32))
 
 
 def classes_in(*sides: Sequence[Sample[Objects]]) -> tuple[str, ...]:
-    """The names that have a box, in order, so that a layout's ids and unused categories do not matter."""
+    """List the names that have a box, in order, so that a layout's ids and unused categories do not matter."""
     return tuple(sorted({name for samples in sides for name in ObjectTable.of(samples).census()}))
 
 
@@ -292,7 +292,7 @@ class PictureFrames:
         return self.sizes, self.scales, self.turns
 
     def points(self, written: Floats, pictures: NDArray[np.integer]) -> Floats:
-        """An array of objects, points, and x and y, where each object is in one of `pictures`."""
+        """Convert an array of objects, points, and x and y, where each object is in one of `pictures`."""
         points = written * self.scales[pictures, None]
         if (rows := np.flatnonzero(self.turns[pictures])).size:
             swapped, owners = points[rows, :, ::-1], pictures[rows]
@@ -306,7 +306,10 @@ class PictureFrames:
         return corners.reshape(-1, 4)
 
     def outline(self, written: bytes, picture: int) -> tuple[bytes, tuple[float, ...]] | None:
-        """With the box around it, or None where nothing is drawn. Raises `ValueError` for a bad one."""
+        """Convert an outline.
+
+        With the box around it, or None where nothing is drawn. Raises `ValueError` for a bad one.
+        """
         (width, height), turn = self.sizes[picture].tolist(), self.turns[picture]
         size = (height, width) if turn else (width, height)
         if polygons := outlines.polygons(written, size):

@@ -46,7 +46,7 @@ class Skeleton(BaseModel):
         edges: Sequence[Limb] = (),
         sigmas: Sequence[float] = (),
     ) -> Self:
-        """From what a dataset says, less what cannot be right, which `note` is told of."""
+        """Make a skeleton from what a dataset says, less what cannot be right, which `note` is told of."""
         trusted = _trusted_flip(tuple(flip), _flip_of(names), len(names), note)
         joined = tuple(edge for edge in edges if min(edge) >= 0 and max(edge) < len(names))
         if len(joined) < len(edges):
@@ -64,18 +64,24 @@ class Skeleton(BaseModel):
 
 
 def numbered(points: int) -> tuple[str, ...]:
-    """The names of points that have none."""
+    """Make up the names of points that have none."""
     return tuple(map(str, range(points)))
 
 
 def from_zero(edges: Sequence[Limb]) -> list[Limb]:
-    """COCO counts the ends of lines from 1, and the tools that count from 0 give themselves away by using it."""
+    """Number the ends of lines from 0.
+
+    COCO counts the ends of lines from 1, and the tools that count from 0 give themselves away by using it.
+    """
     first = 0 if any(0 in edge for edge in edges) else 1
     return [(start - first, end - first) for start, end in edges]
 
 
 def _trusted_flip(stated: Flip, named: Flip | None, points: int, note: Callable[[str], None]) -> Flip | None:
-    """Exporters write 0, 1, 2... unless told otherwise, and a wrong flip teaches that left is right."""
+    """Return the stated flip, if it can be trusted.
+
+    Exporters write 0, 1, 2... unless told otherwise, and a wrong flip teaches that left is right.
+    """
     unmoved = tuple(range(points))
     if not stated:
         return named
@@ -91,7 +97,7 @@ def _trusted_flip(stated: Flip, named: Flip | None, points: int, note: Callable[
 
 
 def _flip_of(names: Sequence[str]) -> Flip | None:
-    """None unless some names have a side, and each of those has its twin."""
+    """Derive the flip from the points' names. None unless some names have a side, and each of those has its twin."""
     words = [folded(re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", " ", name)) for name in names]
     places, flip = {_letters(name): place for place, name in enumerate(words)}, []
     for place, name in enumerate(words):

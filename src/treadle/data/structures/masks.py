@@ -43,11 +43,11 @@ class DrawnMask(ABC):
 
     @abstractmethod
     def identity(self) -> Iterable[object]:
-        """What changes whenever the mask would."""
+        """Return what changes whenever the mask would."""
 
     @abstractmethod
     def draw(self, photo: Facts, decoder: Decoder) -> Pixels:
-        """Raises `ValueError` for an annotation that is not valid."""
+        """Draw the mask. Raises `ValueError` for an annotation that is not valid."""
 
     def faults(self) -> list[str]:
         return []
@@ -77,7 +77,7 @@ def channels(value: int) -> tuple[int, int, int]:
 
 
 def grey_level(value: int) -> int | None:
-    """An RGB file may hold plain ids, as three equal channels."""
+    """Return a value's grey level, if it has one. An RGB file may hold plain ids, as three equal channels."""
     red, green, blue = channels(value)
     return value if value < COLOUR else red if red == green == blue else None
 
@@ -87,7 +87,7 @@ def shown(value: int) -> str:
 
 
 def read(path: Path, content: bytes, photo: Facts, decoder: Decoder) -> Values:
-    """The value of each pixel, turned like its photo where the mask was drawn on the unturned one."""
+    """Read the value of each pixel, turned like its photo where the mask was drawn on the unturned one."""
     with decoder.opened(path, content) as image:
         image.load()
         lossy = image.format == "JPEG"
@@ -104,19 +104,22 @@ def read(path: Path, content: bytes, photo: Facts, decoder: Decoder) -> Values:
 
 
 def palette(path: Path, content: bytes, decoder: Decoder) -> list[int]:
-    """The colour of each id, for a file with a palette."""
+    """Return the colour of each id, for a file with a palette."""
     with decoder.opened(path, content) as image:
         levels = image.getpalette() if image.mode == "P" else None
     return [colour(*levels[start : start + 3]) for start in range(0, len(levels), 3)] if levels else []
 
 
 def _is_nearly_binary(grey: Pixels) -> bool:
-    """JPEG smears a mask's edges, which can be undone only where it had two values."""
+    """Say whether a mask is black and white but for its edges.
+
+    JPEG smears a mask's edges, which can be undone only where it had two values.
+    """
     return bool(((grey > 64) & (grey < 192)).mean() < 0.02 and grey.max() > 127)
 
 
 def translate(values: Values, numbers: Mapping[int, int]) -> Pixels:
-    """Class numbers in place of values, all of which `numbers` has."""
+    """Put class numbers in place of values, all of which `numbers` has."""
     known = np.array(sorted(numbers), np.int32)
     table = np.array([numbers[value] for value in known.tolist()], np.uint8)
     # In strips, because the positions take eight bytes a pixel.

@@ -51,12 +51,15 @@ def of_starts(text: str, order: str) -> bytes:
 
 
 def is_drawn(outline: bytes) -> bool:
-    """Whether it is long enough to hold a polygon of three points, or runs."""
+    """Return whether it is long enough to hold a polygon of three points, or runs."""
     return outline.count(b",") >= 5 or b":" in outline
 
 
 def polygons(outline: bytes, size: Size, scale: Size = (1, 1)) -> list[Floats]:
-    """The corners of each, or none where the outline is runs. Raises `ValueError` for a bad one."""
+    """Read an outline's polygons.
+
+    The corners of each, or none where the outline is runs. Raises `ValueError` for a bad one.
+    """
     if not outline.startswith(b"["):
         return []
     content = _parsed(outline, list[list[float] | float], "a polygon is not a list of numbers")
@@ -69,7 +72,10 @@ def polygons(outline: bytes, size: Size, scale: Size = (1, 1)) -> list[Floats]:
 
 
 def region(outline: bytes, size: Size, scale: Size = (1, 1)) -> Region | None:
-    """The outline's pixels in a picture of this size, or None where it has none. Raises `ValueError` for a bad one."""
+    """Return the outline's pixels in a picture of this size, or None where it has none.
+
+    Raises `ValueError` for a bad one.
+    """
     width, height = size
     if not outline.startswith(b"{"):
         listed = [polygon.ravel().tolist() for polygon in polygons(outline, size, scale)]
@@ -101,19 +107,19 @@ def area(found: Region) -> int:
 
 
 def extent(inside: Flags) -> tuple[int, int, int, int]:
-    """The corners of the box around these pixels, which is empty where there are none."""
+    """Return the corners of the box around these pixels, which is empty where there are none."""
     columns, rows = (np.flatnonzero(inside.any(axis=axis)).tolist() for axis in (0, 1))
     return (columns[0], rows[0], columns[-1] + 1, rows[-1] + 1) if rows else (0, 0, 0, 0)
 
 
 def box(found: Region) -> tuple[float, float, float, float]:
-    """The corners of the box around it."""
+    """Return the corners of the box around it."""
     x, y, width, height = run_lengths.toBbox(found).tolist()
     return x, y, x + width, y + height
 
 
 def runs_by_value(values: NDArray[np.integer]) -> Iterator[tuple[int, Runs]]:
-    """Each value in a picture with its runs, from one pass over the pixels however many values there are."""
+    """Find each value in a picture with its runs, from one pass over the pixels however many values there are."""
     flat = values.ravel("F")
     starts = np.flatnonzero(np.concatenate([[True], flat[1:] != flat[:-1]]))
     lengths, order = np.diff(starts, append=flat.size), flat[starts].argsort(kind="stable")
@@ -135,7 +141,7 @@ def pixels(found: Region) -> Flags:
 
 
 def within(outline: bytes, size: Size, window: tuple[int, int, int, int]) -> Flags:
-    """The pixels of an outline in a window, which may reach past the picture. Polygons are drawn only there."""
+    """Draw the pixels of an outline in a window, which may reach past the picture. Polygons are drawn only there."""
     left, top, right, bottom = window
     if moved := [(polygon - (left, top)).ravel().tolist() for polygon in polygons(outline, size)]:
         return pixels(run_lengths.segmToRle(moved, right - left, bottom - top))
@@ -144,7 +150,7 @@ def within(outline: bytes, size: Size, window: tuple[int, int, int, int]) -> Fla
 
 
 def placed(inside: Flags, corner: Sequence[int], size: Size) -> Region:
-    """Some pixels, with their top left at `corner` of an otherwise empty picture, which is never made."""
+    """Encode some pixels, with their top left at `corner` of an otherwise empty picture, which is never made."""
     columns, rows = np.nonzero(np.diff(inside.T, prepend=False, append=False))
     changes, times = np.unique((corner[0] + columns) * size[1] + corner[1] + rows, return_counts=True)
     # A run that ends with one column and another that starts the next are one.
@@ -157,7 +163,7 @@ def union(regions: list[Region]) -> Region:
 
 
 def overlaps(regions: list[Region]) -> Floats:
-    """The IoU of each with each."""
+    """Compute the IoU of each with each."""
     return np.reshape(run_lengths.iou(regions, regions, [0] * len(regions)), (len(regions), len(regions)))
 
 
@@ -168,7 +174,10 @@ def _as_text(found: Region) -> Region:
 
 @contextmanager
 def _unpacking() -> Iterator[None]:
-    """Compressed runs show their faults only when they are unpacked."""
+    """Turn a failure to unpack runs into a ValueError.
+
+    Compressed runs show their faults only when they are unpacked.
+    """
     try:
         yield
     except (ValueError, RuntimeError):
@@ -176,7 +185,7 @@ def _unpacking() -> Iterator[None]:
 
 
 def from_starts(text: str, size: Size, order: Any) -> Flags:
-    """Pairs of a first pixel, counted from 1, and a length. Order "F" runs down the columns."""
+    """Read runs from pairs of a first pixel, counted from 1, and a length. Order "F" runs down the columns."""
     numbers, total = np.array(text.split(), np.int64), size[0] * size[1]
     starts, lengths = numbers[::2] - 1, numbers[1::2]
     if len(numbers) % 2 or (starts < 0).any() or (lengths < 0).any() or (starts + lengths > total).any():

@@ -29,15 +29,16 @@ POINT_OUTSIDE = "object with a keypoint outside the image"
 
 
 def settled(listed: Samples[Objects], context: DataContext) -> Samples[Objects]:
-    """The samples that can be read, with their facts, and each labelled by a fingerprint of its boxes."""
+    """Return the samples that can be read, with their facts, and each labelled by a fingerprint of its boxes."""
     samples, table, frames = _scanned(listed, context)
     return _finished(samples, table, frames, frames.boxes(table.corners, table.pictures), context)
 
 
 def settled_outlines(listed: Samples[Objects], context: DataContext) -> Samples[Objects]:
-    """Like `settled`, and each object has an outline in the upright picture's pixels, which the fingerprint covers.
+    """Settle samples with outlines.
 
-    One that came without a sound outline is a crowd in the shape of its box, and so neither an object nor background.
+    Like `settled`, and each object has an outline in the upright picture's pixels, which the fingerprint covers. One
+    that came without a sound outline is a crowd in the shape of its box, and so neither an object nor background.
     """
     samples, table, frames = _scanned(listed, context)
     corners = frames.boxes(table.corners, table.pictures)
@@ -57,9 +58,10 @@ def settled_outlines(listed: Samples[Objects], context: DataContext) -> Samples[
 
 
 def settled_keypoints(listed: Samples[Objects], context: DataContext) -> Samples[Objects]:
-    """Like `settled`, and keypoints are in the upright picture's pixels too, and covered by the fingerprint.
+    """Settle samples with keypoints.
 
-    Visibility is 0, 1 or 2, and an unlabelled point is all zeros.
+    Like `settled`, and keypoints are in the upright picture's pixels too, and covered by the fingerprint. Visibility is
+    0, 1 or 2, and an unlabelled point is all zeros.
     """
     samples, table, frames = _scanned(listed, context)
     points, pictures = table.keypoints(), table.pictures
@@ -123,7 +125,7 @@ def _traced(table: ObjectTable, frames: PictureFrames, corners: Floats) -> _Trac
 
 
 def _or_else(corners: Floats, extents: Floats) -> Floats:
-    """An object without a box takes the one around its outline or its points."""
+    """Fill in missing boxes. An object without a box takes the one around its outline or its points."""
     return np.where(_is_empty(corners)[:, None], extents, corners)
 
 
@@ -134,7 +136,7 @@ def _is_empty(corners: Floats) -> Flags:
 def _with_details(
     table: ObjectTable, samples: Samples[Objects], outlines: Packed | None = None, points: Packed | None = None
 ) -> ObjectTable:
-    """With these details alone, one for each object, in the pictures' own pixels."""
+    """Return the samples with these details alone, one for each object, in the pictures' own pixels."""
     objects = table.objects.copy()
     objects["detail"] = np.arange(len(objects))
     resized = replace(table, objects=objects, frames=samples.sizes, stated_areas=table.areas)
@@ -149,7 +151,10 @@ def _finished(
     context: DataContext,
     details: Packed | None = None,
 ) -> Samples[Objects]:
-    """With the `drawn` boxes cut to their pictures and sorted. The fingerprints cover each object's `details`."""
+    """Return the samples with the `drawn` boxes cut to their pictures and sorted.
+
+    The fingerprints cover each object's `details`.
+    """
     pictures, details = table.pictures, details or Packed()
     corners = drawn.clip(0, np.tile(samples.sizes, 2)[pictures]).round(2)
     is_empty, is_gone = _is_empty(drawn), _is_empty(corners)
@@ -171,7 +176,7 @@ def _finished(
 
 
 def _ordered(table: ObjectTable, details: Packed) -> tuple[NDArray[np.int32], list[str]]:
-    """The order that sorts each picture's objects, and a fingerprint of each picture's in that order."""
+    """Return the order that sorts each picture's objects, and a fingerprint of each picture's in that order."""
     keys = (table.pictures, table.numbered(sorted(table.names)), *table.corners.T, table.difficult, table.crowd)
     order = np.lexsort(keys[::-1]).astype(np.int32)
     return order, list(_fingerprints(table.keep(order), details))

@@ -16,7 +16,10 @@ DEVIATION_PER_SIDE = 1 / 60
 
 
 def polygons(inside: Flags) -> list[Floats]:
-    """Each of shape (corners, 2), in pixels from the picture's top left corner. A hole is joined to its region."""
+    """Trace a mask's polygons, each of shape (corners, 2), in pixels from the picture's top left corner.
+
+    A hole is joined to its region.
+    """
     left, top, right, bottom = extent(inside)
     if left == right:
         return []
@@ -27,7 +30,7 @@ def polygons(inside: Flags) -> list[Floats]:
 
 
 def joined(rings: Sequence[Floats]) -> Floats:
-    """One ring that goes to each of the others and back along the same line, which encloses nothing."""
+    """Join rings into one ring that goes to each of the others and back along the same line, which encloses nothing."""
     whole = rings[0]
     for ring in rings[1:]:
         here = np.linalg.norm(whole - ring.mean(axis=0), axis=1).argmin()
@@ -42,7 +45,10 @@ def area(polygon: Floats) -> float:
 
 
 def _simplified(closed: Floats) -> Floats:
-    """Ramer, Douglas and Peucker's method, on a ring whose last point is its first. A small ring keeps more."""
+    """Simplify a ring.
+
+    Ramer, Douglas and Peucker's method, on a ring whose last point is its first. A small ring keeps more.
+    """
     tolerance = min(MOST_DEVIATION, DEVIATION_PER_SIDE * area(closed) ** 0.5)
     farthest = int(np.linalg.norm(closed - closed[0], axis=1).argmax())
     kept, spans = [0, farthest], [(0, farthest), (farthest, len(closed) - 1)]

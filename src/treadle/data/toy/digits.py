@@ -33,13 +33,13 @@ POINTS = ("top", "left", "right", "bottom")
 
 
 def load() -> tuple[Pixels, NDArray[np.int64]]:
-    """1,797 grey images of 8 by 8 pixels, and the digit that each shows."""
+    """Read 1,797 grey images of 8 by 8 pixels, and the digit that each shows."""
     with np.load(Path(__file__).with_suffix(".npz")) as bundle:
         return (bundle["counts"] * (255 / 16)).round().astype(np.uint8), bundle["digits"].astype(np.int64)
 
 
 def written(cache: Cache, job: str, write: Callable[[Path], None]) -> Path:
-    """The folder with a job's form of the digits, which `write` fills the first time."""
+    """Return the folder with a job's form of the digits, which `write` fills the first time."""
     return cache.remembered_folder(f"{NAME}-{job}", write)
 
 
@@ -50,7 +50,10 @@ def write_class_folders(root: Path) -> None:
 
 
 def write_clips(root: Path) -> None:
-    """A digit goes once around the frame, up or down. Either way it passes the same places, so only order tells."""
+    """Write clips to classify.
+
+    A digit goes once around the frame, up or down. Either way it passes the same places, so only order tells.
+    """
     from treadle.data.sources import videos  # PyAV loads FFmpeg, which only video files need.
 
     pixels, rng = load()[0], generator(0, "clips")
@@ -64,7 +67,10 @@ def write_clips(root: Path) -> None:
 
 
 def write_sequences(root: Path) -> None:
-    """A digit drifts past another. Validation follows sevens, eights and nines, which training never shows."""
+    """Write sequences to track.
+
+    A digit drifts past another. Validation follows sevens, eights and nines, which training never shows.
+    """
     (pixels, values), rng = load(), generator(0, "sequences")
     for split, sequences in SEQUENCES.items():
         pool = pixels[(values >= FIRST_UNSEEN_DIGIT) == (split == "val")]
@@ -95,7 +101,7 @@ class Scene:
 
 
 def scenes() -> Iterator[Scene]:
-    """599 scenes of three digits. Each digit appears once, so no split of them shares one."""
+    """Compose 599 scenes of three digits. Each digit appears once, so no split of them shares one."""
     pixels, values = load()
     rng = generator(0, "scenes")
     for members in rng.permutation(len(values)).reshape(-1, 3):
@@ -133,7 +139,7 @@ def write_keypoints(root: Path) -> None:
 
 
 def _quarters(ink: NDArray[np.bool_]) -> list[float]:
-    """The centre of the ink in each outer quarter of its box. In a mirror, left and right change places."""
+    """Return the centre of the ink in each outer quarter of its box. In a mirror, left and right change places."""
     x1, y1, x2, y2 = outlines.extent(ink)
     centres = np.argwhere(ink)[:, ::-1] + 0.5
     across, down = ((centres - (x1, y1)) / (x2 - x1, y2 - y1)).T

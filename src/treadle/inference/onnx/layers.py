@@ -7,15 +7,16 @@ WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
 
 def weights_of(node: ir.Node) -> ir.Value | None:
-    """None for a node that is no layer, such as the product of two activations."""
+    """Return a layer's weights, or none for a node that is no layer, such as the product of two activations."""
     weights = node.inputs[1] if node.op_type in WEIGHTED else None
     return weights if weights and weights.is_initializer() else None
 
 
 def halved(model: ir.Model) -> ir.Model:
-    """The model with its layers' float weights stored in 16 bits. A runtime widens them once, as it loads the file.
+    """Return the model with its layers' float weights stored in 16 bits.
 
-    The arithmetic stays in 32 bits, so nothing can overflow and boxes keep their precision.
+    A runtime widens them once, as it loads the file. The arithmetic stays in 32 bits, so nothing can overflow and boxes
+    keep their precision.
     """
     graph = model.graph
     for weights in dict.fromkeys(filter(None, map(weights_of, graph))):

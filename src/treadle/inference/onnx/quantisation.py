@@ -39,7 +39,7 @@ class _EnoughError(Exception):
 
 
 def chosen(samples: Samples[Any]) -> Samples[Any]:
-    """Pairs of neighbours from all along the classes. Some evaluations need two samples of a class."""
+    """Choose pairs of neighbours from all along the classes. Some evaluations need two samples of a class."""
     order = np.argsort(samples.coded_by("stratum")[1], kind="stable")
     firsts = np.linspace(0, max(0, len(order) - 2), MOST_INPUTS // 2).astype(int)
     rows = order[np.unique(np.minimum(firsts[:, None] + [0, 1], len(order) - 1))]
@@ -77,7 +77,10 @@ def balanced(weights: np.ndarray) -> np.ndarray:
 
 
 def _with_sums_kept(exact: np.ndarray, whole: np.ndarray) -> np.ndarray:
-    """Along the last axis. Those that it costs the least are rounded the other way."""
+    """Round values so that their sums are kept.
+
+    Along the last axis. Those that it costs the least are rounded the other way.
+    """
     errors = exact - whole
     lacking = errors.sum(-1, keepdims=True).round()
     ranks = (-errors * np.sign(lacking)).argsort(-1).argsort(-1)
@@ -85,7 +88,7 @@ def _with_sums_kept(exact: np.ndarray, whole: np.ndarray) -> np.ndarray:
 
 
 def quantised(path: Path, examples: Sequence[GraphInputs]) -> ir.Model:
-    """The graph in this file, whose folder is for scratch. What stays in floats is stored in 16 bits.
+    """Quantise the graph in this file, whose folder is for scratch. What stays in floats is stored in 16 bits.
 
     The last layers always do. If the others together make too much noise, each kind of them is tried alone, and the
     noisiest kinds stay too. Layers of one shape are a kind: a stage of a convolutional network, or one role in all the
@@ -179,7 +182,7 @@ class _Reader:
 
 
 def _in_integers(layer: ir.Node) -> tuple[ir.Value, ir.Value] | None:
-    """A quantised layer's weights, and the scale of each output channel."""
+    """Return a quantised layer's weights, and the scale of each output channel."""
     widening = weights.producer() if (weights := layer.inputs[1]) else None
     integers, scales, *_ = widening.inputs if widening else (None, None)
     return (integers, scales) if integers and scales else None
@@ -191,7 +194,10 @@ def _values(constant: ir.Value) -> np.ndarray:
 
 
 def _inner_and_last_layers(graph: ir.Graph) -> tuple[dict[ir.Node, ir.Value], list[ir.Node]]:
-    """Of those before any selection: the layers that feed another, with their weights, and the rest."""
+    """Sort the layers.
+
+    Of those before any selection: the layers that feed another, with their weights, and the rest.
+    """
     selected: set[ir.Node] = set()
     for node in graph:
         if node.op_type in SELECTING or not selected.isdisjoint(node.predecessors()):
@@ -206,7 +212,10 @@ def _inner_and_last_layers(graph: ir.Graph) -> tuple[dict[ir.Node, ir.Value], li
 
 
 def _with_nodes_between(graph: ir.Graph, layers: set[ir.Node]) -> list[ir.Node]:
-    """A matrix product gives floats, since a transformer's sums have outliers that 8 bits cannot span."""
+    """Add the nodes between layers that can stay in integers.
+
+    A matrix product gives floats, since a transformer's sums have outliers that 8 bits cannot span.
+    """
     integers = {layer for layer in layers if layer.op_type == "Conv"}
     for node in graph:
         operands = node.inputs if node.op_type in ("Add", "Concat") else node.inputs[:1]
@@ -217,7 +226,10 @@ def _with_nodes_between(graph: ir.Graph, layers: set[ir.Node]) -> list[ir.Node]:
 
 @contextmanager
 def _root_logger_left_alone() -> Iterator[None]:
-    """The quantiser logs advice through the root logger, which would also give that a handler for good."""
+    """Keep the root logger as it is, for a while.
+
+    The quantiser logs advice through the root logger, which would also give that a handler for good.
+    """
     handler, quiet = logging.NullHandler(), lambda _: False
     logging.root.addHandler(handler)
     logging.root.addFilter(quiet)

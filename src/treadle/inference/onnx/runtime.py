@@ -33,18 +33,18 @@ def require_possible(options: Options, fixed: Collection[str]) -> None:
 
 
 def is_exported(path: Path) -> bool:
-    """Whether Treadle wrote this file."""
+    """Return whether Treadle wrote this file."""
     content = path.read_bytes() if path.is_file() else b""
     return all(key in content for key in METADATA_KEYS)
 
 
 def path_of_part(path: Path, part: str) -> Path:
-    """Where one graph of a model that has several is."""
+    """Return where one graph of a model that has several is."""
     return path.with_stem(f"{path.stem}.{part}") if part else path
 
 
 def path_of_weights(path: Path) -> Path:
-    """Where a graph's weights are, if they are too large to be inside it."""
+    """Return where a graph's weights are, if they are too large to be inside it."""
     return path.with_name(f"{path.name}.data")
 
 

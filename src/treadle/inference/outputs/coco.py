@@ -15,7 +15,10 @@ from treadle.jobkit.spec import Spec
 
 
 def write(predictions: Iterator[Prediction], folder: OutputFolder, spec: Spec) -> Written:
-    """The annotations go straight to the file, since a long video's would fill the memory."""
+    """Write predictions as a COCO dataset.
+
+    The annotations go straight to the file, since a long video's would fill the memory.
+    """
     skeleton = skeleton_of(spec)
     kind, joints = ("person_keypoints", _joints(skeleton)) if skeleton else ("instances", {})
     categories = [{"id": number, "name": name, **joints} for number, name in enumerate(spec.classes, 1)]
@@ -40,7 +43,7 @@ def _joints(skeleton: Skeleton) -> dict[str, Any]:
 
 
 def _annotation(label: Label) -> dict[str, Any]:
-    """Outlines are polygons, because Label Studio imports no run lengths."""
+    """Make an object's annotation. Outlines are polygons, because Label Studio imports no run lengths."""
     left, top, right, bottom = label.corners.tolist()
     area = sum(map(tracing.area, label.polygons)) if label.polygons else (right - left) * (bottom - top)
     entry = {

@@ -19,7 +19,7 @@ PREDICTIONS = "predictions.jsonl"
 
 
 def with_embeddings_file(predictions: Iterator[Prediction], out: Path) -> Iterator[Prediction]:
-    """The predictions, whose embeddings are written under `out` afterwards, a row for each, if they have any."""
+    """Yield the predictions, whose embeddings are written under `out` afterwards, a row for each, if they have any."""
     with tempfile.TemporaryFile() as rows:  # A long video's would fill the memory.
         count, header = 0, {}
         for prediction in predictions:
@@ -36,7 +36,10 @@ def with_embeddings_file(predictions: Iterator[Prediction], out: Path) -> Iterat
 
 
 def write(predictions: Iterator[Prediction], folder: OutputFolder, every: int) -> Written:
-    """A video of which only `every` so many frames were predicted still takes as long as its source."""
+    """Write lines and drawings.
+
+    A video of which only `every` so many frames were predicted still takes as long as its source.
+    """
     with files.replacing(folder.claim(PREDICTIONS)) as lines, ExitStack() as open_video:
         for number, prediction in enumerate(with_embeddings_file(predictions, folder.path)):
             name = folder.name_of(prediction, number)

@@ -62,7 +62,7 @@ class Ledger:
         self._written[path.suffix] = first, number + 1
 
     def summary(self) -> str:
-        """The files that were admitted, by their kind."""
+        """Summarise the files that were admitted, by their kind."""
         return ", ".join(
             f"{first} and {number - 1:,} more like it" if number > 1 else str(first)
             for first, number in reversed(self._written.values())
@@ -72,7 +72,10 @@ class Ledger:
         return path.relative_to(self._folder).as_posix()
 
     def _is_own(self, path: Path) -> bool:
-        """By name too, since a label file that someone has emptied equals any other empty one."""
+        """Say whether Treadle wrote a file as it is now.
+
+        By name too, since a label file that someone has emptied equals any other empty one.
+        """
         digest = _digest(path)
         return (self._name(path), digest) in self._known or ("", digest) in self._known
 
@@ -108,7 +111,7 @@ class OutputFolder:
         self._taken = {_key(source.with_suffix("")) for source in inputs.all if isinstance(source, Path)}
 
     def name_of(self, prediction: Prediction, number: int) -> Path:
-        """The input's path within the folder that it was found in, without its suffix."""
+        """Return the input's path within the folder that it was found in, without its suffix."""
         return self.inputs.short_name(prediction.path).with_suffix("") if prediction.path else Path(f"image-{number}")
 
     def unused_stem(self, name: Path, number: int) -> Path:
@@ -119,13 +122,13 @@ class OutputFolder:
         return stem
 
     def claim(self, name: str | Path) -> Path:
-        """The path of a file that is finished only at the end. If it is someone else's, that is said now."""
+        """Reserve the path of a file that is finished only at the end. If it is someone else's, that is said now."""
         self.ledger.require_own(self.path / name)
         return self.path / name
 
 
 def plain(prediction: Prediction) -> dict[str, Any]:
-    """An outside job's own `plain` may know nothing of the input."""
+    """Return a prediction's JSON form. An outside job's own `plain` may know nothing of the input."""
     return prediction.about_input() | prediction.plain()
 
 

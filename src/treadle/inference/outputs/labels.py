@@ -63,20 +63,23 @@ def skeleton_of(spec: Spec) -> Skeleton | None:
 
 
 def _with_outline(label: Label, runs: Region) -> Label:
-    """An object whose mask is empty gets its box, so that there is something to correct."""
+    """Give a label its outline. An object whose mask is empty gets its box, so that there is something to correct."""
     box = label.corners[[0, 1, 2, 1, 2, 3, 0, 3]].reshape(4, 2)
     return replace(label, polygons=tracing.polygons(outlines.pixels(runs)) or [box])
 
 
 def _with_keypoints(size: Size, label: Label, points: Floats) -> Label:
-    """A point that is too unsure to be drawn, or lies outside the picture, is left for a person to place."""
+    """Give a label its keypoints.
+
+    A point that is too unsure to be drawn, or lies outside the picture, is left for a person to place.
+    """
     places, scores = points[:, :2], points[:, 2]
     is_labelled = (scores >= LEAST_SCORE_DRAWN) & ((places >= 0) & (places <= size)).all(axis=1)
     return replace(label, keypoints=np.where(is_labelled[:, None], np.insert(places, 2, VISIBLE, axis=1), UNLABELLED))
 
 
 def _regions(prediction: Segmentation, spec: Spec) -> Iterator[Label]:
-    """Each connected region is an object. The background is what no object covers."""
+    """Make labels from a mask. Each connected region is an object. The background is what no object covers."""
     for name in prediction.shares:
         if name.casefold() != BACKGROUND:
             category = spec.classes.index(name)

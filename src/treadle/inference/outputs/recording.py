@@ -17,7 +17,7 @@ LABEL_FORMATS = {"coco": coco.write, "yolo": yolo.write, "csv": table.write}
 def recorded(
     predictions: Iterator[Prediction], inputs: PredictionInputs, spec: Spec, options: PredictOptions
 ) -> Written:
-    """Each prediction with its JSON form, once it is written under `options.out`."""
+    """Yield each prediction with its JSON form, once it is written under `options.out`."""
     assert options.out
     with Ledger(options.out, options.overwrite, own_files.LABELS if options.format else own_files.VIEW) as ledger:
         folder = OutputFolder(options.out, inputs, ledger)

@@ -20,7 +20,10 @@ FILE = "predictions.csv"
 
 
 def write(predictions: Iterator[Prediction], folder: OutputFolder, spec: Spec) -> Written:
-    """Paths are relative to the table, which is where training looks for them. Excel needs the byte order mark."""
+    """Write predictions as a table.
+
+    Paths are relative to the table, which is where training looks for them. Excel needs the byte order mark.
+    """
     with files.replacing(folder.claim(FILE)) as file:
         table = csv.writer(codecs.getwriter("utf-8-sig")(file, "surrogateescape"))
         for number, prediction in enumerate(with_embeddings_file(predictions, folder.path)):
@@ -55,7 +58,10 @@ def _location(path: Path | None, folder: Path) -> str:
 
 
 def _cell(value: Any) -> Any:
-    """An apostrophe keeps a spreadsheet from running text as a formula. A lone sign or a number is harmless."""
+    """Return a value as a cell.
+
+    An apostrophe keeps a spreadsheet from running text as a formula. A lone sign or a number is harmless.
+    """
     if isinstance(value, list):
         value = "|".join(value)
     if isinstance(value, float):

@@ -40,7 +40,7 @@ def _joints(skeleton: Skeleton, classes: int) -> dict[str, Any]:
 
 
 def _row(label: Label, size: Size) -> str:
-    """A row has room for one polygon, so the parts of an object are joined."""
+    """Write an object as a row. A row has room for one polygon, so the parts of an object are joined."""
     first, last = label.corners.reshape(2, 2)
     points = tracing.joined(label.polygons) if label.polygons else np.array([(first + last) / 2, last - first])
     cells = [str(label.category), *(f"{share:.6f}" for share in (points / size).ravel())]

@@ -22,7 +22,7 @@ from treadle.jobkit.spec import Preprocessing
 
 
 def small_side(samples: Samples[str]) -> int:
-    """The input of a network of cells. Those were made for 32 px, and shrink an image only four times."""
+    """Return the input of a network of cells. Those were made for 32 px, and shrink an image only four times."""
     return min(32, max(8, round(shorter_side(samples) / 4) * 4))
 
 
@@ -73,7 +73,7 @@ class ClassBatches:
         return sliced(drawn, part)
 
     def _mixing(self, rng: np.random.Generator, samples: int) -> dict[str, np.ndarray]:
-        """With both mixup and CutMix on, each sample gets one of them."""
+        """Draw how each sample is mixed. With both mixup and CutMix on, each sample gets one of them."""
         mixup, cutmix, size = self.recipe.mixup, self.recipe.cutmix, self.recipe.size
         pastes = rng.random(samples) < (0.5 if mixup and cutmix else bool(cutmix))
         alpha = np.where(pastes, cutmix, mixup)
@@ -89,7 +89,7 @@ class ClassBatches:
 
 
 def augment(size: Size, classes: int, batch: Batch) -> Batch:
-    """`images`, and as `targets` each one's share of every class."""
+    """Make `images`, and as `targets` each one's share of every class."""
     pixels = batch["pixels"]
     grid = geometry.sampling_grid(batch["maps"].flatten(0, 1), size)
     views = recolour(geometry.warp(as_floats(pixels.flatten(0, 1)), grid), batch["colours"].flatten(0, 1))

@@ -80,7 +80,10 @@ class ClassifyEvaluation(BatchScoring[Guesses]):
 
 
 def class_scores(guesses: Rows, losses: Floats, labels: Rows, classes: Sequence[str]) -> Scores:
-    """Metrics from each sample's ranked guesses. A class in neither labels nor guesses is left out of `macro_f1`."""
+    """Compute metrics from each sample's ranked guesses.
+
+    A class in neither labels nor guesses is left out of `macro_f1`.
+    """
     hits = guesses == labels[:, None]
     support, guessed, right = (
         np.bincount(numbers, minlength=len(classes)) for numbers in (labels, guesses[:, 0], labels[hits[:, 0]])

@@ -61,7 +61,7 @@ class TrainingImages(Generic[L]):
         return mirroring.whole_pictures(self.store, self._labels, self.samples.groups)
 
     def pipeline(self, members: Rows, stream: str = "") -> Pipeline:
-        """Batches of these rows of `samples`. Each `stream` has its own order and augmentation."""
+        """Make batches of these rows of `samples`. Each `stream` has its own order and augmentation."""
         recipe = self._recipe
         order = sampler(recipe, self._labels[members], stream)
         batches = ClassBatches(recipe, SubsetSampler(members, order), self._labels, self._aspects, stream, self._whole)

@@ -68,7 +68,7 @@ def classes_of(train: Samples[Any]) -> tuple[str, ...]:
 
 
 def class_numbers(samples: Samples[Any], classes: Sequence[str]) -> NDArray[np.int64]:
-    """Labels go by name, so a class that one split lacks never shifts the others."""
+    """Number the samples' labels. Labels go by name, so a class that one split lacks never shifts the others."""
     numbers = {name: number for number, name in enumerate(classes)}
     alike = _by_letters(classes)
     labels, codes = samples.coded(lambda annotation: annotation.label)

@@ -35,7 +35,7 @@ class Classification(ExplainedPrediction):
         return "  ".join(f"{guess.label} {guess.score:.3f}" for guess in self.top or [Guess(self.label, self.score)])
 
     def plain(self) -> dict[str, Any]:
-        """Without `probabilities`, which would make each line as long as the list of classes."""
+        """Return the JSON form. Without `probabilities`, which would make each line as long as the list of classes."""
         top = {"top": list(map(asdict, self.top))} if self.top else {}
         return {**self.about_input(), "label": self.label, "score": self.score, **top, **self.plain_embedding()}
 
@@ -50,7 +50,7 @@ def classification(
 
 
 def ranked(scores: Floats, top: int) -> Rows:
-    """The numbers of the `top` likeliest classes of each row. Of equal scores the lower number wins."""
+    """Return the numbers of the `top` likeliest classes of each row. Of equal scores the lower number wins."""
     return np.argsort(-scores, axis=-1, kind="stable")[..., :top].copy()
 
 

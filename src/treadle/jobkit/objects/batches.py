@@ -62,12 +62,15 @@ class Closeups:
         return cls(details, min(MOST, max(FEWEST, math.ceil(2 * objects_per_sample))))
 
     def draw(self, rng: np.random.Generator, samples: int) -> Floats:
-        """For each window, two shifts and two growths, and where the round starts."""
+        """Draw the randomness: for each window, two shifts and two growths, and where the round starts."""
         errors = rng.normal(0, (SHIFT, SHIFT, LOG_GROWTH, LOG_GROWTH), (samples, self.count, 4))
         return np.dstack([errors, rng.random((samples, 1)).repeat(self.count, axis=1)])
 
     def targets(self, drawn: Floats, placed: Placed) -> Batch:
-        """`views` are the `windows` in the coordinates of their `details`, and `limits` in the windows' own."""
+        """Work out the windows' targets.
+
+        `views` are the `windows` in the coordinates of their `details`, and `limits` in the windows' own.
+        """
         is_shown = placed.labels >= 0
         shown = is_shown.sum(axis=1, keepdims=True)
         turns = ((drawn[..., 4] * shown).astype(np.int64) + np.arange(self.count)) % shown.clip(min=1)
@@ -92,12 +95,12 @@ class Closeups:
 
 
 def in_rows(corners: Floats) -> Floats:
-    """A view with the four coordinates last."""
+    """Return a view with the four coordinates last."""
     return corners.transpose(1, 2, 0)
 
 
 def shares_of(corners: Floats, windows: Floats) -> Floats:
-    """The corners in coordinates that run from 0 to 1 across their windows."""
+    """Return the corners in coordinates that run from 0 to 1 across their windows."""
     firsts = windows[..., [0, 1, 0, 1]]
     return (corners - firsts) / (windows[..., [2, 3, 2, 3]] - firsts)
 
@@ -124,7 +127,10 @@ class BoxTable:
                 yield mirroring.Example(pixels, self._corners[:, box], int(self._labels[box]), chip)
 
     def __getitem__(self, rows: Rows) -> tuple[Rows, Rows, Floats, Rows, Rows]:
-        """For each box of these chips: which of `rows` has it, its place there, a column of corners, label, object."""
+        """Look up the boxes of some chips.
+
+        For each box of these chips: which of `rows` has it, its place there, a column of corners, label, object.
+        """
         owners, slots = np.nonzero(np.arange(self.most) < self._counts[rows][:, None])
         index = self._starts[rows][owners] + slots
         return owners, slots, self._corners.take(index, 1), self._labels[index], self._objects[index]
@@ -173,7 +179,7 @@ class BoxBatches:
         return batch
 
     def _maps(self, rng: np.random.Generator, rows: Rows, regions: Floats) -> Floats:
-        """Maps under which each region of the output shows a random window of its image."""
+        """Make maps under which each region of the output shows a random window of its image."""
         size, chips = np.array(self.recipe.size), self.chips[rows]
         scales = chips.zooms[:, None] * geometry.random_scales(rng, len(rows), self.recipe.scale)
         middles, halves = (regions[:, :2] + regions[:, 2:]) / 2, (regions[:, 2:] - regions[:, :2]) / 2
@@ -184,7 +190,10 @@ class BoxBatches:
         return np.concatenate([linear, shown[:, :, None] - linear @ middles[:, :, None]], axis=2)
 
     def _follow(self, table: BoxTable, rows: Rows, maps: Floats, regions: Floats, least: float) -> Placed:
-        """The objects are padded to the most that any chip has, so that none is ever left out."""
+        """Move the objects as their pictures move.
+
+        The objects are padded to the most that any chip has, so that none is ever left out.
+        """
         quarters, slots, corners, labels, objects = table[rows.ravel()]
         # Boxes run along the last axis, because NumPy is slow over a short one.
         maps, regions = maps.reshape(-1, 6).T, regions.reshape(-1, 4).T
@@ -209,7 +218,7 @@ class BoxBatches:
 
 
 def augment(size: Size, batch: Batch) -> Batch:
-    """Each sample's quarters as one of the `images`, with the targets."""
+    """Join each sample's quarters as one of the `images`, with the targets."""
     pixels = batch["pixels"]
     samples, quarters, height = pixels.shape[:3]
     # Each output pixel picks its quarter's map, and the quarters are stacked, so one warp makes a whole mosaic.

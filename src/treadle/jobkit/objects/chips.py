@@ -67,7 +67,7 @@ class Chips:
         return self.windows[:, 2:] - self.windows[:, :2]
 
     def objects_in(self, table: ObjectTable) -> tuple[Rows, Rows]:
-        """Each pair of a chip and a row of `table` that reaches into it, chip by chip."""
+        """List each pair of a chip and a row of `table` that reaches into it, chip by chip."""
         counts = table.counts[self.pictures]
         chips = np.repeat(np.arange(len(self)), counts)
         rows = np.arange(len(chips)) + (table.edges[self.pictures] - counts.cumsum() + counts)[chips]
@@ -79,7 +79,7 @@ class Chips:
 def stored(
     train: Samples[Objects], recipe: ObjectRecipe, decoder: Decoder, context: DataContext
 ) -> tuple[Store, Chips, ObjectTable]:
-    """The pixels of the chips that decode, those chips, and the objects of the pictures that they index."""
+    """Return the pixels of the chips that decode, those chips, and the objects of the pictures that they index."""
     if not recipe.tile:
         sizes = list(map(tuple, train.sizes.tolist()))
         shown = {size: fitted(size, recipe.size) for size in set(sizes)}
@@ -108,5 +108,5 @@ class _Chipped(Stretched):
         return self.fit(whole.crop(sample.target.tolist()))
 
     def _decode(self, path: Path, digest: int) -> Image.Image:
-        """The digest tells a file from an earlier one of its name."""
+        """Decode a whole picture. The digest tells a file from an earlier one of its name."""
         return self.decoder(path)

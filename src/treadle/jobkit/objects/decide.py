@@ -131,7 +131,7 @@ def strides(train: Samples[Objects], recipe: ObjectRecipe) -> tuple[int, ...]:
 
 
 def _whole_size(train: Samples[Objects], device: torch.device) -> Size:
-    """A shape that most images fill, no larger than they are unless their objects are small."""
+    """Choose a shape that most images fill, no larger than they are unless their objects are small."""
     sizes = train.sizes
     shape = np.quantile(sizes / sizes.max(axis=1, keepdims=True), 0.75, axis=0)
     usual = shape * min(USUAL_SIDE[device.type] / math.sqrt(shape.prod()), np.median(sizes.max(axis=1)))
@@ -145,7 +145,7 @@ def _in_strides(size: Floats) -> Size:
 
 
 def _tile(train: Samples[Objects], whole: Size, tiled: Size) -> int:
-    """The tile at which small objects are comfortable, as far as large ones and the images' own pixels allow."""
+    """Choose the tile at which small objects are comfortable, as far as large ones and the images' own pixels allow."""
     table = ObjectTable.of(train)
     longest = np.quantile((table.corners[:, 2:] - table.corners[:, :2]).max(axis=1), 0.95)
     zoom = min(1, COMFORTABLE_OBJECT / _smaller(table, _sides(table)), LARGEST_OBJECT_IN_TILES * min(tiled) / longest)
@@ -154,27 +154,32 @@ def _tile(train: Samples[Objects], whole: Size, tiled: Size) -> int:
 
 
 def _tile_size(train: Samples[Objects], tile: int, usual: Size) -> Size:
-    """The usual size, unless that would enlarge a tile further than its smaller objects need."""
+    """Choose the usual size, unless that would enlarge a tile further than its smaller objects need."""
     table = ObjectTable.of(train)
     growth = max(1, COMFORTABLE_OBJECT / _smaller(table, _sides(table)))
     return _in_strides(np.minimum(usual, tile * growth))
 
 
 def _tiled_scale(train: Samples[Objects], recipe: ObjectRecipe) -> tuple[float, float]:
-    """Tiles keep each picture's own scale, so objects vary more in size. A shrunken crop also shows more of them."""
+    """Choose the range of random scales for tiles.
+
+    Tiles keep each picture's own scale, so objects vary more in size. A shrunken crop also shows more of them.
+    """
     table = ObjectTable.of(train)
     smaller = _smaller(table, _sides(table)) * max(recipe.size) / recipe.tile
     return round(float(np.clip(SMALL_OBJECT / smaller, *LEAST_TILED_SCALES)), 2), MOST_TILED_SCALE
 
 
 def _small_side(train: Samples[Objects], size: Floats) -> float:
-    """The side of the smaller objects, in whole images at this input size."""
+    """Return the side of the smaller objects, in whole images at this input size."""
     table = ObjectTable.of(train)
     return _smaller(table, _sides(table) * _zooms(train, size)[table.pictures])
 
 
 def _smaller(table: ObjectTable, sides: Floats) -> float:
-    """What a quarter are below: of the objects or, if that is less, with each class counted once as mAP counts it."""
+    """Find what a quarter are below: of the objects or, if that is less, with each class counted once as mAP
+    counts it.
+    """
     if not len(sides):
         return math.inf
     labels = table.objects["label"]

@@ -40,7 +40,7 @@ class Marks(NamedTuple):
 
 
 def doubts(row: int, truth: Objects, found: Detection, classes: Sequence[str]) -> Iterator[Doubt]:
-    """Objects that look unlabelled, wrong classes, and outlines or keypoints that disagree.
+    """Find objects that look unlabelled, wrong classes, and outlines or keypoints that disagree.
 
     `found` has the best boxes first.
     """
@@ -82,7 +82,7 @@ def doubts(row: int, truth: Objects, found: Detection, classes: Sequence[str]) -
 
 
 def _stray_keypoint(row: int, truth: Objects, number: int, said: Marks, skeleton: Skeleton) -> Iterator[Doubt]:
-    """The point of an object that is farthest from where the model is sure of it."""
+    """Find the point of an object that is farthest from where the model is sure of it."""
     names, points, box = (
         truth.skeleton.names if truth.skeleton else (),
         truth.keypoints()[number],
@@ -108,7 +108,7 @@ def _stray_keypoint(row: int, truth: Objects, number: int, said: Marks, skeleton
 
 
 def _overlaps(first: Floats, second: Floats) -> tuple[Floats, Floats]:
-    """For each pair of boxes their IoU, and the share of the first that lies within the second."""
+    """Compute for each pair of boxes their IoU, and the share of the first that lies within the second."""
     a, b = first[:, None], second[None]
     shared = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(min=0).prod(axis=2)
     area_a, area_b = ((corners[..., 2:] - corners[..., :2]).prod(axis=2).clip(min=1e-9) for corners in (a, b))
@@ -116,7 +116,7 @@ def _overlaps(first: Floats, second: Floats) -> tuple[Floats, Floats]:
 
 
 def _drawn(labelled: Marks, said: Marks, picture: Image.Image, surroundings: float = SURROUNDINGS) -> list[Sketch]:
-    """The object's surroundings, with their annotations and with what the model sees."""
+    """Draw the object's surroundings, with their annotations and with what the model sees."""
     box, size = said.boxes[0], np.array(picture.size)
     sides = np.minimum(size, surroundings * (box[2:] - box[:2]).max())
     start = ((box[:2] + box[2:] - sides) / 2).clip(0, size - sides)

@@ -35,7 +35,7 @@ MOST_CAPTIONS = 12
 def object_figures(
     matching: Matching, thresholds: Floats, samples: Samples[Objects], picture: Callable[[int], Image.Image]
 ) -> list[Figure]:
-    """`picture` gives the whole picture of a row of `samples`, at any scale."""
+    """Make the report's figures for objects. `picture` gives the whole picture of a row of `samples`, at any scale."""
     outcomes = [matching.outcome(row, thresholds) for row in range(len(samples))]
     worst = sorted(
         (row for row, outcome in enumerate(outcomes) if outcome.errors), key=lambda row: -outcomes[row].errors

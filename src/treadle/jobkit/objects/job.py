@@ -56,7 +56,7 @@ class ObjectJob(FoundationJob[R, S, Objects], AuditsWithModel):
     profile = BOXES
 
     def spec(self, recipe: R, splits: Splits[Objects], **shared: Any) -> S:
-        """The spec, from the fields that every detector has."""
+        """Make the spec, from the fields that every detector has."""
         return self.spec_type(**shared)
 
     @abstractmethod
@@ -69,11 +69,11 @@ class ObjectJob(FoundationJob[R, S, Objects], AuditsWithModel):
         return self.matching
 
     def details(self, table: ObjectTable, context: DataContext) -> np.ndarray | None:
-        """What there is to learn of each object beside its box, as `Closeups` takes it."""
+        """Return what there is to learn of each object beside its box, as `Closeups` takes it."""
         return None
 
     def with_details(self, spec: S, picture: Image.Image, sample: Batch) -> Image.Image:
-        """The picture of one prepared sample, with the details of its windows drawn in."""
+        """Draw the picture of one prepared sample, with the details of its windows drawn in."""
         return picture
 
     def inspect(self, samples: Samples[Objects], context: DataContext) -> Samples[Objects]:

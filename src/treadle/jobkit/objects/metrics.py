@@ -48,7 +48,10 @@ class CocoMatching:
         self._pictures, self._by_class_and_picture = len(pictures), evaluator._evalImgs_cpp
 
     def bootstrap(self) -> Bootstrap:
-        """Of the mean AP, from the evaluator's own matches. It shows them only in the state that it would pickle."""
+        """Make the bootstrap of the mean AP, from the evaluator's own matches.
+
+        It shows them only in the state that it would pickle.
+        """
         thresholds, _, classes = self.precisions.shape
         objects, pictures, labels = np.zeros((self._pictures, classes), np.int64), list[int](), list[int]()
         scores, hits, ignored = list[float](), [np.zeros((thresholds, 0), bool)], [np.zeros((thresholds, 0), bool)]
@@ -76,7 +79,7 @@ def _dataset(entries: Iterable[CocoAnnotation], pictures: Sequence[Mapping[str, 
 
 
 def _nothing(*_: object) -> None:
-    """The evaluator's progress is of no interest."""
+    """Ignore a message. The evaluator's progress is of no interest."""
 
 
 class Outcome(NamedTuple):
@@ -139,14 +142,14 @@ class Matching:
         self.coco = next(iter(self._cocos.values()))
 
     def true_details(self, truth: Objects) -> list[dict[str, Any]]:
-        """For each object, the fields of its COCO annotation that hold the detail."""
+        """Return, for each object, the fields of its COCO annotation that hold the detail."""
         return [{}] * len(truth.boxes)
 
     def found_details(self, found: Boxes) -> list[dict[str, Any]]:
         return [{}] * len(found)
 
     def settings(self) -> dict[str, Any]:
-        """Further arguments of the detail's `CocoMatching`."""
+        """Return further arguments of the detail's `CocoMatching`."""
         return {}
 
     def more_metrics(self) -> dict[str, float]:
@@ -180,7 +183,10 @@ class Matching:
         return usual if 2 * densest <= usual else max(usual, *map(len, self.found))
 
     def scores(self, thresholds: Floats) -> Scores:
-        """A class with no object to find has no AP and is left out. So is the row of one that lacks the detail."""
+        """Compute the scores.
+
+        A class with no object to find has no AP and is left out. So is the row of one that lacks the detail.
+        """
         candidates, per_class = self.candidates, {}
         order = np.argsort(-candidates.scores, kind="stable")
         hits, labels = candidates.hits[order], candidates.labels[order]
@@ -201,7 +207,7 @@ class Matching:
         return Scores(metrics, per_class, candidates.never_reported(thresholds, self.classes))
 
     def _coco_precisions(self, number: int) -> dict[str, float]:
-        """A class whose objects all lack the detail has no AP of that."""
+        """Read each class's AP from the evaluator. A class whose objects all lack the detail has no AP of that."""
         return {
             f"{prefix}{name}": float(precisions.mean())
             for prefix, coco in self._cocos.items()
@@ -210,7 +216,10 @@ class Matching:
         }
 
     def outcome(self, image: int, thresholds: Floats) -> Outcome:
-        """A false box on a missed object of another class makes one pair with it, and other errors one with nothing."""
+        """Sort one picture's boxes into right and wrong.
+
+        A false box on a missed object of another class makes one pair with it, and other errors one with nothing.
+        """
         found, matches, nothing = self.found[image], self.matches[image], len(self.classes)
         passed = matches.counted & (found.scores >= thresholds[found.labels])
         missed = np.setdiff1d(np.flatnonzero(matches.wanted), matches.nearest[passed & matches.hits])
@@ -246,14 +255,17 @@ def _voc_matches(truth: Objects, found: Boxes, numbers: Mapping[str, int]) -> Ma
 
 
 def _inclusive_iou(first: Floats, second: Floats) -> Floats:
-    """VOC's corners are both inside the box, so each side is one pixel longer than their difference."""
+    """Compute IoU as VOC does.
+
+    VOC's corners are both inside the box, so each side is one pixel longer than their difference.
+    """
     low, high = np.maximum(first[..., :2], second[..., :2]), np.minimum(first[..., 2:], second[..., 2:])
     shared = (high - low + 1).clip(min=0).prod(axis=-1)
     return shared / (sum((box[..., 2:] - box[..., :2] + 1).prod(axis=-1) for box in (first, second)) - shared)
 
 
 def _voc_precisions(hits: Flags, objects: int) -> tuple[float, float]:
-    """The area under the precision's envelope, and its mean at eleven recalls."""
+    """Compute the area under the precision's envelope, and its mean at eleven recalls."""
     right = hits.cumsum()
     envelope = np.maximum.accumulate((right / np.arange(1, len(hits) + 1))[::-1])[::-1]
     # Compared in integers: a grid of floats misses recalls of exactly 0.3, 0.6 and 0.7.

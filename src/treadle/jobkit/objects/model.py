@@ -35,7 +35,7 @@ class Detector(Network, ABC):
         self.mergers = nn.ModuleList(convolution(self.width, self.width) for _ in channels)
 
     def pyramid(self, images: Tensor) -> list[Tensor]:
-        """A map per stride, the finest first."""
+        """Compute a map per stride, the finest first."""
         stages = self.backbone.encode(images)
         maps: list[Tensor] = []
         for stage, lateral, merger in reversed(list(zip(stages, self.laterals, self.mergers, strict=True))):
@@ -45,7 +45,7 @@ class Detector(Network, ABC):
 
     @abstractmethod
     def detect(self, images: Tensor, overlap: float | None = None, least: float = 0) -> tuple[Tensor, ...]:
-        """A `Found`, then any further `outputs` of the spec.
+        """Return a `Found`, then any further `outputs` of the spec.
 
         `overlap` replaces the network's own in suppression. What scores below `least` may be left out, to save time.
         """

@@ -65,7 +65,7 @@ def _most_per_cell(values: Tensor, cells: Tensor, count: int) -> Tensor:
 
 
 def _nearby_cells(boxes: Tensor, levels: list[Level]) -> tuple[Tensor, Tensor]:
-    """Each object's window of cells on every level, and which of them may answer for it.
+    """Find each object's window of cells on every level, and which of them may answer for it.
 
     A cell may if its centre is in the box. So may the cell that holds the box's centre, however small the box.
     """
@@ -129,11 +129,11 @@ class RegionLosses(OneStageLosses):
 
     @abstractmethod
     def per_window(self, logits: Tensor, batch: Batch) -> Tensor:
-        """From logits of shape (batch, windows, outputs, side, side) to losses of shape (batch, windows)."""
+        """Map from logits of shape (batch, windows, outputs, side, side) to losses of shape (batch, windows)."""
 
 
 def _in_crowd(centres: Tensor, classes: Tensor, batch: Batch) -> Tensor:
-    """Whether each cell lies in a crowd of each class, where finding one is neither right nor wrong."""
+    """Return whether each cell lies in a crowd of each class, where finding one is neither right nor wrong."""
     low, high = batch["crowd_boxes"][:, None].split(2, -1)
     inside = ((centres[:, None] > low) & (centres[:, None] < high)).all(-1)
     return inside.float() @ (batch["crowd_labels"][..., None] == classes).float() > 0

@@ -50,7 +50,10 @@ class Boxes:
         return Boxes(**{name: column[kept] for name, column in self._columns().items()}, cut_short=self.cut_short)
 
     def by_masks(self, overlap: float) -> "Boxes":
-        """A mask is more exact than the box that it was drawn in. So it gives the box, and decides what is a repeat."""
+        """Refine the objects by their masks.
+
+        A mask is more exact than the box that it was drawn in. So it gives the box, and decides what is a repeat.
+        """
         if self.masks is None or not len(self):
             return self
         around = np.array([outlines.box(mask) for mask in self.masks], np.float64)

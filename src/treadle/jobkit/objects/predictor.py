@@ -39,12 +39,12 @@ Window = tuple[int, int, int, int]
 
 
 def tile_size(tile: int, size: Size) -> Size:
-    """The size in a picture's pixels of a tile that has the shape of `size`, and this longer side."""
+    """Return the size in a picture's pixels of a tile that has the shape of `size`, and this longer side."""
     return max(1, round(tile * size[0] / max(size))), max(1, round(tile * size[1] / max(size)))
 
 
 def spans(length: int, side: int) -> list[Span]:
-    """The fewest spans of this side that cover the length and overlap enough."""
+    """Lay out the fewest spans of this side that cover the length and overlap enough."""
     side = min(side, length)
     starts = np.linspace(0, length - side, math.ceil((length - side) / (side * (1 - LEAST_OVERLAP))) + 1)
     return [(start, start + side) for start in starts.round().astype(int).tolist()]
@@ -57,14 +57,17 @@ class _Seen(NamedTuple):
 
 
 def stitched(parts: Sequence[Boxes], covered: Sequence[Span], axis: int) -> Boxes:
-    """What was found in a row of tiles (axis 0) or a column of rows (axis 1), with each object once."""
+    """Join what was found in a row of tiles (axis 0) or a column of rows (axis 1), with each object once."""
     margin = EDGE * (covered[0][1] - covered[0][0])
     seen = (_Seen(part, *span) for part, span in zip(parts, covered, strict=True))
     return reduce(partial(_across_seam, axis=axis, margin=margin), seen).found
 
 
 def _across_seam(first: _Seen, second: _Seen, axis: int, margin: float) -> _Seen:
-    """The two share a strip. An object there is seen twice, and either sight of it may be cut short."""
+    """Join the objects of two neighbouring tiles.
+
+    The two share a strip. An object there is seen twice, and either sight of it may be cut short.
+    """
     low, high = second.start, first.end
 
     def reaches(found: Boxes) -> tuple[np.ndarray, np.ndarray]:
@@ -81,7 +84,7 @@ def _across_seam(first: _Seen, second: _Seen, axis: int, margin: float) -> _Seen
 
 
 def _twins(before: Boxes, after: Boxes, axis: int, low: int, high: int) -> tuple[list[int], list[int]]:
-    """The pairs that look alike within the strip, the surest first, with no box in two."""
+    """Find the pairs that look alike within the strip, the surest first, with no box in two."""
 
     def within(found: Boxes) -> tuple[np.ndarray, Floats]:
         corners = found.corners.copy()
@@ -106,7 +109,7 @@ def _twins(before: Boxes, after: Boxes, axis: int, low: int, high: int) -> tuple
 
 
 def _as_one(first: Boxes, second: Boxes, is_cut: bool) -> Boxes:
-    """The surer sight of an object, or both together where neither has all of it."""
+    """Choose the surer sight of an object, or both together where neither has all of it."""
     both = Boxes.joined([first, second])
     if is_cut:
         both.corners[0] = *both.corners[:, :2].min(axis=0), *both.corners[:, 2:].max(axis=0)
@@ -118,7 +121,7 @@ def _as_one(first: Boxes, second: Boxes, is_cut: bool) -> Boxes:
 
 
 def fitted(image: Size, size: Size) -> Size:
-    """The size at which an image just fits within `size`."""
+    """Return the size at which an image just fits within `size`."""
     scale = min(size[0] / image[0], size[1] / image[1])
     return max(1, round(image[0] * scale)), max(1, round(image[1] * scale))
 
@@ -186,7 +189,9 @@ class ObjectPredictor(Predictor[S]):
             yield from zip(paths, self.whole(compute(pixels), sizes), strict=True)
 
     def whole(self, outputs: Sequence[np.ndarray], sizes: Sequence[Size]) -> list[Boxes]:
-        """The objects in the network's outputs for a batch of letterboxed pictures, whose originals have `sizes`."""
+        """Read the objects in the network's outputs for a batch of letterboxed pictures, whose originals have
+        `sizes`.
+        """
         views = [_View(size, (0, 0, *size), fitted(size, self.spec.preprocessing.size)) for size in sizes]
         return list(self._in_pictures(outputs, views))
 
@@ -239,7 +244,7 @@ class ObjectPredictor(Predictor[S]):
 
 
 def _pasted(chances: Floats, window: Floats, view: _View) -> Region:
-    """The pixels that a mask over `window` takes, of those that the view shows."""
+    """Return the pixels that a mask over `window` takes, of those that the view shows."""
     low, high = np.reshape(view.window, (2, 2))
     first, last = (corner.astype(int) for corner in np.reshape(window, (2, 2)).round().clip(low, high))
     if (last <= first).any():

@@ -23,13 +23,14 @@ WINDOWS_AT_ONCE = 32
 
 
 def cell_centres(windows: Tensor, side: int) -> Tensor:
-    """The x of each column and the y of each row of a grid over each window, in shape (..., 2, side)."""
+    """Return the x of each column and the y of each row of a grid over each window, in shape (..., 2, side)."""
     shares = (torch.arange(side, device=windows.device) + 0.5) / side
     return windows[..., :2, None] + (windows[..., 2:] - windows[..., :2])[..., None] * shares
 
 
 def crops(maps: Tensor, windows: Tensor, side: int) -> Tensor:
-    """Windows (batch, windows, 4) of maps (batch, channels, height, width), as (batch * windows, channels, side, side).
+    """Cut windows (batch, windows, 4) of maps (batch, channels, height, width), as (batch * windows, channels, side,
+    side).
 
     Corners count the maps' cells, and a window that runs backwards is mirrored. The filter is bilinear, and widens
     to shrink without aliasing. As two matrix products it is deterministic on every device, unlike `grid_sample`.
@@ -71,7 +72,7 @@ class RegionHead(nn.Module):
         self.draw = nn.Conv2d(fine, outputs, 1)
 
     def forward(self, images: Tensor, features: Tensor, windows: Tensor) -> Tensor:
-        """Logits of shape (batch, windows, outputs, side, side), for windows in the images' pixels."""
+        """Compute logits of shape (batch, windows, outputs, side, side), for windows in the images' pixels."""
         hidden = crops(self.narrow(features), windows / self._stride, MAP_SIDE // 2) + self.places
         skips = [self.pixels(crops(images, windows, 2 * MAP_SIDE))]
         for layer in self.down:
@@ -103,4 +104,4 @@ class RegionDetector(OneStage):
 
     @abstractmethod
     def read(self, logits: Tensor, windows: Tensor) -> Tensor:
-        """What the head's maps say of each object: the last of the spec's `outputs`."""
+        """Read what the head's maps say of each object: the last of the spec's `outputs`."""

@@ -25,7 +25,10 @@ class Found(NamedTuple):
 
 
 def best_boxes(scores: Tensor, boxes: Tensor, most: int, overlap: float, least: float = 0) -> Found:
-    """From scores of shape (batch, places, classes), and a box for each place or for each score."""
+    """Select the best boxes.
+
+    From scores of shape (batch, places, classes), and a box for each place or for each score.
+    """
     classes = scores.shape[2]
     scores, picks = scores.flatten(1).topk(min(scores.shape[1] * classes, CANDIDATES_PER_DETECTION * most))
     boxes = rows_of(boxes, picks // classes) if boxes.ndim == 3 else rows_of(boxes.flatten(1, 2), picks)
@@ -33,7 +36,7 @@ def best_boxes(scores: Tensor, boxes: Tensor, most: int, overlap: float, least: 
 
 
 def suppressed(found: Found, most: int, overlap: float) -> Found:
-    """The `most` best boxes that no better one of their label overlaps."""
+    """Keep the `most` best boxes that no better one of their label overlaps."""
     # Labels are moved apart, so that one pass serves all of them.
     extent = found.boxes.amax((1, 2), keepdim=True) - found.boxes.amin((1, 2), keepdim=True) + 1
     kept = survivors(found.boxes + found.labels[..., None] * extent, found.scores, most, overlap)
@@ -47,7 +50,9 @@ def rows_of(boxes: Tensor, picks: Tensor) -> Tensor:
 
 @torch.library.custom_op("treadle::survivors", mutates_args=())
 def survivors(boxes: Tensor, scores: Tensor, most: int, overlap: float) -> Tensor:
-    """1 for the `most` best boxes of each image that score above 0 and pass non-maximum suppression, and else 0."""
+    """Return 1 for the `most` best boxes of each image that score above 0 and pass non-maximum suppression, and
+    else 0.
+    """
     kept = torch.zeros_like(scores)
     for image, image_scores in enumerate(scores):
         scored = image_scores.nonzero()[:, 0]
@@ -68,7 +73,10 @@ def survivors_in_onnx(boxes: Any, scores: Any, most: int, overlap: float) -> Any
 
 
 def same_detections(ours: Outputs, theirs: Outputs) -> bool:
-    """Rounding may reorder boxes that score alike, and so change a few of those that suppression keeps."""
+    """Say whether two runtimes found the same objects.
+
+    Rounding may reorder boxes that score alike, and so change a few of those that suppression keeps.
+    """
     first, second = (
         np.concatenate([boxes / 100, labels[..., None], scores[..., None]], axis=2)
         for boxes, labels, scores, *_ in (ours, theirs)

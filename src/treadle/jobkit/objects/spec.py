@@ -31,6 +31,6 @@ class DetectorSpec(ThresholdSpec):
             raise UserError(f"The backbone {self.backbone} takes only the size that it trained at. Leave out --size.")
 
     def resized(self, size: Size) -> Self:
-        """For the same network, given inputs of another size."""
+        """Return the spec for the same network, given inputs of another size."""
         self.require_size(size)
         return self.model_copy(update={"preprocessing": self.preprocessing.model_copy(update={"size": size})})

@@ -110,7 +110,7 @@ class Classify(
         return ClassCriterion(recipe.aux_weight or 0, criterion, mixed=bool(recipe.mixup or recipe.cutmix))
 
     def with_teacher_labels(self, batch: Batch, labels: Tensor) -> Batch:
-        """A mixed picture may lack only a share of its label."""
+        """Fill in the teacher's labels. A mixed picture may lack only a share of its label."""
         targets = batch["targets"]
         lacking = (1 - targets.sum(1, keepdim=True)).clamp(min=0)
         return batch | {"targets": targets.scatter_add(1, labels, lacking), "counted": torch.ones_like(lacking)}

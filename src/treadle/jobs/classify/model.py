@@ -76,7 +76,7 @@ def architecture_of(recipe: ClassifyRecipe) -> Architecture:
 
 
 def _for_the_same_split(search: dict[str, Any], val_fraction: float) -> str | None:
-    """What the user must do, if anything. A split that an earlier release drew cannot be had again."""
+    """Say what the user must do, if anything. A split that an earlier release drew cannot be had again."""
     if not (held_out := search.get("val_fraction")):
         return None
     if not search.get("grouped"):

@@ -45,7 +45,10 @@ class TorchvisionDetector(Detector):
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _loss(self, images: Tensor, maps: list[Tensor], boxes: Tensor, labels: Tensor) -> Tensor:
-        """Its shapes follow the number of boxes, and each new one would be compiled anew."""
+        """Compute the loss, without compiling it.
+
+        Its shapes follow the number of boxes, and each new one would be compiled anew.
+        """
         targets = [
             {"boxes": corners[numbers >= 0], "labels": numbers[numbers >= 0] + 1}
             for corners, numbers in zip(boxes, labels, strict=True)
@@ -59,11 +62,11 @@ class TorchvisionDetector(Detector):
     def _losses(self, images: ImageList, maps: list[Tensor], targets: TorchvisionTargets) -> dict[str, Tensor]: ...
 
     def _anchors(self, generator: nn.Module, images: Tensor, maps: list[Tensor]) -> Tensor:
-        """Those of one image, which all share."""
+        """Return the anchors of one image, which all share."""
         return generator(ImageList(images[:1], [images.shape[2:]]), maps)[0]
 
     def _decoded(self, coder: Any, shifts: Tensor, anchors: Tensor, images: Tensor) -> Tensor:
-        """The anchors moved by their shifts, and cut at the input's edges."""
+        """Return the anchors moved by their shifts, and cut at the input's edges."""
         moves, growths = (shifts / shifts.new_tensor(coder.weights)).split(2, -1)
         sides = anchors[..., 2:] - anchors[..., :2]
         centres = anchors[..., :2] + (moves + 0.5) * sides
@@ -123,7 +126,7 @@ class TwoStage(TorchvisionDetector):
         return suppressed(candidates, self.spec.max_detections, rpn.nms_thresh)
 
     def _pooled(self, maps: list[Tensor], boxes: Tensor) -> Tensor:
-        """Each region is pooled from every map, and keeps that of its size."""
+        """Pool each region's features. Each region is pooled from every map, and keeps that of its size."""
         image = torch.arange(boxes.shape[0], device=boxes.device)[:, None, None].expand(-1, boxes.shape[1], 1)
         regions = torch.cat([image.to(boxes), boxes], 2).flatten(0, 1)
         levels = LevelMapper(*(round(math.log2(self.spec.strides[end])) for end in (0, -1)))([regions[:, 1:]])

@@ -53,7 +53,7 @@ class Pairs:
 
 
 def listed(path: Path, samples: Sequence[Sample[Face]], skips: Skips, encoding: str | None = None) -> Pairs | None:
-    """None where most of the file's images are not among the samples."""
+    """Read a file of pairs, or return none where most of the file's images are not among the samples."""
     if path.suffix.lower() == verification_sets.SUFFIX:
         return _in_order(path, samples, skips)
     found: dict[tuple[str, int], int] = {}
@@ -73,7 +73,10 @@ def listed(path: Path, samples: Sequence[Sample[Face]], skips: Skips, encoding: 
 
 
 def _in_order(path: Path, samples: Sequence[Sample[Face]], skips: Skips) -> Pairs:
-    """A verification set's pictures are named by their number, and each two are a pair."""
+    """Pair the pictures of a verification set.
+
+    A verification set's pictures are named by their number, and each two are a pair.
+    """
     if any(sample.target.pairs != path for sample in samples):
         raise UserError(f"{path} holds its own pictures. Give it as DATA, or choose it with --split.")
     numbers = np.array([int(sample.name.rpartition("/")[2]) for sample in samples])
@@ -115,7 +118,7 @@ def _parse(path: Path, content: str) -> tuple[list[list[tuple[str, int]]], int]:
 
 
 def drawn(samples: Sequence[Sample[Face]]) -> Pairs:
-    """As many distinct pairs of one identity as of two, the same for any run on these samples."""
+    """Draw as many distinct pairs of one identity as of two, the same for any run on these samples."""
     groups = [np.array(members) for members in _by_identity(samples).values()]
     several = [members for members in groups if len(members) > 1]
     same_count = sum(len(members) * (len(members) - 1) // 2 for members in several)
@@ -174,7 +177,7 @@ def _only_sets(tree: Tree) -> Dataset[str] | None:
 
 
 def _with_sets(tree: Tree, dataset: Dataset[str]) -> Dataset[str]:
-    """Each of InsightFace's files is a split of its own name."""
+    """Add the verification sets. Each of InsightFace's files is a split of its own name."""
     sets = {path.stem.casefold(): verification_sets.read(tree, path) for path in verification_sets.files(tree)}
     first = USUAL_SET if USUAL_SET in sets else next(iter(sets), "")
     return replace(dataset, splits={**dataset.splits, **sets}, validation=first)

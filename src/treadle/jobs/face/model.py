@@ -20,7 +20,10 @@ STAGES = ((2, 64, 5, 2), (4, 128, 1, 2), (2, 128, 6, 1), (4, 128, 1, 2), (2, 128
 
 
 def whitening(features: Tensor, labels: Tensor) -> Tensor:
-    """The symmetric map under which identities vary alike in all directions. Features are (samples, views, width)."""
+    """Compute the symmetric map under which identities vary alike in all directions.
+
+    Features are (samples, views, width).
+    """
     features, identity_of = features.double(), labels.unique(return_inverse=True)[1]
     sums = features.new_zeros(int(identity_of.max()) + 1, features.shape[2]).index_add(0, identity_of, features.mean(1))
     residuals = (features - (sums / identity_of.bincount()[:, None])[identity_of, None]).flatten(0, 1)
@@ -32,14 +35,17 @@ def whitening(features: Tensor, labels: Tensor) -> Tensor:
 
 @torch.no_grad()
 def fit_embedding(projection: nn.Linear, norm: nn.BatchNorm1d, features: Tensor, labels: Tensor) -> None:
-    """`projection` is orthogonal so far, and so keeps the angles that whitening gives."""
+    """Fit the embedding layer to features.
+
+    `projection` is orthogonal so far, and so keeps the angles that whitening gives.
+    """
     projection.weight.copy_(projection.weight.cpu() @ whitening(features, labels))
     variance, mean = torch.var_mean(features.flatten(0, 1) @ projection.weight.cpu().T, 0)
     norm.load_state_dict({"running_mean": mean, "running_var": variance}, strict=False)
 
 
 def pair_error(features: Tensor, labels: Tensor) -> float:
-    """The equal error rate among half of the identities, with the whitening of the other half."""
+    """Measure the equal error rate among half of the identities, with the whitening of the other half."""
     fits = labels.unique(return_inverse=True)[1] % 2 == 0
     centred = features[~fits].mean(1) - features[fits].mean((0, 1))
     embeddings, held_labels = (

@@ -37,7 +37,10 @@ class Comparison:
 def compare(
     predictions: Sequence[Prediction], options: CompareOptions, model: Path, task: str, metrics: dict[str, float]
 ) -> Comparison:
-    """From what the `model` of a `task` predicted. Its `metrics` have the threshold that its evaluation chose."""
+    """Compare two embeddings.
+
+    From what the `model` of a `task` predicted. Its `metrics` have the threshold that its evaluation chose.
+    """
     embeddings = [
         vector for prediction in predictions if (vector := getattr(prediction, "embedding", None)) is not None
     ]

@@ -59,7 +59,7 @@ class Verification(BatchScoring[Embeddings]):
         }
 
     def groups(self) -> None:
-        """Identities are resampled."""
+        """Give no groups. Identities are resampled."""
 
     def resampling(self, results: list[Embeddings], metric: str) -> Bootstrap:
         right = rightly_verified(self._similarities(results), self._same, self._pairs.folds)
@@ -93,7 +93,10 @@ class Verification(BatchScoring[Embeddings]):
 
 
 def verification_scores(similarities: Floats, same: Flags, folds: Rows) -> dict[str, float]:
-    """Each fold is scored at the threshold that is best on the others. `threshold` is the best on all of them."""
+    """Score the pairs.
+
+    Each fold is scored at the threshold that is best on the others. `threshold` is the best on all of them.
+    """
     right = rightly_verified(similarities, same, folds)
     accuracies = [right[folds == fold].mean() for fold in np.unique(folds)]
     impostors = np.sort(similarities[~same])[::-1]
@@ -117,7 +120,10 @@ def rightly_verified(similarities: Floats, same: Flags, folds: Rows) -> Flags:
 
 
 def accuracy_bootstrap(right: Flags, identities: np.ndarray) -> Bootstrap:
-    """Identities are resampled, because the pairs of one are hard or easy together. A pair of two needs both drawn."""
+    """Make the bootstrap of the accuracy.
+
+    Identities are resampled, because the pairs of one are hard or easy together. A pair of two needs both drawn.
+    """
     known, places = np.unique(identities, return_inverse=True)
     first, second = places.reshape(-1, 2).T
     same = first == second
@@ -130,7 +136,10 @@ def accuracy_bootstrap(right: Flags, identities: np.ndarray) -> Bootstrap:
 
 
 def best_threshold(similarities: Floats, same: Flags) -> float:
-    """Halfway between two neighbouring similarities, where the most pairs are right; the lowest such."""
+    """Find the best threshold.
+
+    Halfway between two neighbouring similarities, where the most pairs are right; the lowest such.
+    """
     values = np.unique(np.concatenate([similarities, [-1.001, 1.001]]))
     thresholds = (values[:-1] + values[1:]) / 2
     genuine_below, impostors_below = (

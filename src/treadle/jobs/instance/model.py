@@ -23,7 +23,7 @@ SIDE = 2 * MAP_SIDE
 
 
 def bitmaps(table: ObjectTable, context: DataContext) -> NDArray[np.uint8]:
-    """Eight pixels to a byte, in shape (objects, side, side / 8)."""
+    """Draw each object's mask over its window. Eight pixels to a byte, in shape (objects, side, side / 8)."""
     windows, frames, drawn = windows_around(table.corners), table.frames[table.pictures], table.each(table.outlines)
 
     def compute() -> NDArray[np.uint8]:
@@ -44,7 +44,7 @@ def _bitmap(outline: bytes, size: Size, window: Floats) -> NDArray[np.uint8]:
 
 
 def unpacked(packed: Tensor) -> Tensor:
-    """As floats, on the device."""
+    """Unpack bitmaps as floats, on the device."""
     return (packed[..., None] // 2 ** torch.arange(8, device=packed.device) % 2).flatten(-2).float()
 
 

@@ -120,7 +120,7 @@ class MultitaskEvaluation(BatchScoring[Floats]):
 
 
 def _candidates(head: Head, predicted: Floats, targets: Floats) -> Candidates:
-    """Every tag of each filled cell, or its likeliest class."""
+    """List every tag of each filled cell, or its likeliest class."""
     offered = head.kind == "tags" or np.arange(head.width) == predicted.argmax(axis=1, keepdims=True)
     rows, labels = np.nonzero(~np.isnan(targets) & offered)
     return Candidates(
@@ -143,7 +143,7 @@ def _per_label(
 
 
 def head_scores(heads: Sequence[Head], outputs: Floats, targets: Floats) -> dict[str, float]:
-    """Each head's metric over its filled cells; a head without any has none.
+    """Compute each head's metric over its filled cells; a head without any has none.
 
     `score` is their weighted mean, with a number's error counted as the share of its deviation that it is not.
     """
@@ -168,7 +168,7 @@ def score_bootstrap(heads: Sequence[Head], outputs: Floats, targets: Floats) -> 
 
 
 def _goodness(head: Head, outputs: Floats, targets: Floats) -> Callable[[Floats], Floats]:
-    """A head's part of `score`, as a function of the rows' weights."""
+    """Return a head's part of `score`, as a function of the rows' weights."""
     if head.kind != "tags":
         each = _by_row(head, outputs, targets)
         return partial(weighted_mean, each if head.kind == "class" else 1 - each / head.std)
@@ -179,7 +179,7 @@ def _goodness(head: Head, outputs: Floats, targets: Floats) -> Callable[[Floats]
 
 
 def _by_row(head: Head, outputs: Floats, targets: Floats) -> Floats:
-    """Whether each row's class is right, or its number's error; NaN where its cell is empty."""
+    """Say whether each row's class is right, or its number's error; NaN where its cell is empty."""
     if head.kind == "number":
         return np.abs(outputs - targets)[:, 0]
     return np.where(np.isnan(targets[:, 0]), np.nan, outputs.argmax(axis=1) == targets.argmax(axis=1))
@@ -196,7 +196,7 @@ def _metric(head: Head, outputs: Floats, targets: Floats) -> float | None:
 
 
 def average_precision(scores: Floats, truth: Floats | Flags) -> float:
-    """The mean, over the positives, of the precision among all that score as much or more."""
+    """Compute the mean, over the positives, of the precision among all that score as much or more."""
     positives = np.sort(scores[truth == 1])
     right, accepted = (len(values) - np.searchsorted(values, positives) for values in (positives, np.sort(scores)))
     return float((right / accepted).mean())

@@ -24,7 +24,7 @@ FEWEST_ROWS_TO_TELL_AN_ID = 20
 
 
 def choose(entries: Sequence[Entry], targets: Sequence[str], group_by: str | None) -> tuple[Head, ...]:
-    """The heads that `targets` asks for, or else one for each column that can be learnt."""
+    """Choose the heads that `targets` asks for, or else one for each column that can be learnt."""
     columns = entries[0].columns
     heads = [_asked(target, entries) for target in targets] or _inferred(
         [column for column in columns if column.casefold() != (group_by or "").casefold()], entries
@@ -68,7 +68,10 @@ def _inferred(columns: Sequence[str], entries: Sequence[Entry]) -> list[Head]:
 
 
 def _of_flags(name: str, columns: list[str], entries: Sequence[Entry], weight: float = 1) -> Head:
-    """CelebA writes no as -1. CheXpert has 0 for that, and -1 where the reader was unsure."""
+    """Make a head from columns of flags.
+
+    CelebA writes no as -1. CheXpert has 0 for that, and -1 where the reader was unsure.
+    """
     uses = Counter(flag(value) for column in columns for value in _values(column, entries))
     head = Head(name=name, kind="tags", labels=tuple(columns), weight=weight)
     if uses[-1] and uses[0]:
@@ -155,6 +158,6 @@ def _separator(values: Sequence[str]) -> str:
 
 
 def _group_name(flags: list[str]) -> str:
-    """What the names share before an underscore, as `has` of has_cat and has_dog."""
+    """Find what the names share before an underscore, as `has` of has_cat and has_dog."""
     prefixes = {name.partition("_")[0] for name in flags}
     return prefixes.pop() if len(prefixes) == 1 else "tags"

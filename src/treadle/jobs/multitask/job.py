@@ -79,7 +79,7 @@ class Multitask(PooledJob[MultitaskRecipe, MultitaskSpec, Entry]):
     def fit_head(
         self, recipe: MultitaskRecipe, spec: MultitaskSpec, network: Any, features: Tensor, targets: Batch
     ) -> float:
-        """The error is the worst head's."""
+        """Fit each head. The error is the worst head's."""
         errors = [0.0]
         for head, span in zip(spec.heads, spans(spec.heads), strict=True):
             wanted = targets["targets"][:, span]

@@ -73,7 +73,7 @@ class HeadLosses(Objective):
         return list(zip(self.spec.heads, spans(self.spec.heads), strict=True))
 
     def _losses(self, head: Head, outputs: Tensor, targets: Tensor) -> Tensor:
-        """One for each output; a row's cross-entropy stands for each of its classes."""
+        """Compute a head's losses. One for each output; a row's cross-entropy stands for each of its classes."""
         match head.kind:
             case "class":
                 losses = F.cross_entropy(outputs, targets, reduction="none", label_smoothing=self.label_smoothing)

@@ -40,7 +40,7 @@ class Entry:
     delimiter: str
 
     def __getitem__(self, column: str) -> str:
-        """The cell, or nothing where it is empty or says that it is."""
+        """Return the cell, or nothing where it is empty or says that it is."""
         if (cell := self.cells.get(column.casefold())) is None:
             raise UserError(f"{self.table} has no column {column}. Add it, even if it is empty.")
         return "" if cell.casefold() in MISSING or NO_VALUE.fullmatch(cell) else cell
@@ -67,7 +67,7 @@ class Entries:
 
 
 def number(text: str, point: str) -> float | None:
-    """The value where `point` is the decimal mark, and None for text that is no such number."""
+    """Parse the value where `point` is the decimal mark, and None for text that is no such number."""
     text = text.replace("\N{MINUS SIGN}", "-")
     if not NUMBER[point].fullmatch(text) or not re.match(r"[-+]?[.,]?\d", text):
         return None
@@ -80,7 +80,7 @@ def is_number(text: str) -> bool:
 
 
 def read_numbers(entries: Sequence[Entry], column: str) -> list[float]:
-    """A column's values, NaN where empty. Each table's decimal mark is the one that suits all of its cells."""
+    """Read a column's values, NaN where empty. Each table's decimal mark is the one that suits all of its cells."""
     points = {
         table: _decimal_mark([entry for entry in entries if entry.table == table and entry[column]], column)
         for table in {entry.table for entry in entries}
@@ -115,12 +115,12 @@ def tags(text: str, separator: str) -> list[str]:
 
 
 def encoded(heads: Sequence[Head], entries: Sequence[Entry]) -> Floats:
-    """A row per entry with each head's columns in turn: one-hot, standardised or 0/1, and NaN where unknown."""
+    """Make a row per entry with each head's columns in turn: one-hot, standardised or 0/1, and NaN where unknown."""
     return np.concatenate([_encoded(head, entries) for head in heads], axis=1)
 
 
 def as_text(heads: Sequence[Head], row: Floats) -> Iterator[str]:
-    """Each filled cell of a row that `encoded` gave."""
+    """Describe each filled cell of a row that `encoded` gave."""
     for head, span in zip(heads, spans(heads), strict=True):
         if not np.isnan(values := row[span]).all():
             labels = "|".join(label for label, value in zip(head.labels, values, strict=False) if value == 1)
@@ -128,7 +128,7 @@ def as_text(heads: Sequence[Head], row: Floats) -> Iterator[str]:
 
 
 def columns(heads: Sequence[Head], entries: Sequence[Entry]) -> Iterator[Column]:
-    """A column for each head, or for each of its tags."""
+    """Make a column for each head, or for each of its tags."""
     for head in heads:
         encoded_cells = _encoded(head, entries)
         if head.kind == "number":

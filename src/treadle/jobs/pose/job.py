@@ -106,7 +106,7 @@ def _labelled_skeleton(samples: Samples[Objects]) -> Skeleton:
 
 
 def _skeleton(table: ObjectTable) -> Skeleton:
-    """The readers give every dataset of keypoints one."""
+    """Return the table's skeleton. The readers give every dataset of keypoints one."""
     return cast(Skeleton, table.skeleton)
 
 

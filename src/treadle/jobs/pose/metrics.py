@@ -33,7 +33,7 @@ class KeypointMatching(Matching):
         return USUAL_SIGMA
 
     def true_details(self, truth: Objects) -> list[dict[str, Any]]:
-        """Where no area is stated, that of the box stays."""
+        """Return each object's keypoints as COCO has them. Where no area is stated, that of the box stays."""
         areas = truth.areas or [math.nan] * len(truth.boxes)
         return [
             {"keypoints": points.ravel().tolist(), "num_keypoints": np.count_nonzero(points[:, 2])}
@@ -45,7 +45,10 @@ class KeypointMatching(Matching):
         return [{"keypoints": points.ravel().tolist()} for points in cast(np.ndarray, found.keypoints)]
 
     def more_metrics(self) -> dict[str, float]:
-        """Each object is judged by the best box that found it. The points of a missed one are all wrong."""
+        """Compute the share of points that are near enough.
+
+        Each object is judged by the best box that found it. The points of a missed one are all wrong.
+        """
         near = labelled = 0
         for truth, found, matches in zip(self.truths, self.found, self.matches, strict=True):
             points, corners, rows = truth.keypoints(), truth.corners(), matches.nearest[matches.hits]

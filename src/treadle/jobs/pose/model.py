@@ -48,7 +48,7 @@ class PoseEstimator(RegionDetector):
         super().__init__(spec, pretrained, outputs=len(spec.skeleton.names))
 
     def read(self, logits: Tensor, windows: Tensor) -> Tensor:
-        """Rows of x, y and a score, which is the chance that the point is about there."""
+        """Read rows of x, y and a score, which is the chance that the point is about there."""
         chances = logits.flatten(3).softmax(3).reshape(logits.shape)
         cells = torch.arange(MAP_SIDE, device=logits.device)
         # Blurred, a broad peak that holds most of the chance is higher than a narrow one that holds little.

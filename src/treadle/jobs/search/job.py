@@ -38,7 +38,10 @@ class Search(ClassificationJob[SearchRecipe, SupernetSpec]):
     run_files = (architecture.FILE, results.CHOICES, results.DRAWING, "figures/search.json")
 
     def divide(self, splits: Splits[str], recipe: SearchRecipe, context: DataContext) -> Splits[str]:
-        """The validation split goes unseen, so that the retrained network's score on it is honest."""
+        """Divide the training split into weights' and choosing samples.
+
+        The validation split goes unseen, so that the retrained network's score on it is honest.
+        """
         choosing = splits.rule.marks(splits.train, recipe.choice_fraction, stream="choose")
         if not choosing.any():
             raise UserError("The training split is too small to divide. Give each class several images.")

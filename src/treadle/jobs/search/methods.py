@@ -120,7 +120,7 @@ def _taken(parameters: list[Tensor]) -> list[Tensor]:
 
 @contextmanager
 def _without_tf32() -> Iterator[None]:
-    """Its ten bits of mantissa would drown the finite difference."""
+    """Turn TF32 off for a while. Its ten bits of mantissa would drown the finite difference."""
     before, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
     try:
         yield

@@ -30,7 +30,7 @@ DRAWING = "cells.svg"
 
 
 def charts(space: Space, choices: list[dict[str, Any]]) -> list[Chart]:
-    """From the lines of `choices.jsonl`."""
+    """Make charts from the lines of `choices.jsonl`."""
     epochs, edges = [choice["epoch"] for choice in choices], len(space.kinds) * len(space.edges())
     chosen = [Counter(edge[0] for kind in space.kinds for node in choice[kind] for edge in node) for choice in choices]
     likings = np.array([choice["preferences"][:edges] for choice in choices]).mean(axis=1)
@@ -43,7 +43,7 @@ def charts(space: Space, choices: list[dict[str, Any]]) -> list[Chart]:
 
 
 def svg(space: Space, cells: Cells) -> str:
-    """States stand in a row, and each edge is an arc that carries its operation's name."""
+    """Draw the cells. States stand in a row, and each edge is an arc that carries its operation's name."""
     width, height = 2 * MARGIN + SPACING * (space.inputs + space.nodes - 1), CELL_HEIGHT * len(cells)
     groups = (
         f'<g transform="translate({MARGIN} {(index + 0.5) * CELL_HEIGHT})">{"".join(_shapes(space, kind, cell))}</g>'

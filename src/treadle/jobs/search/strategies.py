@@ -44,7 +44,7 @@ class Strategy(ABC):
 
     @abstractmethod
     def observe(self, paths: list[Path], scores: list[float]) -> None:
-        """Higher scores are better."""
+        """Learn from the paths' scores. Higher scores are better."""
 
     @abstractmethod
     def preferences(self) -> Preferences: ...
@@ -78,7 +78,9 @@ class RandomSearch(Strategy):
         return self.training_path(rng)
 
     def _within_budget(self, rng: Generator, start: Path | None) -> Path:
-        """The path with decisions redrawn, keeping each change that does not add to its excess, until it fits."""
+        """Return the path with decisions redrawn, keeping each change that does not add to its excess, until it
+        fits.
+        """
         path = start or self.training_path(rng)
         excess = self._excess(path)
         for _ in range(TRIES_FOR_A_FIT * len(self.sizes)):
@@ -190,6 +192,6 @@ class Pruning(Strategy):
         return sorted(self.state["left"][index], key=merit)
 
     def preferences(self) -> Preferences:
-        """An option's rank: by merit among those left, and below them by how long it lasted."""
+        """Give an option's rank: by merit among those left, and below them by how long it lasted."""
         orders = [dropped + self._worst_first(index) for index, dropped in enumerate(self.state["dropped"])]
         return [np.argsort(order) / len(order) for order in orders]

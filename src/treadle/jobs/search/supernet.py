@@ -45,7 +45,10 @@ class Decisions:
         return {kind: Cell(tuple(edges), self.space.concat) for kind, edges in nodes.items()}
 
     def from_mixtures(self, mixtures: NDArray[np.float64]) -> Preferences:
-        """From DARTS's weights for each kind, edge and operation. A node prefers the edges with the strongest."""
+        """Derive the cells from DARTS's weights for each kind, edge and operation.
+
+        A node prefers the edges with the strongest.
+        """
         columns = [self.space.operations.index(name) for name in self.space.choosable]
         operations = list(mixtures.reshape(len(self._edges), -1)[:, columns])
         strength = {edge: liking.max() for edge, liking in zip(self._edges, operations, strict=True)}
@@ -55,7 +58,10 @@ class Decisions:
         ]
 
     def favourite(self, preferences: Preferences, max_skips: int | None) -> Path:
-        """The best liked path. Past `max_skips`, the least liked skip connections give way to their runners-up."""
+        """Choose the best liked path.
+
+        Past `max_skips`, the least liked skip connections give way to their runners-up.
+        """
         path = [int(liking.argmax()) for liking in preferences]
         nodes, skip = self.cells(path)[NORMAL].nodes, self.space.choosable.index(SKIP)
         kept = {(NORMAL, node, edge.source) for node, edges in enumerate(nodes) for edge in edges}
@@ -101,7 +107,7 @@ class Supernet(Network):
         return [parameter for parameter in self.parameters() if parameter is not self.logits]
 
     def head_parameters(self) -> Iterator[nn.Parameter]:
-        """Nothing here is pretrained, so all weights share one rate."""
+        """Name no head. Nothing here is pretrained, so all weights share one rate."""
         return iter(())
 
     def forward(self, images: Tensor) -> Tensor:

@@ -57,12 +57,12 @@ def cut_pieces(samples: Sequence[Sample[Mask | None]], base_size: int | None, cr
 
 
 def stored_size(pieces: Sequence[Piece], room: float) -> Size:
-    """A size that suits most pieces at `room` times their working scale, and that enlarges none of those."""
+    """Choose a size that suits most pieces at `room` times their working scale, and that enlarges none of those."""
     return size_for_most([np.multiply(piece.size, min(1, piece.scale * room)) for piece in pieces])
 
 
 def cached_size(pieces: Sequence[Piece]) -> Size:
-    """The size of the usual piece at its working scale, in whole cells of a feature map."""
+    """Return the size of the usual piece at its working scale, in whole cells of a feature map."""
     usual = np.median([np.multiply(piece.size, piece.scale) for piece in pieces], axis=0)
     width, height = (max(1, round(side / STRIDE)) * STRIDE for side in usual.tolist())
     return width, height
@@ -156,7 +156,10 @@ class MaskBatches:
 
 
 def augment(size: Size, batch: Batch) -> Batch:
-    """`images`, their `labels`, and which pixels are `counted`. The others get class 0, so that shapes stay static."""
+    """Make `images`, their `labels`, and which pixels are `counted`.
+
+    The others get class 0, so that shapes stay static.
+    """
     pixels, grid = batch["pixels"], geometry.sampling_grid(batch["maps"], size)
     outside = geometry.outside(grid)
     images = recolour(geometry.warp(as_floats(pixels[..., :3]), grid), batch["colours"])

@@ -52,12 +52,15 @@ def legend_of(samples: Sequence[Sample[Mask]], ignore: int) -> Legend:
 
 
 def _are_ids(levels: list[int]) -> bool:
-    """Grey levels such as 0 and 128 are not."""
+    """Say whether the values look like class ids. Grey levels such as 0 and 128 are not."""
     return levels[0] >= 0 and levels[-1] < 2 * len(levels) + 8
 
 
 def _refuse_smoothed(samples: Sequence[Sample[Mask]]) -> None:
-    """Each grey level along the edges of a smoothed black and white mask would become a class."""
+    """Refuse masks whose edges were smoothed.
+
+    Each grey level along the edges of a smoothed black and white mask would become a class.
+    """
     for mask in (sample.target for sample in samples):
         extremes = sum(
             n for value, n in zip(mask.values, mask.pixels, strict=True) if grey_level(value) in (BLACK, WHITE)
@@ -96,7 +99,10 @@ def _tell_of_ignored(legend: Legend, samples: Sequence[Sample[Mask]], ignore: in
 
 
 def _white_is_a_class(samples: Sequence[Sample[Mask]], share: float) -> bool:
-    """It is the last of evenly spread greys, or the only foreground of several masks, or covers much."""
+    """Say whether white looks like a class.
+
+    It is the last of evenly spread greys, or the only foreground of several masks, or covers much.
+    """
     levels = [{grey_level(value) for value in sample.target.values} for sample in samples]
     others = sorted(level for level in set.union(*levels) - {WHITE} if level is not None)
     is_spread = samples[0].target.legend is None and bool(others) and not _are_ids(others)
@@ -104,7 +110,10 @@ def _white_is_a_class(samples: Sequence[Sample[Mask]], share: float) -> bool:
 
 
 def _compare_palettes(samples: Sequence[Sample[Mask]]) -> None:
-    """A palette's indices are the classes, and a program that optimises PNGs numbers each file's colours anew."""
+    """Warn where the masks' palettes disagree.
+
+    A palette's indices are the classes, and a program that optimises PNGs numbers each file's colours anew.
+    """
     uses: dict[tuple[int, int], Path] = {}
     for mask in (sample.target for sample in samples if sample.target.palette):
         for pair in zip(mask.values, mask.palette, strict=True):
@@ -126,7 +135,10 @@ def _compare_palettes(samples: Sequence[Sample[Mask]]) -> None:
 
 
 def numbering(model: Legend, samples: Sequence[Sample[Mask]]) -> dict[int, int]:
-    """The model's class number for every value in these masks. Classes that the dataset names are matched by name."""
+    """Return the model's class number for every value in these masks.
+
+    Classes that the dataset names are matched by name.
+    """
     listed = samples[0].target.legend
     source = listed if listed and model.values != ((BLACK,), (WHITE,)) else model
     meanings = {value: name for name, values in zip(source.names, source.values, strict=True) for value in values}
@@ -155,7 +167,7 @@ def numbering(model: Legend, samples: Sequence[Sample[Mask]]) -> dict[int, int]:
 
 
 def never_predicted(legend: Legend) -> list[int]:
-    """The classes that are listed and yet ignored, such as an "unlabelled" one."""
+    """List the classes that are listed and yet ignored, such as an "unlabelled" one."""
     return [number for number, values in enumerate(legend.values) if values[0] < COLOUR and values[0] in legend.ignored]
 
 

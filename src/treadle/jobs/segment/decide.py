@@ -66,7 +66,7 @@ def _scaled_side(recipe: SegmentRecipe) -> int | None:
 
 
 def _pass(train: Samples[Mask], base_size: int) -> float:
-    """The work of one pass over all pictures."""
+    """Estimate the work of one pass over all pictures."""
     side = base_size * foundation.PATCH / TOKEN_STRIDE
     return len(train) * foundation.cost(
         side * float(np.median(train.sizes.max(axis=1) / train.sizes.min(axis=1))), side

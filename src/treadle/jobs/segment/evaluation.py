@@ -52,7 +52,10 @@ class MaskComparison:
         self._commonest = classes.pixels_per_class(samples, self._numbers)[:IGNORED].argmax()
 
     def doubt(self, row: int) -> Doubt:
-        """Its score is the share of wrong pixels, not counting the agreed background, which can be nearly all."""
+        """Compare one mask with the model's.
+
+        Its score is the share of wrong pixels, not counting the agreed background, which can be nearly all.
+        """
         truth, said = self._truth(row), self._predict(self._decoder(self._samples[row].path))
         wrong = (truth != said) & (truth != IGNORED)
         agreed = np.count_nonzero((truth == said) & (truth != self._commonest))
@@ -109,7 +112,7 @@ class SegmentEvaluation(Scoring[list[Totals]]):
         self.units = len(self._units)
 
     def score(self, model: nn.Module, unit: int) -> list[Totals]:
-        """Nothing is read back from the device until the whole unit is done."""
+        """Score a unit of images. Nothing is read back from the device until the whole unit is done."""
         images, truths = zip(*self._context.in_threads(self._load, self._units[unit], "Evaluating"), strict=True)
         device, areas = self._context.device, [truth.size for truth in truths]
         labels = torch.from_numpy(np.concatenate([truth.ravel() for truth in truths])).to(device)
@@ -189,7 +192,7 @@ def _reduced(mask: Pixels) -> Image.Image:
 
 
 def pixel_counts(guesses: ArrayLike, labels: ArrayLike, classes: int) -> NDArray[np.int64]:
-    """For each class, the pixels that are right, truly it, and called it. Ignored ones are none of those."""
+    """Count, for each class, the pixels that are right, truly it, and called it. Ignored ones are none of those."""
     pairs = (np.asarray(labels, np.uint16) * classes + np.asarray(guesses, np.uint16)).ravel()
     # In parts, because counting takes eight bytes for each pixel.
     parts = np.array_split(pairs, 1 + len(pairs) // VALUES_PER_STRIP)
@@ -199,7 +202,10 @@ def pixel_counts(guesses: ArrayLike, labels: ArrayLike, classes: int) -> NDArray
 
 
 def mask_scores(pixels: NDArray[np.int64], classes: Sequence[str]) -> Scores:
-    """A class in neither the truth nor the predictions has no IoU, and is left out of the mean."""
+    """Compute the scores from pixel counts.
+
+    A class in neither the truth nor the predictions has no IoU, and is left out of the mean.
+    """
     per_class = {
         name: {"iou": right / (true + called - right), "pixels": true}
         for name, (right, true, called) in zip(classes, pixels.T.tolist(), strict=True)

@@ -88,7 +88,10 @@ class Segment(
         return decide.suitability(splits.train, budget)
 
     def can_cache_features(self, recipe: SegmentRecipe) -> bool:
-        """A transformer's one coarse map is small. A pyramid would take more room than it saves time."""
+        """Say whether the backbone's features are worth caching.
+
+        A transformer's one coarse map is small. A pyramid would take more room than it saves time.
+        """
         return not recipe.teacher and takes_any_size(timm_models.look_up(recipe.backbone)[0])
 
     def decide(self, draft: Draft[SegmentRecipe], splits: Splits[Mask], budget: Budget) -> Pace:
@@ -135,7 +138,7 @@ class Segment(
         return enlarged(logits, batch)
 
     def with_teacher_labels(self, batch: Batch, labels: Tensor) -> Batch:
-        """The pixels that a mask ignores still count for nothing."""
+        """Fill in the teacher's labels. The pixels that a mask ignores still count for nothing."""
         unlabelled = batch["unlabelled"]
         return batch | {"labels": labels.where(unlabelled, batch["labels"]), "counted": batch["counted"] | unlabelled}
 

@@ -41,7 +41,7 @@ def read(source: Path, context: DataContext, split_names: Collection[str]) -> Da
 
 
 def _outlined(dataset: Dataset[Any]) -> Dataset[Mask]:
-    """The classes are the background and the names in use."""
+    """Make masks from outlines. The classes are the background and the names in use."""
     used = [name for name in boxes.classes_in(*dataset.splits.values()) if name not in (BACKGROUND, *SPECIAL_NUMBERS)]
     legend = Legend.numbered((BACKGROUND, *used), (IGNORED,))
     if len(legend.names) > IGNORED:
@@ -58,7 +58,7 @@ def _outlined(dataset: Dataset[Any]) -> Dataset[Mask]:
 
 
 def inspect(listed: Sequence[Sample[Mask]], context: DataContext) -> list[Sample[Mask]]:
-    """The samples whose image and mask open, each with the values that its mask holds."""
+    """Return the samples whose image and mask open, each with the values that its mask holds."""
     samples, decoder = _drawn(scanned(listed, context), context), Decoder(context.max_pixels)
 
     def describe(sample: Sample[Mask]) -> list[object]:
@@ -91,7 +91,7 @@ def inspect(listed: Sequence[Sample[Mask]], context: DataContext) -> list[Sample
 
 
 def _drawn(samples: Samples[Mask], context: DataContext) -> Sequence[Sample[Mask]]:
-    """The samples, with a file in the cache for each mask that has a drawing."""
+    """Return the samples, with a file in the cache for each mask that has a drawing."""
     if not any(samples.annotations[kind].target.drawing for kind in samples.kinds):
         return samples
 
@@ -116,7 +116,7 @@ def _drawn(samples: Samples[Mask], context: DataContext) -> Sequence[Sample[Mask
 
 
 def _is_whole(path: Path) -> bool:
-    """Whether a drawn mask is in the cache, with its checksums right."""
+    """Return whether a drawn mask is in the cache, with its checksums right."""
     with suppress(*images.FAILURES), decoding_settings, Image.open(path, formats=["PNG"]) as mask:
         mask.verify()
         return True

@@ -41,7 +41,7 @@ class LightDecoder(nn.Module):
         self.fine = convolution(2 * FINE_WIDTH, FINE_WIDTH)
 
     def forward(self, normalised: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
-        """The coarse map and the fine one."""
+        """Compute the coarse map and the fine one."""
         coarse, edges = self.coarse(in_fastest_layout(features)), self.stem(normalised)
         enlarged = F.interpolate(self.enlarge(coarse), edges.shape[2:], mode="bilinear").to(edges.dtype)
         return coarse, self.fine(torch.cat([enlarged, edges], 1))
@@ -98,7 +98,7 @@ class PyramidSegmenter(Segmenter):
 
 
 def _decoder(spec: SegmenterSpec, channels: list[int]) -> tuple[nn.Module, int]:
-    """The decoder, and the width of its output. Widths follow the backbone's, so a small one stays fast."""
+    """Build the decoder, and the width of its output. Widths follow the backbone's, so a small one stays fast."""
     width = 256 if channels[-1] > 512 else 128
     rates = [rate * 16 // spec.output_stride for rate in (6, 12, 18)]
     match spec.network:
@@ -140,7 +140,10 @@ def exported_size(spec: SegmenterSpec) -> Size | None:
 
 
 def exported_probabilities(model: nn.Module, spec: SegmenterSpec, images: Tensor) -> Tensor:
-    """The softmax is spelt out, because ONNX Runtime's own, across channels, takes longer than a small network."""
+    """Compute probabilities for export.
+
+    The softmax is spelt out, because ONNX Runtime's own, across channels, takes longer than a small network.
+    """
     height, width = images.shape[2:]
     with Replacing({F.interpolate: _by_factor}):
         logits = logits_of(model, spec, images if exported_size(spec) else _padded(images))[:, :, :height, :width]
@@ -149,15 +152,16 @@ def exported_probabilities(model: nn.Module, spec: SegmenterSpec, images: Tensor
 
 
 def _padded(images: Tensor) -> Tensor:
-    """To sides that the exporter can see to be multiples of `STRIDE`."""
+    """Pad images to sides that the exporter can see to be multiples of `STRIDE`."""
     rows, columns = ((side + STRIDE - 1) // STRIDE * STRIDE for side in images.shape[2:])
     return F.pad(images, (0, columns - images.shape[3], 0, rows - images.shape[2]), value=GREY)
 
 
 def _by_factor(maps: Tensor, *args: Any, **options: Any) -> Tensor:
-    """Enlarges by a factor in place of to a size, where that is the same for every input.
+    """Interpolate by a factor where possible.
 
-    A graph would read the size from some layer's output, which then cannot be fused with the next or stay in int8.
+    Enlarges by a factor in place of to a size, where that is the same for every input. A graph would read the size from
+    some layer's output, which then cannot be fused with the next or stay in int8.
     """
     if isinstance(size := options.get("size"), tuple | list):
         sides = list(zip(size, maps.shape[2:], strict=True))

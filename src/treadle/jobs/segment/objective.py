@@ -87,7 +87,10 @@ def enlarged(logits: Tensor, batch: Batch) -> Tensor:
 
 
 def dice_losses(scores: Tensor, true_scores: Tensor, labels: Tensor, counted: Tensor) -> Tensor:
-    """Each image's soft Dice loss, averaged over the classes in its mask. `own` is `scores` at `labels`."""
+    """Compute each image's soft Dice loss, averaged over the classes in its mask.
+
+    `true_scores` is `scores` at `labels`.
+    """
     predicted = (scores.exp() * counted).sum((2, 3))
     labels, counted, zeros = labels.flatten(1), counted.flatten(1).to(scores.dtype), torch.zeros_like(predicted)
     overlap = zeros.scatter_add(1, labels, true_scores.flatten(1).exp() * counted)

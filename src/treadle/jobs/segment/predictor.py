@@ -65,7 +65,7 @@ def segmentation(path: Path | None, mask: Pixels, legend: Legend) -> Segmentatio
 
 
 def colours(legend: Legend) -> Colours:
-    """The dataset's own colours where it has them."""
+    """Return the dataset's own colours where it has them."""
     if all(values[-1] >= COLOUR for values in legend.values):
         return [masks.channels(values[-1]) for values in legend.values]
     if len(legend.names) == 2:
@@ -192,7 +192,9 @@ def _take(values: Array, places: np.ndarray, axis: int) -> Array:
 
 
 def _spans(length: int, longest: float) -> list[tuple[range, range]]:
-    """Parts that cover `length` once, each with the span around it, at most `longest`, that the network sees."""
+    """Lay out parts that cover `length` once, each with the span around it, at most `longest`, that the network
+    sees.
+    """
     if length <= longest:
         return [(range(length), range(length))]
     seen = max(1, int(longest))

@@ -81,7 +81,10 @@ class OnePass(Scoring[list[Floats]]):
         return self._samples.groups
 
     def resampling(self, results: list[list[Floats]], metric: str) -> Bootstrap:
-        """Whole sequences are resampled, since a tracker that loses its target fails on many frames at once."""
+        """Make the bootstrap over sequences.
+
+        Whole sequences are resampled, since a tracker that loses its target fails on many frames at once.
+        """
         successes = self._curves(self._by_sequence(results)).mean(axis=1)
         return Bootstrap(len(successes), partial(weighted_mean, successes))
 
@@ -117,7 +120,7 @@ class OnePass(Scoring[list[Floats]]):
 
 
 def success_curve(boxes: Floats, truth: Floats) -> Floats:
-    """The share of the frames with a target whose overlap is above each threshold."""
+    """Compute the share of the frames with a target whose overlap is above each threshold."""
     boxes, truth = (array[~np.isnan(truth[:, 0])] for array in (boxes, truth))
     ends = np.minimum(boxes[:, :2] + boxes[:, 2:], truth[:, :2] + truth[:, 2:])
     shared = (ends - np.maximum(boxes[:, :2], truth[:, :2])).clip(min=0).prod(axis=1)

@@ -61,7 +61,10 @@ def _stills(samples: Sequence[Sample[Objects]], context: DataContext) -> Iterato
 
 
 def inspect(samples: Sequence[Sample[Track]], context: DataContext) -> Iterator[Sample[Track]]:
-    """Stills were scanned when they were read, because their boxes depend on their sizes."""
+    """Fill in the sequences' facts.
+
+    Stills were scanned when they were read, because their boxes depend on their sizes.
+    """
     yield from (sample for sample in samples if sample.target.still)
     moving, decoder = [sample for sample in samples if not sample.target.still], Decoder(context.max_pixels)
 

@@ -86,14 +86,14 @@ class SiamRPN(Network):
         return self.propose(self.kernels(templates), shapes, searches)
 
     def kernels(self, templates: Tensor) -> Tensor:
-        """The features of each template's central cells, of shape (batch, cells, channels)."""
+        """Compute the features of each template's central cells, of shape (batch, cells, channels)."""
         middle = slice(self.spec.reach - self._radius, self.spec.reach + self._radius + 1)
         return (
             torch.cat([maps[:, :, middle, middle] for maps in self._features(templates)], 1).flatten(2).transpose(1, 2)
         )
 
     def propose(self, kernels: Tensor, shapes: Tensor, searches: Tensor) -> tuple[Tensor, Tensor]:
-        """Each anchor's logit, and the shift of its box. `shapes` is each target's size in its template."""
+        """Compute each anchor's logit, and the shift of its box. `shapes` is each target's size in its template."""
         side = 2 * self.spec.reach + 1
         on_target = ((shapes[:, None] / 2 - self.offsets.abs()) / STRIDE + 0.5).clamp(0, 1)
         weights = on_target[..., :1] * on_target[..., 1:]
@@ -117,7 +117,7 @@ class SiamRPN(Network):
         return torch.cat([centres + shifts[..., :2] * sides, shifts[..., 2:].exp() * sides], -1)
 
     def _features(self, crops: Tensor) -> Iterator[Tensor]:
-        """Each level's features at stride 8, of unit length. Cell n is centred on pixel 8n."""
+        """Compute each level's features at stride 8, of unit length. Cell n is centred on pixel 8n."""
         side = crops.shape[2] // STRIDE
         levels = self.backbone.encode(crops)
         for stride, norm, maps in zip(LEVELS, self.norms, levels, strict=True):
@@ -129,19 +129,19 @@ class SiamRPN(Network):
 
 
 def anchors_of(spec: TrackerSpec) -> Tensor:
-    """A box for each ratio and each cell in turn, as large as a usual target: 64 pixels in a crop of 255."""
+    """Make a box for each ratio and each cell in turn, as large as a usual target: 64 pixels in a crop of 255."""
     sides = STRIDE * spec.reach * torch.tensor(RATIOS)[:, None] ** torch.tensor([-0.5, 0.5])
     return torch.cat(torch.broadcast_tensors(STRIDE * _grid(spec.reach).float(), sides[:, None]), 2).flatten(0, 1)
 
 
 def shifts_to(boxes: Tensor, anchors: Tensor) -> Tensor:
-    """What takes each anchor to each sample's box."""
+    """Return what takes each anchor to each sample's box."""
     centres, sides = anchors.split(2, 1)
     return torch.cat([(boxes[:, None, :2] - centres) / sides, (boxes[:, None, 2:] / sides).log()], -1)
 
 
 def _grid(reach: int) -> Tensor:
-    """The x and y of each cell of a square around 0, row by row."""
+    """Return the x and y of each cell of a square around 0, row by row."""
     steps = torch.arange(-reach, reach + 1)
     return torch.cartesian_prod(steps, steps).flip(1)
 
@@ -173,7 +173,7 @@ class ProposalLosses(Objective):
 
 
 def anchor_targets(anchors: Tensor, boxes: Tensor, present: Tensor, lots: Tensor) -> tuple[Tensor, Tensor]:
-    """Which anchors count as positive and as negative. Where there are too many, those with the highest `lots` do.
+    """Mark which anchors count as positive and as negative. Where there are too many, those with the highest `lots` do.
 
     The best anchor is positive whatever its overlap, or a target longer than all of them would never be learnt.
     """

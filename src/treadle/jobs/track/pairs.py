@@ -37,19 +37,19 @@ PATCH_SCALES, PATCH_ELONGATION = (0.6, 1.2), 3.5
 
 
 def centred(corner_boxes: Floats) -> Floats:
-    """From x, y, width and height."""
+    """Give a box by its centre, from x, y, width and height."""
     return np.concatenate([corner_boxes[..., :2] + corner_boxes[..., 2:] / 2, corner_boxes[..., 2:]], axis=-1)
 
 
 def template_side(sizes: Floats) -> Floats:
-    """The side of the square that holds targets of these widths and heights with their context."""
+    """Return the side of the square that holds targets of these widths and heights with their context."""
     width, height = sizes[..., 0], sizes[..., 1]  # NumPy is slow to reduce over a short last axis.
     context = CONTEXT * (width + height)
     return np.sqrt((width + context) * (height + context))
 
 
 def cropped(image: Image.Image, centre: Floats, side: float, pixels: int) -> Pixels:
-    """The square of `side` around `centre`, at so many `pixels` a side and grey beyond the image."""
+    """Cut the square of `side` around `centre`, at so many `pixels` a side and grey beyond the image."""
     corner = centre - side / 2
     left, top = np.floor(corner).astype(int).tolist()
     canvas = Image.new("RGB", (math.ceil(side) + 1,) * 2, (round(255 * GREY),) * 3)
@@ -80,7 +80,7 @@ def sightings(samples: Sequence[Sample[Track]]) -> Iterator[Sample[Sighting]]:
 
 
 def plausible(box: Floats, image_size: tuple[int, int]) -> Floats:
-    """The box with its centre in the image, and no larger than that."""
+    """Return the box with its centre in the image, and no larger than that."""
     return box.clip((0, 0, 1, 1), image_size * 2)
 
 
@@ -161,7 +161,9 @@ class PairBatches:
         return sliced(drawn, part)
 
     def _patches(self, rng: np.random.Generator, rows: Rows) -> tuple[Floats, Floats]:
-        """Random boxes near each object and in its image, which stand in for the many objects that few videos lack."""
+        """Draw random boxes near each object and in its image, which stand in for the many objects that few videos
+        lack.
+        """
         shapes = PATCH_ELONGATION ** (rng.uniform(-0.5, 0.5, (len(rows), 1)) * [1, -1])
         sides = 2 / STORED_SIDES * geometry.random_scales(rng, len(rows), PATCH_SCALES)
         centres = self.sightings.patch_starts[rows] + self.sightings.patch_spans[rows] * rng.random((len(rows), 2))
@@ -169,7 +171,7 @@ class PairBatches:
 
 
 def augment(spec: TrackerSpec, batch: Batch) -> Batch:
-    """`templates` and `searches`, with what was drawn about their targets."""
+    """Make `templates` and `searches`, with what was drawn about their targets."""
     crops = {}
     for view, (name, side) in enumerate({"templates": spec.template_size, "searches": spec.search_size}.items()):
         grid = geometry.sampling_grid(batch["maps"][:, view], (side, side))

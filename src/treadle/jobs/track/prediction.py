@@ -38,7 +38,7 @@ class Trajectory(Prediction):
         return "".join("\n" + ",".join(f"{value:.1f}" for value in box) for box in self.boxes)
 
     def overlay(self, picture: Image.Image) -> Image.Image:
-        """The first box, and the way that its centre takes from there."""
+        """Draw the first box, and the way that its centre takes from there."""
         picture = with_box(picture, self.boxes[0], PREDICTION)
         centres = [(x + width / 2, y + height / 2) for x, y, width, height in self.boxes]
         ImageDraw.Draw(picture).line(centres, PREDICTION, width=max(1, max(picture.size) // 400))

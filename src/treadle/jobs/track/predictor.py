@@ -36,7 +36,7 @@ class _Target:
         self.shape = self._box[2:] * self._scale
 
     def next_search(self) -> Pixels | None:
-        """Where to look in the next frame, if there is one."""
+        """Crop where to look in the next frame, if there is one."""
         frame = next(self._frames, None)
         return None if frame is None else self._crop(frame, self._spec.search_size)
 
@@ -93,7 +93,7 @@ def follow(
 
 
 def moved(box: Floats, scores: Floats, proposals: Floats, window: Floats) -> Floats:
-    """The box after the best proposal, where changes of size and shape, and long jumps, count against one."""
+    """Return the box after the best proposal, where changes of size and shape, and long jumps, count against one."""
     growth = np.log(template_side(proposals[:, 2:]) / template_side(box[2:]))
     reshaping = np.log(proposals[:, 2] / proposals[:, 3] * box[3] / box[2])
     scores = scores * np.exp(-SCALE_PENALTY * (np.exp(np.abs(growth) + np.abs(reshaping)) - 1))

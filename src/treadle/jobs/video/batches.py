@@ -60,7 +60,7 @@ class Frames(Stretched):
     def of(
         self, streams: Sequence[Clip], numbers: Sequence[int], fit: Callable[[Image.Image], Pixels] | None = None
     ) -> Iterator[Pixels]:
-        """The first stream's frames by rising `numbers`, each with the frame as far along the second."""
+        """Decode the first stream's frames by rising `numbers`, each with the frame as far along the second."""
         length = len(streams[0])
         frame_numbers = (
             [min(len(clip) - 1, round(number * len(clip) / length)) for number in numbers] for clip in streams
@@ -98,7 +98,10 @@ def open_reel(samples: Samples[Footage], preprocessor: Frames, context: DataCont
 def _decode(
     samples: Samples[Footage], starts: Rows, preprocessor: Frames, context: DataContext, file: BinaryIO | None
 ) -> dict[int, str]:
-    """Threads write each frame in its place as it comes, so no clip is ever whole in memory."""
+    """Decode the clips into the cache's file.
+
+    Threads write each frame in its place as it comes, so no clip is ever whole in memory.
+    """
     lock = threading.Lock()
 
     def attempt(row: int) -> str:
@@ -163,12 +166,12 @@ class ClipBatches:
 
 
 def as_clips(pixels: Tensor) -> Tensor:
-    """From bytes of shape (batch, segments, frames, height, width, channels) to what the networks take."""
+    """Convert from bytes of shape (batch, segments, frames, height, width, channels) to what the networks take."""
     return pixels.movedim(-1, -3) / 255
 
 
 def augment(spec: VideoSpec, batch: Batch) -> Batch:
-    """`clips` as the networks take them, and their `labels`."""
+    """Make `clips` as the networks take them, and their `labels`."""
     clips = as_clips(batch["pixels"])
     grid = geometry.sampling_grid(batch["maps"], spec.preprocessing.size)
     warped = geometry.warp(clips.flatten(1, 3), grid).unflatten(1, (-1, clips.shape[3]))
@@ -180,7 +183,10 @@ def augment(spec: VideoSpec, batch: Batch) -> Batch:
 
 
 def transform_frames(spec: VideoSpec, transform: Transform, clips: Tensor) -> Tensor:
-    """A user's transform gets the frames of each RGB stream as one batch of pictures. Flow is left alone."""
+    """Apply a user's transform to clips.
+
+    A user's transform gets the frames of each RGB stream as one batch of pictures. Flow is left alone.
+    """
     streams = [
         transformed(stream.flatten(0, 2), transform).reshape(stream.shape) if kind == "rgb" else stream
         for kind, stream in zip(spec.streams, clips.split(spec.channels, 3), strict=True)
@@ -194,5 +200,5 @@ def _recoloured(frames: Tensor, maps: Tensor) -> Tensor:
 
 
 def _reflected(flow: Tensor, maps: Tensor) -> Tensor:
-    """In a mirror, motion along the flipped axis goes the other way. Stillness is mid grey."""
+    """Mirror optical flow. In a mirror, motion along the flipped axis goes the other way. Stillness is mid grey."""
     return 0.5 + (flow - 0.5) * maps.diagonal(dim1=1, dim2=2).sign()[:, None, :, None, None]

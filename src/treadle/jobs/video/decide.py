@@ -90,7 +90,10 @@ def _epochs(recipe: VideoRecipe, samples: int, device: torch.device) -> int:
 
 
 def _shortens_clips_below_kernels(recipe: VideoRecipe) -> bool:
-    """There oneDNN's bf16 convolution makes its weight gradient from uninitialised memory."""
+    """Say whether the network shortens a clip below its kernels.
+
+    There oneDNN's bf16 convolution makes its weight gradient from uninitialised memory.
+    """
     return (
         recipe.frames < FEWEST_FRAMES_IN_CPU_BF16
         if recipe.network == "i3d"

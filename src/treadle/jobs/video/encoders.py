@@ -25,7 +25,9 @@ FLOW_MEAN, FLOW_STD = (0.5, 0.5), (0.226, 0.226)
 
 
 def fitted_kernel(kernel: Tensor, shape: Sequence[int]) -> Tensor:
-    """The kernel spread over time or over other channels, so that a still, grey input gives what it gave before."""
+    """Return the kernel spread over time or over other channels, so that a still, grey input gives what it gave
+    before.
+    """
     if kernel.ndim == 4 and len(shape) == 5:
         kernel = kernel[:, :, None].repeat(1, 1, shape[2], 1, 1) / shape[2]
     if kernel.ndim == len(shape) > 3 and kernel.shape[1] == 3 != shape[1]:
@@ -44,7 +46,10 @@ def take_channels(network: nn.Module, channels: int) -> None:
 
 
 def inflate(resnet: nn.Module, name: str) -> None:
-    """I3D: the stem and each block's first convolution span three frames, and the stem keeps every fourth."""
+    """Give a ResNet a time axis.
+
+    I3D: the stem and each block's first convolution span three frames, and the stem keeps every fourth.
+    """
     if not isinstance(resnet, ResNet):
         raise UserError(f"--network i3d inflates a ResNet, which --backbone {name} is not. Use --network tsn.")
     stem = next(module for module in resnet.modules() if isinstance(module, nn.Conv2d))
@@ -142,7 +147,10 @@ class MotionBackbone(ClipBackbone):
 
 
 def create(spec: VideoSpec, channels: int, pretrained: bool) -> nn.Module:
-    """tsn's takes frames stacked as channels, and the others (batch, channels, frames, height, width)."""
+    """Build an encoder.
+
+    tsn's takes frames stacked as channels, and the others (batch, channels, frames, height, width).
+    """
     size = spec.preprocessing.size
     if spec.network == "c3d":
         return _c3d(channels, spec.frames, size)
@@ -157,7 +165,7 @@ def create(spec: VideoSpec, channels: int, pretrained: bool) -> nn.Module:
 
 
 def kinetics_preprocessing(name: str) -> Any:
-    """What torchvision's weights were trained with: `mean`, `std` and `crop_size`."""
+    """Return what torchvision's weights were trained with: `mean`, `std` and `crop_size`."""
     return torchvision.models.get_model_weights(name)["DEFAULT"].transforms()
 
 
@@ -179,7 +187,7 @@ def _from_torchvision(name: str, pretrained: bool) -> nn.Module:
 
 
 def _c3d(channels: int, frames: int, size: tuple[int, int]) -> nn.Module:
-    """With BatchNorm, which the original lacks, so that it trains from nothing at the usual rates."""
+    """Build C3D. With BatchNorm, which the original lacks, so that it trains from nothing at the usual rates."""
     layers: list[nn.Module] = []
     extent = [frames, *size[::-1]]
     for stage, widths in enumerate(C3D_STAGES):

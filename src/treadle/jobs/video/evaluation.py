@@ -36,7 +36,7 @@ class VideoEvaluation(ClassifyEvaluation):
         return mean_over_views(compute, pixels)[0]
 
     def final_figures(self, model: nn.Module, results: list[Guesses]) -> list[Figure]:
-        """Only answers about one picture are explained."""
+        """Make the last figures. Only answers about one picture are explained."""
         return self.figures(results)
 
     def picture(self, row: int) -> Image.Image:

@@ -65,7 +65,7 @@ def _in_folders(tree: Tree) -> Dataset[str] | None:
 
 
 def _in_a_table(tree: Tree) -> Dataset[str] | None:
-    """Such as Kinetics' own, or Hugging Face's metadata."""
+    """Read clips that a table lists. Such as Kinetics' own, or Hugging Face's metadata."""
     if not tree.context.layout and clip_lists.find(tree):
         return None
     dataset = label_tables.read(Subjects(tree, VIDEO_SUFFIXES, partial(_clips, tree)), None)
@@ -73,7 +73,7 @@ def _in_a_table(tree: Tree) -> Dataset[str] | None:
 
 
 def _with_class_names(tree: Tree, dataset: Dataset[str]) -> Dataset[str]:
-    """UCF-101's lists number the classes, and its classInd.txt names them."""
+    """Put names in the place of class numbers. UCF-101's lists number the classes, and its classInd.txt names them."""
     lists = [path for path in tree.candidates(".txt") if path.name.casefold() == "classind.txt"]
     rows = (line.partition(" ") for path in lists[:1] for line in tree.lines(path))
     names = {number: name.strip() for number, _, name in rows}
@@ -107,7 +107,7 @@ class Partners:
 
 
 def _parts(clip: Path) -> tuple[str, ...]:
-    """Alike for a video file and for a folder of its frames."""
+    """Return the parts of a clip's path. Alike for a video file and for a folder of its frames."""
     clip = clip.absolute()
     return tuple(map(folded, (clip.with_suffix("") if clip.suffix.lower() in VIDEO_SUFFIXES else clip).parts))
 

@@ -41,11 +41,14 @@ class VideoClassifier(Network):
         ).mean(1)
 
     def backbone_features(self, inputs: Tensor) -> Tensor:
-        """A linear head gives the same for the mean of the segments as it does for them on average."""
+        """Compute the mean features of the segments.
+
+        A linear head gives the same for the mean of the segments as it does for them on average.
+        """
         return self._segment_features(inputs)[0].mean(1)
 
     def _segment_features(self, clips: Tensor) -> list[Tensor]:
-        """Each network's, of shape (batch, segments, width)."""
+        """Compute each network's features, of shape (batch, segments, width)."""
         clips = clips.flatten(1, 2)[:, None] if self._whole_clips else clips
         streams = clips.flatten(0, 1).split([encoder.channels for encoder in self._encoders], 2)
         pairs = zip(self._encoders, streams, strict=True)
@@ -55,7 +58,7 @@ class VideoClassifier(Network):
         return self.heads.parameters()
 
     def adapted(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
-        """A 2-D backbone's weights are inflated, and start the second network too."""
+        """Adapt another network's weights. A 2-D backbone's weights are inflated, and start the second network too."""
         wanted = self.state_dict()
         copies = {f"second_{name}": tensor for name, tensor in weights.items() if f"second_{name}" in wanted}
         return {
@@ -65,7 +68,7 @@ class VideoClassifier(Network):
 
 
 def fused(logits: Tensor, fusion: Fusion | None) -> Tensor:
-    """Probabilities of shape (batch, classes), from each network's logits."""
+    """Compute probabilities of shape (batch, classes), from each network's logits."""
     each = logits.softmax(2)
     if fusion == "max":
         return each.amax(1) / each.amax(1).sum(1, keepdim=True)

@@ -29,9 +29,10 @@ class VideoSpec(Spec):
         return [CHANNELS[stream] for stream in self.streams]
 
     def sampled(self, lengths: ArrayLike, places: ArrayLike) -> Rows:
-        """Frame numbers of shape (clips, segments, frames). `places` say how far along each segment, from 0 to 1.
+        """Return frame numbers of shape (clips, segments, frames).
 
-        A short clip gives its frames to several segments, and its last frame for any past its end.
+        `places` say how far along each segment, from 0 to 1. A short clip gives its frames to several segments, and its
+        last frame for any past its end.
         """
         lengths = np.asarray(lengths)[:, None]
         starts = np.maximum(1, lengths - (self.frames - 1) * self.frame_stride)

@@ -94,7 +94,7 @@ class Architecture(BaseModel):
         return {kind: Cell(getattr(self, kind), getattr(self, f"{kind}_concat")) for kind in SPACES[self.space].kinds}
 
     def to_json(self) -> str:
-        """One entry a line."""
+        """Write the architecture as JSON, one entry a line."""
         entries = self.model_dump(mode="json", exclude={"reduce", "reduce_concat"} if not self.reduce else None)
         return "{\n" + ",\n".join(f"  {json.dumps(k)}: {json.dumps(v)}" for k, v in entries.items()) + "\n}\n"
 
@@ -120,7 +120,7 @@ class Architecture(BaseModel):
 
 
 def read(source: str) -> Architecture:
-    """From a search's folder, a file, or the text of a genotype."""
+    """Read an architecture from a search's folder, a file, or the text of a genotype."""
     text, name = source, "The genotype"
     if "Genotype(" not in source.replace(" ", ""):
         path, name = Path(source).expanduser(), source

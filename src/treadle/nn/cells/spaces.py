@@ -43,7 +43,7 @@ class Space:
         return tuple(name for name in self.operations if name != NONE or self.edges_per_node is None)
 
     def edges(self) -> list[tuple[int, int]]:
-        """Every possible edge, as the number of its node and its source."""
+        """List every possible edge, as the number of its node and its source."""
         return [(node, source) for node in range(self.nodes) for source in range(self.inputs + node)]
 
 

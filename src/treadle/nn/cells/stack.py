@@ -88,7 +88,7 @@ class StackShape:
 
 
 def every_operation(space: Space, operations: Sequence[str]) -> Cells:
-    """The cells of a supernet."""
+    """Return the cells of a supernet."""
     nodes = tuple(
         tuple(Edge(name, source) for source in range(space.inputs + node) for name in operations)
         for node in range(space.nodes)
@@ -196,7 +196,7 @@ class CellStack(nn.Module):
 
 
 def auxiliary_head(inputs: int, classes: int) -> nn.Module:
-    """DARTS's, with its pooling made to fit any input size."""
+    """Build the auxiliary head: DARTS's, with its pooling made to fit any input size."""
     return nn.Sequential(
         nn.ReLU(),
         nn.AdaptiveAvgPool2d(2),

@@ -63,7 +63,7 @@ def _merged(shapes: Iterable[Shape]) -> Iterator[tuple[Box, bytes]]:
 
 
 def tags(tree: Tree, tool: Tool) -> SplitTables:
-    """A table for each split, with a row for each picture. Nothing where no picture has a tag."""
+    """Make a table for each split, with a row for each picture. Nothing where no picture has a tag."""
     tree.evidence = Evidence.FAINT  # Most exports have only shapes, and then say nothing against class folders.
     sheets = [(sheet.split, sheet.picture, sheet.source, sheet.tags) for sheet in tool.sheets(tree)]
     columns = list(dict.fromkeys(column for *_, sheet_tags in sheets for column in sheet_tags))

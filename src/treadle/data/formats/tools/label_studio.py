@@ -47,7 +47,10 @@ def sheets(tree: Tree) -> Iterator[Sheet]:
 
 
 def _picture_name(index: Index, task: Json) -> str:
-    """From a URL, or from the name of an upload, before which Label Studio puts eight digits of its own."""
+    """Return a task's picture name.
+
+    From a URL, or from the name of an upload, before which Label Studio puts eight digits of its own.
+    """
     data = task.get("data") or task.get("task", {}).get("data") or task
     urls = (unquote(re.sub(r"\?(?!d=).*", "", url).replace("?d=", "")) for url in data.values() if isinstance(url, str))
     if (name := next((url for url in urls if suffix_of(url) in images.SUFFIXES), None)) is None:
@@ -57,7 +60,7 @@ def _picture_name(index: Index, task: Json) -> str:
 
 
 def _annotations(task: Json) -> list[list[Json]]:
-    """The results of each annotation that counts. Predictions are no annotations."""
+    """Return the results of each annotation that counts. Predictions are no annotations."""
     if "data" not in task and "result" not in task:
         return [list(_of_minimal(task))] if task.get("annotation_id", True) else []
     annotations = [task] if "result" in task else task.get("annotations") or task.get("completions") or []
@@ -101,7 +104,7 @@ def _tag(value: Json) -> object:
 
 
 def _shape(tree: Tree, sheet: Sheet, label: str, value: Json) -> Shape | None:
-    """Lengths are in hundredths of the picture's sides."""
+    """Read one result as a shape. Lengths are in hundredths of the picture's sides."""
 
     def numbers(*names: str) -> Floats:
         return np.array([value[name] for name in names], np.float64)
@@ -122,7 +125,10 @@ def _shape(tree: Tree, sheet: Sheet, label: str, value: Json) -> Shape | None:
 
 
 def _brushed(packed: bytes, frame: images.Size) -> Flags:
-    """A stream of bits: the count and width of the RGBA values, four widths for lengths, and then the runs."""
+    """Decode a brush's mask.
+
+    A stream of bits: the count and width of the RGBA values, four widths for lengths, and then the runs.
+    """
     bits, position = f"{int.from_bytes(packed):0{8 * len(packed)}b}", 0
 
     def take(width: int) -> int:

@@ -50,7 +50,7 @@ def polygon(label: str, points: ArrayLike, group: str = "") -> Shape:
 
 
 def rectangle(label: str, corners: Sequence[float], degrees: float = 0, about_corner: bool = False) -> Shape:
-    """Turned clockwise about its centre, or about its first corner."""
+    """Make a rectangle, turned clockwise about its centre, or about its first corner."""
     x1, y1, x2, y2 = corners
     points = np.array([[x1, y1], [x2, y1], [x2, y2], [x1, y2]], np.float64)
     turned = _turned(points, points[0] if about_corner else points.mean(axis=0), degrees)
@@ -64,7 +64,7 @@ def ellipse(label: str, centre: ArrayLike, radii: ArrayLike, degrees: float = 0)
 
 
 def bitmap(label: str, inside: outlines.Flags, corner: tuple[int, int], frame: Size) -> Shape:
-    """`inside` covers a part of the picture, from `corner` on."""
+    """Make a shape from pixels. `inside` covers a part of the picture, from `corner` on."""
     whole = np.zeros(frame[::-1], bool)
     rows, columns = np.add(inside.nonzero(), [[corner[1]], [corner[0]]])
     within = (rows >= 0) & (rows < frame[1]) & (columns >= 0) & (columns < frame[0])
@@ -74,7 +74,7 @@ def bitmap(label: str, inside: outlines.Flags, corner: tuple[int, int], frame: S
 
 
 def canvas(frame: Size | None, max_pixels: int) -> Size:
-    """The frame of a picture that has a bitmap, checked before one of that size is made."""
+    """Return the frame of a picture that has a bitmap, checked before one of that size is made."""
     if frame is None or not 0 < math.prod(frame) <= max_pixels:
         raise ValueError("a mask needs its image's width and height, within --max-pixels")
     return frame

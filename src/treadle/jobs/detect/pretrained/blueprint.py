@@ -120,7 +120,10 @@ class Blueprint(BaseModel):
         return self.strides[-1] * self.config["backbone_config"].get("num_windows", 1)
 
     def require_size(self, size: Size) -> None:
-        """All but DETR join maps of exact sizes, and pick their queries from among the cells."""
+        """Refuse a size that the detector cannot take.
+
+        All but DETR join maps of exact sizes, and pick their queries from among the cells.
+        """
         if self.family is DETR:
             return
         cells = sum(math.prod(size) // stride**2 for stride in self.strides)
@@ -138,9 +141,10 @@ class Blueprint(BaseModel):
         return self.side_step * (1 if self.family is DETR else math.ceil(side / self.side_step))
 
     def rows(self, classes: Sequence[str]) -> list[int | None]:
-        """For each class that the network scores, the checkpoint's row, or None for a new one. `classes` come first.
+        """Return, for each class that the network scores, the checkpoint's row, or None for a new one.
 
-        A softmax keeps the checkpoint's other classes behind them, or what was a zebra would become the nearest class.
+        `classes` come first. A softmax keeps the checkpoint's other classes behind them, or what was a zebra would
+        become the nearest class.
         """
         has_gaps = self.labels[1:2] + self.labels[90:] == ("person", "toothbrush")
         known = {_plain(name): row for row, name in enumerate(self.labels) if not (has_gaps and row in COCO_GAPS)}

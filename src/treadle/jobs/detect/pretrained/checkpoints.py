@@ -57,7 +57,7 @@ def look_up(name: str) -> Checkpoint:
 
 
 def weights(name: str) -> dict[str, Tensor]:
-    """It may download them. Only safetensors are read, which hold no code."""
+    """Read a checkpoint's weights. It may download them. Only safetensors are read, which hold no code."""
     try:
         return safetensors.torch.load_file(_file(name, WEIGHTS))
     except Exception as error:  # The hub's client raises those of its transport too.

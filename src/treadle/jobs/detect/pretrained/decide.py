@@ -41,7 +41,7 @@ def require_checkpoint(recipe: DetectRecipe, train: Samples[Objects]) -> Checkpo
 
 
 def spec_fields(recipe: DetectRecipe, shared: dict[str, Any]) -> dict[str, Any]:
-    """The fields that every detector has, with those that the checkpoint decides."""
+    """Return the fields that every detector has, with those that the checkpoint decides."""
     checkpoint = checkpoints.look_up(recipe.network)
     if recipe.pretrained and not recipe.weights:
         _say_what_is_kept(checkpoint.blueprint, shared["classes"])
@@ -86,7 +86,10 @@ def choose_rates(draft: Draft[DetectRecipe], family: Family) -> None:
 
 
 def _size(checkpoint: Checkpoint, train: Samples[Objects], device: torch.device) -> Size:
-    """RF-DETR's positions are for one square. The others take the images' shape, and at most their own area."""
+    """Choose the input size.
+
+    RF-DETR's positions are for one square. The others take the images' shape, and at most their own area.
+    """
     blueprint, step = checkpoint.blueprint, checkpoint.blueprint.side_step
     side, aspect = checkpoint.side, 1.0
     if blueprint.family is not RF_DETR:

@@ -33,7 +33,10 @@ def require() -> None:
 
 
 def blueprint_of(config: dict[str, Any]) -> Blueprint:
-    """Only what Treadle reads itself is filled in, so a run's spec stays the same when the library gains settings."""
+    """Describe a checkpoint's model.
+
+    Only what Treadle reads itself is filled in, so a run's spec stays the same when the library gains settings.
+    """
     stated = harmless(config)
     if not stated.get("backbone_config") and stated.get("backbone"):
         backbone = {"model_type": "timm_backbone", "backbone": stated["backbone"], "out_indices": [1, 2, 3, 4]}
@@ -50,14 +53,14 @@ def blueprint_of(config: dict[str, Any]) -> Blueprint:
 
 
 def build(blueprint: Blueprint, classes: int) -> nn.Module:
-    """A model with random weights."""
+    """Build a model with random weights."""
     with _transformers() as transformers:
         kind, config = _described(transformers, blueprint, classes)
         return kind(config)
 
 
 def renamed(blueprint: Blueprint, weights: dict[str, Tensor]) -> dict[str, Tensor]:
-    """A checkpoint's weights under the names that the library's model now has."""
+    """Return a checkpoint's weights under the names that the library's model now has."""
     with _transformers() as transformers:
         kind, config = _described(transformers, blueprint, len(blueprint.labels))
         model, report = kind.from_pretrained(
@@ -99,7 +102,7 @@ def _without(config: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
 
 @contextmanager
 def _transformers() -> Iterator[Any]:
-    """The library, without its messages and progress bars."""
+    """Import the library, without its messages and progress bars."""
     require()
     transformers = import_module("transformers")
     earlier = transformers.logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))

@@ -29,7 +29,10 @@ NO_SUPPRESSION = 1.0
 
 class LibraryBackbone(Backbone):
     def lr_scales(self, layer_decay: float) -> dict[nn.Parameter, float]:
-        """The library's modules do not list their layers, but they number them, and the embeddings come first."""
+        """Give each layer its share of the rate.
+
+        The library's modules do not list their layers, but they number them, and the embeddings come first.
+        """
         depths = {parameter: _depth(name) for name, parameter in self.named_parameters()}
         last = max(depth or 0 for depth in depths.values())
         return {parameter: layer_decay ** (last - depth) for parameter, depth in depths.items() if depth is not None}
@@ -59,7 +62,10 @@ class PretrainedDetector(Network):
         self.class_weights = tuple(filter(CLASS_LAYER.search, self.state_dict()))
 
     def _lifted_backbone(self, model: nn.Module) -> Backbone:
-        """The model still calls it, but no longer lists it, so its weights are stored once and as `backbone.`."""
+        """Take the backbone out of the model's own modules.
+
+        The model still calls it, but no longer lists it, so its weights are stored once and as `backbone.`.
+        """
         path, _, name = self.blueprint.family.backbone.rpartition(".")
         owner = model.get_submodule(path)
         backbone = LibraryBackbone(owner.get_submodule(name), self.spec.preprocessing)
@@ -77,7 +83,7 @@ class PretrainedDetector(Network):
         return [parameter for name, parameter in self.named_parameters() if name in self.class_weights]
 
     def _inputs(self, images: Tensor) -> tuple[dict[str, Tensor], Tensor]:
-        """The model's arguments, and the width and height, twice over, of which its boxes are shares."""
+        """Return the model's arguments, and the width and height, twice over, of which its boxes are shares."""
         inputs = {"pixel_values": self.backbone.normalise(images)}
         if not self.blueprint.masks_padding:
             return inputs, images.new_tensor([images.shape[3], images.shape[2]] * 2)
@@ -109,7 +115,10 @@ class PretrainedDetector(Network):
 
 
 def _exportable() -> Replacing:
-    """RT-DETR and D-FINE assert by an operator that ONNX lacks, and would fix the batch by a `len` that they ignore."""
+    """Make the library's code exportable, for a while.
+
+    RT-DETR and D-FINE assert by an operator that ONNX lacks, and would fix the batch by a `len` that they ignore.
+    """
 
     def length(tensor: Tensor) -> Any:
         rows: Any = tensor.shape[0]
@@ -119,13 +128,16 @@ def _exportable() -> Replacing:
 
 
 def _up_to_the_last(marks: Tensor) -> Tensor:
-    """In each row, ones up to its last 1, and for at least one cell of the backbone's map."""
+    """Mark, in each row, ones up to its last 1, and for at least one cell of the backbone's map."""
     places = torch.arange(1, marks.shape[1] + 1, device=marks.device, dtype=marks.dtype)
     return (places <= (marks * places).amax(1, keepdim=True).clamp(min=STRIDE)).float()
 
 
 def _for_classes(trained: Tensor, rows: Sequence[int | None], labels: int) -> Tensor:
-    """A new class starts as the mean of the trained ones. A last row, for no object or for padding, stays last."""
+    """Adapt the class weights to other classes.
+
+    A new class starts as the mean of the trained ones. A last row, for no object or for padding, stays last.
+    """
     chosen = [trained[:labels].mean(0) if row is None else trained[row] for row in rows]
     return torch.stack([*chosen, *trained[labels:]])
 
@@ -133,7 +145,10 @@ def _for_classes(trained: Tensor, rows: Sequence[int | None], labels: int) -> Te
 def _guarded(
     loss_function: Callable[..., Any], logits: Tensor, labels: Any, device: Any, boxes: Tensor, *more: Any, **named: Any
 ) -> tuple[Tensor, ...]:
-    """The library's loss in full precision. It raises an error on what is not finite, and a step should be skipped."""
+    """Compute the library's loss in full precision.
+
+    It raises an error on what is not finite, and a step should be skipped.
+    """
 
     def cleaned(tensor: Tensor) -> Tensor:
         return at_least_fp32(tensor).nan_to_num(0, 0, 0) if tensor.is_floating_point() else tensor
