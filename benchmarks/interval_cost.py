@@ -14,7 +14,7 @@ from treadle.jobkit import scoring
 
 
 def shares(model, data, repeats=3):
-    estimated, spent = scoring.estimated, []
+    estimated, spent = scoring.estimate_interval, []
 
     def timed(*given):
         began = time.process_time()
@@ -23,7 +23,7 @@ def shares(model, data, repeats=3):
         spent.append(time.process_time() - began)
         return estimate
 
-    with patch.object(scoring, "estimated", timed):
+    with patch.object(scoring, "estimate_interval", timed):
         for _ in range(repeats):
             began = time.process_time()
             model.evaluate(data)

@@ -40,7 +40,7 @@ def briefly(task, **options):
 def assert_it_scores_and_predicts(task, run, device):
     model = treadle.load(shutil.copy(run.model, "alone.safetensors"), job=JOBS[task], device=device)
     assert model.evaluate("digits").metrics == pytest.approx(run.metrics, rel=1e-3, nan_ok=True)
-    inputs = sorted(JOBS[task].inputs_in(digits.written(Cache(None, 0), task, JOBS[task].write_digits)))[:2]
+    inputs = sorted(JOBS[task].inputs_in(digits.write_once(Cache(None, 0), task, JOBS[task].write_digits)))[:2]
     assert [own.path for own in model.predict(inputs, out="predicted", **CASES[task].predicting)] == inputs
 
 

@@ -67,7 +67,7 @@ def rows(target, classes):
             rings = tracing.polygons(outlines.pixels(target.regions()[place]))
             if not rings:
                 continue
-            points = tracing.joined(rings)
+            points = tracing.join_rings(rings)
         values = (points / target.frame).clip(0, 1).ravel().tolist()
         if target.skeleton:
             values += (target.keypoints()[place] / (*target.frame, 1)).clip(0, (1, 1, 2)).ravel().tolist()

@@ -15,9 +15,9 @@ from treadle.data.sources.cache import Cache
 from treadle.data.structures import settling
 
 READERS = {
-    "detect": (detection.read, settling.settled),
-    "instance": (detection.read_outlines, settling.settled_outlines),
-    "pose": (detection.read_keypoints, settling.settled_keypoints),
+    "detect": (detection.read, settling.settle_boxes),
+    "instance": (detection.read_outlines, settling.settle_outlines),
+    "pose": (detection.read_keypoints, settling.settle_keypoints),
 }
 
 

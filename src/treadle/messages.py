@@ -13,7 +13,7 @@ UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\
 KEPT_AT_EACH_END = 1000
 
 
-def escaped(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Return the text on one line, with nothing that a terminal would take for a command."""
     return UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1].replace(r"\udc", r"\x"), text)
 
@@ -22,7 +22,7 @@ def shows_bars() -> bool:
     return sys.stderr.isatty() and log.isEnabledFor(logging.INFO)
 
 
-def _shortened(text: str) -> str:
+def _shorten(text: str) -> str:
     """Cut the middle out of a long text. A line of a file that is quoted in a message may have any length."""
     return text if len(text) <= 2 * KEPT_AT_EACH_END else f"{text[:KEPT_AT_EACH_END]} ... {text[-KEPT_AT_EACH_END:]}"
 
@@ -30,8 +30,8 @@ def _shortened(text: str) -> str:
 def _escape(record: logging.LogRecord) -> bool:
     """Escape a log record. A warning is one line. Other messages, such as a run's summary, may have several."""
     message = record.getMessage()
-    lines = [_shortened(message)] if record.levelno >= logging.WARNING else message.split("\n")
-    record.msg, record.args = "\n".join(map(escaped, lines)), None
+    lines = [_shorten(message)] if record.levelno >= logging.WARNING else message.split("\n")
+    record.msg, record.args = "\n".join(map(escape_controls, lines)), None
     return True
 
 

@@ -30,7 +30,7 @@ def test_flips_mirror_about_half_of_the_images():
     image = torch.arange(6.0).view(1, 1, 2, 3)
     whole = geometry.windows(np.zeros((200, 2)), np.ones((200, 2)))
     for axes, flip in (([3], "horizontal"), ([2], "vertical")):
-        maps = geometry.randomly_flipped(np.random.default_rng(0), whole, flip)
+        maps = geometry.flip_randomly(np.random.default_rng(0), whole, flip)
         grid = geometry.sampling_grid(torch.tensor(maps).float(), (3, 2))
         seen = geometry.warp(image.expand(200, -1, -1, -1), grid).round()
         plain, mirrored = ((seen == version).flatten(1).all(1) for version in (image, image.flip(axes)))

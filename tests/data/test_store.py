@@ -12,7 +12,7 @@ from PIL import Image
 
 from treadle import UserError
 from treadle.data.samples import Sample
-from treadle.data.scan import scanned
+from treadle.data.scan import scan_samples
 from treadle.data.sources.cache import Cache
 from treadle.data.sources.images import Decoder
 from treadle.data.sources.preprocessors import Centred, Stretched, working_size
@@ -24,7 +24,7 @@ ROWS = np.array([[3, 0], [3, 5]])
 
 def opened(folder, context, preprocessor=LOADER):
     samples = [Sample(path.name, path, None) for path in sorted(folder.glob("*/*.png"))]
-    return open_store(scanned(samples, context), preprocessor, context)
+    return open_store(scan_samples(samples, context), preprocessor, context)
 
 
 def limited(context, limit):

@@ -16,14 +16,14 @@ WESTERN = ["café", "thé", "Möwe", "señal", "maçã", "œuf", "€5", "10°",
 def test_what_is_not_unicode_is_refused_until_its_encoding_is_given(words, lines_before):
     written = "x,y\n" * lines_before + "\n".join(words)
     with pytest.raises(UserError, match=rf"a.csv, line {lines_before + 1}, is not in the encoding utf-8.*--encoding"):
-        text.decoded(written.encode("cp1252"), Path("a.csv"), None)
-    assert text.decoded(written.encode("cp1252"), Path(), "cp1252") == written
+        text.decode(written.encode("cp1252"), Path("a.csv"), None)
+    assert text.decode(written.encode("cp1252"), Path(), "cp1252") == written
 
 
 def test_utf_16_without_its_mark_is_not_taken_for_utf_8():
     with pytest.raises(UserError, match="--encoding"):
-        text.decoded("a.png,cat".encode("utf-16-le"), Path(), None)
-    assert text.decoded("a.png,cat".encode("utf-16-le"), Path(), "utf-16-le") == "a.png,cat"
+        text.decode("a.png,cat".encode("utf-16-le"), Path(), None)
+    assert text.decode("a.png,cat".encode("utf-16-le"), Path(), "utf-16-le") == "a.png,cat"
 
 
 @given(
@@ -33,7 +33,7 @@ def test_utf_16_without_its_mark_is_not_taken_for_utf_8():
 )
 def test_unicode_is_recognised_whatever_encoding_is_given(words, encoding, other):
     written = "\n".join(words)
-    assert text.decoded(written.encode(encoding), Path(), other) == written
+    assert text.decode(written.encode(encoding), Path(), other) == written
 
 
 @pytest.mark.parametrize(("encoding", "names"), [("cp1251", ["кошка", "собака"]), ("shift_jis", ["猫", "犬"])])

@@ -16,7 +16,7 @@ def test_small_regions_keep_every_pixel_also_when_joined(inside):
     assert ndimage.label(inside, np.ones((3, 3)))[1] <= len(polygons) <= ndimage.label(inside)[1]
     centres = np.argwhere(np.ones_like(inside))[:, ::-1] + (0.5001, 0.5003)
     if polygons:
-        assert (Path(tracing.joined(polygons)).contains_points(centres) == inside.ravel()).all()
+        assert (Path(tracing.join_rings(polygons)).contains_points(centres) == inside.ravel()).all()
 
 
 def test_a_large_ring_has_few_corners_and_keeps_its_hole():

@@ -7,7 +7,7 @@ import torch
 from torch.utils.data import default_collate
 
 from treadle import UserError
-from treadle.engine.batch_loader import prefetched
+from treadle.engine.batch_loader import prefetch
 from treadle.engine.devices import as_user_errors
 
 
@@ -42,10 +42,10 @@ def leave_none_for_locks(monkeypatch):
 def test_every_batch_arrives_however_little_shared_memory_there_is(source, fault, monkeypatch, said):
     if fault:
         fault(monkeypatch)
-    torch.testing.assert_close(list(prefetched(source, range(5), 2, pin=False)), list(map(source, range(5))))
+    torch.testing.assert_close(list(prefetch(source, range(5), 2, pin=False)), list(map(source, range(5))))
     assert said.text.count("--shm-size") == bool(fault)
 
 
 def test_a_killed_worker_is_one_line():
     with pytest.raises(UserError, match=r"--workers.*--shm-size"), as_user_errors(""):
-        list(prefetched(lambda _: os.kill(os.getpid(), signal.SIGKILL), range(2), 1, pin=False))
+        list(prefetch(lambda _: os.kill(os.getpid(), signal.SIGKILL), range(2), 1, pin=False))

@@ -20,7 +20,7 @@ def contents(folder):
 
 def test_true_masks_and_corrected_ones_are_kept():
     model = treadle.load(train("digits", "segment", size=64, steps=1, eval_every=0))
-    scenes = digits.written(Cache(None, 0), "segment", None)
+    scenes = digits.write_once(Cache(None, 0), "segment", None)
     pictures = sorted((scenes / "images").rglob("*.png"))[:3]
     Path("masks").mkdir()
     shutil.copy(next((scenes / "masks").rglob(pictures[1].name)), "masks")

@@ -18,7 +18,7 @@ from treadle import UserError
 from treadle.cli.main import main
 from treadle.inference.onnx import writing
 from treadle.inference.onnx.comparison import Measures, Trial
-from treadle.inference.onnx.quantisation import balanced, quantised
+from treadle.inference.onnx.quantisation import quantise, round_balanced
 from treadle.inference.onnx.runtime import Session
 from treadle.jobkit.graphs import Graph
 
@@ -67,7 +67,7 @@ def test_a_layer_that_does_not_survive_stays_in_floats():
     network[0].bias[0], network[1].weight[:, 0] = 1e4, 0  # An outlier that leaves no levels for the other channels.
     (path,) = writing.write_onnx(network, [Graph(network, {"x": (8,)}, ("y",))], {}, Path("a.onnx"))
     inputs = torch.rand(16, 1, 8)
-    writing.ir.save(quantised(path, [[own.numpy()] for own in inputs]), "b.onnx")
+    writing.ir.save(quantise(path, [[own.numpy()] for own in inputs]), "b.onnx")
     assert weight_types(onnx.load("b.onnx").graph).count(np.int8) == 1
     assert Session(Path("b.onnx"))([inputs[:, 0].numpy()])[0] == pytest.approx(network(inputs[:, 0]), abs=0.01)
 
@@ -75,7 +75,7 @@ def test_a_layer_that_does_not_survive_stays_in_floats():
 @pytest.mark.parametrize("kernel", [(1, 1), (3, 3), (3, 7, 7)])
 def test_balanced_rounding_keeps_the_sums(kernel):
     exact = np.random.default_rng(0).normal(0, 10, (8, 64, *kernel))
-    whole = balanced(exact)
+    whole = round_balanced(exact)
     assert ((whole == np.floor(exact)) | (whole == np.ceil(exact))).all()
     errors = (whole - exact).reshape(8, 64, -1)
     assert np.abs(errors.sum((1, 2))).max() <= 0.5
@@ -86,7 +86,7 @@ def test_an_int8_convolution_keeps_its_sums_and_cannot_overflow():
     torch.manual_seed(0)
     network = nn.Sequential(nn.Conv2d(32, 8, 3), nn.ReLU(), nn.Conv2d(8, 2, 1)).requires_grad_(False)
     (path,) = writing.write_onnx(network, [Graph(network, {"x": (32, 8, 8)}, ("y",))], {}, Path("a.onnx"))
-    writing.ir.save(quantised(path, [[own.numpy()] for own in torch.rand(8, 1, 32, 8, 8)]), "b.onnx")
+    writing.ir.save(quantise(path, [[own.numpy()] for own in torch.rand(8, 1, 32, 8, 8)]), "b.onnx")
     stored = map(onnx.numpy_helper.to_array, onnx.load("b.onnx").graph.initializer)
     (integers,) = (own for own in stored if own.shape == (8, 32, 3, 3))
     assert (integers.dtype, np.abs(integers).max()) == (np.int8, 64)

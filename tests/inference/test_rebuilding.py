@@ -38,7 +38,7 @@ def test_a_builder_may_make_large_parts_that_it_drops(tmp_path, monkeypatch):
 
     monkeypatch.setattr(rebuilding, "SPARE_VALUES", 10)
     save_file(weights := build().state_dict(), tmp_path / "a.safetensors")
-    assert torch.equal(rebuilding.rebuilt(tmp_path / "a.safetensors", (8, 8), build)[0].weight, weights["0.weight"])
+    assert torch.equal(rebuilding.rebuild(tmp_path / "a.safetensors", (8, 8), build)[0].weight, weights["0.weight"])
 
 
 def test_only_weights_that_the_file_replaces_go_undrawn():

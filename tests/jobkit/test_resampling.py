@@ -13,7 +13,7 @@ from benchmarks.interval_coverage import SIMULATED, coverage, detections, estima
 from tests.jobs.multitask.test_job import HEADS, example
 from treadle import jobs
 from treadle.jobkit.resampling import Proportion, mean_ap_bootstrap
-from treadle.jobkit.scoring import estimated
+from treadle.jobkit.scoring import estimate_interval
 from treadle.jobs.multitask.evaluation import head_scores, score_bootstrap
 
 
@@ -100,7 +100,7 @@ VALUES = np.random.default_rng(0).normal(5, 1, 200)
 
 def outside_estimate(result_of, merge):
     scoring, results = Outside(merge), list(map(result_of, np.split(VALUES, 20)))
-    return estimated(scoring, results, scoring.merge(results).metrics, ["error"])
+    return estimate_interval(scoring, results, scoring.merge(results).metrics, ["error"])
 
 
 @pytest.mark.parametrize(

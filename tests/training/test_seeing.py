@@ -17,7 +17,7 @@ from treadle.data.listing import Samples
 from treadle.data.samples import Facts, Sample
 from treadle.data.sources import deep_images
 from treadle.data.sources.images import Decoder
-from treadle.jobkit.foundation import shaped
+from treadle.jobkit.foundation import shape_input
 from treadle.jobkit.foundation_job import Pooled
 from treadle.jobkit.spec import Preprocessing, Spec
 
@@ -67,7 +67,7 @@ def test_a_video_model_sees_the_ends_of_its_frames():
 )
 def test_the_input_has_the_pictures_usual_shape(sizes, expected):
     samples = Samples.of(Sample("", Path(), None, facts=Facts(0, *size)) for size in sizes)
-    assert shaped(224, samples, 14, 28) == expected
+    assert shape_input(224, samples, 14, 28) == expected
 
 
 def test_peaks_follow_the_pooled_features_and_an_earlier_head_carries_over():

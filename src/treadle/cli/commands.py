@@ -9,7 +9,7 @@ from treadle.config.options import flag
 from treadle.data.samples import Unused
 from treadle.errors import UserError
 from treadle.files import to_json
-from treadle.messages import count, escaped, some
+from treadle.messages import count, escape_controls, some
 from treadle.run_folder import REPORT
 
 COMPARISON = "comparison.html"
@@ -35,7 +35,7 @@ def evaluate(model: str, data: str, json: bool = False, **options: Any) -> None:
         return
     _print_table(scores.per_class)
     shown = shown_metrics(scores.metrics, scores.meanings)
-    print(*map(escaped, [*cautions(scores), *score_lines(scores.metrics, shown)]), sep="\n")
+    print(*map(escape_controls, [*cautions(scores), *score_lines(scores.metrics, shown)]), sep="\n")
 
 
 def predict(model: str, inputs: list[str], json: bool = False, **options: Any) -> None:
@@ -43,7 +43,9 @@ def predict(model: str, inputs: list[str], json: bool = False, **options: Any) -
         raise UserError("--explain draws pictures. Add --out FOLDER.")
     for prediction, plain in treadle.load(model).stream(inputs, options):
         moment = "" if prediction.frame is None else f"  frame {prediction.frame} at {prediction.time:.2f} s"
-        print(to_json(plain) if json else _escaped_lines(f"{escaped(str(prediction.path))}{moment}  {prediction}"))
+        print(
+            to_json(plain) if json else _escaped_lines(f"{escape_controls(str(prediction.path))}{moment}  {prediction}")
+        )
 
 
 def compare(model: str, pictures: list[str], json: bool = False, **options: Any) -> None:
@@ -85,7 +87,7 @@ def check(job: str, data: str, json: bool = False, **options: Any) -> None:
         shown = names
     _print_table({name: {side: counts.get(name, 0) for side, counts in found.classes.items()} for name in shown})
     which = ", of which the commonest and the rarest are listed" * (len(shown) < len(names))
-    faults = [f"{fault}, {_counted(paths)}" for fault, paths in found.faults.items()] or ["none"]
+    faults = [f"{fault}, {_count_and_name(paths)}" for fault, paths in found.faults.items()] or ["none"]
     lines: dict[str, str | list[str]] = {
         "Layout": found.layout,
         "Splits": "{train:,} train, {val:,} validation".format(**found.splits) + " (held out)" * found.held_out,
@@ -93,7 +95,7 @@ def check(job: str, data: str, json: bool = False, **options: Any) -> None:
         "Classes": f"{len(names):,}{which}; the commonest has {found.skew:.1f} times the rarest" if names else "none",
         "Sizes": ", ".join(f"{name} {width}x{height}" for name, (width, height) in found.sizes.items()),
         "Input": "{}x{}".format(*found.input_size),
-        "Skipped": _counted([f"{path} ({reason})" for path, reason in found.unreadable.items()]),
+        "Skipped": _count_and_name([f"{path} ({reason})" for path, reason in found.unreadable.items()]),
         "Faults": faults,
         "Unused": some([Unused(**entry) for entry in found.unused], MOST_FOLDERS_LISTED) or "none",
         "Leaks": _leaks(found.leaks, found.near_leaks),
@@ -102,7 +104,7 @@ def check(job: str, data: str, json: bool = False, **options: Any) -> None:
     }
     for name, texts in lines.items():
         for number, text in enumerate([texts] if isinstance(texts, str) else texts):
-            print(f"{'' if number else name:8}{escaped(text)}")
+            print(f"{'' if number else name:8}{escape_controls(text)}")
 
 
 def audit(job: str, data: str, json: bool = False, **options: Any) -> None:
@@ -114,19 +116,19 @@ def audit(job: str, data: str, json: bool = False, **options: Any) -> None:
     lines = {
         "Samples": f"{found.samples:,}",
         "Copies": f"{groups}, {found.copies_across_splits:,} across splits" if found.near_copies else "none",
-        "Suspects": _counted([suspect["path"] for suspect in found.suspects]),
-        "Outliers": _counted([outlier["path"] for outlier in found.outliers]),
+        "Suspects": _count_and_name([suspect["path"] for suspect in found.suspects]),
+        "Outliers": _count_and_name([outlier["path"] for outlier in found.outliers]),
         "Page": found.page,
         "Table": found.table,
     }
-    print(*(f"{name:9}{escaped(text)}" for name, text in lines.items()), sep="\n")
+    print(*(f"{name:9}{escape_controls(text)}" for name, text in lines.items()), sep="\n")
 
 
 def _escaped_lines(text: str) -> str:
-    return "\n".join(map(escaped, text.split("\n")))
+    return "\n".join(map(escape_controls, text.split("\n")))
 
 
-def _counted(names: list[str]) -> str:
+def _count_and_name(names: list[str]) -> str:
     return f"{len(names):,}: {some(names, 3)}" if names else "none"
 
 
@@ -142,10 +144,10 @@ def _plan(recipe: dict[str, Any], reasons: dict[str, str]) -> list[str]:
 
 def _leaks(copies: list[str], related: dict[str, list[str]]) -> list[str]:
     lines = [
-        f"near copies or other relatives of training files in {side}, {_counted(paths)}"
+        f"near copies or other relatives of training files in {side}, {_count_and_name(paths)}"
         for side, paths in related.items()
     ]
-    return [_counted(copies)] * bool(copies or not lines) + lines
+    return [_count_and_name(copies)] * bool(copies or not lines) + lines
 
 
 def _print_table(rows: dict[str, dict[str, float]]) -> None:
@@ -159,7 +161,8 @@ def _print_table(rows: dict[str, dict[str, float]]) -> None:
         table = Table(Column(overflow="fold"), *columns, box=None)
         for name, metrics in rows.items():
             table.add_row(
-                Text(escaped(name)), *(_number(metrics[heading]) if heading in metrics else "" for heading in headings)
+                Text(escape_controls(name)),
+                *(_number(metrics[heading]) if heading in metrics else "" for heading in headings),
             )
         console = Console()
         console.width = max(console.width, COLUMN_WIDTH * (len(headings) + 2))  # Or numbers would be cut short.

@@ -30,7 +30,7 @@ from treadle.environment import usable_cores
 from treadle.errors import UserError
 from treadle.inference.model_file import read_weights
 from treadle.jobs import registry
-from treadle.messages import escaped, log
+from treadle.messages import escape_controls, log
 from treadle.run_folder import LAST, read_history
 
 PACKAGES = ("treadle", "torch", "torchvision", "timm", "numpy", "pillow")
@@ -72,9 +72,9 @@ def doctor(json: bool = False, **options: Any) -> int:
     for job in registry.NAMES:
         if not json:  # A driver may end the process, and the report should show where.
             print(f"{job:14}", end="", flush=True)
-        outcomes.append(examined(job, asked, device))
+        outcomes.append(examine(job, asked, device))
         if not json:
-            print(_described(outcomes[-1]), flush=True)
+            print(_describe(outcomes[-1]), flush=True)
     passed = sum(outcome.passed for outcome in outcomes)
     report = {"machine": facts, "jobs": list(map(asdict, outcomes)), "passed": passed == len(outcomes)}
     print(json_module.dumps(report) if json else f"\n{passed} of {len(outcomes)} jobs pass.")
@@ -100,9 +100,9 @@ def machine() -> dict[str, str]:
     return {name: value for name, value in facts.items() if value}
 
 
-def examined(job: str, asked: DoctorOptions, device: torch.device) -> TrialResult:
+def examine(job: str, asked: DoctorOptions, device: torch.device) -> TrialResult:
     outcome, began = TrialResult(job), time.monotonic()
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, _collected(outcome.warnings):
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, _collect(outcome.warnings):
         try:
             _exercise(outcome, asked, device, Path(folder))
         except (UserError, _FailedError) as error:
@@ -155,14 +155,14 @@ def _exercise(outcome: TrialResult, asked: DoctorOptions, device: torch.device, 
         raise _FailedError("A resumed run ends with other weights than an unbroken one.")
 
     job = registry.job_named(name)
-    sample = next(iter(job.inputs_in(digits.written(Cache(None, 0), name, job.write_digits))))
+    sample = next(iter(job.inputs_in(digits.write_once(Cache(None, 0), name, job.write_digits))))
     treadle.load(resumed, device=asked.device).predict(sample, **PREDICTING.get(name, {}))
     if any(NOT_CAPTURED in warning for warning in outcome.warnings):
         raise _FailedError("It trains, but not as a CUDA graph.")
 
 
 @contextmanager
-def _collected(warnings: list[str]) -> Iterator[None]:
+def _collect(warnings: list[str]) -> Iterator[None]:
     """Keep Treadle quiet, and note each of its warnings once."""
 
     def note(record: logging.LogRecord) -> bool:
@@ -180,8 +180,8 @@ def _collected(warnings: list[str]) -> Iterator[None]:
         log.setLevel(level)
 
 
-def _described(outcome: TrialResult) -> str:
+def _describe(outcome: TrialResult) -> str:
     speed = f"{outcome.samples_per_second:8,.0f} samples/s" if outcome.samples_per_second else " " * 18
     notes = filter(None, [outcome.problem, *outcome.warnings, *outcome.traceback.splitlines()])
     line = f"{'pass' if outcome.passed else 'FAIL'}{speed}{outcome.seconds:7.1f} s"
-    return "\n    ".join([line, *map(escaped, notes)])
+    return "\n    ".join([line, *map(escape_controls, notes)])

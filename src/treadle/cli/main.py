@@ -20,7 +20,7 @@ from treadle.errors import Interrupted, UserError
 from treadle.files import GuardedStream
 from treadle.jobs import registry
 from treadle.jobs.face.recipe import CompareOptions
-from treadle.messages import escaped
+from treadle.messages import escape_controls
 from treadle.run_folder import REPORT
 
 USER_ERROR = 2
@@ -85,7 +85,7 @@ def exit_status(command: Callable[[], int | None]) -> int:
             return status or 0
     except UserError as error:
         with suppress(OSError):
-            print(f"Error: {escaped(str(error))}", file=sys.stderr)
+            print(f"Error: {escape_controls(str(error))}", file=sys.stderr)
         return USER_ERROR
     except KeyboardInterrupt as stop:
         return 128 + (stop.signal if isinstance(stop, Interrupted) else signal.SIGINT)

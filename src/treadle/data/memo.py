@@ -27,14 +27,14 @@ DAMAGE = (OSError, BadZipFile, pickle.UnpicklingError, EOFError, ValueError, Typ
 OURS = ("treadle.data.", "treadle.jobs.")
 
 
-def remembered(
+def remember(
     where: Cache, key: Iterable[object], compute: Callable[[], T], is_current: Callable[[T], bool] = lambda _: True
 ) -> T:
     """Return what `compute` gave for this key, unless that is out of date. It is made of arrays and our own records."""
     with where.entry(f"{fingerprint(key)}.memo") as entry:
         # An archive, for its checksum. Its one member is named after the code that wrote it.
         with suppress(*DAMAGE), ZipFile(entry) as archive, archive.open(_code()) as file:
-            value = pickles.Restricted(file, _admitted).load()
+            value = pickles.Restricted(file, _is_admitted).load()
             if not file.read() and is_current(value):
                 return value
             del value
@@ -58,7 +58,7 @@ def _code() -> str:
     return fingerprint(map(stamp, sorted(Path(__file__).parent.parent.rglob("*.py"))))
 
 
-def _admitted(name: str) -> Any:
+def _is_admitted(name: str) -> Any:
     if name in pickles.ARRAYS | CONTAINERS or name == f"{type(Path()).__module__}.{type(Path()).__name__}":
         return pkgutil.resolve_name(name)
     found = pkgutil.resolve_name(name) if name.startswith(OURS) else None

@@ -94,7 +94,7 @@ def portable(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
-def folded(name: str) -> str:
+def fold_case(name: str) -> str:
     """Return a text that is the same for names that differ only in letter case, or in the width or encoding of their
     letters.
     """

@@ -65,7 +65,7 @@ def name_digest(name: str) -> int:
     return digest([name.encode(errors="surrogateescape")])
 
 
-def scanned(listed: Sequence[Sample[Target]], context: DataContext) -> Samples[Target]:
+def scan_samples(listed: Sequence[Sample[Target]], context: DataContext) -> Samples[Target]:
     """Return the samples with their facts filled in, less those whose files are not images.
 
     Remembered until one changes.
@@ -95,7 +95,7 @@ def scanned(listed: Sequence[Sample[Target]], context: DataContext) -> Samples[T
     return samples.where(readable)
 
 
-def measured(
+def measure_samples(
     samples: Sequence[Sample[Target]],
     measure: Callable[[Sample[Target]], list[object]],
     context: DataContext,

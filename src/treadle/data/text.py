@@ -15,7 +15,7 @@ MARKS = {
 }
 
 
-def decoded(content: bytes, path: Path, other: str | None) -> str:
+def decode(content: bytes, path: Path, other: str | None) -> str:
     """Decode by the byte order mark, or as strict UTF-8. A file that is neither is in the `other` encoding, if any."""
     marked = [name for mark, name in MARKS.items() if content.startswith(mark)]
     for encoding in marked[:1] or filter(None, ["utf-8", other]):

@@ -38,7 +38,7 @@ Draw = Callable[[int, slice], Batch]
 """A pure function from a step and a part of its global batch to that part, on the host."""
 
 
-def prefetched(draw: Callable[[int], Tensors], steps: range, workers: int, pin: bool) -> Generator[Tensors, None, None]:
+def prefetch(draw: Callable[[int], Tensors], steps: range, workers: int, pin: bool) -> Generator[Tensors, None, None]:
     """Yield what `draw` gives for each of `steps`. Closing the generator ends the workers."""
     loader = DataLoader(
         _Steps(draw),
@@ -108,12 +108,12 @@ class _Steps(Dataset[object]):
     def _delivery(self, batch: Tensors) -> _Pickled:
         if self.can_share:
             with suppress(RuntimeError, OSError):
-                return _Pickled(bytes(ForkingPickler.dumps((_packed(batch, FEWEST_SHARED_BYTES), False))))
+                return _Pickled(bytes(ForkingPickler.dumps((_pack(batch, FEWEST_SHARED_BYTES), False))))
         self.can_share = False
-        return _Pickled(pickle.dumps((_packed(batch, math.inf), True)))
+        return _Pickled(pickle.dumps((_pack(batch, math.inf), True)))
 
 
-def _packed(batch: Tensors, shared_from: float) -> dict[str, Any]:
+def _pack(batch: Tensors, shared_from: float) -> dict[str, Any]:
     """Prepare a batch for its way from a worker.
 
     Arrays go through the pipe, and tensors through shared memory. NumPy has no bf16.
@@ -135,7 +135,7 @@ def _follow_trainer(trainer: int, _worker: int) -> None:
         exit_with(trainer)
 
 
-def sliced(drawn: Mapping[str, np.ndarray], part: slice) -> Batch:
+def slice_batch(drawn: Mapping[str, np.ndarray], part: slice) -> Batch:
     """Take a part of arrays that were drawn for the global batch, in types that every device has."""
     return {
         name: torch.from_numpy(values[part].astype(np.float32 if values.dtype.kind == "f" else np.int64, "C"))
@@ -161,7 +161,7 @@ class BatchLoader:
         if not self.workers:
             yield from map(self._to_device, map(draw, steps))
             return
-        with closing(prefetched(draw, steps, self.workers, pin=self.device.type == "cuda")) as batches:
+        with closing(prefetch(draw, steps, self.workers, pin=self.device.type == "cuda")) as batches:
             yield from map(self._to_device, batches)
 
     def _to_device(self, batch: Batch) -> Batch:

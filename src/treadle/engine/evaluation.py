@@ -47,10 +47,10 @@ class Evaluation(ABC, Generic[Result]):
 
 
 def evaluate(model: nn.Module, evaluation: Evaluation[Result]) -> Scores:
-    return merged(evaluation, unit_results(model, evaluation))
+    return merge_results(evaluation, unit_results(model, evaluation))
 
 
-def merged(evaluation: Evaluation[Result], results: list[Result]) -> Scores:
+def merge_results(evaluation: Evaluation[Result], results: list[Result]) -> Scores:
     """Return the scores, worked out by one process for all."""
     return distributed.run_on_main(lambda: evaluation.merge(results))
 

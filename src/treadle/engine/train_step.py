@@ -138,11 +138,11 @@ class TrainStep:
         """Give `parameters` the gradients of the global batch's scaled loss, and return its metrics."""
         pieces = {name: tensor.tensor_split(self.execution.accumulate) for name, tensor in batch.items()}
         parts = [self.prepare(dict(zip(pieces, part, strict=True))) for part in zip(*pieces.values(), strict=True)]
-        counts = distributed.all_reduce(_added([self.objective.counts(part) for part in parts]))
+        counts = distributed.all_reduce(_add_up([self.objective.counts(part) for part in parts]))
         shares = [self._backward(part, counts, parameters, last=part is parts[-1]) for part in parts]
         if self.parallel is None:
             distributed.all_reduce_gradients(parameters)
-        return distributed.all_reduce(_added(shares))
+        return distributed.all_reduce(_add_up(shares))
 
     def _backward(
         self, part: Batch, counts: dict[str, Tensor], parameters: list[Tensor], last: bool
@@ -178,5 +178,5 @@ class TrainStep:
         self.metrics.load_state_dict(state["tally"])
 
 
-def _added(parts: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+def _add_up(parts: list[dict[str, Tensor]]) -> dict[str, Tensor]:
     return {name: sum((part[name] for part in parts[1:]), first) for name, first in parts[0].items()}

@@ -34,7 +34,7 @@ class History(Extension):
         with files.replacing(self._lines) as lines, files.replacing(self._events) as events:
             for outdated in self._events.parent.glob("events.out.tfevents.*"):
                 outdated.unlink()
-            events.write(_framed(Event(wall_time=time.time(), file_version="brain.Event:2")))
+            events.write(_frame_record(Event(wall_time=time.time(), file_version="brain.Event:2")))
             for record in read_history(loop.out, until=loop.step):
                 lines.write(_line(record))
                 events.write(_event(record))
@@ -60,10 +60,10 @@ def _line(record: Record) -> bytes:
 
 def _event(record: Record) -> bytes:
     values = [Summary.Value(tag=k, simple_value=v) for k, v in record.items() if k != "step" and v is not None]
-    return _framed(Event(wall_time=time.time(), step=int(record["step"]), summary=Summary(value=values)))
+    return _frame_record(Event(wall_time=time.time(), step=int(record["step"]), summary=Summary(value=values)))
 
 
-def _framed(event: Event) -> bytes:
+def _frame_record(event: Event) -> bytes:
     # Not SummaryWriter, whose background thread would meet a full disk where nobody can report it.
     framed = io.BytesIO()
     RecordWriter(framed).write(event.SerializeToString())

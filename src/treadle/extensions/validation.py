@@ -7,7 +7,7 @@ from torch import nn
 
 from treadle.engine.checkpoints import snapshot
 from treadle.engine.devices import INFERENCE_REMEDY, as_user_errors
-from treadle.engine.evaluation import Evaluation, merged, unit_results
+from treadle.engine.evaluation import Evaluation, merge_results, unit_results
 from treadle.engine.frozen import Weights, trained_state
 from treadle.engine.loop import Loop
 from treadle.engine.parts import Extension
@@ -35,7 +35,7 @@ class Validate(Extension):
             update.release_memory()
         with as_user_errors(INFERENCE_REMEDY):
             self.results = unit_results(self._model, self._evaluation)
-        scores = merged(self._evaluation, self.results)
+        scores = merge_results(self._evaluation, self.results)
         loop.record.update({f"val/{name}": value for name, value in scores.metrics.items()})
         self.thresholds = scores.thresholds
 

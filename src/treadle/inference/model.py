@@ -18,7 +18,7 @@ from treadle.inference.inputs import PredictionInputs, Source
 from treadle.inference.model_file import Stored
 from treadle.inference.onnx import runtime
 from treadle.inference.outputs.folder import plain
-from treadle.inference.outputs.recording import recorded
+from treadle.inference.outputs.recording import record_predictions
 from treadle.inference.predicting import predictions
 from treadle.inference.prediction_types import AnyPrediction
 from treadle.jobkit.prediction import Compute, Input, Prediction, Predictor, eval_batch_size
@@ -128,7 +128,7 @@ class Model(Generic[P]):
             raise UserError(f"{problem} Leave it out.")
         found = PredictionInputs(inputs, self._reader.inputs_in, self._reader.takes_clips, options.out)
         made = predictions(partial(self._predict, options, context), self._spec, found, options, context)
-        lines = recorded(made, found, self._spec, options) if options.out else zip(made, repeat(None))
+        lines = record_predictions(made, found, self._spec, options) if options.out else zip(made, repeat(None))
         for prediction, line in lines:
             yield cast(P, prediction), line
         found.account_for(context.skips)

@@ -38,7 +38,7 @@ class ModelMetadata:
     """A model's metadata. `held_out` has the digests of the files that its run set aside for validation.
 
     `metrics` are those of its latest evaluation, among them any threshold that was chosen there. `trained_on` has the
-    `packed` digests of the files that trained it or a model that it started from, unless they are too many.
+    `pack_digests` digests of the files that trained it or a model that it started from, unless they are too many.
     """
 
     job: str
@@ -81,11 +81,11 @@ class ModelMetadata:
             return cls(job, spec, spec.pop("recipe"), held_out, spec.pop("metrics"), spec.pop("trained_on", ""))
 
 
-def packed(digests: Digests) -> str:
+def pack_digests(digests: Digests) -> str:
     return base64.b64encode(np.unique(digests).astype(">u8").tobytes()).decode()
 
 
-def unpacked(text: str) -> Digests:
+def unpack_digests(text: str) -> Digests:
     return np.frombuffer(base64.b64decode(text), ">u8").astype(np.uint64)
 
 
@@ -94,7 +94,7 @@ def training_files(path: Path, metadata: ModelMetadata) -> Digests:
     if not metadata.trained_on and path.name in (BEST, LAST):
         return np.array([digest for digest, _ in read_samples(path.parent, "train")], np.uint64)
     with reading(path):
-        return unpacked(metadata.trained_on)
+        return unpack_digests(metadata.trained_on)
 
 
 def locate(model: Path) -> Path:

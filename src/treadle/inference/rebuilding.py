@@ -72,7 +72,7 @@ def _on_meta(kwargs: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in kwargs.items() if name not in ("generator", "out")} | {"device": "meta"}
 
 
-def rebuilt(path: Path, size: tuple[int, int], build: Callable[[], N]) -> N:
+def rebuild(path: Path, size: tuple[int, int], build: Callable[[], N]) -> N:
     """Return the network that `build` makes for inputs of this size, with the file's weights."""
     if max(size) > LONGEST_SIDE:
         raise UserError(

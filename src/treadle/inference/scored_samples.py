@@ -48,7 +48,7 @@ class ScoredSamples:
             share = f"{len(names):,} of {count(len(self.samples), 'sample')}"
             log.warning(f"{share} are training files or copies of them: {some(names)}.")
         if self._training_split is not None:
-            train = datasets.inspected_quietly(self._job, self._dataset.splits[self._training_split], self._context)
+            train = datasets.inspect_quietly(self._job, self._dataset.splits[self._training_split], self._context)
             is_known = len(trained_on) > 0  # A model of very many files does not list them.
             trained = np.isin(train.digests, trained_on) if is_known else ~np.isin(train.digests, self.samples.digests)
             marks |= self._relations.related(self.samples, train.where(trained))

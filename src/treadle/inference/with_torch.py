@@ -20,7 +20,7 @@ from treadle.inference import model_file
 from treadle.inference.model_file import Stored
 from treadle.inference.onnx import runtime
 from treadle.inference.onnx.comparison import Trial
-from treadle.inference.rebuilding import rebuilt
+from treadle.inference.rebuilding import rebuild
 from treadle.inference.scored_samples import ScoredSamples
 from treadle.jobkit import datasets
 from treadle.jobkit.exam import Exam
@@ -43,7 +43,7 @@ class WithTorch:
             self.network = cast(Network, Exported(runtime.compute_with(sessions)))
         else:
             build = partial(job.network, self.spec, pretrained=False)
-            self.network = rebuilt(stored.path, self.spec.preprocessing.size, build).eval().requires_grad_(False)
+            self.network = rebuild(stored.path, self.spec.preprocessing.size, build).eval().requires_grad_(False)
 
     def predict(self, inputs: Sequence[Input], options: PredictOptions, context: DataContext) -> Iterator[Prediction]:
         with as_user_errors(INFERENCE_REMEDY):
@@ -66,7 +66,9 @@ class WithTorch:
         if options.data:  # Read first, so that a mistake in it costs no export.
             _require_runnable_graphs(job)
             known = self._recipe(scoring), metadata.held_out
-            samples = quantisation.chosen(datasets.for_calibration(job, options.data, *known, context))
+            samples = quantisation.choose_calibration_samples(
+                datasets.for_calibration(job, options.data, *known, context)
+            )
 
         calibrating = partial(job.evaluation, self.spec, samples, scoring, context)
         paths = export.export(job, self.spec, self.network, metadata, options, calibrating)

@@ -44,7 +44,7 @@ def audit(job: AnyJob, data: Path, asked: BaseRecipe, model: Path | None) -> Aud
         described = describe(job, collect(job, data, asked, context), model, context)
         if len((collection := described.collection).samples) < 2:
             raise UserError(f"{data} has one sample, and an audit compares samples. Add more.")
-        contradicted = list(_contradicted(job, model, spec, collection, context)) if model and spec else []
+        contradicted = list(_find_contradicted(job, model, spec, collection, context)) if model and spec else []
         findings = examine(described, job.audit_columns(collection.recipe, collection.samples), contradicted)
 
     sections = Page(findings, described.decoder, frames_for(job)).sections(bool(findings.columns or model))
@@ -72,13 +72,13 @@ def examine(described: Described, columns: list[Column], contradicted: Iterable[
     near = copies.find_copies(
         thumbnails, neighbours, collection.samples.digests, np.unique_inverse(classes).inverse_indices
     )
-    suspects = _ranked([*contradicted, *labels.doubts(features, columns, neighbours)])
+    suspects = _rank([*contradicted, *labels.doubts(features, columns, neighbours)])
     odd = copies.find_outliers(thumbnails, similarities)
-    strays = _ranked(Doubt(row, problem, label_of(columns, row), "", score) for row, problem, score in odd)
+    strays = _rank(Doubt(row, problem, label_of(columns, row), "", score) for row, problem, score in odd)
     return AuditFindings(collection, columns, suspects, near, strays)
 
 
-def _ranked(doubts: Iterable[Doubt]) -> list[Doubt]:
+def _rank(doubts: Iterable[Doubt]) -> list[Doubt]:
     return sorted(doubts, key=lambda doubt: -doubt.score)
 
 
@@ -90,7 +90,7 @@ def _spec_of(job: AnyJob, model: Path) -> Spec:
         return job.spec_type.model_validate(metadata.spec)
 
 
-def _contradicted(
+def _find_contradicted(
     job: AnyJob, model: Path, spec: Spec, collection: Collection, context: DataContext
 ) -> Iterable[Doubt]:
     if not isinstance(job, AuditsWithModel):

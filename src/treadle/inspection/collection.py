@@ -47,7 +47,7 @@ def collect(job: AnyJob, data: Path, recipe: BaseRecipe, context: DataContext) -
     unused.tell(context.skips)
     with silenced(log.name):  # What a run would leave out by itself, the audit does not.
         run, recipe = division.divide(replace(read, context=replace(context, skips=Skips())), HoldOut())
-    listed = {name: datasets.inspected(job, samples, context) for name, samples in read.dataset.splits.items()}
+    listed = {name: datasets.inspect_samples(job, samples, context) for name, samples in read.dataset.splits.items()}
     excluded = read.exclusions.doubted
 
     roles = {recipe.train_split or "": TRAIN} | ({} if recipe.val_data else {recipe.val_split: VAL})

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from treadle.data.arrays import Digests, Rows
 from treadle.data.related.comparison import ThumbnailComparison
-from treadle.data.related.links import components, joined, link_equal, members_of
+from treadle.data.related.links import components, join_blocks, link_equal, members_of
 from treadle.data.related.thumbnails import Thumbnails
 from treadle.jobkit.doubts import deviations
 from treadle.waiting import with_progress
@@ -36,7 +36,7 @@ CANDIDATES = 4
 def nearest(vectors: Tensor, most: int) -> tuple[Tensor, Tensor]:
     """Find the cosine similarities and the rows of each row's `most` nearest, the nearest first."""
     samples, most = len(vectors), min(most, len(vectors) - 1)
-    vectors = _shortened(F.normalize(vectors), max(FEWEST_DIMENSIONS, int(MOST_WORK / samples**2)))
+    vectors = _shorten(F.normalize(vectors), max(FEWEST_DIMENSIONS, int(MOST_WORK / samples**2)))
     padded = F.pad(vectors, (0, 0, 0, -samples % RUN))
     blocks = torch.arange(samples, device=vectors.device).split(max(1, SIMILARITIES_AT_ONCE // samples))
     buffer = vectors.new_empty(len(blocks[0]), len(padded))
@@ -47,7 +47,7 @@ def nearest(vectors: Tensor, most: int) -> tuple[Tensor, Tensor]:
         similarities.scatter_(1, rows[:, None], -torch.inf)
         return _largest(similarities, most)
 
-    values, places = joined(map(of_block, with_progress(blocks, "Finding neighbours")), samples)
+    values, places = join_blocks(map(of_block, with_progress(blocks, "Finding neighbours")), samples)
     return values, places
 
 
@@ -60,7 +60,7 @@ def _largest(values: Tensor, most: int) -> tuple[Tensor, Tensor]:
     return largest, places.gather(1, among)
 
 
-def _shortened(vectors: Tensor, dimensions: int) -> Tensor:
+def _shorten(vectors: Tensor, dimensions: int) -> Tensor:
     if dimensions >= vectors.shape[1]:
         return vectors
     directions = torch.linalg.eigh((vectors.T @ vectors).cpu()).eigenvectors[:, -dimensions:]

@@ -54,7 +54,7 @@ class RunData:
         whole = [read(job, data, recipe, context)]
         if elsewhere := recipe.val_data:
             whole.append(recognition.beside(context, lambda other_context: read(job, elsewhere, recipe, other_context)))
-        unlabelled, left_out = _unlabelled(recipe), Exclusions()
+        unlabelled, left_out = _list_unlabelled(recipe), Exclusions()
         if recipe.exclude and context.continues_old_run:  # Doubts left every split, and nothing left the unlabelled.
             listed = exclusions.read(recipe.exclude, whole, context)
             left_out = Exclusions(listed.everywhere | listed.doubted)
@@ -94,7 +94,7 @@ class RunData:
         listed = dict(self.dataset.splits)
         if self.recipe.val_data and (name := self.validation_split()) is not None:
             listed["of --val-data"] = self.other.splits[name]
-        return {name: inspected(self.job, samples, self.context) for name, samples in listed.items()}
+        return {name: inspect_samples(self.job, samples, self.context) for name, samples in listed.items()}
 
 
 def nothing_left(recipe: BaseRecipe) -> UserError:
@@ -105,7 +105,7 @@ def nothing_left(recipe: BaseRecipe) -> UserError:
 
 def read(job: AnyJob, data: Path, recipe: BaseRecipe, context: DataContext, asked: str | None = None) -> Dataset[Any]:
     if str(data) == digits.NAME:
-        data = digits.written(context.cache, job.name, job.write_digits)
+        data = digits.write_once(context.cache, job.name, job.write_digits)
     elif not data.exists():
         raise UserError(
             f"There is no dataset at {data}. Give a folder or a file, or {digits.NAME} for the built-in one."
@@ -129,14 +129,14 @@ def for_calibration(
     return samples.where(~np.isin(samples.digests, np.array(held_out, np.uint64))) or samples
 
 
-def inspected(job: AnyJob, listed: Sequence[Sample[Any]], context: DataContext) -> Samples[Any]:
+def inspect_samples(job: AnyJob, listed: Sequence[Sample[Any]], context: DataContext) -> Samples[Any]:
     return Samples.of(job.inspect(Samples.of(listed), context))
 
 
-def inspected_quietly(job: AnyJob, listed: Sequence[Sample[Any]], context: DataContext) -> Samples[Any]:
+def inspect_quietly(job: AnyJob, listed: Sequence[Sample[Any]], context: DataContext) -> Samples[Any]:
     """Inspect samples that are only to be compared with others, and whose faults are no matter here."""
     with silenced(log.name), suppress(UserError):
-        return inspected(job, listed, replace(context, skips=Skips()))
+        return inspect_samples(job, listed, replace(context, skips=Skips()))
     return Samples.of(())
 
 
@@ -144,7 +144,7 @@ def usable(
     job: AnyJob, dataset: Dataset[Any], names: Sequence[str], context: DataContext, run: Path | None = None
 ) -> Samples[Any]:
     """Inspect the samples of some splits, and keep those that can be read and have one label."""
-    samples = inspected(job, Samples.joined([dataset.splits[name] for name in names]), context)
+    samples = inspect_samples(job, Samples.joined([dataset.splits[name] for name in names]), context)
     if not samples:
         where = f"{dataset.source} ({', '.join(names)})" if any(names) else dataset.source
         raise UserError(f"None of the files in {where} can be read. Replace them.")
@@ -153,7 +153,7 @@ def usable(
     return samples
 
 
-def _unlabelled(recipe: BaseRecipe) -> Dataset[None]:
+def _list_unlabelled(recipe: BaseRecipe) -> Dataset[None]:
     folder = recipe.unlabelled if isinstance(recipe, TaughtRecipe) else None
     paths = images_under(folder) if folder and folder.is_dir() else ()
     listed = [Sample(name_within(folder, path), path, None) for path in paths] if folder else []

@@ -8,7 +8,7 @@ import torch
 
 from treadle.config.recipe import Draft, Recipe
 from treadle.data.listing import Samples
-from treadle.jobkit.foundation import Budget, Pooling, is_foundation, shaped, shorter_side
+from treadle.jobkit.foundation import Budget, Pooling, is_foundation, shape_input, shorter_side
 from treadle.nn import catalog
 
 STRIDE = 32
@@ -87,4 +87,4 @@ def _pooled_size(
     if step != STRIDE:
         side = side // step * step
     side = max(side, backbone.least_side)
-    return (side, side) if square else shaped(side, train, step, backbone.least_side)
+    return (side, side) if square else shape_input(side, train, step, backbone.least_side)

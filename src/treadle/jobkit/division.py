@@ -12,7 +12,7 @@ from treadle.data.holding_out import HoldOut, usual_fraction
 from treadle.data.listing import Samples
 from treadle.data.reading import unused
 from treadle.data.samples import UNSPLIT
-from treadle.data.scan import scanned
+from treadle.data.scan import scan_samples
 from treadle.data.splits import Splits
 from treadle.errors import UserError
 from treadle.jobkit import datasets
@@ -54,7 +54,7 @@ def with_unlabelled(data: RunData, divided: Splits[Any]) -> Splits[Any]:
     """Add one copy of each new picture under `--unlabelled`, unless it is excluded or like one that scores the run."""
     if not (isinstance(data.recipe, TaughtRecipe) and data.recipe.unlabelled):
         return divided
-    if not (listed := data.unlabelled.splits.get(UNSPLIT)) or not (found := scanned(listed, data.context)):
+    if not (listed := data.unlabelled.splits.get(UNSPLIT)) or not (found := scan_samples(listed, data.context)):
         raise UserError(
             f"--unlabelled {data.recipe.unlabelled} is not a folder with pictures that can be read. Give one."
         )
@@ -65,9 +65,9 @@ def with_unlabelled(data: RunData, divided: Splits[Any]) -> Splits[Any]:
         withheld |= data.relations.related(found, divided.val)
         for name, samples in (item for dataset in data.whole for item in dataset.splits.items()):
             if splits.is_for_scoring(name):
-                withheld |= data.relations.related(found, datasets.inspected_quietly(data.job, samples, data.context))
+                withheld |= data.relations.related(found, datasets.inspect_quietly(data.job, samples, data.context))
             elif excluded := data.exclusions.listed(Samples.of(samples)):
-                withheld |= np.isin(found.digests, datasets.inspected_quietly(data.job, excluded, data.context).digests)
+                withheld |= np.isin(found.digests, datasets.inspect_quietly(data.job, excluded, data.context).digests)
     if names := list(found[withheld].names()):
         files = count(len(names), "unlabelled file")
         log.info(f"Not training on {files}, excluded or like one that scores the run: {some(names)}.")
@@ -80,12 +80,12 @@ def _without_test_files(data: RunData, divided: Splits[Any], scores_test: bool) 
     if scores_test:
         test = datasets.usable(data.job, data.dataset, [divided.test], data.context)
     else:
-        test = datasets.inspected_quietly(data.job, data.dataset.splits[divided.test], data.context)
+        test = datasets.inspect_quietly(data.job, data.dataset.splits[divided.test], data.context)
     if np.isin(divided.train.digests, test.digests).all():
         log.info(f"The split {divided.test} has every training file, so it is no test.")
         return replace(divided, test="")
     divided = _without_copies_of(test, f"the split {divided.test}", divided)
-    return replace(divided, tested=_grouped(data, test, divided.rule, is_training=False)) if scores_test else divided
+    return replace(divided, tested=_group(data, test, divided.rule, is_training=False)) if scores_test else divided
 
 
 def _with_given_val(data: RunData, divided: Splits[Any], val: Samples[Any]) -> Splits[Any]:
@@ -101,13 +101,13 @@ def _with_given_val(data: RunData, divided: Splits[Any], val: Samples[Any]) -> S
             "Every training file is in the validation data too. Give separate --val-data, or use --val-fraction."
         )
     divided = _without_copies_of(val, "validation", divided)
-    train = _grouped(data, divided.train, rule, is_training=True)
-    return replace(divided, train=train, val=_grouped(data, val, rule, is_training=False), grouped=train)
+    train = _group(data, divided.train, rule, is_training=True)
+    return replace(divided, train=train, val=_group(data, val, rule, is_training=False), grouped=train)
 
 
 def _with_held_out_val(data: RunData, divided: Splits[Any], fraction: float) -> Splits[Any]:
     rule, recipe = divided.rule, data.recipe
-    train = _grouped(data, divided.train, rule, is_training=True)
+    train = _group(data, divided.train, rule, is_training=True)
     held = rule.marks(train, fraction)
     if fraction and (seen := int(np.isin(train.digests, rule.barred).sum())):
         log.info(f"{_parents(recipe)} was trained on {seen:,} of these samples, so they cannot validate.")
@@ -131,7 +131,7 @@ def _without_copies_of(scored: Samples[Any], whose: str, divided: Splits[Any]) -
     return replace(divided, train=divided.train.where(~leaking), leaks=divided.leaks + leaks)
 
 
-def _grouped(data: RunData, samples: Samples[Any], rule: HoldOut, is_training: bool) -> Samples[Any]:
+def _group(data: RunData, samples: Samples[Any], rule: HoldOut, is_training: bool) -> Samples[Any]:
     """Give samples their groups. A resumed run takes those that it began with, whatever would be found today."""
     if rule.ungrouped or not samples:
         return samples

@@ -13,7 +13,7 @@ from treadle.data.samples import Skips
 from treadle.engine.evaluation import Scores
 from treadle.errors import UserError
 from treadle.jobkit.job import AnyJob
-from treadle.jobkit.scoring import Scoring, scored
+from treadle.jobkit.scoring import Scoring, score_model
 from treadle.jobkit.spec import Spec
 from treadle.messages import log, silenced
 from treadle.report.headline import SAMPLES, UNSEEN, headline
@@ -47,12 +47,12 @@ class Exam:
         return replace(exam, unseen_samples=int((~seen).sum()), unseen=unseen)
 
     def scores(self, model: nn.Module) -> Scores:
-        scores = scored(model, self.scoring, self.preferred)
+        scores = score_model(model, self.scoring, self.preferred)
         return replace(scores, metrics=scores.metrics | self.unseen_metrics(model))
 
     def unseen_metrics(self, model: nn.Module) -> Record:
         """Give the main metric of the unseen samples and their number, or nothing if no sample was seen."""
         if self.unseen_samples is None:
             return {}
-        metrics = headline(scored(model, self.unseen, self.preferred).metrics) if self.unseen else {}
+        metrics = headline(score_model(model, self.unseen, self.preferred).metrics) if self.unseen else {}
         return {UNSEEN + name: value for name, value in (metrics | {SAMPLES: self.unseen_samples}).items()}

@@ -87,7 +87,7 @@ def usual_aspect(samples: Samples[Any]) -> float:
     return float(np.clip(np.clip(1, lower, upper), 1 / MOST_ASPECT, MOST_ASPECT))
 
 
-def shaped(side: int, samples: Samples[Any], step: int, least: int) -> tuple[int, int]:
+def shape_input(side: int, samples: Samples[Any], step: int, least: int) -> tuple[int, int]:
     """Give the size that has the samples' usual shape and about the area of a square, in multiples of `step`."""
     stretch = math.sqrt(usual_aspect(samples))
     width, height = (round(length / step) * step for length in (side * stretch, side / stretch))
@@ -155,7 +155,7 @@ class Pooling:
         return bool(np.median(np.unique_counts(pairs[0]).counts) >= FEWEST_TO_TUNE_PER_CLASS)
 
     def _size(self, side: int) -> tuple[int, int]:
-        return (side, side) if self.square else shaped(side, self.train, PATCH, 2 * PATCH)
+        return (side, side) if self.square else shape_input(side, self.train, PATCH, 2 * PATCH)
 
     def _feature_work(self) -> float:
         return self.budget.work(FEATURE_SECONDS, share=0.5)

@@ -15,7 +15,7 @@ from treadle.data.context import DataContext
 from treadle.data.formats.folders import images_under
 from treadle.data.listing import Samples
 from treadle.data.samples import Dataset, Sample, Target
-from treadle.data.scan import scanned
+from treadle.data.scan import scan_samples
 from treadle.data.sources.clips import clips_under
 from treadle.data.splits import Splits
 from treadle.data.toy import digits
@@ -31,7 +31,7 @@ from treadle.jobkit.doubts import Column
 from treadle.jobkit.foundation import Budget
 from treadle.jobkit.graphs import ComputeFor, Exported, Graph, image_input, on_arrays
 from treadle.jobkit.mirroring import Examples
-from treadle.jobkit.pipeline import Augment, Pipeline, Transform, Views, transformed
+from treadle.jobkit.pipeline import Augment, Pipeline, Transform, Views, apply_transform
 from treadle.jobkit.prediction import Compute, Input, Prediction, Predictor
 from treadle.jobkit.scoring import Scoring
 from treadle.jobkit.spec import Spec
@@ -161,7 +161,7 @@ class BaseJob(ABC, Generic[B, S, Target]):
 
     def inspect(self, samples: Samples[Target], context: DataContext) -> Iterable[Sample[Target]]:
         """Fill in the samples' facts, and leave out those that cannot be used."""
-        return scanned(samples, context)
+        return scan_samples(samples, context)
 
     def divide(self, splits: Splits[Target], recipe: B, context: DataContext) -> Splits[Target]:
         """Return what the run trains and validates on, given the dataset's splits."""
@@ -264,7 +264,7 @@ class Job(BaseJob[R, S, Target]):
 
     def transform_batch(self, spec: S, transform: Transform, batch: Batch) -> Batch:
         """Return a prepared batch with a user's transform applied to its pictures."""
-        return batch | {"images": transformed(batch["images"], transform)}
+        return batch | {"images": apply_transform(batch["images"], transform)}
 
     def sketches(self, plan: Plan[R, S], batch: Batch) -> Iterable[Sketch]:
         """Draw each sample of a prepared batch, for `check`."""

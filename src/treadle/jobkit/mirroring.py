@@ -66,7 +66,7 @@ def find_doubt(classes: Sequence[str], examples: Iterable[Example]) -> str | Non
     """Say why a mirror may change a class, if it may."""
     if len(classes) < 2:
         return None
-    found: list[Any] = [(_cropped(example), example.box, example.label, example.group) for example in examples]
+    found: list[Any] = [(_crop(example), example.box, example.label, example.group) for example in examples]
     labels = np.array([label for _, _, label, _ in found], np.int64)
     judged = np.flatnonzero(np.bincount(labels) >= FEWEST_OF_A_CLASS)
     if len(judged) < 2:
@@ -88,7 +88,7 @@ def find_doubt(classes: Sequence[str], examples: Iterable[Example]) -> str | Non
     return None
 
 
-def _cropped(example: Example) -> Tensor:
+def _crop(example: Example) -> Tensor:
     height, width = example.pixels.shape[:2]
     edges = (example.box.clip(-1, 1) + 1) / 2 * [width, height, width, height]
     left, top = np.minimum(edges[:2].astype(int), [width - 1, height - 1]).tolist()

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from treadle.data.arrays import Digests, Rows
 from treadle.data.sources.store import Store
-from treadle.engine.batch_loader import Batch, Draw, sliced
+from treadle.engine.batch_loader import Batch, Draw, slice_batch
 from treadle.engine.randomness import generator
 from treadle.errors import UserError
 
@@ -72,7 +72,9 @@ class ViewBatches:
     def __call__(self, step: int, part: slice) -> Batch:
         rows, each = self.order(step), self.views.per_sample
         chosen = rows * each + generator(self.seed, "views", step).integers(each, size=len(rows))
-        return sliced({"views": chosen, **{name: values[rows] for name, values in self.views.targets.items()}}, part)
+        return slice_batch(
+            {"views": chosen, **{name: values[rows] for name, values in self.views.targets.items()}}, part
+        )
 
 
 @dataclass(frozen=True)
@@ -85,23 +87,23 @@ class Pipeline:
 
     def draw(self, step: int, part: slice) -> Batch:
         """Draw a batch, on the host or in a worker."""
-        return fetched(self.store, self.sample(step, part))
+        return fetch_pixels(self.store, self.sample(step, part))
 
     def on_device(self, batch: Batch) -> Batch:
         """Finish a batch on the device, inside the step."""
-        return self.augment(received(self.store, batch))
+        return self.augment(receive_pixels(self.store, batch))
 
 
-def fetched(store: Store, sampled: Batch) -> Batch:
+def fetch_pixels(store: Store, sampled: Batch) -> Batch:
     rest = {name: tensor for name, tensor in sampled.items() if name != "rows"}
     return {"pixels": store.fetch(sampled["rows"].numpy()), **rest}
 
 
-def received(store: Store, batch: Batch) -> Batch:
+def receive_pixels(store: Store, batch: Batch) -> Batch:
     return batch | {"pixels": store.receive(batch["pixels"])}
 
 
-def transformed(images: Tensor, transform: Transform) -> Tensor:
+def apply_transform(images: Tensor, transform: Transform) -> Tensor:
     changed = transform(images)
     if not isinstance(changed, Tensor) or changed.shape != images.shape:
         given = f"shape {tuple(changed.shape)}" if isinstance(changed, Tensor) else f"a {type(changed).__name__}"

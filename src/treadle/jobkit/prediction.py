@@ -113,7 +113,7 @@ def eval_batch_size(size: Size, device: Device) -> int:
     return min(512, max(1, PIXELS_PER_EVAL_BATCH[str(device).partition(":")[0]] // math.prod(size)))
 
 
-def decoded(
+def decode_inputs(
     inputs: Sequence[Input],
     decoder: Decoder,
     prepare: Callable[[Image.Image], T],
@@ -146,7 +146,7 @@ def fitted_batches(
     inputs: Sequence[Input], preprocessor: Stretched, batch_size: int, context: DataContext
 ) -> Iterator[tuple[Sequence[Path | None], Pixels, Sequence[Size]]]:
     """Yield batches of the inputs' paths, their pixels as `preprocessor` fits them, and their own sizes."""
-    pictures = decoded(
+    pictures = decode_inputs(
         inputs,
         preprocessor.decoder,
         lambda image: (preprocessor.fit(image), original_size(image)),

@@ -140,19 +140,19 @@ def _entries(result: object) -> int | None:
     return len(result) if isinstance(result, list) else None
 
 
-def scored(model: nn.Module, scoring: Scoring[Any], preferred: Iterable[str]) -> Scores:
+def score_model(model: nn.Module, scoring: Scoring[Any], preferred: Iterable[str]) -> Scores:
     """Compute the model's scores, with the interval of the first of the `preferred` metrics."""
     results = unit_results(model, scoring)
 
     def conclude() -> Scores:
         scores = scoring.merge(results)
-        estimate = estimated(scoring, results, scores.metrics, preferred)
+        estimate = estimate_interval(scoring, results, scores.metrics, preferred)
         return replace(scores, metrics=with_interval(scores.metrics, estimate), meanings=dict(scoring.meanings()))
 
     return distributed.run_on_main(conclude)
 
 
-def estimated(
+def estimate_interval(
     scoring: Scoring[Result], results: list[Result], metrics: Mapping[str, float], preferred: Iterable[str]
 ) -> Estimate | None:
     """Estimate the interval of the main metric: the first of those `preferred` that there is, or else the first

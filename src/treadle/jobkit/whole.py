@@ -18,7 +18,7 @@ from treadle.data.samples import Target
 from treadle.data.sources.images import Size
 from treadle.data.sources.preprocessors import Stretched, size_for_most
 from treadle.data.sources.store import Store, open_store
-from treadle.engine.batch_loader import Batch, sliced
+from treadle.engine.batch_loader import Batch, slice_batch
 from treadle.engine.randomness import RandomSampler, generator
 from treadle.jobkit.pipeline import Pipeline
 from treadle.jobkit.prediction import Input, fitted_batches
@@ -62,11 +62,11 @@ class Crops:
         maps = geometry.random_crops(rng, np.ones(len(rows)), (1, 1), recipe.crop, most_stretch=1.1)
         drawn = {
             "rows": rows,
-            "maps": geometry.randomly_flipped(rng, maps, recipe.flip),
+            "maps": geometry.flip_randomly(rng, maps, recipe.flip),
             "colours": random_colours(rng, len(rows), recipe.color),
             **{name: values[rows] for name, values in self.targets.items()},
         }
-        return sliced(drawn, part)
+        return slice_batch(drawn, part)
 
 
 def augment(size: Size, batch: Batch) -> Batch:

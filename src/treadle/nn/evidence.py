@@ -55,7 +55,7 @@ def maps(network: nn.Module, image: Tensor, targets: Sequence[OutputSelector]) -
     For each target a coarse map of the image, from 0 to 1. It is all 0 where there is no evidence to show.
     """
     with torch.inference_mode(False), eval_mode(network), torch.enable_grad():
-        outputs, seen = _traced(network, image[None].clone().requires_grad_())
+        outputs, seen = _trace(network, image[None].clone().requires_grad_())
         layers = list(_with_places(seen, (image.shape[1], image.shape[2])))
         return [_map(target(outputs[0]), layers) for target in targets]
 
@@ -69,7 +69,7 @@ def _map(value: Tensor, layers: list[Layer]) -> NDArray[np.float32]:
     return np.zeros((1, 1), np.float32)
 
 
-def _traced(network: nn.Module, images: Tensor) -> tuple[Tensor, list[Tensor]]:
+def _trace(network: nn.Module, images: Tensor) -> tuple[Tensor, list[Tensor]]:
     """Return the outputs, and those of every layer in order."""
     seen: list[Any] = []
     with ExitStack() as stack:

@@ -52,7 +52,7 @@ def write(folders: Sequence[Path], out: Path, overwrite: bool = False) -> None:
 
 def templates() -> jinja2.Environment:
     environment = jinja2.Environment(loader=jinja2.PackageLoader("treadle.report", ""), autoescape=True)
-    environment.filters |= {"shown": _shown, "picture": _picture, "svg": charts.svg, "colour": charts.colour}
+    environment.filters |= {"shown": _show, "picture": _picture, "svg": charts.svg, "colour": charts.colour}
     return environment
 
 
@@ -86,12 +86,12 @@ def _curves(runs: dict[str, Summary]) -> Iterator[Chart]:
     return (Chart(title=title, x="step", series=series) for title, series in grouped.items())
 
 
-def _shown(value: object) -> str:
+def _show(value: object) -> str:
     match value:
         case float():
             return f"{value:.4g}"
         case list():
-            return " ".join(map(_shown, value))
+            return " ".join(map(_show, value))
     return "" if value is None else str(value)
 
 

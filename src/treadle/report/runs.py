@@ -13,7 +13,7 @@ from typing import Any, Self
 import yaml
 
 from treadle.errors import UserError
-from treadle.messages import count, escaped
+from treadle.messages import count, escape_controls
 from treadle.report.headline import UNSEEN, unseen_meanings
 from treadle.report.verdict import Verdict
 from treadle.run_folder import HISTORY, IDENTITY, RECIPE, SKIPPED, Record, read_history, read_metrics, read_samples
@@ -134,10 +134,12 @@ def findings(runs: Mapping[str, Summary]) -> list[str]:
 def as_text(runs: Mapping[str, Summary]) -> str:
     """Write the table of metrics, and the findings."""
     metrics = side_by_side([run.shown_metrics() for run in runs.values()])
-    rows = [[escaped(cell or "") for cell in (name, *cells)] for name, cells in {"": list(runs), **metrics}.items()]
+    rows = [
+        [escape_controls(cell or "") for cell in (name, *cells)] for name, cells in {"": list(runs), **metrics}.items()
+    ]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     table = ["   ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    return "\n".join([*table, "", *map(escaped, findings(runs))])
+    return "\n".join([*table, "", *map(escape_controls, findings(runs))])
 
 
 def _finding(run: Summary, first: Summary) -> str:

@@ -27,7 +27,7 @@ from treadle.errors import first_line
 from treadle.extensions.validation import KeepBest, Validate
 from treadle.jobkit.exam import Exam
 from treadle.jobkit.job import AnyJob
-from treadle.jobkit.scoring import estimated, with_interval
+from treadle.jobkit.scoring import estimate_interval, with_interval
 from treadle.jobkit.spec import Spec
 from treadle.messages import log
 from treadle.nn.network import Network
@@ -50,10 +50,10 @@ def describe_cost(job: AnyJob, spec: Spec, network: Network) -> str:
         sum(parameter.numel() for parameter in network.parameters()),
         sum(tensor.nbytes for tensor in network.state_dict().values()),
     )
-    parts = [f"{_rounded(weights)} weights", f"{size / 1e6:,.1f} MB"]
+    parts = [f"{_spell_count(weights)} weights", f"{size / 1e6:,.1f} MB"]
     with suppress(Exception):  # A job from outside need not be exportable, and its run is over and saved.
         size_shown = "{}x{}".format(*spec.preprocessing.size)
-        parts.append(f"{_rounded(multiply_adds(job, spec, network))} multiply-adds for one input at {size_shown}")
+        parts.append(f"{_spell_count(multiply_adds(job, spec, network))} multiply-adds for one input at {size_shown}")
     return ", ".join(parts)
 
 
@@ -74,12 +74,12 @@ def _attention(query: Any, key: Any, value: Any, *_: Any, **__: Any) -> int:
     return sdpa_flop_count(query, key, value)
 
 
-def _rounded(number: int) -> str:
+def _spell_count(number: int) -> str:
     thousands = min(3, int(math.log10(max(1, number))) // 3)
     return f"{number / 1000**thousands:.3g}{('', ' thousand', ' million', ' billion')[thousands]}"
 
 
-def closing(
+def summarise(
     setup: Setup, data: Path, metrics: Record, verdict: Verdict, steps: int, best_epoch: int, skipped_steps: int
 ) -> str:
     run, sizes = setup.recipe.out, setup.identity.sizes
@@ -174,7 +174,7 @@ class Conclude(Extension):
 
     def _conclude(self, results: list[Any], unseen: Record, test: Record) -> dict[str, float]:
         scores = self._scoring.merge(results)
-        estimate = estimated(self._scoring, results, scores.metrics, self._exam.preferred)
+        estimate = estimate_interval(self._scoring, results, scores.metrics, self._exam.preferred)
         metrics = with_interval(scores.metrics, estimate) | unseen
         as_stored = json.loads(files.to_json(metrics))
         warnings = cautions(replace(scores, metrics=metrics))

@@ -17,7 +17,7 @@ from treadle.data.listing import Samples
 from treadle.data.sources.cache import fingerprint
 from treadle.data.sources.features import FeatureCache
 from treadle.engine import distributed
-from treadle.engine.batch_loader import Batch, Draw, sliced
+from treadle.engine.batch_loader import Batch, Draw, slice_batch
 from treadle.engine.devices import Precision, autocast
 from treadle.engine.evaluation import Evaluation, eval_mode
 from treadle.engine.objective import Forward, Objective
@@ -189,7 +189,7 @@ def fit_head(
     features.compute()
     each = features[np.arange(len(views)).reshape(views.samples, -1)].float()
     groups = np.arange(views.samples) if views.groups is None else np.unique_inverse(views.groups).inverse_indices
-    targets = sliced({**views.targets, "groups": groups}, slice(None))
+    targets = slice_batch({**views.targets, "groups": groups}, slice(None))
     return job.fit_head(recipe, plan.spec, network, each, targets)
 
 

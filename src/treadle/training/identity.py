@@ -17,7 +17,7 @@ from treadle.data.sources.cache import fingerprint
 from treadle.data.splits import Splits
 from treadle.engine.checkpoints import Checkpoints
 from treadle.errors import UserError, require_known_format
-from treadle.inference.model_file import unpacked
+from treadle.inference.model_file import unpack_digests
 from treadle.jobkit.job import B
 from treadle.messages import some
 from treadle.run_folder import BEST, IDENTITY, LAST, MANIFEST, read_groups
@@ -74,13 +74,13 @@ class Identity:
     def hold_out(self, run: Path) -> HoldOut:
         if self.seeded_split:
             return SeededHoldOut(seed=self.recipe["seed"])
-        return (UngroupedHoldOut if self.ungrouped else HoldOut)(unpacked(self.inherited), read_groups(run))
+        return (UngroupedHoldOut if self.ungrouped else HoldOut)(unpack_digests(self.inherited), read_groups(run))
 
     def require_overrides(self, names: dict[str, str], run: Path) -> None:
         for role in sorted({*names, *self.overrides}):
             if (before := self.overrides.get(role)) != (now := names.get(role)):
                 raise UserError(
-                    f"The run in {run} has another {role}: it was {_shown(before)} and is now {_shown(now)}. "
+                    f"The run in {run} has another {role}: it was {_show(before)} and is now {_show(now)}. "
                     "Give the same one to continue it, or choose another --out."
                 )
 
@@ -96,9 +96,9 @@ class Identity:
             raise UserError(f"{asked.out} holds a {self.job} run, not a {job} one. Choose another --out.")
         stored = type(asked).parse(self.recipe)
         automatic = (*self.automatic, "minutes")
-        before, now = defining(stored) | {"minutes": self.minutes}, defining(asked)
+        before, now = defining_options(stored) | {"minutes": self.minutes}, defining_options(asked)
         differences = [
-            f"{flag(name)} was {_shown(before[name])} and is now {_shown(value)}"
+            f"{flag(name)} was {_show(before[name])} and is now {_show(value)}"
             for name, value in now.items()
             if name not in LENGTH
             and value != before[name]
@@ -130,7 +130,7 @@ def changed_dataset(run: Path, splits: Splits[Any]) -> UserError:
     )
 
 
-def defining(recipe: BaseRecipe) -> dict[str, Any]:
+def defining_options(recipe: BaseRecipe) -> dict[str, Any]:
     """Return the options that decide the weights."""
     return recipe.plain(without=Operation.model_fields)
 
@@ -168,5 +168,5 @@ def _length(recipe: Recipe) -> str:
     return f"--steps {recipe.steps}" if recipe.steps else f"--epochs {recipe.epochs}"
 
 
-def _shown(value: object) -> str:
+def _show(value: object) -> str:
     return "not set" if value is None else str(value)

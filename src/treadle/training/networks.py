@@ -29,10 +29,10 @@ def save(run: Path, network: nn.Module) -> None:
 
 def restore(run: Path, network: nn.Module) -> None:
     if names := list(frozen_state(network)):
-        network.load_state_dict(distributed.run_on_main(lambda: _stored(run, names)), strict=False)
+        network.load_state_dict(distributed.run_on_main(lambda: _read_frozen_weights(run, names)), strict=False)
 
 
-def _stored(run: Path, names: list[str]) -> Weights:
+def _read_frozen_weights(run: Path, names: list[str]) -> Weights:
     """Read a run's frozen weights.
 
     The run's models hold them too, which serves a damaged copy, and a run from before there was one.

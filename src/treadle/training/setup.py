@@ -16,7 +16,7 @@ from treadle.data.splits import Splits
 from treadle.engine import distributed
 from treadle.engine.checkpoints import Checkpoints
 from treadle.errors import UserError
-from treadle.inference.model_file import MOST_TRAINING_FILES_LISTED, ModelMetadata, packed
+from treadle.inference.model_file import MOST_TRAINING_FILES_LISTED, ModelMetadata, pack_digests
 from treadle.jobkit.exam import Exam
 from treadle.jobkit.foundation_job import PooledJob
 from treadle.jobkit.job import AnyJob, AnyPlan, Job, Plan, StepJob
@@ -50,7 +50,7 @@ class Setup:
 def set_up(job: AnyJob, data: Path, asked: BaseRecipe, overrides: Overrides, device: torch.device) -> Setup:
     """Prepare a new or resumed run, and describe it in its folder. A refused one changes nothing there."""
     run, began = asked.out, time.monotonic()
-    stored = None if asked.overwrite else distributed.run_on_main(lambda: _stored(job, run))
+    stored = None if asked.overwrite else distributed.run_on_main(lambda: _read_identity(job, run))
     if stored:
         stored.require_overrides(overrides.names(), run)
     resumes = not asked.overwrite and distributed.run_on_main(lambda: bool(Checkpoints(run).newest_first()))
@@ -70,14 +70,14 @@ def set_up(job: AnyJob, data: Path, asked: BaseRecipe, overrides: Overrides, dev
         raise UserError(f"{job.name} takes no gradient steps, and so no {' or '.join(roles)}. Leave that out.")
     recipe = draft.recipe.validated()
 
-    defining, spec = identity.defining(recipe), plan.spec.model_dump(mode="json")
+    defining, spec = identity.defining_options(recipe), plan.spec.model_dump(mode="json")
     automatic = [name for name in defining if asked.is_default(name)]
     minutes = asked.minutes if isinstance(asked, Recipe) else None
     new = Identity(
         job.name, defining, automatic, prepared.fingerprint, spec, prepared.sizes(), minutes, overrides.names()
     )
     meanings = {**prepared.evaluation.meanings()} if prepared.evaluation else {}
-    current = replace(stored or new, recipe=defining, meanings=meanings, inherited=packed(splits.rule.barred))
+    current = replace(stored or new, recipe=defining, meanings=meanings, inherited=pack_digests(splits.rule.barred))
     current = replace(current, teacher=teacher.digest if teacher else "")
     metadata = _metadata(current, spec, splits)
     setup = Setup(
@@ -122,11 +122,11 @@ def _with_features(job: AnyJob, plan: Plan[Any, Any], prepared: Prepared) -> Pla
 def _metadata(run: Identity, spec: dict[str, Any], splits: Splits[Any]) -> ModelMetadata:
     held_out = np.unique(splits.val.digests).tolist() if splits.held_out else []
     seen = np.unique(np.concatenate([splits.train.digests, splits.unlabelled.digests, splits.rule.barred]))
-    trained_on = packed(seen) if len(seen) <= MOST_TRAINING_FILES_LISTED else ""
+    trained_on = pack_digests(seen) if len(seen) <= MOST_TRAINING_FILES_LISTED else ""
     return ModelMetadata(run.job, spec, run.recipe, held_out, trained_on=trained_on)
 
 
-def _stored(job: AnyJob, run: Path) -> Identity | None:
+def _read_identity(job: AnyJob, run: Path) -> Identity | None:
     folder.require_nothing_to_lose(run, job.run_files)
     return Identity.read(run)
 

@@ -20,7 +20,7 @@ from treadle.errors import UserError, did_you_mean
 from treadle.inference import model_file
 from treadle.inference.model_file import ModelMetadata
 from treadle.inference.onnx import runtime
-from treadle.inference.rebuilding import rebuilt
+from treadle.inference.rebuilding import rebuild
 from treadle.jobkit.job import AnyJob, Plan
 from treadle.jobkit.spec import Spec
 from treadle.jobkit.teaching import Distillation, TaughtJob
@@ -62,7 +62,7 @@ class Teacher:
     def teaching(self, plan: Plan[Any, Any], train: Samples[Any], device: torch.device) -> Plan[Any, Any]:
         """Return the plan in which the teacher sees every augmented batch. Its recipe's precision must be resolved."""
         build = partial(self.job.network, self.spec, pretrained=False)
-        network = rebuilt(self.path, self.spec.preprocessing.size, build).eval().requires_grad_(False)
+        network = rebuild(self.path, self.spec.preprocessing.size, build).eval().requires_grad_(False)
         place(network, device)
         size = self.job.teacher_size(self.spec, plan.spec, train)
         rows = torch.tensor([self.spec.classes.index(name) for name in plan.spec.classes], device=device)

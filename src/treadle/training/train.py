@@ -100,19 +100,19 @@ def _train(
     with as_user_errors(TRAINING_REMEDY), kernels(asked.deterministic), folder.claimed(asked.out, shared):
         setup = set_up(job, data, asked, overrides, device)
         recipe = setup.recipe
-        learning = _learning(setup)
+        learning = _plan_learning(setup)
         extensions, best = _extensions(setup, learning, publish)
         loop = Loop(
             learning.updates,
             steps=learning.steps,
             epoch_steps=learning.epoch_steps,
-            extensions=[*learning.extensions, *extensions, *_tracking(setup), saving.AwaitFiles(extra), *extra],
+            extensions=[*learning.extensions, *extensions, *_make_trackers(setup), saving.AwaitFiles(extra), *extra],
             out=recipe.out,
             save_every=recipe.save_every,
             save_seconds=recipe.save_seconds,
             log_every=recipe.log_every,
         )
-        log.info(_opening(setup))
+        log.info(_describe_start(setup))
         loop.run()
         metrics = distributed.run_on_main(lambda: read_metrics(recipe.out))
         verdict = distributed.run_on_main(lambda: Verdict.read(recipe.out, metrics))
@@ -120,11 +120,11 @@ def _train(
     if distributed.is_main():
         skipped_steps = max(update.skipped_steps for update in learning.updates)
         best_epoch = math.ceil(best.step / learning.epoch_steps) if best else 0
-        log.info(conclusion.closing(setup, data, metrics, verdict, run.steps, best_epoch, skipped_steps))
+        log.info(conclusion.summarise(setup, data, metrics, verdict, run.steps, best_epoch, skipped_steps))
     return run
 
 
-def _learning(setup: Setup) -> Learning:
+def _plan_learning(setup: Setup) -> Learning:
     job, recipe, plan, network = setup.job, setup.recipe, setup.plan, setup.network
     if isinstance(plan, FitPlan):
         return Learning(network, [DirectFit(network, plan.fit, plan.samples, recipe.seed)])
@@ -156,7 +156,7 @@ def _extensions(
     return [*(extension.when(every(epochs=recipe.eval_every)) for extension in judging), *reporting], best
 
 
-def _tracking(setup: Setup) -> list[Extension]:
+def _make_trackers(setup: Setup) -> list[Extension]:
     recipe = setup.recipe
     if not recipe.tracker or not distributed.is_main():
         return []
@@ -165,7 +165,7 @@ def _tracking(setup: Setup) -> list[Extension]:
     return [LogToTracker(recipe.tracker, recipe.out, setup.identity.id, settings, partial(read_metrics, recipe.out))]
 
 
-def _opening(setup: Setup) -> str:
+def _describe_start(setup: Setup) -> str:
     recipe = setup.recipe
     processes = f" with {distributed.world_size()} processes" if distributed.world_size() > 1 else ""
     how = (

@@ -60,7 +60,7 @@ def load_into(network: Network, spec: Spec, source: Path) -> bool:
     """Copy each weight whose name and shape match, say which were left, and return whether none was."""
     path = model_file.locate(source)
     metadata = _metadata(path)
-    offered = _pickled(path) if path.suffix in PICKLE_SUFFIXES else model_file.read_weights(path)
+    offered = _read_pickled(path) if path.suffix in PICKLE_SUFFIXES else model_file.read_weights(path)
     if not metadata:
         offered = timm_models.for_timm(offered) if timm_models.is_published_form(offered) else offered
         offered = {f"backbone.{name.removeprefix('module.')}": tensor for name, tensor in offered.items()}
@@ -113,7 +113,7 @@ def _metadata(path: Path) -> ModelMetadata | None:
     return None if path.suffix in PICKLE_SUFFIXES else ModelMetadata.read(path)
 
 
-def _pickled(path: Path) -> dict[str, Tensor]:
+def _read_pickled(path: Path) -> dict[str, Tensor]:
     refusal = UserError(f"--weights {path} is damaged, or holds more than tensors. Save its state dict as safetensors.")
     try:
         content = torch.load(path, map_location="cpu", weights_only=True)

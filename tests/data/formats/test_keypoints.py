@@ -10,7 +10,7 @@ from treadle.data.listing import Samples
 from treadle.data.structures import keypoints
 from treadle.data.structures.boxes import ObjectTable
 from treadle.data.structures.keypoints import PERSON, Skeleton
-from treadle.data.structures.settling import settled_keypoints
+from treadle.data.structures.settling import settle_keypoints
 from treadle.data.toy import digits
 
 NAMES = ["nose", "left_ear", "right_ear"]
@@ -19,7 +19,7 @@ NAMES = ["nose", "left_ear", "right_ear"]
 def read(context=None):
     context = context or new_context()
     splits = detection.read_keypoints(DATA, context, ()).splits
-    return settled_keypoints(Samples.joined([*splits.values()]), context)
+    return settle_keypoints(Samples.joined([*splits.values()]), context)
 
 
 def table(context=None):
@@ -126,9 +126,9 @@ def test_only_cocos_seventeen_points_get_its_sigmas():
 
     assert PERSON.sigmas == pytest.approx(Params("keypoints").kpt_oks_sigmas)
     assert PERSON.flip == (0, 2, 1, 4, 3, 6, 5, 8, 7, 10, 9, 12, 11, 14, 13, 16, 15)
-    assert stated(keypoints.numbered(17), PERSON.flip) == stated(PERSON.names) == PERSON
-    assert stated(keypoints.numbered(17)) == Skeleton(names=keypoints.numbered(17), sigmas=PERSON.sigmas)
-    assert stated(keypoints.numbered(17), (1, 0, *range(2, 17))).sigmas is None
+    assert stated(keypoints.number_points(17), PERSON.flip) == stated(PERSON.names) == PERSON
+    assert stated(keypoints.number_points(17)) == Skeleton(names=keypoints.number_points(17), sigmas=PERSON.sigmas)
+    assert stated(keypoints.number_points(17), (1, 0, *range(2, 17))).sigmas is None
     assert stated([f"joint {number}" for number in range(17)]).sigmas is None
 
 

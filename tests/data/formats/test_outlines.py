@@ -13,7 +13,7 @@ from treadle.data.formats import detection, voc
 from treadle.data.listing import Samples
 from treadle.data.structures import outlines
 from treadle.data.structures.boxes import ObjectTable
-from treadle.data.structures.settling import settled, settled_outlines
+from treadle.data.structures.settling import settle_boxes, settle_outlines
 
 WIDTH, HEIGHT = SIZE
 TRIANGLE, SQUARE = [2, 2, 14.5, 3, 6, 12.25], [20, 10, 30, 10, 30, 20, 20, 20]
@@ -22,7 +22,7 @@ TRIANGLE, SQUARE = [2, 2, 14.5, 3, 6, 12.25], [20, 10, 30, 10, 30, 20, 20, 20]
 def read(context=None):
     context = context or new_context()
     return {
-        name: settled_outlines(own, context) for name, own in detection.read_outlines(DATA, context, ()).splits.items()
+        name: settle_outlines(own, context) for name, own in detection.read_outlines(DATA, context, ()).splits.items()
     }
 
 
@@ -84,7 +84,7 @@ def test_cocos_polygons_and_runs_are_pycocotools_masks():
 
 
 def test_the_same_outline_from_any_layout_has_one_fingerprint_and_a_moved_corner_another():
-    def label(settle=settled_outlines):
+    def label(settle=settle_outlines):
         context = new_context()
         return settle(detection.read_outlines(DATA, context, ()).splits[""], context)[0].label
 
@@ -94,10 +94,10 @@ def test_the_same_outline_from_any_layout_has_one_fingerprint_and_a_moved_corner
     put("classes.txt", "cat")
     path = put("a.txt", " ".join(map(str, [0, *np.divide(TRIANGLE, SIZE * 3)])))
     assert label() == first
-    of_boxes = label(settled)
+    of_boxes = label(settle_boxes)
     put("a.txt", " ".join(map(str, [0, *np.divide([*TRIANGLE[:4], 7, 12.25], SIZE * 3)])))
     assert label() != first
-    assert label(settled) == of_boxes
+    assert label(settle_boxes) == of_boxes
 
 
 @pytest.mark.parametrize(
@@ -244,5 +244,5 @@ def test_splits_that_are_joined_keep_their_outlines():
     write_coco([TRIANGLE])
     context = new_context()
     listed = detection.read_outlines(DATA, context, ()).splits[""]
-    joined = settled_outlines(Samples.joined([listed[1:], listed[:1]]), context)
+    joined = settle_outlines(Samples.joined([listed[1:], listed[:1]]), context)
     assert joined[1].label == read()[""][0].label

@@ -181,8 +181,8 @@ def test_a_format_that_is_not_offered_is_named(job, name, content, kind):
 def test_a_listing_is_remembered_with_its_warnings_until_a_file_changes(monkeypatch):
     pictures("a.png", "b.png")
     put("a.json", coco(("a.png", (0, 1, 1, 9, 9)), ("b.png",), ("c.png", (1, 1, 1, 5, 5))))
-    parses, parse = [], coco_format._listed
-    monkeypatch.setattr(coco_format, "_listed", lambda *given: parses.append(given) or parse(*given))
+    parses, parse = [], coco_format._list_images
+    monkeypatch.setattr(coco_format, "_list_images", lambda *given: parses.append(given) or parse(*given))
     first = boxes()
     assert (boxes(context=(context := new_context())), len(parses)) == (first, 1)
     assert list(context.skips.reasons) == [DATA / "c.png"]
@@ -201,7 +201,7 @@ def test_a_listing_is_remembered_with_its_warnings_until_a_file_changes(monkeypa
 def test_a_run_that_resumes_takes_the_listing_of_its_first_start(monkeypatch):
     datasets.coco(DATA, datasets.scenes())
     first = labels("detect")
-    monkeypatch.setattr(coco_format, "_listed", None)
+    monkeypatch.setattr(coco_format, "_list_images", None)
     assert labels("detect", splits=["train", "val"]) == first
 
 

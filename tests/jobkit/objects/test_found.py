@@ -8,7 +8,9 @@ LOOSE = [0, 0, 40, 30]
 
 def found(*objects):
     """From a label and the corners of a rectangular mask for each object, the surest first."""
-    masks = (outlines.placed(np.ones((y2 - y1, x2 - x1), bool), (x1, y1), (40, 30)) for _, (x1, y1, x2, y2) in objects)
+    masks = (
+        outlines.place_pixels(np.ones((y2 - y1, x2 - x1), bool), (x1, y1), (40, 30)) for _, (x1, y1, x2, y2) in objects
+    )
     labels, scores = np.array([label for label, _ in objects]), np.linspace(0.9, 0.5, len(objects))
     return Boxes(np.array([LOOSE] * len(objects), float), labels, scores, masks=np.fromiter(masks, object))
 

@@ -38,7 +38,7 @@ def people(sizes):
 @given(sizes=st.lists(st.integers(1, 6), min_size=1, max_size=5))
 def test_drawn_pairs_are_distinct_and_balanced_in_every_fold(sizes):
     samples = people({"first": 3} | {f"p{number}": size for number, size in enumerate(sizes)})
-    drawn = layouts.drawn(samples)
+    drawn = layouts.draw_pairs(samples)
     same = np.array([samples[a].target == samples[b].target for a, b in drawn.rows])
     assert len({frozenset(row) for row in drawn.rows.tolist() if row[0] != row[1]}) == len(same)
     assert all(same[drawn.folds == fold].mean() == 0.5 for fold in set(drawn.folds))
@@ -52,7 +52,7 @@ LISTED = "2\t1\nAnn\t1\t2\nAnn\t1\tBo\t1\nBo\t1\t2\nAnn\t2\tBo\t9\n"
 )
 def test_a_file_of_pairs(text):
     Path("pairs.txt").write_text(text, "utf-8-sig")
-    listed = layouts.listed(Path("pairs.txt"), people({"Ann": 2, "Bo": 2}), skips := Skips())
+    listed = layouts.read_pairs(Path("pairs.txt"), people({"Ann": 2, "Bo": 2}), skips := Skips())
     assert (listed.rows.tolist(), listed.folds.tolist()) == ([[0, 1], [0, 2], [2, 3]], [0, 0, 1])
     assert str(skips) == "pair with a missing image dropped (1)"
 
@@ -60,4 +60,4 @@ def test_a_file_of_pairs(text):
 def test_a_bad_line_is_named():
     Path("pairs.txt").write_text(LISTED + "Ann one two")
     with pytest.raises(UserError, match=r"pairs.txt, line 6"):
-        layouts.listed(Path("pairs.txt"), people({"Ann": 2}), Skips())
+        layouts.read_pairs(Path("pairs.txt"), people({"Ann": 2}), Skips())

@@ -21,7 +21,7 @@ def test_masks_are_learnt_and_scored_as_pycocotools_scores_them():
     content = shapes.write(Path("data"), pictures=12)
     first, second, crowd, *_ = content["annotations"]
     first["segmentation"] += [[0, 60, 3, 60, 3, 63]]
-    second["segmentation"] = outlines.placed(np.ones((28, 14), bool), second["bbox"][:2], (96, 64))
+    second["segmentation"] = outlines.place_pixels(np.ones((28, 14), bool), second["bbox"][:2], (96, 64))
     crowd["iscrowd"] = 1
     Path("data/annotations.json").write_text(json.dumps(content))
     model = treadle.load(
@@ -52,7 +52,7 @@ def test_placed_pixels_are_encoded_as_the_whole_picture_would_be(inside, margins
     whole = np.pad(inside, np.reshape(margins, (2, 2)))
     if whole.size:
         expected = coco_masks.encode(np.asfortranarray(whole, np.uint8))["counts"].decode()
-        assert outlines.placed(inside, margins[2::-2], whole.shape[::-1])["counts"] == expected
+        assert outlines.place_pixels(inside, margins[2::-2], whole.shape[::-1])["counts"] == expected
 
 
 @pytest.mark.parametrize("window", [(2, 3, 15, 12), (-4, -2, 30, 25)])

@@ -32,7 +32,7 @@ def read(text, asked=()):
     context = DataContext(Cache(None, 0), torch.device("cpu"), 10**7)
     entries = [sample.target for sample in layouts.read(Path("a.csv"), context, [], None).splits[""]]
     chosen = heads.choose(entries, asked, None)
-    return chosen, targets.encoded(chosen, entries)
+    return chosen, targets.encode(chosen, entries)
 
 
 def kinds(chosen):

@@ -16,8 +16,8 @@ from treadle.jobkit.spec import Preprocessing
 from treadle.jobs.track.evaluation import sequence_scores
 from treadle.jobs.track.job import JOB
 from treadle.jobs.track.model import SiamRPN, TrackerSpec, anchor_targets, anchors_of, shifts_to
-from treadle.jobs.track.pairs import cropped
-from treadle.jobs.track.predictor import moved
+from treadle.jobs.track.pairs import crop_square
+from treadle.jobs.track.predictor import move_box
 
 INPUTS = Preprocessing(size=(255, 255), mean=(0.5,) * 3, std=(0.25,) * 3)
 SPEC = TrackerSpec(backbone="test_resnet", network="siamrpn", classes=(), preprocessing=INPUTS, frozen=True)
@@ -88,7 +88,7 @@ def test_boxes_stay_on_their_target_after_augmentation(context, tmp_path):
 
 
 def test_a_crop_is_grey_past_the_image():
-    pixels = cropped(Image.new("RGB", (8, 8), "white"), np.array([0.0, 4]), 8, 8)
+    pixels = crop_square(Image.new("RGB", (8, 8), "white"), np.array([0.0, 4]), 8, 8)
     assert pixels[4, :, 0].tolist() == [128] * 4 + [255] * 4
 
 
@@ -96,4 +96,6 @@ def test_the_window_and_the_penalty_outweigh_a_slightly_better_score():
     box, scores = np.array([50.0, 50, 20, 20]), np.array([0.8, 0.9, 0.9])
     proposals = np.array([[1.0, 0, 22, 22], [30, 0, 20, 20], [2, 0, 60, 15]])
     rate = 0.3 * 0.8 * np.exp(-0.16 * 0.1)
-    assert moved(box, scores, proposals, np.array([1, 0.2, 1])) == pytest.approx([51, 50, 20 + 2 * rate, 20 + 2 * rate])
+    assert move_box(box, scores, proposals, np.array([1, 0.2, 1])) == pytest.approx(
+        [51, 50, 20 + 2 * rate, 20 + 2 * rate]
+    )

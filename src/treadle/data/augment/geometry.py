@@ -62,13 +62,13 @@ def random_windows(rng: np.random.Generator, extents: Floats) -> Floats:
     return windows(rng.uniform(-1, 1, extents.shape) * (1 - extents), extents)
 
 
-def randomly_flipped(rng: np.random.Generator, maps: Floats, flip: str) -> Floats:
+def flip_randomly(rng: np.random.Generator, maps: Floats, flip: str) -> Floats:
     """Mirror each map at random. `flip` is none, horizontal, vertical or both."""
     flips = (rng.random((len(maps), 3)) < 0.5) & [flip in ("horizontal", "both"), flip in ("vertical", "both"), False]
     return maps * np.where(flips, -1, 1)[:, None, :]
 
 
-def turned(maps: Floats, quarters: NDArray[np.int64]) -> Floats:
+def turn(maps: Floats, quarters: NDArray[np.int64]) -> Floats:
     """Return the maps with each output turned by its number of right angles."""
     quarter = np.array([[0, -1, 0], [1, 0, 0], [0, 0, 1]])
     return maps @ np.stack([np.linalg.matrix_power(quarter, turns) for turns in range(4)])[quarters]

@@ -44,7 +44,7 @@ def read(tree: Tree) -> Dataset[str] | None:
     samples = [(split, sample) for split, path in lists.items() for sample in _samples(tree, path)]
     if {split for split, _ in samples} != lists.keys():
         raise UserError(f"None of the clips that {some(list(lists.values()))} lists exists. Give paths relative to it.")
-    samples = label_tables.reconciled(tree, samples)
+    samples = label_tables.reconcile(tree, samples)
     for path in _near_the_top(tree) if tree.is_folder else ():
         is_bare = role(split := split_listed_by(tree, path)) in ("val", "test") and split not in lists
         if is_bare and (clips := [(name, clip) for name in tree.lines(path) if (clip := _clip(tree, path, name))]):
@@ -87,7 +87,7 @@ def _samples(tree: Tree, path: Path) -> Iterator[Sample[str]]:
             )
         if len(extent) == 1 and int(extent[0]) != frames:
             tree.note(clip, "another number of frames than listed, all of which are used")
-        if grids.missing([label]):
+        if grids.find_missing([label]):
             tree.skip(clip, f"no label on line {line} of {path.name}")
         else:
             yield class_sample(name, clip, label)

@@ -52,12 +52,14 @@ class Skeletons:
         """
         for category, written in examples:
             if not stated[category].names and (count := _numbers(written).size // 3):
-                stated[category] = stated[category]._replace(names=list(keypoints.numbered(count)))
+                stated[category] = stated[category]._replace(names=list(keypoints.number_points(count)))
         places: dict[tuple[str, int], int] = {}
         self._places: dict[str, list[int]] = {}
         edges, sigmas = dict[Limb, None](), dict[int, float]()
         for category, joints in stated.items():
-            positions = self._places[category] = [places.setdefault(key, len(places)) for key in _counted(joints.names)]
+            positions = self._places[category] = [
+                places.setdefault(key, len(places)) for key in _count_repeats(joints.names)
+            ]
             alone = Skeleton.stated(joints.names, note, (), keypoints.from_zero(joints.edges), joints.sigmas)
             edges |= {(positions[start], positions[end]): None for start, end in alone.edges}
             sigmas |= zip(positions, alone.sigmas or (), strict=False)
@@ -82,7 +84,7 @@ def _numbers(written: Raw) -> np.ndarray:
     return np.array((msgspec.json.decode(written) if len(written) else None) or [], np.float32).ravel()
 
 
-def _counted(names: list[str]) -> Iterable[tuple[str, int]]:
+def _count_repeats(names: list[str]) -> Iterable[tuple[str, int]]:
     """Pair each name with how often it has come before. A name that one category uses twice is two points."""
     seen = Counter[str]()
     for name in map(portable, names):
@@ -151,7 +153,7 @@ class _Listed(NamedTuple):
 
 def read(tree: Tree, wanted: Wanted = "boxes") -> Dataset[Objects] | None:
     """Read COCO files. Outlines and keypoints are most of a file, so they are kept only for the jobs that ask."""
-    files = [listed for path in _annotation_files(tree, wanted) if (listed := _listed(tree, path, wanted))]
+    files = [listed for path in _annotation_files(tree, wanted) if (listed := _list_images(tree, path, wanted))]
     if not files:
         return None
     tree.say(f"Reading COCO annotations: {some([tree.name(names.near) for names, _ in files])}.")
@@ -189,7 +191,7 @@ def _may_be_coco(glimpse: str) -> bool:
     return not (glimpse.startswith("[") or is_other or '"segments_info"' in glimpse)
 
 
-def _listed(tree: Tree, path: Path, wanted: Wanted) -> _Listed | None:
+def _list_images(tree: Tree, path: Path, wanted: Wanted) -> _Listed | None:
     split = tree.split_annotated_by(path)
     with tree.trial() as ledger:
         try:
@@ -213,10 +215,10 @@ def _listed(tree: Tree, path: Path, wanted: Wanted) -> _Listed | None:
 def _objects(tree: Tree, path: Path, content: "_File[Any, Any]", wanted: Wanted) -> Iterator[Objects]:
     if content.images is None or content.categories is None:
         raise ValueError("it needs images, categories and annotations")
-    if (twice := _repeated((_key(image.id), image.file_name) for image in content.images)) is not None:
+    if (twice := _find_repeat((_key(image.id), image.file_name) for image in content.images)) is not None:
         raise ValueError("the images {1} and {2} both have the id {0}".format(*twice))
     names = [(_key(category.id), portable(str(category.name))) for category in content.categories]
-    if (twice := _repeated(names)) is not None:
+    if (twice := _find_repeat(names)) is not None:
         raise ValueError("the categories {1} and {2} both have the id {0}".format(*twice))
     categories, per_image = dict(names), defaultdict(list)
     for annotation in content.annotations or ():
@@ -261,7 +263,7 @@ def _key(number: Id) -> str:
     return str(number).removesuffix(".0")
 
 
-def _repeated(pairs: Iterable[tuple[str, str]]) -> tuple[str, str, str] | None:
+def _find_repeat(pairs: Iterable[tuple[str, str]]) -> tuple[str, str, str] | None:
     first: dict[str, str] = {}
     return next(((key, first[key], name) for key, name in pairs if first.setdefault(key, name) != name), None)
 

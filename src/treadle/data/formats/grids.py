@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from treadle.data.reading import documents
 from treadle.data.reading.tree import Tree
-from treadle.data.samples import folded, portable
+from treadle.data.samples import fold_case, portable
 from treadle.errors import UserError
 from treadle.files import from_spreadsheet_text
 
@@ -47,14 +47,14 @@ def whole(text: str) -> str:
 
 def key(label: str) -> str:
     """Return a text that is the same for all spellings of one label."""
-    return folded(whole(label))
+    return fold_case(whole(label))
 
 
 def flag(cell: str) -> int | None:
     return FLAGS.get(key(cell.replace("\N{MINUS SIGN}", "-")))
 
 
-def missing(labels: Collection[str]) -> set[str]:
+def find_missing(labels: Collection[str]) -> set[str]:
     """Pick the cells that say that there is no value. Among codes of two letters, NA is one."""
     found = {label for label in labels if NO_VALUE.fullmatch(label)}
     others = set(labels) - found
@@ -63,7 +63,7 @@ def missing(labels: Collection[str]) -> set[str]:
 
 def labels(cells: list[str]) -> list[str]:
     """Return each cell in its usual spelling, and empty where it says that there is no value."""
-    nothing = missing(set(cells))
+    nothing = find_missing(set(cells))
     spellings = usual_spellings(cell for cell in cells if cell not in nothing)
     return [spellings.get(cell, "") for cell in cells]
 
@@ -99,8 +99,10 @@ def read(tree: Tree, path: Path, fitness: Fitness) -> list[Grid]:
             return [of_records(_json_lines(tree, path))]
     text = tree.text(path)
     delimiters = DELIMITERS + " " * (path.suffix.lower() == ".txt")
-    delimiter = max(delimiters, key=lambda candidate: fitness(_delimited(path, text[:SAMPLED_CHARACTERS], candidate)))
-    return [Grid(_delimited(path, text, delimiter), delimiter)]
+    delimiter = max(
+        delimiters, key=lambda candidate: fitness(_read_delimited(path, text[:SAMPLED_CHARACTERS], candidate))
+    )
+    return [Grid(_read_delimited(path, text, delimiter), delimiter)]
 
 
 def of_records(records: Iterable[tuple[int, dict[str, Any]]]) -> Grid:
@@ -127,7 +129,7 @@ def as_text(value: Any) -> str:
     return portable(from_spreadsheet_text(str(value).strip()))
 
 
-def _delimited(path: Path, text: str, delimiter: str) -> list[Line]:
+def _read_delimited(path: Path, text: str, delimiter: str) -> list[Line]:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     lines, start = [], 1
     with _cells_as_long_as(len(text)):
@@ -196,7 +198,7 @@ def _parquet(tree: Tree, path: Path) -> Iterator[dict[str, Any]]:
                 stored = value.get("bytes") or value.get("path") if _is_picture(value) else value
                 if isinstance(stored, bytes):
                     stored = tree.unpack(path, f"{columns.index(column)}-{number:07}.jpg", stored)
-                record[column] = _named(stored, (features or {}).get(column))
+                record[column] = _name_classes(stored, (features or {}).get(column))
             yield record
     except (pyarrow.ArrowException, OSError, ValueError, AttributeError) as error:
         raise documents.invalid(path, "Parquet", error) from None
@@ -206,21 +208,21 @@ def _is_picture(value: Any) -> bool:
     return isinstance(value, dict) and value.keys() == {"bytes", "path"}
 
 
-def _named(value: Any, feature: Any) -> Any:
+def _name_classes(value: Any, feature: Any) -> Any:
     """Return the value with names in place of the numbers of classes. -1 is no class."""
     match value, feature:
         case int(), {"names": list(names)}:
             return names[value] if 0 <= value < len(names) else None
         case list(), {"feature": inner} | [inner]:
-            return [_named(item, inner) for item in value]
+            return [_name_classes(item, inner) for item in value]
         case dict(), {"feature": dict(inner)}:
-            return {key: _named(item, [inner.get(key)]) for key, item in value.items()}
+            return {key: _name_classes(item, [inner.get(key)]) for key, item in value.items()}
         case dict(), dict():
-            return {key: _named(item, feature.get(key)) for key, item in value.items()}
+            return {key: _name_classes(item, feature.get(key)) for key, item in value.items()}
     return value
 
 
 def _json_lines(tree: Tree, path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
     for number, line in enumerate(re.split(r"\r\n?|\n", tree.text(path)), 1):
         if line.strip():
-            yield number, documents.parsed(line.encode(), f"{path}, line {number},", "JSON Lines", dict[str, Any])
+            yield number, documents.parse(line.encode(), f"{path}, line {number},", "JSON Lines", dict[str, Any])

@@ -58,10 +58,10 @@ def read(subjects: Subjects, asked: str | None) -> Dataset[str] | None:
     if not any(table.columns for _, table in found):
         return None
     tree.evidence = _evidence(tree, found, asked)
-    return labelled(tree, found, asked, "table")
+    return label_samples(tree, found, asked, "table")
 
 
-def labelled(tree: Tree, found: SplitTables, asked: str | None, layout: str) -> Dataset[str]:
+def label_samples(tree: Tree, found: SplitTables, asked: str | None, layout: str) -> Dataset[str]:
     samples: list[Labelled] = []
     bare: SplitTables = []
     # Training's table goes first, so that one with fewer columns is seen to have no labels.
@@ -74,7 +74,7 @@ def labelled(tree: Tree, found: SplitTables, asked: str | None, layout: str) -> 
         used, labels = _labels(tree, table, asked, columns)
         columns = columns or used
         samples += _samples(tree, split, table, labels)
-    samples = reconciled(tree, samples)
+    samples = reconcile(tree, samples)
     for split, table in bare:
         files = [(table.files.name(place), table.files.path(place)) for place in table.places]
         samples += [(split, sample) for sample in by_their_folders(tree, table.path, files, samples)]
@@ -164,7 +164,7 @@ def _samples(tree: Tree, split: str, table: SampleTable, labels: list[list[str]]
             tree.skip(path, f"no label on {table.at(row)}")
 
 
-def reconciled(tree: Tree, samples: list[Labelled]) -> list[Labelled]:
+def reconcile(tree: Tree, samples: list[Labelled]) -> list[Labelled]:
     """Return the samples with one spelling for each number, and without the files that have several labels."""
     labels: defaultdict[str, dict[str, Sample[str]]] = defaultdict(dict)
     for _, sample in samples:
@@ -205,4 +205,4 @@ def _of_records(tree: Tree, path: Path, asked: str | None) -> Samples[str]:
     header = SampleTable(
         path, found.columns, np.empty((0, len(found.columns)), str), empty.astype(np.int64), found, empty
     )
-    return records.labelled(tree, found, label_column(header, asked))
+    return records.label_records(tree, found, label_column(header, asked))

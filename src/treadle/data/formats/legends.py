@@ -39,7 +39,7 @@ PASCAL = Legend(
 ADE_CLASSES, ADE_LIST = 150, "objectinfo150"
 
 
-def known(tree: Tree, photos: list[Path], is_voc: bool, is_cityscapes: bool) -> tuple[str, Legend | None]:
+def recognise(tree: Tree, photos: list[Path], is_voc: bool, is_cityscapes: bool) -> tuple[str, Legend | None]:
     """Return the layout's name, and its classes if it is a dataset that is known by sight."""
     if is_cityscapes:
         return "Cityscapes", CITYSCAPES
@@ -68,7 +68,7 @@ def _ade20k(tree: Tree, tables: list[Path], listed: list[Path]) -> Legend | None
             return listed_legend
         names = dict(enumerate(listed_legend.names, 1))
     legend = Legend(tuple(names.values()), tuple((number,) for number in names), (0,))
-    return _checked(legend, tables[0]) if tables else legend
+    return _check(legend, tables[0]) if tables else legend
 
 
 class Finder:
@@ -106,7 +106,7 @@ def read(tree: Tree, path: Path) -> Legend:
     names = [line.strip(",;\t ") for line in lines]
     if path.suffix.lower() == ".csv" and names and names[0].casefold() in COLUMN_NAMES:
         names.pop(0)
-    return _checked(Legend.numbered(tuple(names), (VOC_BORDER,)), path)
+    return _check(Legend.numbered(tuple(names), (VOC_BORDER,)), path)
 
 
 def _under_header(lines: list[str], path: Path) -> list[tuple[str, list[int]]]:
@@ -144,10 +144,10 @@ def _legend(rows: list[tuple[str, list[int]]], path: Path) -> Legend:
             raise UserError(f"{path}: {name} needs an id, or a colour of three numbers up to 255, or both.")
         own_id = position if len(numbers) == 3 else numbers[0]
         values.append((own_id, colour(*numbers[-3:])) if len(numbers) > 1 else (own_id,))
-    return _checked(Legend(tuple(name for name, _ in rows), tuple(values), (VOC_BORDER,)), path)
+    return _check(Legend(tuple(name for name, _ in rows), tuple(values), (VOC_BORDER,)), path)
 
 
-def _checked(legend: Legend, path: Path) -> Legend:
+def _check(legend: Legend, path: Path) -> Legend:
     if not legend.names or len(set(legend.names)) < len(legend.names):
         raise UserError(f"{path} should list each class once, one a line.")
     meanings: dict[int, str] = {}

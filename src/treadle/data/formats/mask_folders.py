@@ -34,13 +34,13 @@ def read(tree: Tree) -> Dataset[Mask] | None:
     photos = sorted({*pictures} - {*masks}) if masks else []
     if cityscapes := any(path.stem.endswith("_gtFine_labelIds") for path in masks):
         masks = [path for path in masks if path.stem.endswith("_labelIds")]
-    if not (pairs := paired(tree, photos, masks, cityscapes)):
+    if not (pairs := pair_masks(tree, photos, masks, cityscapes)):
         return None
 
     kinds = {mask.parent.name.casefold() for masks in pairs.values() for mask in masks}
     is_voc = bool(kinds & {VOC_MASKS, VOC_MORE_MASKS})
     leave_unpaired(tree, photos, pairs, is_voc)
-    layout, known = legends.known(tree, photos, is_voc, cityscapes)
+    layout, known = legends.recognise(tree, photos, is_voc, cityscapes)
     targets = _by_class_folders(tree, pairs) or _by_photo(tree, pairs, known)
     placed = list(voc.in_splits(tree, pairs, voc.image_sets(tree, "segmentation", "segmentationaug")))
     if VOC_MORE_MASKS in kinds:
@@ -59,7 +59,7 @@ def is_mask(tree: Tree, path: Path) -> bool:
     return bool(MASK_ENDING.search(FURTHER_MASK.sub("", path.stem)))
 
 
-def paired(tree: Tree, photos: list[Path], masks: list[Path], cityscapes: bool) -> dict[Path, list[Path]]:
+def pair_masks(tree: Tree, photos: list[Path], masks: list[Path], cityscapes: bool) -> dict[Path, list[Path]]:
     index, by_folder = Index(tree, photos), defaultdict(list)
     for mask in masks:
         by_folder[mask.parent].append(mask)

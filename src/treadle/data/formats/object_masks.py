@@ -37,17 +37,17 @@ class _Masks(NamedTuple):
 
 def read(tree: Tree) -> Dataset[Objects] | None:
     """Read photos and their masks of objects, or return none where no image has a mask."""
-    photos, of_objects, of_classes = _sorted(tree)
+    photos, of_objects, of_classes = _sort_files(tree)
     is_plain = not of_objects
     is_cityscapes = any(path.stem.endswith(CITYSCAPES_ENDING) for path in of_objects)
-    if not (pairs := mask_folders.paired(tree, photos, of_objects or of_classes, is_cityscapes)):
+    if not (pairs := mask_folders.pair_masks(tree, photos, of_objects or of_classes, is_cityscapes)):
         return None
     tree.evidence = Evidence.FAIR  # Outlines in a file of annotations say more than pictures that were drawn from them.
     is_voc = any(path.parent.name.casefold() == VOC_OBJECTS for path in of_objects)
     mask_folders.leave_unpaired(tree, photos, pairs, is_voc)
-    layout, known = legends.known(tree, photos, is_voc, is_cityscapes)
+    layout, known = legends.recognise(tree, photos, is_voc, is_cityscapes)
     with tree.trial():  # A mask of classes without one of objects is of no use, and no fault.
-        classes = {} if is_plain or is_cityscapes else mask_folders.paired(tree, photos, of_classes, False)
+        classes = {} if is_plain or is_cityscapes else mask_folders.pair_masks(tree, photos, of_classes, False)
     tree.set_aside(of_classes)
     finder, found = legends.Finder(tree), {}
     for photo, photo_masks in pairs.items():
@@ -59,10 +59,10 @@ def read(tree: Tree) -> Dataset[Objects] | None:
     if not classes and not is_cityscapes:
         _explain_one_class(tree, found, is_plain)
     tree.say("Reading masks with an id for each object.")
-    return _gathered(tree, layout, found)
+    return _gather(tree, layout, found)
 
 
-def _sorted(tree: Tree) -> tuple[list[Path], list[Path], list[Path]]:
+def _sort_files(tree: Tree) -> tuple[list[Path], list[Path], list[Path]]:
     """Sort the files into the photos, the masks whose names say that they hold objects, and the other masks."""
     photos, of_objects, others = list[Path](), list[Path](), list[Path]()
     for path in tree.pictures if tree.is_folder else ():
@@ -93,7 +93,7 @@ def _named(legend: Legend | None) -> list[str]:
     return [name for name in legend.names if not BACKGROUND.fullmatch(name)] if legend else []
 
 
-def _gathered(tree: Tree, layout: str, found: dict[Path, _Masks]) -> Dataset[Objects]:
+def _gather(tree: Tree, layout: str, found: dict[Path, _Masks]) -> Dataset[Objects]:
     def attempt(photo: Path) -> Objects | None:
         try:
             return _objects(tree, found[photo])
@@ -131,14 +131,14 @@ def _objects(tree: Tree, mask_files: _Masks) -> Objects:
         # In grey masks of other kinds 255 is an object like any other.
         has_borders = path.parent.name.casefold() == VOC_OBJECTS or masks.palette(path, content, decoder)
         unmarked = {0, masks.colour(0, 0, 0), *((IGNORED, legends.VOC_BORDER) if has_borders else ())}
-        for label, is_crowd, runs in _labelled(path, mask_files, ids, classes, unmarked):
+        for label, is_crowd, runs in _label_objects(path, mask_files, ids, classes, unmarked):
             region = outlines.compressed_runs(runs, size)
             boxes.append(Box(label, *outlines.box(region), crowd=is_crowd))
             drawn.append(outlines.of_region(region))
     return Objects(tuple(boxes), size, tuple(drawn))
 
 
-def _labelled(
+def _label_objects(
     path: Path, mask_files: _Masks, ids: Values, classes: Values | None, unmarked: set[int]
 ) -> Iterator[tuple[str, bool, outlines.Runs]]:
     """Return each object's class, whether it is a crowd, and its runs."""

@@ -15,7 +15,7 @@ from treadle.data.formats.objects import Gatherer
 from treadle.data.formats.tables import SampleTable, Subjects
 from treadle.data.reading import documents
 from treadle.data.reading.tree import Evidence, Tree
-from treadle.data.samples import Dataset, folded
+from treadle.data.samples import Dataset, fold_case
 from treadle.data.sources import images
 from treadle.data.sources.images import DamagedImageError, Decoder, Size
 from treadle.data.structures import outlines
@@ -118,7 +118,7 @@ def _box_rows(tree: Tree, table: SampleTable) -> Iterator[Row]:
     if form == "start":
         tree.say(f"Reading {', '.join(columns)} in {table.path.name} as the top left corner, the width and the height.")
     if columns[0].casefold() == "objects":
-        yield from (([_box(*entry, form) for entry in _nested(table, cell)], []) for cell in table[columns[0]])
+        yield from (([_box(*entry, form) for entry in _read_nested(table, cell)], []) for cell in table[columns[0]])
         return
     rows = zip(*(table[name] for name in columns), strict=True)
     for label, cells in zip(_labels(tree, table, ONE_CLASS), rows, strict=True):
@@ -127,9 +127,9 @@ def _box_rows(tree: Tree, table: SampleTable) -> Iterator[Row]:
         yield [] if is_empty else [_box(label, words, form)], []
 
 
-def _nested(table: SampleTable, cell: str) -> Iterator[tuple[str, Any]]:
+def _read_nested(table: SampleTable, cell: str) -> Iterator[tuple[str, Any]]:
     """Read the objects in one cell. Hugging Face's `objects`: a list for each field, or a record for each object."""
-    content = documents.parsed(cell.encode() or b"[]", table.path, "metadata")
+    content = documents.parse(cell.encode() or b"[]", table.path, "metadata")
     if isinstance(content, dict):
         lists = {name: value for name, value in content.items() if isinstance(value, list)}
         content = [dict(zip(lists, values, strict=True)) for values in zip(*lists.values(), strict=True)]
@@ -142,7 +142,7 @@ def _box(label: str, numbers: Any, form: str) -> Box:
     if not label or len(numbers) != 4:
         raise ValueError("a box needs a class and four numbers")
     try:
-        x, y, third, fourth = (float(folded(str(number))) for number in numbers)
+        x, y, third, fourth = (float(fold_case(str(number))) for number in numbers)
     except ValueError:
         raise ValueError(f"a box needs four numbers, and has {some(numbers)}") from None
     if form == "corners":

@@ -75,7 +75,7 @@ def as_text(label: np.float32) -> str:
     return "" if math.isnan(label) else str(int(label)) if label.is_integer() else str(label)
 
 
-def labelled(tree: Tree, records: Records, column: str) -> Samples[str]:
+def label_records(tree: Tree, records: Records, column: str) -> Samples[str]:
     labels = records.labels[:, records.columns.index(column)]
     values = np.unique(labels)
     kinds = np.searchsorted(values, labels).astype(np.int32)

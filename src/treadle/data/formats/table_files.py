@@ -41,7 +41,7 @@ def find(subjects: Subjects, suits: Callable[[SampleTable], bool]) -> SplitTable
             break
         try:
             found += [
-                part for table in _of_split(subjects, by_split[split], suits) for part in _divided(tree, split, table)
+                part for table in _of_split(subjects, by_split[split], suits) for part in _divide(tree, split, table)
             ]
         except NoPicturesError as error:
             problems[split] = error
@@ -163,7 +163,7 @@ def _sheets(tree: Tree, sheets: list[SampleTable]) -> list[SampleTable]:
     return sheets[:1]
 
 
-def _divided(tree: Tree, split: str, table: SampleTable) -> Iterator[tuple[str, SampleTable]]:
+def _divide(tree: Tree, split: str, table: SampleTable) -> Iterator[tuple[str, SampleTable]]:
     """Divide the table's rows by split, without any column that names it."""
     split = split or tree.split_in([table.sheet])
     column, splits = _split_column(tree, table)

@@ -69,7 +69,9 @@ def _unpack(tree: Tree, table: Path, video: str, numbers: set[int]) -> dict[int,
     tree.disk.watch(path)
     folder = "-".join(part for part in Path(tree.name(path)).parts if part != "..")
     try:
-        for number, frame in zip(range(max(numbers) + 1), videos.decoded(path, tree.context.max_pixels), strict=False):
+        for number, frame in zip(
+            range(max(numbers) + 1), videos.decode_frames(path, tree.context.max_pixels), strict=False
+        ):
             if number in numbers:
                 videos.upright(frame).save(jpeg := io.BytesIO(), "JPEG", quality=95, subsampling=0)
                 pictures[number] = tree.unpack(table, f"{folder}/{number:06}.jpg", jpeg.getvalue())

@@ -31,7 +31,7 @@ def read(tree: Tree, path: Path) -> list[Sample[str]]:
 
     A sample's `group` is the file's own path.
     """
-    pictures, same = _unpickled(tree.read(path), path)
+    pictures, same = _unpickle(tree.read(path), path)
     unpacked = {content: tree.unpack(path, f"{digest([content]):016x}.jpg", content) for content in set(pictures)}
     samples = []
     for number, content in enumerate(pictures):
@@ -40,7 +40,7 @@ def read(tree: Tree, path: Path) -> list[Sample[str]]:
     return samples
 
 
-def _unpickled(content: bytes, path: Path) -> tuple[list[bytes], list[bool]]:
+def _unpickle(content: bytes, path: Path) -> tuple[list[bytes], list[bool]]:
     try:
         # A huge number in the pickle's memo has the unpickler allocate for all below it.
         if any("PUT" in code.name and (number or 0) > len(content) for code, number, _ in pickletools.genops(content)):

@@ -33,7 +33,7 @@ def palette_colour(number: int) -> tuple[int, int, int]:
 
 
 def read(tree: Tree) -> Dataset[Objects] | None:
-    annotated = _annotated(tree) if tree.is_folder else None
+    annotated = _read_annotations(tree) if tree.is_folder else None
     if annotated is None:
         return None
     tree.say("Reading Pascal VOC annotations.")
@@ -82,7 +82,7 @@ def in_splits(tree: Tree, photos: Collection[Path], lists: list[tuple[str, Path]
                 tree.skip(root / name.lstrip("/"), f"it is listed in {path.name}, but {problem}")
 
 
-def _annotated(tree: Tree) -> dict[Path, tuple[Path, Objects]] | None:
+def _read_annotations(tree: Tree) -> dict[Path, tuple[Path, Objects]] | None:
     """Read each picture's XML file and objects; None where no file is VOC's."""
     parsed, inner_names = {}, {}
     for path in tree.with_suffix(".xml"):

@@ -40,9 +40,11 @@ def read(tree: Tree, wanted: Wanted = "boxes", polygons_only: bool = False) -> D
     labels = _label_files(tree, index, texts)
     if not any(configs or ROW.search(tree.disk.glimpse(path)) for path in labels.values()):
         return None
-    placed = list(_configured(tree, index, stated)) or list(_unconfigured(tree, index, texts, labels, configs))
+    placed = list(_place_by_config(tree, index, stated)) or list(
+        _place_without_config(tree, index, texts, labels, configs)
+    )
     gatherer, has_polygons = Gatherer(tree, "YOLO"), False
-    jointed = _jointed(tree, configs, labels.values()) if wanted == "keypoints" else {}
+    jointed = _find_skeletons(tree, configs, labels.values()) if wanted == "keypoints" else {}
     for split, picture, config in placed:
         if str(picture) not in tree.ledger.skipped:
             path = labels.get(picture)
@@ -102,23 +104,23 @@ def _only(tree: Tree, picture: Path, paths: list[Path]) -> Path:
     return paths[0]
 
 
-def _configured(tree: Tree, index: Index, stated: list[tuple[Config, str, Path]]) -> Iterator[PlacedFile]:
+def _place_by_config(tree: Tree, index: Index, stated: list[tuple[Config, str, Path]]) -> Iterator[PlacedFile]:
     owners: dict[Path, Config] = {}
     for config, split, place in stated:
         if tree.disk.kind(place) == "folder":
             prefix = prefix_of(place)
             pictures = [picture for picture in tree.pictures if str(picture).startswith(prefix)]
         else:
-            pictures = list(_listed(tree, index, split, place))
+            pictures = list(_read_list(tree, index, split, place))
         yield from ((split, picture, config) for picture in pictures if owners.setdefault(picture, config) is config)
 
 
-def _unconfigured(
+def _place_without_config(
     tree: Tree, index: Index, texts: list[Path], labels: dict[Path, Path], configs: list[Config]
 ) -> Iterator[PlacedFile]:
     """Find Darknet's lists of images where there are any, or else the splits that folders are named after."""
     lists = [(split, path) for path in sorted({*texts} - {*labels.values()}) if (split := tree.split_in([path.stem]))]
-    placed = [(split, picture) for split, path in lists for picture in _listed(tree, index, split, path)]
+    placed = [(split, picture) for split, path in lists for picture in _read_list(tree, index, split, path)]
     if not lists:
         folders = {picture.parent for picture in labels}
         placed = [(tree.split_of(picture), picture) for picture in tree.pictures if picture.parent in folders]
@@ -128,7 +130,7 @@ def _unconfigured(
         yield split, picture, by_path[nearest[0]] if nearest else None
 
 
-def _listed(tree: Tree, index: Index, split: str, path: Path) -> Iterator[Path]:
+def _read_list(tree: Tree, index: Index, split: str, path: Path) -> Iterator[Path]:
     names = tree.lines(path)
     for name, picture in zip(names, index.find(NameList(names, path, split)), strict=True):
         if isinstance(picture, Path):
@@ -137,14 +139,14 @@ def _listed(tree: Tree, index: Index, split: str, path: Path) -> Iterator[Path]:
             tree.skip(path.parent / name, f"it is listed in {path.name}, but {picture}")
 
 
-def _jointed(
+def _find_skeletons(
     tree: Tree, configs: list[Config], labels: Iterable[Path]
 ) -> dict[Path | None, tuple[KeypointShape, Skeleton]]:
     """Find the keypoints under each configuration, and under None of the labels that have no configuration."""
     seen = None if configs and all(config.points for config in configs) else _shape_seen(tree, labels)
     jointed: dict[Path | None, tuple[KeypointShape, Skeleton]] = {}
     if seen:
-        jointed[None] = seen, Skeleton.stated(keypoints.numbered(seen[0]), partial(tree.note, tree.source))
+        jointed[None] = seen, Skeleton.stated(keypoints.number_points(seen[0]), partial(tree.note, tree.source))
     for config in configs:
         if shape := config.points or seen:
             jointed[config.path] = shape, yolo_config.skeleton(tree, config, shape[0])

@@ -104,10 +104,10 @@ def _names(tree: Tree, path: Path, content: dict[str, Any]) -> ClassNames:
         raise UserError(f"{path}: `names` should be a list of class names, or a name for each number. Correct it.")
     if pairs and content.get("nc", str(len(pairs))) != str(len(pairs)):
         tree.note(path, "`nc` is not the number of `names`, which are used")
-    return _checked(tree, path, {str(int(number)): portable(name.strip()) for number, name in pairs})
+    return _check(tree, path, {str(int(number)): portable(name.strip()) for number, name in pairs})
 
 
-def _checked(tree: Tree, path: Path, names: ClassNames) -> ClassNames:
+def _check(tree: Tree, path: Path, names: ClassNames) -> ClassNames:
     for name in (name for name, uses in Counter(names.values()).items() if uses > 1):
         tree.note(path, f"several classes are called {name}, and are taken as one")
     return names
@@ -132,7 +132,7 @@ def skeleton(tree: Tree, config: Config, points: int) -> Skeleton:
     if not (isinstance(names, list) and len(names) == points and all(isinstance(name, str) for name in names)):
         if isinstance(named, list | dict):
             note(f"`kpt_names` is not one list of {points} names, and is not used")
-        names = list(keypoints.numbered(points))
+        names = list(keypoints.number_points(points))
 
     def listed(key: str, kind: Any) -> Any:
         written = config.content.get(key, "")
@@ -184,7 +184,7 @@ class Naming:
         return first
 
     def _read(self, path: Path) -> ClassNames:
-        return _checked(self._tree, path, {str(number): name for number, name in enumerate(self._tree.lines(path))})
+        return _check(self._tree, path, {str(number): name for number, name in enumerate(self._tree.lines(path))})
 
 
 def places(tree: Tree, config: Config) -> Iterator[tuple[str, str, Path | None]]:
@@ -198,11 +198,11 @@ def places(tree: Tree, config: Config) -> Iterator[tuple[str, str, Path | None]]
 
 def _place(tree: Tree, config: Config, entry: str) -> Path | None:
     folder, root = config.path.parent, config.content.get("path")
-    beside = _moved(tree, folder, entry) or _exact(tree, folder, entry)
+    beside = _find_moved(tree, folder, entry) or _exact(tree, folder, entry)
     if not isinstance(root, str) or root in NOTHING:
         return beside
     # Ultralytics looks for a relative path from its own folder of datasets, which is often beside or above this one.
-    roots = [folder / os.path.expanduser(root), _moved(tree, folder, root), folder / ".." / root]  # noqa: PTH111
+    roots = [folder / os.path.expanduser(root), _find_moved(tree, folder, root), folder / ".." / root]  # noqa: PTH111
     stated = next((place for base in roots if base and (place := _exact(tree, base, entry))), None)
     if stated is None or beside is None:
         return stated or beside
@@ -218,7 +218,7 @@ def _exact(tree: Tree, folder: Path, written: str) -> Path | None:
     return place if place == tree.root or tree.disk.kind(place) else None
 
 
-def _moved(tree: Tree, folder: Path, written: str) -> Path | None:
+def _find_moved(tree: Tree, folder: Path, written: str) -> Path | None:
     """Find what a path from another machine means.
 
     Such paths suit the machine that wrote them, so leading folders are dropped until the rest is found.

@@ -13,7 +13,7 @@ from typing import Any
 from treadle.data.listing import OnDisk, Samples
 from treadle.data.reading.index import COMPANIONS
 from treadle.data.reading.tree import Tree, prefix_of, suffix_of
-from treadle.data.samples import Dataset, Unused, folded
+from treadle.data.samples import Dataset, Unused, fold_case
 from treadle.data.sources import images
 from treadle.data.sources.clips import VIDEO_SUFFIXES
 from treadle.data.splits import role
@@ -191,7 +191,7 @@ class FileAccount:
         # A dataset may come with a few more pictures, such as one to show each class.
         if not self._missed or not (split or 50 * sum(map(len, self._missed.values())) > len(self._samples)):
             return None
-        (unused, used), stem = self._spellings, folded(path.stem)
+        (unused, used), stem = self._spellings, fold_case(path.stem)
         if len(named := {unused[word] for word in self._words(path) if word in unused and word not in used}) > 1:
             return f"names pictures that are unused, such as {min(named)}"
         if stem in unused and stem not in used and self._words(path):
@@ -211,9 +211,11 @@ class FileAccount:
             return None
         splits = (Samples.of(listed) for listed in self._dataset.splits.values())
         classes = {
-            folded(label) for samples in splits for label in samples.coded(lambda annotation: annotation.label)[0]
+            fold_case(label) for samples in splits for label in samples.coded(lambda annotation: annotation.label)[0]
         }
-        agrees = not classes.isdisjoint(map(folded, re.findall(r"""(?<=["'>: ])[^"'<>:,/\n]+(?=["'<,\n])""", glimpse)))
+        agrees = not classes.isdisjoint(
+            map(fold_case, re.findall(r"""(?<=["'>: ])[^"'<>:,/\n]+(?=["'<,\n])""", glimpse))
+        )
         return "seems to give the pictures other labels" if not agrees and self._names_samples(path) else None
 
     def _splits(self, path: Path) -> str | None:
@@ -228,7 +230,7 @@ class FileAccount:
         return len(self._words(path) & self._spellings[1].keys()) > 1
 
     def _words(self, path: Path) -> set[str]:
-        return set(map(folded, re.findall(r"""[^\s,;:|=/\\"'<>\[\]{}]+""", self._tree.disk.glimpse(path))))
+        return set(map(fold_case, re.findall(r"""[^\s,;:|=/\\"'<>\[\]{}]+""", self._tree.disk.glimpse(path))))
 
 
 def odd_entries(tree: Tree) -> Iterator[Path]:
@@ -257,8 +259,8 @@ def _spellings(names: Iterable[str]) -> dict[str, str]:
     """Index each name by the ways in which a file may write it. A short number could be anything."""
     spellings = {}
     for name in names:
-        stem = folded(name).removesuffix(suffix_of(name))
-        spellings[folded(name)] = name
+        stem = fold_case(name).removesuffix(suffix_of(name))
+        spellings[fold_case(name)] = name
         if not stem.isdigit() or len(stem) > 3:
             spellings[stem] = name
     return spellings

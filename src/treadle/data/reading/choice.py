@@ -11,7 +11,7 @@ import numpy as np
 from treadle.data.listing import Samples
 from treadle.data.reading import account, split_lists
 from treadle.data.reading.tree import Evidence, ReadingLog, Tree
-from treadle.data.samples import UNSPLIT, Dataset, Target, folded
+from treadle.data.samples import UNSPLIT, Dataset, Target, fold_case
 from treadle.data.splits import role
 from treadle.data.structures.boxes import Objects
 from treadle.errors import UserError
@@ -45,7 +45,7 @@ class ReadingSummary:
             if isinstance(ours, str):
                 renamings.add((ours, theirs))
             elif isinstance(ours, Objects) and isinstance(theirs, Objects):
-                if (pairs := _paired(ours, theirs)) is None:
+                if (pairs := _pair_boxes(ours, theirs)) is None:
                     return False
                 if any(mine != their and not (mine.isdigit() or their.isdigit()) for mine, their in pairs):
                     return False
@@ -61,7 +61,7 @@ class ReadingSummary:
             for place, label in self.targets.items()
             if isinstance(label, str) and place in other.targets
         }
-        return any(folded(ours) != folded(theirs) and not ours.isdigit() for ours, theirs in pairs)
+        return any(fold_case(ours) != fold_case(theirs) and not ours.isdigit() for ours, theirs in pairs)
 
     def complements(self, other: "ReadingSummary") -> bool:
         """Return whether each has splits and files of its own, with targets of one kind."""
@@ -74,7 +74,7 @@ class ReadingSummary:
         return type(first) is type(second) or (isinstance(first, Objects) and isinstance(second, Objects))
 
 
-def _paired(ours: Objects, theirs: Objects) -> list[tuple[str, str]] | None:
+def _pair_boxes(ours: Objects, theirs: Objects) -> list[tuple[str, str]] | None:
     """Pair the two names of each box, if both have the same boxes. Layouts that have no crowds leave them out."""
     first, second = ([box for box in objects.boxes if not box.crowd] for objects in (ours, theirs))
     if len(first) != len(second):
@@ -141,12 +141,12 @@ def choose(tree: Tree, layouts: Sequence[Layout[Any]], nothing_found: str) -> Re
             continue
         if best is None or (failure.evidence >= best.evidence and not failure.is_spare):
             tree.ledger = failure.ledger
-            raise _explained(tree, failure, best, nothing_found)
+            raise _explain(tree, failure, best, nothing_found)
         if failure.evidence > Evidence.FAINT:
             message = f"Not reading the layout {failure.name} beside {best.name}: {failure.error}"
             best.ledger.messages[message] = logging.WARNING
     if best is None:
-        raise _unrecognised(tree, nothing_found)
+        raise _explain_unrecognised(tree, nothing_found)
     tree.ledger = best.ledger
     return best
 
@@ -169,7 +169,7 @@ def _with_splits(tree: Tree, dataset: Dataset[Any]) -> Dataset[Any]:
     if not (splits := {split: Samples.of(samples) for split, samples in dataset.splits.items() if samples}):
         example = "".join(f", such as {path}: {reason}" for path, reason in list(tree.ledger.skipped.items())[:1])
         raise UserError(f"{tree.source} has no annotated sample that can be used{example}. Correct the annotations.")
-    return split_lists.settled(tree, replace(dataset, splits=splits))
+    return split_lists.apply_split_lists(tree, replace(dataset, splits=splits))
 
 
 def _better(tree: Tree, best: Reading, rival: Reading) -> Reading:
@@ -184,34 +184,34 @@ def _better(tree: Tree, best: Reading, rival: Reading) -> Reading:
         return replace(best, dataset=both)
     is_overruled = rival.evidence > best.evidence and (best.evidence <= Evidence.WEAK or theirs.renames(ours))
     if not ours.is_like(theirs) or (not is_overruled and ours.covers(theirs)):
-        return _preferred(best, rival, logging.INFO)
+        return _prefer(best, rival, logging.INFO)
     if rival.evidence >= best.evidence and theirs.covers(ours):
-        return _preferred(rival, best, logging.INFO)
+        return _prefer(rival, best, logging.INFO)
     if best.evidence == rival.evidence:
         raise UserError(
             f"{tree.source} can be read as {best} or as {rival}, and they differ. "
             f"Choose with --layout {best.name} or --layout {rival.name}."
         )
     weaker, stronger = sorted((best, rival), key=lambda reading: reading.evidence)
-    return _preferred(stronger, weaker, logging.WARNING)
+    return _prefer(stronger, weaker, logging.WARNING)
 
 
-def _preferred(kept: Reading, left: Reading, level: int) -> Reading:
+def _prefer(kept: Reading, left: Reading, level: int) -> Reading:
     if left.ledger.read and kept.ledger.read.keys().isdisjoint(left.ledger.read):
         message = f"Reading the layout {kept.name}, and not {left}. For that, pass --layout {left.name}."
         kept.ledger.messages[message] = level
     return kept
 
 
-def _explained(tree: Tree, failure: _Failure, best: Reading | None, nothing_found: str) -> UserError:
+def _explain(tree: Tree, failure: _Failure, best: Reading | None, nothing_found: str) -> UserError:
     if best:
         return UserError(f"{failure.error} Or give --layout {best.name}.")
     if failure.evidence == Evidence.FAINT and tree.is_folder:
-        return UserError(f"{_unrecognised(tree, nothing_found)} {failure.error}")
+        return UserError(f"{_explain_unrecognised(tree, nothing_found)} {failure.error}")
     return UserError(f"{failure.error} {account.name_unoffered(tree, by_suffix=False)}".strip())
 
 
-def _unrecognised(tree: Tree, nothing_found: str) -> UserError:
+def _explain_unrecognised(tree: Tree, nothing_found: str) -> UserError:
     if tree.context.layout:
         return NoSuchLayoutError(f"Found nothing in the layout {tree.context.layout} in {tree.source}. Check --layout.")
     if other := account.name_unoffered(tree):

@@ -24,10 +24,10 @@ def json(tree: Tree, path: Path, kind: str, schema: Any = Any) -> Any:
     content = tree.read(path)
     if not content.isascii() or b"\0" in content:  # A large file is spared two copies.
         content = tree.decoded(content, path).encode()
-    return parsed(content, path, kind, schema)
+    return parse(content, path, kind, schema)
 
 
-def parsed(content: bytes, where: object, kind: str, schema: Any = Any) -> Any:
+def parse(content: bytes, where: object, kind: str, schema: Any = Any) -> Any:
     try:
         try:
             return msgspec.json.decode(content, type=schema, strict=False)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from treadle.data.reading.tree import IMAGE_FOLDERS, Tree, common_length, suffix_of
-from treadle.data.samples import UNSPLIT, folded
+from treadle.data.samples import UNSPLIT, fold_case
 from treadle.data.splits import role
 
 # Folders that say what kind of file they hold, and nothing of which pictures.
@@ -100,7 +100,7 @@ class Index:
                 folder = folders[parent] = _Folder(self._parts(path), role(tree.split_of(path)))
                 for start in range(len(folder.parts)):
                     self._by_ending[folder.parts[start:]].append(folder)
-            stem = folded(name).removesuffix(suffix := suffix_of(name))
+            stem = fold_case(name).removesuffix(suffix := suffix_of(name))
             if stem not in folder.by_stem:
                 self._homes[stem].append(folder)
             folder.by_stem.setdefault(stem, []).append(path)
@@ -158,7 +158,7 @@ class Index:
 
         def own_name(path: Path, inner: str) -> str:
             suffix = suffix_of(inner)  # It tells a.jpg from a.png.
-            agrees = suffix in self._suffixes and folded(inner).endswith(folded(path.stem) + suffix)
+            agrees = suffix in self._suffixes and fold_case(inner).endswith(fold_case(path.stem) + suffix)
             return path.stem + inner[-len(suffix) :] if agrees else path.stem
 
         found = self.for_sidecars({path: own_name(path, inner) for path, inner in inner_names.items()})
@@ -172,7 +172,7 @@ class Index:
             folder, _, name = written.replace("\\", "/").rpartition("/")
             by_folder[folder][number] = name
         written_parts = {
-            folder: tuple(p for p in folded(folder).split("/") if p not in ("", ".", "..")) for folder in by_folder
+            folder: tuple(p for p in fold_case(folder).split("/") if p not in ("", ".", "..")) for folder in by_folder
         }
         # A folder that is not there does not stand for another one that the same list names.
         named = {folder for parts in written_parts.values() for folder in self._named_by(parts)}
@@ -253,7 +253,7 @@ class Index:
 
         A dot need not begin an extension, and a spreadsheet drops the zeros that a number begins with.
         """
-        whole, suffix = folded(name), suffix_of(name)
+        whole, suffix = fold_case(name), suffix_of(name)
         if whole in self._homes and suffix not in self._suffixes:
             return whole
         if whole.isdigit() and not whole.startswith("0" * 2):
@@ -262,7 +262,7 @@ class Index:
         return whole.removesuffix(suffix) if is_extension else whole
 
     def _parts(self, path: Path) -> FolderNames:
-        return tuple(folded(part) for part in self._tree.folders_of(path) if part != "..")
+        return tuple(fold_case(part) for part in self._tree.folders_of(path) if part != "..")
 
 
 def _among(paths: list[Path], name: str, at_home: bool, fit: _Fit) -> _Match | Unfound:
@@ -270,7 +270,7 @@ def _among(paths: list[Path], name: str, at_home: bool, fit: _Fit) -> _Match | U
 
     Of files that differ only in extension or letter case, the one that is spelt as `name` is.
     """
-    ranked = sorted(((folded(p.name) == folded(name), name in (p.name, p.stem)), p) for p in paths)
+    ranked = sorted(((fold_case(p.name) == fold_case(name), name in (p.name, p.stem)), p) for p in paths)
     if len(ranked) > 1 and ranked[-1][0] == ranked[-2][0]:
         return Unfound((ranked[-2][1], ranked[-1][1]))
     return _Match(at_home, fit, *ranked[-1])

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from treadle.data.context import DataContext
-from treadle.data.memo import remembered
+from treadle.data.memo import remember
 from treadle.data.reading.account import FileAccount, name_unoffered, odd_entries
 from treadle.data.reading.choice import Layout, NoSuchLayoutError, Reading, choose
 from treadle.data.reading.disk import Footprint
@@ -63,7 +63,7 @@ def read(
 
     options = [sorted(asked_splits - SPLIT_NAMES), asked, context.encoding, context.unannotated, context.max_pixels]
     key = [*settings, source, source.resolve(), *options]
-    listing = remembered(context.cache, key, listed, lambda kept: kept.serves(asked_splits))
+    listing = remember(context.cache, key, listed, lambda kept: kept.serves(asked_splits))
     listing.ledger.tell(context.skips)
     context.skips.unused.extend(listing.unused)
     return listing.dataset

@@ -10,7 +10,7 @@ import numpy as np
 
 from treadle.data.listing import Samples
 from treadle.data.reading.tree import Tree, suffix_of, words_of
-from treadle.data.samples import UNSPLIT, Dataset, Target, folded
+from treadle.data.samples import UNSPLIT, Dataset, Target, fold_case
 from treadle.data.sources import images
 from treadle.data.sources.clips import VIDEO_SUFFIXES
 from treadle.data.splits import OTHER_SPLIT_NAMES, role
@@ -26,7 +26,7 @@ Placement = tuple[Path, list[str], str | None]
 """A list, the cells of one of its lines, and the split that the line stands for."""
 
 
-def settled(tree: Tree, dataset: Dataset[Target]) -> Dataset[Target]:
+def apply_split_lists(tree: Tree, dataset: Dataset[Target]) -> Dataset[Target]:
     """Return the dataset with the splits that its lists give, where its layout gave none to validate on."""
     if not tree.is_folder or dataset.validation or not {role(split) for split in dataset.splits} <= {UNSPLIT, "train"}:
         return dataset
@@ -34,7 +34,7 @@ def settled(tree: Tree, dataset: Dataset[Target]) -> Dataset[Target]:
     for find in (_hmdb_lists, _named_lists, _split_columns):
         with tree.trial() as ledger:
             placements = list(find(tree, unread))
-            splits = _divided(tree, _whole(dataset), placements) if placements else None
+            splits = _divide(tree, _whole(dataset), placements) if placements else None
         if splits:
             tree.ledger.absorb(ledger)
             return replace(dataset, splits=splits)
@@ -127,14 +127,12 @@ class _EndingFinder:
 
 
 def _endings(name: str) -> list[str]:
-    name = folded(name).replace("\\", "/")
+    name = fold_case(name).replace("\\", "/")
     parts = (name.removesuffix(suffix_of(name)) if suffix_of(name) in MEDIA else name).split("/")
     return ["/".join(parts[start:]) for start in range(len(parts))]
 
 
-def _divided(
-    tree: Tree, samples: Samples[Target], placements: Iterable[Placement]
-) -> dict[str, Samples[Target]] | None:
+def _divide(tree: Tree, samples: Samples[Target], placements: Iterable[Placement]) -> dict[str, Samples[Target]] | None:
     finder = _EndingFinder(samples)
     found: defaultdict[Path, list[tuple[int, list[str], str | None]]] = defaultdict(list)
     for path, cells, split in placements:

@@ -187,7 +187,7 @@ class Tree:
         return self.decoded(self.read(path), path)
 
     def decoded(self, content: bytes, path: Path) -> str:
-        return text.decoded(content, path, self.context.encoding)
+        return text.decode(content, path, self.context.encoding)
 
     def lines(self, path: Path) -> list[str]:
         """Read the lines that are neither blank nor comments."""

@@ -46,7 +46,7 @@ def signatures(thumbnails: Tensor) -> Tensor:
     changes.
     """
     half = TEMPLATE_SIDE // 2
-    quarters = _mirrored(_band(thumbnails, TEMPLATE_SIDE, SIGNATURE_BAND))[..., :half, :half]
+    quarters = _mirror(_band(thumbnails, TEMPLATE_SIDE, SIGNATURE_BAND))[..., :half, :half]
     corners = torch.stack([quarters.mean(1), quarters.std(1)], 1)
     folded = (corners + corners.mT).triu() + (corners - corners.mT).abs().tril(-1)
     return F.normalize(folded.flatten(1), eps=NOISE)
@@ -61,7 +61,7 @@ def best_overlays(first: Tensor, others: Tensor) -> Overlays:
     windows, maps = _windows()
     views = torch.einsum("syai,nij,sxbj->nsyxab", windows, first, windows).flatten(1, 3)
     middle = windows[SCALES.index(1), SHIFTS.index(0)]
-    templates = _oriented(_unit(middle @ others @ middle.T))
+    templates = _orient(_unit(middle @ others @ middle.T))
     correlations = templates.flatten(3).flatten(1, 2) @ _unit(views).flatten(2).mT
     best, where = correlations.view(*others.shape[:2], -1).max(2)
     return Overlays(best, where // len(maps), maps[where % len(maps)])
@@ -72,19 +72,19 @@ def agreement(first: Tensor, second: Tensor, overlays: Overlays) -> Agreement:
 
     Faint texture counts as much as a bold shape, because look-alikes share the shape and only copies the texture.
     """
-    second = _oriented(second)[torch.arange(len(second)), overlays.orientations]
-    maps = _refined(outlines(first), outlines(second), overlays.maps, OUTLINE_STEPS)
+    second = _orient(second)[torch.arange(len(second)), overlays.orientations]
+    maps = _refine(outlines(first), outlines(second), overlays.maps, OUTLINE_STEPS)
     first, second = (_band(picture, SIDE, DETAIL_BAND) for picture in (first, second))
-    points = _points(SIDE) @ _refined(first, second, maps, DETAIL_STEPS).mT
+    points = _points(SIDE) @ _refine(first, second, maps, DETAIL_STEPS).mT
     inside = ((points.abs().amax(2) < EDGE) & (_points(SIDE)[:, :2].abs().amax(1) < EDGE)).view_as(second)
-    first, second = _sampled(first, points).view_as(second) * inside, second * inside
-    likeness = (_unit(_evened(first)) * _unit(_evened(second))).sum((1, 2))
+    first, second = _sample(first, points).view_as(second) * inside, second * inside
+    likeness = (_unit(_even_out(first)) * _unit(_even_out(second))).sum((1, 2))
     blur = _blur(SIDE // 4, CONTRAST_WIDTH)
     differences = blur @ (_unit(first) - _unit(second)).square() @ blur.T
     return Agreement(likeness, SIDE * differences.amax((1, 2)).sqrt())
 
 
-def _refined(first: Tensor, second: Tensor, maps: Tensor, steps: int) -> Tensor:
+def _refine(first: Tensor, second: Tensor, maps: Tensor, steps: int) -> Tensor:
     """Take lucas and Kanade's steps towards the map at which the middle of the second correlates best with the
     first.
     """
@@ -100,22 +100,22 @@ def _refined(first: Tensor, second: Tensor, maps: Tensor, steps: int) -> Tensor:
     jacobian = (slopes[:, :, None] * points).flatten(1, 2) / length[..., None]
     solver = torch.linalg.inv(jacobian @ jacobian.mT + torch.eye(6)) @ jacobian
     for _ in range(steps):
-        residual = template / length - F.normalize(_sampled(first, points.T @ maps.mT), eps=NOISE)
+        residual = template / length - F.normalize(_sample(first, points.T @ maps.mT), eps=NOISE)
         maps = maps + (solver @ residual[..., None]).view_as(maps)
     return maps
 
 
-def _mirrored(pictures: Tensor) -> Tensor:
+def _mirror(pictures: Tensor) -> Tensor:
     """Stack the four ways to mirror pictures, along a new axis before the rows."""
     return torch.stack([pictures, pictures.flip(-1), pictures.flip(-2), pictures.flip(-1, -2)], -3)
 
 
-def _oriented(pictures: Tensor) -> Tensor:
-    mirrored = _mirrored(pictures)
+def _orient(pictures: Tensor) -> Tensor:
+    mirrored = _mirror(pictures)
     return torch.cat([mirrored, mirrored.mT], -3)
 
 
-def _sampled(pictures: Tensor, points: Tensor) -> Tensor:
+def _sample(pictures: Tensor, points: Tensor) -> Tensor:
     return F.grid_sample(pictures[:, None], points[:, None], padding_mode="border", align_corners=False).flatten(1)
 
 
@@ -124,7 +124,7 @@ def _unit(pictures: Tensor) -> Tensor:
     return F.normalize(pictures.flatten(-2), dim=-1, eps=NOISE).view_as(pictures)
 
 
-def _evened(detail: Tensor) -> Tensor:
+def _even_out(detail: Tensor) -> Tensor:
     blur = _blur(SIDE, CONTRAST_WIDTH)
     return detail * (blur @ detail.square() @ blur.T + NOISE**2).rsqrt()
 

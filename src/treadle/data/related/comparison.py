@@ -13,7 +13,7 @@ from torch import Tensor
 from treadle.data.arrays import Digests, Flags, Rows
 from treadle.data.related import alignment
 from treadle.data.related.alignment import Agreement, Overlays
-from treadle.data.related.links import NO_LINKS, components, joined, ranks_within
+from treadle.data.related.links import NO_LINKS, components, join_blocks, ranks_within
 from treadle.data.related.thumbnails import Thumbnails
 from treadle.engine.randomness import generator
 
@@ -183,7 +183,7 @@ class ThumbnailComparison:
 
         if not len(rows):
             return Overlays(torch.empty(0), torch.empty(0, dtype=torch.int64), torch.empty(0, 2, 3))
-        return Overlays(*joined(map(of_block, _blocks(len(rows))), others.size))
+        return Overlays(*join_blocks(map(of_block, _blocks(len(rows))), others.size))
 
     def _measure(self, pairs: Rows, overlays: Overlays | None = None) -> Agreement:
         """Compare pairs in detail. Two clips are as alike as their least alike frames."""
@@ -198,14 +198,14 @@ class ThumbnailComparison:
 
         if not len(pairs):
             return Agreement(torch.empty(0), torch.empty(0))
-        return Agreement(*joined(map(of_block, _blocks(len(pairs))), len(pairs)))
+        return Agreement(*join_blocks(map(of_block, _blocks(len(pairs))), len(pairs)))
 
     @cached_property
     def _signatures(self) -> Tensor:
         """Those of blank pictures are zero, so they have no candidates."""
         rows = np.arange(len(self._thumbnails))
         blocks = ((alignment.signatures(self._thumbnails.middles(rows[block])),) for block in _blocks(len(rows)))
-        (signatures,) = joined(blocks, len(rows))
+        (signatures,) = join_blocks(blocks, len(rows))
         is_blank = signatures.norm(dim=1, keepdim=True) < 0.5
         return F.normalize(signatures - SHARE_OF_THE_MEAN * signatures.mean(0)).masked_fill(is_blank, 0)
 

@@ -16,7 +16,7 @@ LEAST_SHARE_TO_CUT = 0.2
 MOST_STRETCHES = 20
 
 
-def joined(blocks: Iterable[tuple[Tensor, ...]], rows: int) -> list[Tensor]:
+def join_blocks(blocks: Iterable[tuple[Tensor, ...]], rows: int) -> list[Tensor]:
     """Join results that come in blocks. Like `torch.cat` of each part of the blocks, which have so many `rows` in all.
 
     Each block is dropped at once. Small results that are kept fragment the heap, and so hold on to gigabytes.

@@ -16,10 +16,10 @@ from treadle.data.context import DataContext
 from treadle.data.formats import grids, tables
 from treadle.data.formats.tables import Subjects
 from treadle.data.listing import Samples
-from treadle.data.memo import remembered
+from treadle.data.memo import remember
 from treadle.data.reading.disk import Footprint
 from treadle.data.reading.tree import Tree, suffix_of
-from treadle.data.samples import folded
+from treadle.data.samples import fold_case
 from treadle.data.scan import name_digest
 from treadle.data.sources import recordio
 from treadle.data.sources.clips import VIDEO_SUFFIXES, clips_under
@@ -81,14 +81,14 @@ class Statements:
             found.append(Statement(f"--group-by {self._group_by}", self._asked(samples, names), firm=True))
         # Sources in two classes may have one name, such as 1.jpg, and be two pictures.
         strata, stratum_of = samples.coded_by("stratum")
-        sources = zip(stratum_of.tolist(), map(partial(_matched, [ROBOFLOW_COPY]), names), strict=True)
+        sources = zip(stratum_of.tolist(), map(partial(_match_names, [ROBOFLOW_COPY]), names), strict=True)
         found.append(
             Statement(
                 "Roboflow's names", _keys(original and f"{strata[code]}/{original}" for code, original in sources)
             )
         )
         frames = [VIDEO_FRAME, PREDICTED_FRAME] if self._has_predictions else [VIDEO_FRAME]
-        found.append(Statement("the names of videos", _keys(_matched(frames, name) for name in names)))
+        found.append(Statement("the names of videos", _keys(_match_names(frames, name) for name in names)))
         return found
 
     def require_asked(self, samples: Samples[Any]) -> None:
@@ -119,10 +119,10 @@ class Statements:
             pattern = re.compile(asked)
         except re.error as error:
             raise UserError(f"--group-by {asked} is not a regular expression: {error}. Try '^([^_]+)_'.") from None
-        return _keys(_matched([pattern], name if "/" in asked else name.rpartition("/")[2]) for name in names)
+        return _keys(_match_names([pattern], name if "/" in asked else name.rpartition("/")[2]) for name in names)
 
 
-def _matched(patterns: Iterable[re.Pattern[str]], name: str) -> str:
+def _match_names(patterns: Iterable[re.Pattern[str]], name: str) -> str:
     """Give what the first pattern that fits has in its brackets, or all that it matches if it has none."""
     for pattern in patterns:
         if match := pattern.search(name):
@@ -135,13 +135,13 @@ def _keys(texts: Iterable[str]) -> Digests:
 
 
 def _is_called(name: str | None, column: str) -> bool:
-    return name is not None and re.sub(r"[\s_-]", "", folded(name)) == re.sub(r"[\s_-]", "", folded(column))
+    return name is not None and re.sub(r"[\s_-]", "", fold_case(name)) == re.sub(r"[\s_-]", "", fold_case(column))
 
 
 def _remembered_columns(source: Path, clips: bool, group_by: str | None, context: DataContext) -> _Columns:
     key = ["groups", source, source.resolve(), clips, group_by, context.encoding]
     read: Callable[[], _Columns] = partial(_read_columns, Tree(source, context), clips, group_by)
-    return remembered(context.cache, key, read, lambda kept: kept.footprint.is_current())
+    return remember(context.cache, key, read, lambda kept: kept.footprint.is_current())
 
 
 def _read_columns(tree: Tree, clips: bool, group_by: str | None) -> _Columns:
@@ -155,10 +155,10 @@ def _read_columns(tree: Tree, clips: bool, group_by: str | None) -> _Columns:
                 found.names.extend(name for name in table.columns if name not in found.names)
                 for column in table.columns:
                     if GROUP_COLUMN.fullmatch(column) or _is_called(group_by, column):
-                        cells = (folded(grids.whole(cell)) for cell in table[column])
+                        cells = (fold_case(grids.whole(cell)) for cell in table[column])
                         keys = _keys("" if cell in NO_VALUE else cell for cell in cells).tolist()
                         paths = map(os.path.normpath, table.locations())
-                        found.keys.setdefault(folded(column), {}).update(zip(paths, keys, strict=True))
+                        found.keys.setdefault(fold_case(column), {}).update(zip(paths, keys, strict=True))
     return found
 
 

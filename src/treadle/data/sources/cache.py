@@ -54,7 +54,7 @@ def fingerprint(parts: Iterable[object]) -> str:
     return digest.hexdigest()[:32]
 
 
-def _listed(folder: Path) -> bytes:
+def _fingerprint_folder(folder: Path) -> bytes:
     """Return a fingerprint of a folder. Changes with the name, size or date of any file in the folder."""
     statuses = ((name, os.stat(f"{parent}/{name}")) for parent, _, names in os.walk(folder) for name in names)  # noqa: PTH116
     return fingerprint(sorted((name, status.st_size, status.st_mtime_ns) for name, status in statuses)).encode()
@@ -109,13 +109,13 @@ class Cache:
         """Return a folder that `write` fills once, and again if any of its files has changed or gone."""
         with self.entry(name) as folder, files.writing(folder):
             listing, partial = folder.with_suffix(".listing"), folder.with_suffix(".partial")
-            if not (listing.exists() and listing.read_bytes() == _listed(folder)):
+            if not (listing.exists() and listing.read_bytes() == _fingerprint_folder(folder)):
                 for stale in (partial, folder):
                     shutil.rmtree(stale, ignore_errors=True)
                 partial.mkdir()
                 write(partial)
                 partial.rename(folder)
-                files.write(listing, _listed(folder))
+                files.write(listing, _fingerprint_folder(folder))
         return folder
 
     def reserve(self, path: Path, size: int) -> bool:

@@ -95,7 +95,7 @@ class VideoFile(StoredClip):
 
     def frames(self, numbers: Sequence[int], decoder: Decoder, at_least: Size | None = None) -> Iterator[Image.Image]:
         # From the start, because seeking lands on other frames in some containers.
-        decoded, reached, frame = _videos().decoded(self.path, decoder.max_pixels), -1, None
+        decoded, reached, frame = _videos().decode_frames(self.path, decoder.max_pixels), -1, None
         for wanted, repeats in groupby(self._shown_at_even_steps[list(numbers)]):
             while reached < wanted and (following := next(decoded, None)):
                 reached, frame = reached + 1, following
@@ -104,7 +104,7 @@ class VideoFile(StoredClip):
             yield from [_videos().upright(frame)] * len(list(repeats))
 
     def every_frame(self, decoder: Decoder) -> Iterator[Image.Image]:
-        return map(_videos().upright, _videos().decoded(self.path, decoder.max_pixels))
+        return map(_videos().upright, _videos().decode_frames(self.path, decoder.max_pixels))
 
 
 @dataclass(frozen=True)

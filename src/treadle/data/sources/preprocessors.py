@@ -30,16 +30,16 @@ def scene(decode: Callable[..., T], *arguments: Hashable) -> T:
     Threads take neighbouring parts, and wait for one decoding.
     """
     with _LOCK:
-        return _decoded(decode, *arguments)
+        return _decode(decode, *arguments)
 
 
 @lru_cache(maxsize=2)
-def _decoded(decode: Callable[..., Any], *arguments: Hashable) -> Any:
+def _decode(decode: Callable[..., Any], *arguments: Hashable) -> Any:
     return decode(*arguments)
 
 
 def forget_scenes() -> None:
-    _decoded.cache_clear()
+    _decode.cache_clear()
 
 
 class Preprocessor(ABC):

@@ -181,7 +181,7 @@ def open_store(
         samples, preprocessor, context, len(samples), partial(_decode, samples, preprocessor, context)
     )
     if path is None:
-        return offered(Streamed(preprocessor, kept, streaming_workers(context)), context), kept
+        return offer_to_device(Streamed(preprocessor, kept, streaming_workers(context)), context), kept
     return nearest_store(path, preprocessor.shape, context), kept
 
 
@@ -255,10 +255,10 @@ def _checksum(path: Path, context: DataContext) -> str:
 
 def nearest_store(path: Path, shape: tuple[int, ...], context: DataContext) -> Store:
     workers = 0 if context.device.type != "cuda" else 2 if context.workers is None else context.workers
-    return offered(Mapped(path, shape, workers), context)
+    return offer_to_device(Mapped(path, shape, workers), context)
 
 
-def offered(store: Mapped | Streamed, context: DataContext) -> Store:
+def offer_to_device(store: Mapped | Streamed, context: DataContext) -> Store:
     """Put the store in line for room on the device."""
     context.cache.on_device.stores.append(store)
     return store

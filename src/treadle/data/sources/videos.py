@@ -29,7 +29,7 @@ class Frame(NamedTuple):
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
+def _open_video(path: Path) -> Iterator[tuple[Any, Any]]:
     """Open the container and its first video stream. Any failure to decode inside is a `DamagedImageError`."""
     try:
         with (
@@ -47,7 +47,7 @@ def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
 
 def frame_times(path: Path) -> np.ndarray:
     """Read when each frame is shown, without decoding any. The header's own count is often wrong, and is not used."""
-    with _opened(path) as (container, stream):
+    with _open_video(path) as (container, stream):
         times = []
         for packet in container.demux(stream):
             if packet.is_corrupt:
@@ -60,12 +60,12 @@ def frame_times(path: Path) -> np.ndarray:
 
 
 def frame_rate(path: Path) -> Fraction:
-    with _opened(path) as (_, stream):
+    with _open_video(path) as (_, stream):
         return Fraction(stream.average_rate or USUAL_RATE)
 
 
-def decoded(path: Path, max_pixels: int) -> Iterator[av.VideoFrame]:
-    with _opened(path) as (container, stream):
+def decode_frames(path: Path, max_pixels: int) -> Iterator[av.VideoFrame]:
+    with _open_video(path) as (container, stream):
         if stream.width * stream.height > max_pixels:
             raise UserError(f"{path} has more than {max_pixels:,} pixels. Shrink or remove it, or raise --max-pixels.")
         yield from container.decode(stream)
@@ -77,7 +77,7 @@ def timed_frames(path: Path, max_pixels: int, every: int = 1) -> Iterator[Frame]
     A frame whose time is missing, or is not after the last one's, comes one usual step later.
     """
     step, start, time = float(1 / frame_rate(path)), 0.0, None
-    for number, frame in enumerate(decoded(path, max_pixels)):
+    for number, frame in enumerate(decode_frames(path, max_pixels)):
         if time is None:
             start, time = frame.time or 0.0, 0.0
         else:

@@ -64,7 +64,7 @@ class Objects:
 
     def keypoints(self) -> NDArray[np.float32]:
         """Return an array of objects, points, and x, y and visibility."""
-        return _unpacked(self.points or (b"",) * len(self.boxes), self.skeleton)
+        return _unpack_points(self.points or (b"",) * len(self.boxes), self.skeleton)
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,7 +136,7 @@ class ObjectTable:
 
     def keypoints(self) -> NDArray[np.float32]:
         """Return an array of objects, points, and x, y and visibility."""
-        return _unpacked(self.each(self.points), self.skeleton)
+        return _unpack_points(self.each(self.points), self.skeleton)
 
     def each(self, details: Packed) -> list[bytes]:
         """Return each object's part of `outlines` or of `points`."""
@@ -248,7 +248,7 @@ class TableBuilder:
         return ObjectTable(tuple(self._names), objects, edges, frames, outlines, points, areas, self._skeleton)
 
 
-def _unpacked(rows: Sequence[bytes], skeleton: Skeleton | None) -> NDArray[np.float32]:
+def _unpack_points(rows: Sequence[bytes], skeleton: Skeleton | None) -> NDArray[np.float32]:
     """Unpack one object's points. An object without points has them all unlabelled."""
     points = len(skeleton.names) if skeleton else 0
     unlabelled = np.zeros((points, 3), np.float32).tobytes()

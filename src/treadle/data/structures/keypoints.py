@@ -6,7 +6,7 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict
 
-from treadle.data.samples import folded
+from treadle.data.samples import fold_case
 
 UNLABELLED, HIDDEN, VISIBLE = 0.0, 1.0, 2.0
 
@@ -55,7 +55,7 @@ class Skeleton(BaseModel):
             note(BAD_SIGMAS)
             sigmas = ()
         # YOLO's copies of COCO name no points.
-        if tuple(names) == numbered(len(PERSON.names)) and trusted in (None, PERSON.flip):
+        if tuple(names) == number_points(len(PERSON.names)) and trusted in (None, PERSON.flip):
             names, joined = (PERSON.names, joined or PERSON.edges) if trusted else (names, joined)
             sigmas = sigmas or PERSON_SIGMAS
         elif [*map(_letters, names)] == [*map(_letters, PERSON.names)]:
@@ -63,7 +63,7 @@ class Skeleton(BaseModel):
         return cls(names=tuple(names), flip=trusted, edges=joined, sigmas=tuple(sigmas) or None)
 
 
-def numbered(points: int) -> tuple[str, ...]:
+def number_points(points: int) -> tuple[str, ...]:
     """Make up the names of points that have none."""
     return tuple(map(str, range(points)))
 
@@ -98,7 +98,7 @@ def _trusted_flip(stated: Flip, named: Flip | None, points: int, note: Callable[
 
 def _flip_of(names: Sequence[str]) -> Flip | None:
     """Derive the flip from the points' names. None unless some names have a side, and each of those has its twin."""
-    words = [folded(re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", " ", name)) for name in names]
+    words = [fold_case(re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", " ", name)) for name in names]
     places, flip = {_letters(name): place for place, name in enumerate(words)}, []
     for place, name in enumerate(words):
         mirrored = (name[: side.start()] + SIDES[side[0]] + name[side.end() :] for side in SIDE.finditer(name))
@@ -111,7 +111,7 @@ def _flip_of(names: Sequence[str]) -> Flip | None:
 
 
 def _letters(name: str) -> str:
-    return re.sub(r"[\W_]", "", folded(name))
+    return re.sub(r"[\W_]", "", fold_case(name))
 
 
 _PAIRED = ("eye", "ear", "shoulder", "elbow", "wrist", "hip", "knee", "ankle")

@@ -39,7 +39,7 @@ def of_polygons(polygons: Sequence[Sequence[float]]) -> bytes:
 
 
 def of_pixels(inside: Flags) -> bytes:
-    return of_region(_compressed(inside))
+    return of_region(_compress(inside))
 
 
 def of_region(found: Region) -> bytes:
@@ -62,7 +62,7 @@ def polygons(outline: bytes, size: Size, scale: Size = (1, 1)) -> list[Floats]:
     """
     if not outline.startswith(b"["):
         return []
-    content = _parsed(outline, list[list[float] | float], "a polygon is not a list of numbers")
+    content = _parse(outline, list[list[float] | float], "a polygon is not a list of numbers")
     # Some converters leave out the list around a single polygon.
     listed = content if all(isinstance(polygon, list) for polygon in content) else [content]
     found = [np.array(polygon, np.float64) for polygon in listed if len(polygon) >= 6]
@@ -80,9 +80,9 @@ def region(outline: bytes, size: Size, scale: Size = (1, 1)) -> Region | None:
     if not outline.startswith(b"{"):
         listed = [polygon.ravel().tolist() for polygon in polygons(outline, size, scale)]
         return run_lengths.segmToRle(listed, width, height) if listed else None
-    runs = _parsed(outline, _Runs, "its runs are not whole numbers or text")
+    runs = _parse(outline, _Runs, "its runs are not whole numbers or text")
     if runs.starts is not None:
-        return _compressed(from_starts(runs.starts, size, runs.order))
+        return _compress(from_starts(runs.starts, size, runs.order))
     if not runs.counts:
         return None
     if runs.size != [height, width]:
@@ -94,7 +94,7 @@ def region(outline: bytes, size: Size, scale: Size = (1, 1)) -> Region | None:
     return run_lengths.segmToRle({"size": runs.size, "counts": runs.counts}, width, height)
 
 
-def _parsed(outline: bytes, schema: Any, problem: str) -> Any:
+def _parse(outline: bytes, schema: Any, problem: str) -> Any:
     try:
         return msgspec.json.decode(outline, type=schema, strict=False)
     except msgspec.ValidationError:
@@ -149,7 +149,7 @@ def within(outline: bytes, size: Size, window: tuple[int, int, int, int]) -> Fla
     return np.pad(whole, np.maximum(0, [(-top, bottom - size[1]), (-left, right - size[0])]))
 
 
-def placed(inside: Flags, corner: Sequence[int], size: Size) -> Region:
+def place_pixels(inside: Flags, corner: Sequence[int], size: Size) -> Region:
     """Encode some pixels, with their top left at `corner` of an otherwise empty picture, which is never made."""
     columns, rows = np.nonzero(np.diff(inside.T, prepend=False, append=False))
     changes, times = np.unique((corner[0] + columns) * size[1] + corner[1] + rows, return_counts=True)
@@ -196,5 +196,5 @@ def from_starts(text: str, size: Size, order: Any) -> Flags:
     return (steps[:-1].cumsum(dtype=np.int16) > 0).reshape(size[::-1], order=order)
 
 
-def _compressed(inside: Flags) -> Region:
+def _compress(inside: Flags) -> Region:
     return run_lengths.encode(np.asfortranarray(inside, np.uint8))

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from treadle.data.arrays import Floats
 from treadle.data.context import DataContext
 from treadle.data.listing import Packed, Samples
-from treadle.data.memo import remembered
-from treadle.data.scan import scanned
+from treadle.data.memo import remember
+from treadle.data.scan import scan_samples
 from treadle.data.sources.cache import fingerprint
 from treadle.data.structures import outlines
 from treadle.data.structures.boxes import Objects, ObjectTable, PictureFrames, with_table
@@ -28,23 +28,23 @@ BAD_OUTLINE = "object whose box is ignored, because {}"
 POINT_OUTSIDE = "object with a keypoint outside the image"
 
 
-def settled(listed: Samples[Objects], context: DataContext) -> Samples[Objects]:
+def settle_boxes(listed: Samples[Objects], context: DataContext) -> Samples[Objects]:
     """Return the samples that can be read, with their facts, and each labelled by a fingerprint of its boxes."""
-    samples, table, frames = _scanned(listed, context)
-    return _finished(samples, table, frames, frames.boxes(table.corners, table.pictures), context)
+    samples, table, frames = _scan(listed, context)
+    return _finish(samples, table, frames, frames.boxes(table.corners, table.pictures), context)
 
 
-def settled_outlines(listed: Samples[Objects], context: DataContext) -> Samples[Objects]:
+def settle_outlines(listed: Samples[Objects], context: DataContext) -> Samples[Objects]:
     """Settle samples with outlines.
 
-    Like `settled`, and each object has an outline in the upright picture's pixels, which the fingerprint covers. One
+    Beyond `settle_boxes`, each object has an outline in the upright picture's pixels, which the fingerprint covers. One
     that came without a sound outline is a crowd in the shape of its box, and so neither an object nor background.
     """
-    samples, table, frames = _scanned(listed, context)
+    samples, table, frames = _scan(listed, context)
     corners = frames.boxes(table.corners, table.pictures)
     arrays = (corners, table.objects["detail"], table.edges, *frames.arrays())
     key = ["outlines", bytes(table.outlines.content), table.outlines.edges.tobytes(), *(a.tobytes() for a in arrays)]
-    traced = remembered(context.cache, key, lambda: _traced(table, frames, corners))
+    traced = remember(context.cache, key, lambda: _trace(table, frames, corners))
     is_crowd, pictures = table.crowd.copy(), table.pictures
     for fault, rows in traced.faults.items():
         is_crowd[rows] = True
@@ -54,16 +54,16 @@ def settled_outlines(listed: Samples[Objects], context: DataContext) -> Samples[
         raise UserError(f"{samples[int(pictures[rows[0]])].path}: {fault}. None beside it has an outline. Draw them.")
     table = _with_details(table, samples, outlines=traced.outlines)
     table.objects["crowd"] = is_crowd
-    return _finished(samples, table, frames, traced.corners, context, table.outlines)
+    return _finish(samples, table, frames, traced.corners, context, table.outlines)
 
 
-def settled_keypoints(listed: Samples[Objects], context: DataContext) -> Samples[Objects]:
+def settle_keypoints(listed: Samples[Objects], context: DataContext) -> Samples[Objects]:
     """Settle samples with keypoints.
 
-    Like `settled`, and keypoints are in the upright picture's pixels too, and covered by the fingerprint. Visibility is
-    0, 1 or 2, and an unlabelled point is all zeros.
+    Beyond `settle_boxes`, keypoints are in the upright picture's pixels too, and covered by the fingerprint.
+    Visibility is 0, 1 or 2, and an unlabelled point is all zeros.
     """
-    samples, table, frames = _scanned(listed, context)
+    samples, table, frames = _scan(listed, context)
     points, pictures = table.keypoints(), table.pictures
     written, marks = points[..., :2].astype(np.float64), points[..., 2]
     # Tools write a missing point as (0, 0) or (-1, -1), and some still mark it as visible.
@@ -84,11 +84,11 @@ def settled_keypoints(listed: Samples[Objects], context: DataContext) -> Samples
     points[..., 2] = np.where(is_labelled, np.where(marks > HIDDEN, VISIBLE, HIDDEN), UNLABELLED)
     table = _with_details(table, samples, points=Packed(keypoints.tobytes() for keypoints in points))
     meant = Packed(keypoints.tobytes() + area.tobytes() for keypoints, area in zip(points, table.areas, strict=True))
-    return _finished(samples, table, frames, corners, context, meant)
+    return _finish(samples, table, frames, corners, context, meant)
 
 
-def _scanned(listed: Samples[Objects], context: DataContext) -> tuple[Samples[Objects], ObjectTable, PictureFrames]:
-    samples = scanned(listed, context)
+def _scan(listed: Samples[Objects], context: DataContext) -> tuple[Samples[Objects], ObjectTable, PictureFrames]:
+    samples = scan_samples(listed, context)
     table = ObjectTable.of(samples)
     return samples, table, PictureFrames.of(table, samples)
 
@@ -107,7 +107,7 @@ class _Traced(NamedTuple):
     faults: dict[str, list[int]]
 
 
-def _traced(table: ObjectTable, frames: PictureFrames, corners: Floats) -> _Traced:
+def _trace(table: ObjectTable, frames: PictureFrames, corners: Floats) -> _Traced:
     traced = _Traced(Packed(), np.zeros_like(corners), {})
     for row, (written, picture) in enumerate(zip(table.each(table.outlines), table.pictures.tolist(), strict=True)):
         try:
@@ -143,7 +143,7 @@ def _with_details(
     return replace(resized, outlines=outlines or Packed(), points=points or Packed())
 
 
-def _finished(
+def _finish(
     samples: Samples[Objects],
     table: ObjectTable,
     frames: PictureFrames,
@@ -171,11 +171,11 @@ def _finished(
     objects["corners"] = corners
     table = replace(table, objects=objects).keep(np.flatnonzero(~is_gone))
     key = ["boxes", table.names, table.objects.tobytes(), table.edges.tobytes(), bytes(details.content)]
-    order, labels = remembered(context.cache, key, lambda: _ordered(table, details))
+    order, labels = remember(context.cache, key, lambda: _order_objects(table, details))
     return with_table(samples, table.keep(order), labels)
 
 
-def _ordered(table: ObjectTable, details: Packed) -> tuple[NDArray[np.int32], list[str]]:
+def _order_objects(table: ObjectTable, details: Packed) -> tuple[NDArray[np.int32], list[str]]:
     """Return the order that sorts each picture's objects, and a fingerprint of each picture's in that order."""
     keys = (table.pictures, table.numbered(sorted(table.names)), *table.corners.T, table.difficult, table.crowd)
     order = np.lexsort(keys[::-1]).astype(np.int32)

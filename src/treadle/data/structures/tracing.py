@@ -26,10 +26,10 @@ def polygons(inside: Flags) -> list[Floats]:
     padded = np.pad(inside[top:bottom, left:right], 1).astype(np.float64)
     traced: Any = contourpy.contour_generator(z=padded, fill_type="OuterOffset").filled(0.5, 2)
     rings = ([points[start:stop] for start, stop in pairwise(offsets)] for points, offsets in zip(*traced, strict=True))
-    return [joined(list(map(_simplified, ring))) + np.array([left - 0.5, top - 0.5]) for ring in rings]
+    return [join_rings(list(map(_simplify, ring))) + np.array([left - 0.5, top - 0.5]) for ring in rings]
 
 
-def joined(rings: Sequence[Floats]) -> Floats:
+def join_rings(rings: Sequence[Floats]) -> Floats:
     """Join rings into one ring that goes to each of the others and back along the same line, which encloses nothing."""
     whole = rings[0]
     for ring in rings[1:]:
@@ -44,7 +44,7 @@ def area(polygon: Floats) -> float:
     return float(abs(x @ np.roll(y, 1) - y @ np.roll(x, 1)) / 2)
 
 
-def _simplified(closed: Floats) -> Floats:
+def _simplify(closed: Floats) -> Floats:
     """Simplify a ring.
 
     Ramer, Douglas and Peucker's method, on a ring whose last point is its first. A small ring keeps more.

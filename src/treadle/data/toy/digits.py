@@ -38,7 +38,7 @@ def load() -> tuple[Pixels, NDArray[np.int64]]:
         return (bundle["counts"] * (255 / 16)).round().astype(np.uint8), bundle["digits"].astype(np.int64)
 
 
-def written(cache: Cache, job: str, write: Callable[[Path], None]) -> Path:
+def write_once(cache: Cache, job: str, write: Callable[[Path], None]) -> Path:
     """Return the folder with a job's form of the digits, which `write` fills the first time."""
     return cache.remembered_folder(f"{NAME}-{job}", write)
 
@@ -59,7 +59,7 @@ def write_clips(root: Path) -> None:
     pixels, rng = load()[0], generator(0, "clips")
     for index in range(CLIPS):
         canvas = Image.new("L", (CLIP_SIDE, CLIP_SIDE))
-        canvas.paste(_enlarged(pixels[index], (16, 16)), (int(rng.integers(17)), 0))
+        canvas.paste(_enlarge(pixels[index], (16, 16)), (int(rng.integers(17)), 0))
         name, sign = (("up", -1), ("down", 1))[index % 2]
         offsets = rng.integers(CLIP_SIDE) + sign * np.arange(0, CLIP_SIDE, CLIP_SIDE // CLIP_FRAMES)
         frames = (Image.fromarray(np.roll(np.asarray(canvas), offset, axis=0)) for offset in offsets)
@@ -77,7 +77,7 @@ def write_sequences(root: Path) -> None:
         for index in range(sequences):
             (folder := root / split / f"{index:02}" / "img").mkdir(parents=True)
             width, height = rng.integers(16, 26, 2).tolist()
-            target, bystander = (_enlarged(digit, (width, height)) for digit in rng.choice(pool, 2, replace=False))
+            target, bystander = (_enlarge(digit, (width, height)) for digit in rng.choice(pool, 2, replace=False))
             start, end, aside = rng.integers(SEQUENCE_SIDE - 26, size=(3, 2))
             path = np.linspace(start, end, SEQUENCE_FRAMES).round().astype(int).tolist()
             for number, (x, y) in enumerate(path, 1):
@@ -88,7 +88,7 @@ def write_sequences(root: Path) -> None:
             (folder.parent / "groundtruth_rect.txt").write_text("".join(f"{x},{y},{width},{height}\n" for x, y in path))
 
 
-def _enlarged(digit: np.ndarray, size: tuple[int, int]) -> Image.Image:
+def _enlarge(digit: np.ndarray, size: tuple[int, int]) -> Image.Image:
     return Image.fromarray(digit).resize(size, Image.Resampling.BICUBIC)
 
 

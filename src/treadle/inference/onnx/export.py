@@ -11,8 +11,8 @@ from treadle.config.inference import ExportOptions
 from treadle.engine.evaluation import Evaluation
 from treadle.inference.model_file import ModelMetadata
 from treadle.inference.onnx import quantisation
-from treadle.inference.onnx.layers import halved
-from treadle.inference.onnx.quantisation import quantised
+from treadle.inference.onnx.layers import halve_weights
+from treadle.inference.onnx.quantisation import quantise
 from treadle.inference.onnx.writing import require_writable, write_onnx
 from treadle.jobkit.job import AnyJob
 from treadle.jobkit.spec import Spec
@@ -30,11 +30,11 @@ def export(
     """Write the files, and return them. `on_training_data` makes the evaluation that calibrates int8."""
 
     def in_16_bits(paths: Mapping[str, Path]) -> dict[str, ir.Model]:
-        return {part: halved(ir.load(path)) for part, path in paths.items()}
+        return {part: halve_weights(ir.load(path)) for part, path in paths.items()}
 
     def in_8_bits(paths: Mapping[str, Path]) -> dict[str, ir.Model]:
-        examples = quantisation.recorded(paths, on_training_data())
-        return {part: quantised(path, examples[part]) for part, path in paths.items()}
+        examples = quantisation.record_inputs(paths, on_training_data())
+        return {part: quantise(path, examples[part]) for part, path in paths.items()}
 
     network = copy.deepcopy(network).cpu()
     graphs = job.graphs(network, spec)

@@ -12,7 +12,7 @@ def weights_of(node: ir.Node) -> ir.Value | None:
     return weights if weights and weights.is_initializer() else None
 
 
-def halved(model: ir.Model) -> ir.Model:
+def halve_weights(model: ir.Model) -> ir.Model:
     """Return the model with its layers' float weights stored in 16 bits.
 
     A runtime widens them once, as it loads the file. The arithmetic stays in 32 bits, so nothing can overflow and boxes

@@ -13,7 +13,7 @@ import onnx_ir as ir
 
 from treadle.data.listing import Samples
 from treadle.engine.evaluation import Evaluation
-from treadle.inference.onnx.layers import halved, weights_of
+from treadle.inference.onnx.layers import halve_weights, weights_of
 from treadle.inference.onnx.runtime import Session, as_graph_input, compute_with, path_of_weights
 from treadle.jobkit.graphs import Exported
 from treadle.messages import count, log
@@ -38,7 +38,7 @@ class _EnoughError(Exception):
     """Ends an evaluation early."""
 
 
-def chosen(samples: Samples[Any]) -> Samples[Any]:
+def choose_calibration_samples(samples: Samples[Any]) -> Samples[Any]:
     """Choose pairs of neighbours from all along the classes. Some evaluations need two samples of a class."""
     order = np.argsort(samples.coded_by("stratum")[1], kind="stable")
     firsts = np.linspace(0, max(0, len(order) - 2), MOST_INPUTS // 2).astype(int)
@@ -46,7 +46,7 @@ def chosen(samples: Samples[Any]) -> Samples[Any]:
     return samples[np.random.default_rng(0).permutation(rows)]  # Large inputs fill the room before all have come.
 
 
-def recorded(paths: Mapping[str, Path], evaluation: Evaluation[Any]) -> dict[str, list[GraphInputs]]:
+def record_inputs(paths: Mapping[str, Path], evaluation: Evaluation[Any]) -> dict[str, list[GraphInputs]]:
     """Collect the examples of the graph in each of these files."""
     examples: dict[str, list[GraphInputs]] = {part: [] for part in paths}
     compute = compute_with({part: Session(path) for part, path in paths.items()})
@@ -65,7 +65,7 @@ def recorded(paths: Mapping[str, Path], evaluation: Evaluation[Any]) -> dict[str
     return examples
 
 
-def balanced(weights: np.ndarray) -> np.ndarray:
+def round_balanced(weights: np.ndarray) -> np.ndarray:
     """Round weights so that their sum over each kernel and output channel is kept, after SQuant (Guo and others, 2022).
 
     Neighbouring pixels are alike, and what follows a ReLU is never negative. So a kernel's output is off by about the
@@ -87,7 +87,7 @@ def _with_sums_kept(exact: np.ndarray, whole: np.ndarray) -> np.ndarray:
     return whole + np.sign(lacking) * (ranks < np.abs(lacking))
 
 
-def quantised(path: Path, examples: Sequence[GraphInputs]) -> ir.Model:
+def quantise(path: Path, examples: Sequence[GraphInputs]) -> ir.Model:
     """Quantise the graph in this file, whose folder is for scratch. What stays in floats is stored in 16 bits.
 
     The last layers always do. If the others together make too much noise, each kind of them is tried alone, and the
@@ -105,7 +105,7 @@ def quantised(path: Path, examples: Sequence[GraphInputs]) -> ir.Model:
     log.info(f"{len(layers)} of {count(trials.layers, 'layer')} are in int8, from {count(len(examples), 'example')}.")
     model = ir.load(trials.quantise(kinds) if kinds else path)
     del model.graph.outputs[trials.outputs :]  # The others were added to watch the noise.
-    return halved(model)
+    return halve_weights(model)
 
 
 class _Trials:
@@ -146,7 +146,7 @@ class _Trials:
                 (integers, scales), weights = stored, self._kernels[layer.name]
                 if weights not in self._rounded:
                     steps = _values(weights) / _values(scales).reshape(-1, *[1] * (_values(weights).ndim - 1))
-                    self._rounded[weights] = balanced(steps).clip(-MOST_STEPS, MOST_STEPS).astype(np.int8)
+                    self._rounded[weights] = round_balanced(steps).clip(-MOST_STEPS, MOST_STEPS).astype(np.int8)
                 integers.const_value = ir.tensor(self._rounded[weights], name=integers.name)
         out = self._source.with_name(f"balanced-{self._source.name}")
         ir.save(model, out, external_data=path_of_weights(out).name)

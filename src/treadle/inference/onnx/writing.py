@@ -42,7 +42,7 @@ def write_onnx(
     with files.writing(Path(tempfile.gettempdir())), tempfile.TemporaryDirectory(prefix="treadle-") as scratch:
         paths = {graph.part: path_of_part(Path(scratch, "float", out.name), graph.part) for graph in graphs}
         for graph in graphs:
-            _save(_converted(network, graph), metadata, paths[graph.part])
+            _save(_convert(network, graph), metadata, paths[graph.part])
             _require_agreement(network, graph, paths[graph.part])
         log.info("ONNX Runtime gives the same results as PyTorch.")
         if shrink:
@@ -100,7 +100,7 @@ def noise(graph: Graph, batch: int, longer: int = 0) -> tuple[Tensor, ...]:
     return tuple(torch.rand(batch, *shape, generator=generator) for shape in shapes)
 
 
-def _converted(network: nn.Module, graph: Graph) -> ir.Model:
+def _convert(network: nn.Module, graph: Graph) -> ir.Model:
     free: dict[int, Any] = {0: torch.export.Dim("batch")}
     if graph.side_step:
         free |= {2: graph.side_step * torch.export.Dim("rows"), 3: graph.side_step * torch.export.Dim("columns")}

@@ -14,7 +14,7 @@ from treadle.messages import log
 LABEL_FORMATS = {"coco": coco.write, "yolo": yolo.write, "csv": table.write}
 
 
-def recorded(
+def record_predictions(
     predictions: Iterator[Prediction], inputs: PredictionInputs, spec: Spec, options: PredictOptions
 ) -> Written:
     """Yield each prediction with its JSON form, once it is written under `options.out`."""

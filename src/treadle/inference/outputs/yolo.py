@@ -42,7 +42,7 @@ def _joints(skeleton: Skeleton, classes: int) -> dict[str, Any]:
 def _row(label: Label, size: Size) -> str:
     """Write an object as a row. A row has room for one polygon, so the parts of an object are joined."""
     first, last = label.corners.reshape(2, 2)
-    points = tracing.joined(label.polygons) if label.polygons else np.array([(first + last) / 2, last - first])
+    points = tracing.join_rings(label.polygons) if label.polygons else np.array([(first + last) / 2, last - first])
     cells = [str(label.category), *(f"{share:.6f}" for share in (points / size).ravel())]
     if label.keypoints is not None:
         cells += (f"{x:.6f} {y:.6f} {state:.0f}" for x, y, state in label.keypoints / (*size, 1))

@@ -14,7 +14,7 @@ from treadle.data.augment.colour import GREY, as_floats, random_colours, recolou
 from treadle.data.context import DataContext
 from treadle.data.listing import Samples
 from treadle.data.sources.images import Size
-from treadle.engine.batch_loader import Batch, sliced
+from treadle.engine.batch_loader import Batch, slice_batch
 from treadle.engine.randomness import generator
 from treadle.jobkit.classification.recipe import ClassificationRecipe
 from treadle.jobkit.foundation import shorter_side
@@ -57,7 +57,7 @@ class ClassBatches:
         recipe, rows = self.recipe, self.order(step)
         rng = generator(recipe.seed, f"{self.stream}augmentation", step)
         maps = geometry.random_crops(rng, self.aspects[rows], recipe.size, recipe.crop, whole=self.whole)
-        maps = geometry.randomly_flipped(rng, maps, recipe.flip)
+        maps = geometry.flip_randomly(rng, maps, recipe.flip)
         positions = np.arange(len(rows))
         mixes = recipe.mixup or recipe.cutmix
         views = np.stack([positions, np.roll(positions, 1)] if mixes else [positions], axis=1)
@@ -70,7 +70,7 @@ class ClassBatches:
         }
         if recipe.cutout:
             drawn["cutout"] = geometry.random_boxes(rng, np.full((len(rows), 2), recipe.cutout), recipe.size)
-        return sliced(drawn, part)
+        return slice_batch(drawn, part)
 
     def _mixing(self, rng: np.random.Generator, samples: int) -> dict[str, np.ndarray]:
         """Draw how each sample is mixed. With both mixup and CutMix on, each sample gets one of them."""

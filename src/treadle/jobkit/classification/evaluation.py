@@ -13,7 +13,7 @@ from treadle.data.listing import Samples
 from treadle.data.sources.store import Store
 from treadle.engine.evaluation import Scores
 from treadle.jobkit.classification.layouts import class_numbers
-from treadle.jobkit.classification.predictor import ranked
+from treadle.jobkit.classification.predictor import rank_classes
 from treadle.jobkit.graphs import ComputeFor
 from treadle.jobkit.prediction import Compute
 from treadle.jobkit.resampling import Proportion
@@ -57,7 +57,7 @@ class ClassifyEvaluation(BatchScoring[Guesses]):
     def score_batch(self, model: nn.Module, pixels: Tensor, rows: Rows) -> Guesses:
         chances = self.probabilities(self._compute_for(model), pixels)
         of_truth = chances[np.arange(len(rows)), self._labels[rows]].clip(min=np.finfo(chances.dtype).tiny)
-        return Guesses(ranked(chances, 5), chances.max(axis=1), -np.log(of_truth, dtype=np.float64))
+        return Guesses(rank_classes(chances, 5), chances.max(axis=1), -np.log(of_truth, dtype=np.float64))
 
     def merge(self, results: list[Guesses]) -> Scores:
         guesses, _, losses = map(np.concatenate, zip(*results, strict=True))

@@ -42,7 +42,7 @@ def layouts(label_column: str | None, names_unasked: bool = False) -> list[Layou
 
     def tagged(tree: Tree, tool: exports.Tool) -> Dataset[str] | None:
         found = exports.tags(tree, tool)
-        return label_tables.labelled(tree, found, label_column, tool.NAME) if found else None
+        return label_tables.label_samples(tree, found, label_column, tool.NAME) if found else None
 
     return [
         Layout("table", partial(table, leading=True)),

@@ -45,11 +45,11 @@ def classification(
 ) -> Classification:
     """Make the prediction from one sample's probabilities."""
     probabilities = dict(zip(classes, chances.tolist(), strict=True))
-    top = [Guess(classes[number], probabilities[classes[number]]) for number in ranked(chances, top_k or 1)]
+    top = [Guess(classes[number], probabilities[classes[number]]) for number in rank_classes(chances, top_k or 1)]
     return Classification(path, top[0].label, top[0].score, top if top_k else None, probabilities, embedding=embedding)
 
 
-def ranked(scores: Floats, top: int) -> Rows:
+def rank_classes(scores: Floats, top: int) -> Rows:
     """Return the numbers of the `top` likeliest classes of each row. Of equal scores the lower number wins."""
     return np.argsort(-scores, axis=-1, kind="stable")[..., :top].copy()
 

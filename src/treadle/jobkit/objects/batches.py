@@ -14,7 +14,7 @@ from treadle.data.augment.colour import GREY, as_floats, random_colours, recolou
 from treadle.data.sources.images import Size
 from treadle.data.sources.store import Store
 from treadle.data.structures.boxes import ObjectTable
-from treadle.engine.batch_loader import Batch, sliced
+from treadle.engine.batch_loader import Batch, slice_batch
 from treadle.engine.randomness import RandomSampler, generator
 from treadle.jobkit import mirroring
 from treadle.jobkit.objects.chips import Chips
@@ -91,7 +91,7 @@ class Closeups:
         }
         # Packed masks stay bytes: as int64 they would be most of the batch.
         details = self.details.take(placed.objects.take(picks), 0)
-        return sliced(targets, slice(None)) | {"details": torch.from_numpy(details)}
+        return slice_batch(targets, slice(None)) | {"details": torch.from_numpy(details)}
 
 
 def in_rows(corners: Floats) -> Floats:
@@ -170,12 +170,14 @@ class BoxBatches:
             "colours": random_colours(rng, len(drawn_rows), recipe.color),
         }
         placed = self._follow(self.objects, rows[part], maps[part], regions[part], LEAST_VISIBLE_SHARE)
-        batch = sliced(drawn, part) | sliced({"boxes": in_rows(placed.boxes), "labels": placed.labels}, slice(None))
+        batch = slice_batch(drawn, part) | slice_batch(
+            {"boxes": in_rows(placed.boxes), "labels": placed.labels}, slice(None)
+        )
         if self.closeups:
             batch |= self.closeups.targets(self.closeups.draw(rng, len(drawn_rows))[part], placed)
         if self.crowds.most:
             crowds = self._follow(self.crowds, rows[part], maps[part], regions[part], 0)
-            batch |= sliced({"crowd_boxes": in_rows(crowds.boxes), "crowd_labels": crowds.labels}, slice(None))
+            batch |= slice_batch({"crowd_boxes": in_rows(crowds.boxes), "crowd_labels": crowds.labels}, slice(None))
         return batch
 
     def _maps(self, rng: np.random.Generator, rows: Rows, regions: Floats) -> Floats:
@@ -186,7 +188,7 @@ class BoxBatches:
         steps = size / (chips.sizes * scales)
         shown = geometry.random_windows(rng, steps * halves)[:, :, 2]
         centred = geometry.windows(np.zeros_like(steps), steps)
-        linear = geometry.randomly_flipped(rng, centred, self.recipe.flip)[:, :, :2]
+        linear = geometry.flip_randomly(rng, centred, self.recipe.flip)[:, :, :2]
         return np.concatenate([linear, shown[:, :, None] - linear @ middles[:, :, None]], axis=2)
 
     def _follow(self, table: BoxTable, rows: Rows, maps: Floats, regions: Floats, least: float) -> Placed:

@@ -17,7 +17,7 @@ from treadle.data.sources.images import Decoder
 from treadle.data.sources.preprocessors import Stretched, forget_scenes, scene, size_for_most
 from treadle.data.sources.store import Store, open_store
 from treadle.data.structures.boxes import Objects, ObjectTable
-from treadle.jobkit.objects.predictor import fitted, spans, tile_size
+from treadle.jobkit.objects.predictor import fit_within, spans, tile_size
 from treadle.jobkit.objects.recipe import ObjectRecipe
 
 # A chip is larger than a tile, so that a random crop of it shows each object at many places.
@@ -76,13 +76,13 @@ class Chips:
         return chips[meets], rows[meets]
 
 
-def stored(
+def store_chips(
     train: Samples[Objects], recipe: ObjectRecipe, decoder: Decoder, context: DataContext
 ) -> tuple[Store, Chips, ObjectTable]:
     """Return the pixels of the chips that decode, those chips, and the objects of the pictures that they index."""
     if not recipe.tile:
         sizes = list(map(tuple, train.sizes.tolist()))
-        shown = {size: fitted(size, recipe.size) for size in set(sizes)}
+        shown = {size: fit_within(size, recipe.size) for size in set(sizes)}
         needed = np.multiply([shown[size] for size in sizes], np.mean(recipe.scale))
         store, train = open_store(train, Stretched(decoder, size_for_most(np.minimum(train.sizes, needed))), context)
         return store, Chips.whole(train.sizes, recipe), ObjectTable.of(train)

@@ -56,7 +56,7 @@ def doubts(row: int, truth: Objects, found: Detection, classes: Sequence[str]) -
         said = Marks(f"the model sees {label}", boxes[[number]], masks[number] if masks else None)
         if ious[number].max(initial=0) < OTHER_OBJECT:
             if not repeated[number] and not ((within[number] >= PART) & (crowd | (labels == label))).any():
-                draw = partial(_drawn, Marks("labelled objects", corners), said)
+                draw = partial(_draw, Marks("labelled objects", corners), said)
                 yield Doubt(row, "unlabelled object", "", label, score, box, draw)
             continue
         # One of its own class comes first, since a rider and a bicycle can have nearly one box.
@@ -66,7 +66,7 @@ def doubts(row: int, truth: Objects, found: Detection, classes: Sequence[str]) -
         judged[nearest] = True
         labelled = corners[nearest].tolist()
         draw = partial(
-            _drawn, Marks(f"labelled {labels[nearest]}", corners[[nearest]], regions[nearest] if masks else None), said
+            _draw, Marks(f"labelled {labels[nearest]}", corners[[nearest]], regions[nearest] if masks else None), said
         )
         if labels[nearest] != label:
             agreeing = (ious[:, nearest] >= SAME_OBJECT) & (np.array(found.labels) == labels[nearest])
@@ -103,7 +103,7 @@ def _stray_keypoint(row: int, truth: Objects, number: int, said: Marks, skeleton
             Marks(caption, np.stack([box, np.tile(shown[worst, :2], 2) + around]), None, shown, said.edges)
             for caption, shown in ((f"labelled point {names[worst]}", points), ("where the model sees it", said.points))
         )
-        draw = partial(_drawn, labelled, said, surroundings=CLOSE_UP)
+        draw = partial(_draw, labelled, said, surroundings=CLOSE_UP)
         yield Doubt(row, "keypoint disagrees", names[worst], "", float(scores[worst]), box.tolist(), draw)
 
 
@@ -115,7 +115,7 @@ def _overlaps(first: Floats, second: Floats) -> tuple[Floats, Floats]:
     return shared / (area_a + area_b - shared), shared / area_a
 
 
-def _drawn(labelled: Marks, said: Marks, picture: Image.Image, surroundings: float = SURROUNDINGS) -> list[Sketch]:
+def _draw(labelled: Marks, said: Marks, picture: Image.Image, surroundings: float = SURROUNDINGS) -> list[Sketch]:
     """Draw the object's surroundings, with their annotations and with what the model sees."""
     box, size = said.boxes[0], np.array(picture.size)
     sides = np.minimum(size, surroundings * (box[2:] - box[:2]).max())

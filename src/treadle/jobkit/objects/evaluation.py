@@ -18,7 +18,7 @@ from treadle.jobkit import thresholds
 from treadle.jobkit.graphs import ComputeFor
 from treadle.jobkit.objects.metrics import Matching, Outcome
 from treadle.jobkit.objects.prediction import Boxes
-from treadle.jobkit.objects.predictor import Letterboxed, ObjectPredictor, fitted
+from treadle.jobkit.objects.predictor import Letterboxed, ObjectPredictor, fit_within
 from treadle.jobkit.objects.spec import DetectorSpec
 from treadle.jobkit.resampling import Bootstrap
 from treadle.jobkit.scoring import BatchScoring
@@ -157,7 +157,7 @@ class DetectEvaluation(BatchScoring[Detections]):
 
     def _without_padding(self, row: int) -> Image.Image:
         facts = self.samples[row].facts
-        return self.picture(row).crop((0, 0, *fitted((facts.width, facts.height), self._letterboxed.size)))
+        return self.picture(row).crop((0, 0, *fit_within((facts.width, facts.height), self._letterboxed.size)))
 
 
 def _check(samples: Samples[Objects], spec: DetectorSpec) -> None:

@@ -16,7 +16,7 @@ from treadle.data.listing import Samples
 from treadle.data.splits import Splits
 from treadle.data.structures import boxes
 from treadle.data.structures.boxes import Objects, ObjectTable
-from treadle.data.structures.settling import settled
+from treadle.data.structures.settling import settle_boxes
 from treadle.engine.batch_loader import Batch
 from treadle.engine.objective import Objective
 from treadle.engine.randomness import RandomSampler
@@ -30,7 +30,7 @@ from treadle.jobkit.job import Plan
 from treadle.jobkit.mirroring import Examples
 from treadle.jobkit.objects import decide, doubts
 from treadle.jobkit.objects.batches import BoxBatches, BoxTable, Closeups, augment
-from treadle.jobkit.objects.chips import stored
+from treadle.jobkit.objects.chips import store_chips
 from treadle.jobkit.objects.decide import BOXES, Profile
 from treadle.jobkit.objects.evaluation import DetectEvaluation
 from treadle.jobkit.objects.metrics import Matching
@@ -77,7 +77,7 @@ class ObjectJob(FoundationJob[R, S, Objects], AuditsWithModel):
         return picture
 
     def inspect(self, samples: Samples[Objects], context: DataContext) -> Samples[Objects]:
-        return settled(samples, context)
+        return settle_boxes(samples, context)
 
     def suitability(self, recipe: R, splits: Splits[Objects], budget: Budget) -> Suitability:
         return decide.suitability(splits.train, budget.device, self.profile)
@@ -93,13 +93,13 @@ class ObjectJob(FoundationJob[R, S, Objects], AuditsWithModel):
     def mirror_examples(self, recipe: R, splits: Splits[Objects], context: DataContext) -> Examples:
         classes = boxes.classes_in(splits.train, splits.val, splits.tested)
         decoder = Preprocessing.of(recipe.backbone, recipe.size, splits.train).decoder(context.max_pixels)
-        store, chips, table = stored(splits.train, recipe, decoder, context)
+        store, chips, table = store_chips(splits.train, recipe, decoder, context)
         return Examples(classes, BoxTable(table, chips, classes, crowds=False).examples(store))
 
     def plan(self, recipe: R, splits: Splits[Objects], context: DataContext) -> Plan[R, S]:
         classes = boxes.classes_in(splits.train, splits.val, splits.tested)
         preprocessing = Preprocessing.of(recipe.backbone, recipe.size, splits.train)
-        store, chips, table = stored(splits.train, recipe, preprocessing.decoder(context.max_pixels), context)
+        store, chips, table = store_chips(splits.train, recipe, preprocessing.decoder(context.max_pixels), context)
         objects, crowds = (BoxTable(table, chips, classes, crowds) for crowds in (False, True))
         spec = self.spec(
             recipe,

@@ -20,7 +20,7 @@ from treadle.data.structures.outlines import Region
 from treadle.errors import UserError, did_you_mean
 from treadle.jobkit.objects.prediction import Boxes, Detection, windows_around
 from treadle.jobkit.objects.spec import NMS_OVERLAP, DetectorSpec
-from treadle.jobkit.prediction import Compute, Input, Predictor, decoded, fitted_batches
+from treadle.jobkit.prediction import Compute, Input, Predictor, decode_inputs, fitted_batches
 from treadle.jobkit.spec import Spec
 from treadle.messages import log, some
 
@@ -56,7 +56,7 @@ class _Seen(NamedTuple):
     end: int
 
 
-def stitched(parts: Sequence[Boxes], covered: Sequence[Span], axis: int) -> Boxes:
+def stitch(parts: Sequence[Boxes], covered: Sequence[Span], axis: int) -> Boxes:
     """Join what was found in a row of tiles (axis 0) or a column of rows (axis 1), with each object once."""
     margin = EDGE * (covered[0][1] - covered[0][0])
     seen = (_Seen(part, *span) for part, span in zip(parts, covered, strict=True))
@@ -120,7 +120,7 @@ def _as_one(first: Boxes, second: Boxes, is_cut: bool) -> Boxes:
     return both[[0]]
 
 
-def fitted(image: Size, size: Size) -> Size:
+def fit_within(image: Size, size: Size) -> Size:
     """Return the size at which an image just fits within `size`."""
     scale = min(size[0] / image[0], size[1] / image[1])
     return max(1, round(image[0] * scale)), max(1, round(image[1] * scale))
@@ -137,7 +137,7 @@ class Letterboxed(Stretched):
     """The whole picture, undistorted, in the top left corner of a grey one."""
 
     def fit(self, image: Image.Image) -> Pixels:
-        return on_grey(image, fitted(original_size(image), self.size), self.size)
+        return on_grey(image, fit_within(original_size(image), self.size), self.size)
 
 
 class _View(NamedTuple):
@@ -181,7 +181,7 @@ class ObjectPredictor(Predictor[S]):
 
     def _find(self, compute: Compute, inputs: Sequence[Input]) -> Iterator[tuple[Path | None, Boxes]]:
         if self.spec.tile:
-            for path, picture in decoded(inputs, self.decoder, lambda picture: picture, self.context):
+            for path, picture in decode_inputs(inputs, self.decoder, lambda picture: picture, self.context):
                 yield path, self.tiled(compute, picture)
             return
         letterboxed = Letterboxed(self.decoder, self.spec.preprocessing.size)
@@ -192,7 +192,7 @@ class ObjectPredictor(Predictor[S]):
         """Read the objects in the network's outputs for a batch of letterboxed pictures, whose originals have
         `sizes`.
         """
-        views = [_View(size, (0, 0, *size), fitted(size, self.spec.preprocessing.size)) for size in sizes]
+        views = [_View(size, (0, 0, *size), fit_within(size, self.spec.preprocessing.size)) for size in sizes]
         return list(self._in_pictures(outputs, views))
 
     def tiled(self, compute: Compute, picture: Image.Image) -> Boxes:
@@ -209,8 +209,8 @@ class ObjectPredictor(Predictor[S]):
                 yield from self._in_pictures(compute(pixels), batch)
 
         found = each()
-        rows = [stitched(list(islice(found, len(across))), across, axis=0) for _ in down]
-        return stitched(rows, down, axis=1)
+        rows = [stitch(list(islice(found, len(across))), across, axis=0) for _ in down]
+        return stitch(rows, down, axis=1)
 
     def _in_pictures(self, outputs: Sequence[np.ndarray], views: Sequence[_View]) -> Iterator[Boxes]:
         for view, *rows in zip(views, *outputs, strict=True):
@@ -234,7 +234,7 @@ class ObjectPredictor(Predictor[S]):
         details: dict[str, Any] = {}
         if masks is not None:
             pasted = (
-                _pasted(*arguments, view) for arguments in zip(masks[kept], windows_around(boxes[kept]), strict=True)
+                _paste(*arguments, view) for arguments in zip(masks[kept], windows_around(boxes[kept]), strict=True)
             )
             details["masks"] = np.fromiter(pasted, object)
         if keypoints is not None:
@@ -243,13 +243,13 @@ class ObjectPredictor(Predictor[S]):
         return found.by_masks(self.options.iou or NMS_OVERLAP)
 
 
-def _pasted(chances: Floats, window: Floats, view: _View) -> Region:
+def _paste(chances: Floats, window: Floats, view: _View) -> Region:
     """Return the pixels that a mask over `window` takes, of those that the view shows."""
     low, high = np.reshape(view.window, (2, 2))
     first, last = (corner.astype(int) for corner in np.reshape(window, (2, 2)).round().clip(low, high))
     if (last <= first).any():
-        return outlines.placed(np.zeros((0, 0), bool), (0, 0), view.picture)
+        return outlines.place_pixels(np.zeros((0, 0), bool), (0, 0), view.picture)
     cells = (np.array([first, last]) - window[:2]) / (window[2:] - window[:2]) * len(chances)
     size, part = (last - first).tolist(), cells.clip(0, len(chances)).ravel().tolist()
     inside = np.asarray(Image.fromarray(chances).resize(size, Image.Resampling.BILINEAR, part)) > 0.5
-    return outlines.placed(inside, first.tolist(), view.picture)
+    return outlines.place_pixels(inside, first.tolist(), view.picture)

@@ -32,10 +32,10 @@ def best_boxes(scores: Tensor, boxes: Tensor, most: int, overlap: float, least: 
     classes = scores.shape[2]
     scores, picks = scores.flatten(1).topk(min(scores.shape[1] * classes, CANDIDATES_PER_DETECTION * most))
     boxes = rows_of(boxes, picks // classes) if boxes.ndim == 3 else rows_of(boxes.flatten(1, 2), picks)
-    return suppressed(Found(boxes, picks % classes, scores * (scores >= max(least, LEAST_SCORE))), most, overlap)
+    return suppress_overlaps(Found(boxes, picks % classes, scores * (scores >= max(least, LEAST_SCORE))), most, overlap)
 
 
-def suppressed(found: Found, most: int, overlap: float) -> Found:
+def suppress_overlaps(found: Found, most: int, overlap: float) -> Found:
     """Keep the `most` best boxes that no better one of their label overlaps."""
     # Labels are moved apart, so that one pass serves all of them.
     extent = found.boxes.amax((1, 2), keepdim=True) - found.boxes.amin((1, 2), keepdim=True) + 1

@@ -20,7 +20,7 @@ from treadle.engine.batch_loader import Batch
 from treadle.engine.devices import at_least_fp32
 from treadle.engine.objective import Forward, Objective
 from treadle.jobkit.objects.model import Detector
-from treadle.jobkit.objects.selection import Found, best_boxes, rows_of, suppressed
+from treadle.jobkit.objects.selection import Found, best_boxes, rows_of, suppress_overlaps
 from treadle.jobkit.objects.spec import DetectorSpec
 
 TorchvisionTargets = list[dict[str, Tensor]]
@@ -123,7 +123,7 @@ class TwoStage(TorchvisionDetector):
             has_area = (boxes[..., 2:] - boxes[..., :2]).amin(2) >= rpn.min_size
             levels.append((boxes, torch.full_like(picks, level), logits.sigmoid() * has_area))
         candidates = Found(*(torch.cat(parts, 1) for parts in zip(*levels, strict=True)))
-        return suppressed(candidates, self.spec.max_detections, rpn.nms_thresh)
+        return suppress_overlaps(candidates, self.spec.max_detections, rpn.nms_thresh)
 
     def _pooled(self, maps: list[Tensor], boxes: Tensor) -> Tensor:
         """Pool each region's features. Each region is pooled from every map, and keeps that of its size."""

@@ -114,12 +114,12 @@ class Faces(PooledJob[FaceRecipe, EmbedderSpec, Face]):
     ) -> Verification:
         store, kept = whole.scoring_store(spec, samples, context)
         listing = options.pairs or kept[0].target.pairs
-        chosen = layouts.listed(listing, kept, context.skips, context.encoding) if listing else None
+        chosen = layouts.read_pairs(listing, kept, context.skips, context.encoding) if listing else None
         if chosen is None and options.pairs:
             raise UserError(f"--pairs {options.pairs} names images that this split lacks. Choose the right --split.")
         why_drawn = f", as {listing} names other images" if listing else ""
         source = f"from {listing}" if chosen else f"drawn at random{why_drawn}"
-        chosen = chosen or layouts.drawn(kept)
+        chosen = chosen or layouts.draw_pairs(kept)
         log.info(f"Verifying {count(len(chosen.rows), 'pair')} {source}.")
         compute_for = self.compute_for(spec, options, context)
         return Verification(compute_for, store, kept, chosen, options.eval_batch_size, context.device)

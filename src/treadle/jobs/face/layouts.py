@@ -52,7 +52,7 @@ class Pairs:
     folds: Rows
 
 
-def listed(path: Path, samples: Sequence[Sample[Face]], skips: Skips, encoding: str | None = None) -> Pairs | None:
+def read_pairs(path: Path, samples: Sequence[Sample[Face]], skips: Skips, encoding: str | None = None) -> Pairs | None:
     """Read a file of pairs, or return none where most of the file's images are not among the samples."""
     if path.suffix.lower() == verification_sets.SUFFIX:
         return _in_order(path, samples, skips)
@@ -62,7 +62,7 @@ def listed(path: Path, samples: Sequence[Sample[Face]], skips: Skips, encoding: 
         # LFW numbers a person's images in their names. Others count from 1 in order of name.
         numbers = [int(ending[1]) for ending in endings if ending] if all(endings) else range(1, len(members) + 1)
         found |= {(identity.casefold(), number): row for number, row in zip(numbers, members, strict=True)}
-    named, folds = _parse(path, text.decoded(Disk().read(path), path, encoding))
+    named, folds = _parse(path, text.decode(Disk().read(path), path, encoding))
     rows = np.array([[found.get(image, -1) for image in pair] for pair in named])
     usable = (rows >= 0).all(axis=1)
     if usable.mean() < 0.5:
@@ -117,7 +117,7 @@ def _parse(path: Path, content: str) -> tuple[list[list[tuple[str, int]]], int]:
     return pairs, folds
 
 
-def drawn(samples: Sequence[Sample[Face]]) -> Pairs:
+def draw_pairs(samples: Sequence[Sample[Face]]) -> Pairs:
     """Draw as many distinct pairs of one identity as of two, the same for any run on these samples."""
     groups = [np.array(members) for members in _by_identity(samples).values()]
     several = [members for members in groups if len(members) > 1]

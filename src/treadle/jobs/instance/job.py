@@ -11,7 +11,7 @@ from treadle.data.formats import detection
 from treadle.data.listing import Samples
 from treadle.data.samples import Dataset
 from treadle.data.structures.boxes import Objects, ObjectTable
-from treadle.data.structures.settling import settled_outlines
+from treadle.data.structures.settling import settle_outlines
 from treadle.data.toy import digits
 from treadle.engine.batch_loader import Batch
 from treadle.jobkit.objects.decide import DETAILS
@@ -41,7 +41,7 @@ class Instance(ObjectJob[RegionRecipe, InstanceSpec]):
         return detection.read_outlines(source, context, split_names)
 
     def inspect(self, samples: Samples[Objects], context: DataContext) -> Samples[Objects]:
-        return settled_outlines(samples, context)
+        return settle_outlines(samples, context)
 
     def details(self, table: ObjectTable, context: DataContext) -> np.ndarray:
         return bitmaps(table, context)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from treadle.data.arrays import Floats
 from treadle.data.context import DataContext
-from treadle.data.memo import remembered
+from treadle.data.memo import remember
 from treadle.data.sources.images import Size
 from treadle.data.structures import outlines
 from treadle.data.structures.boxes import ObjectTable
@@ -32,7 +32,7 @@ def bitmaps(table: ObjectTable, context: DataContext) -> NDArray[np.uint8]:
         )
         return np.fromiter(rows, np.dtype((np.uint8, (SIDE, SIDE // 8))), len(drawn))
 
-    return remembered(context.cache, ["bitmaps", windows.tobytes(), frames.tobytes(), *drawn], compute)
+    return remember(context.cache, ["bitmaps", windows.tobytes(), frames.tobytes(), *drawn], compute)
 
 
 def _bitmap(outline: bytes, size: Size, window: Floats) -> NDArray[np.uint8]:
@@ -43,7 +43,7 @@ def _bitmap(outline: bytes, size: Size, window: Floats) -> NDArray[np.uint8]:
     return np.packbits(np.asarray(shares) >= 0.5, axis=1, bitorder="little")
 
 
-def unpacked(packed: Tensor) -> Tensor:
+def unpack_bitmaps(packed: Tensor) -> Tensor:
     """Unpack bitmaps as floats, on the device."""
     return (packed[..., None] // 2 ** torch.arange(8, device=packed.device) % 2).flatten(-2).float()
 
@@ -54,7 +54,7 @@ class MaskLosses(RegionLosses):
     name = "mask_loss"
 
     def prepare(self, batch: Batch) -> Batch:
-        whole = unpacked(batch["details"]).flatten(0, 1)[:, None]
+        whole = unpack_bitmaps(batch["details"]).flatten(0, 1)[:, None]
         masks = crops(whole, batch["views"].flatten(0, 1)[:, None] * SIDE, MAP_SIDE)[:, 0]
         # The rest of an object that a crop or a mosaic's seam cuts off is not there to be seen.
         limits = batch["limits"].flatten(0, 1)[..., None]

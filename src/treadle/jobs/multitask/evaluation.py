@@ -18,7 +18,7 @@ from treadle.jobkit.thresholds import MEANINGS as RATE_MEANINGS
 from treadle.jobkit.thresholds import Candidates
 from treadle.jobs.multitask.recipe import MultitaskEvalOptions
 from treadle.jobs.multitask.spec import Head, MultitaskSpec, spans
-from treadle.jobs.multitask.targets import Entry, encoded
+from treadle.jobs.multitask.targets import Entry, encode
 from treadle.report import figures
 from treadle.report.figures import Chart, Figure
 
@@ -41,7 +41,7 @@ class MultitaskEvaluation(BatchScoring[Floats]):
         device: torch.device,
     ) -> None:
         super().__init__(store, samples, options.eval_batch_size, device)
-        self._heads, self._targets = spec.heads, encoded(spec.heads, [sample.target for sample in samples])
+        self._heads, self._targets = spec.heads, encode(spec.heads, [sample.target for sample in samples])
         for head, span in zip(spec.heads, spans(spec.heads), strict=True):
             self._targets[:, span] = self._targets[:, span] * head.std + head.mean
         self._compute_for = compute_for

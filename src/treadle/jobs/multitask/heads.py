@@ -26,7 +26,7 @@ FEWEST_ROWS_TO_TELL_AN_ID = 20
 def choose(entries: Sequence[Entry], targets: Sequence[str], group_by: str | None) -> tuple[Head, ...]:
     """Choose the heads that `targets` asks for, or else one for each column that can be learnt."""
     columns = entries[0].columns
-    heads = [_asked(target, entries) for target in targets] or _inferred(
+    heads = [_parse_head(target, entries) for target in targets] or _infer_heads(
         [column for column in columns if column.casefold() != (group_by or "").casefold()], entries
     )
     if not heads or len({head.name for head in heads}) < len(heads):
@@ -41,7 +41,7 @@ def spelt(name: str, columns: Sequence[str], option: str) -> str:
     raise UserError(f"{option} {name}: the table's columns are {some(columns, 20)}.{did_you_mean(name, columns)}")
 
 
-def _asked(target: str, entries: Sequence[Entry]) -> Head:
+def _parse_head(target: str, entries: Sequence[Entry]) -> Head:
     match = re.fullmatch(r"(.+?)(?::(class|number|tags))?(?::(\d*\.?\d+))?", target)
     assert match
     name, kind, weight = match[1], next((k for k in KINDS if k == match[2]), None), float(match[3] or 1)
@@ -54,7 +54,7 @@ def _asked(target: str, entries: Sequence[Entry]) -> Head:
     return _head(column, kind or _kind(column, entries), entries, weight)
 
 
-def _inferred(columns: Sequence[str], entries: Sequence[Entry]) -> list[Head]:
+def _infer_heads(columns: Sequence[str], entries: Sequence[Entry]) -> list[Head]:
     usable = []
     for column in columns:
         if reason := _why_useless(column, _values(column, entries)):

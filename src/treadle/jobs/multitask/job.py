@@ -60,7 +60,7 @@ class Multitask(PooledJob[MultitaskRecipe, MultitaskSpec, Entry]):
         if small and budget.device.type != "cuda" and any(head.kind == "number" for head in chosen):
             return Suitability("measuring in small pictures takes more steps than a transformer can take here")
         widest = max(chosen, key=lambda head: head.width)
-        answers = targets.encoded([widest], [sample.target for sample in splits.train])
+        answers = targets.encode([widest], [sample.target for sample in splits.train])
         return Pooling(splits.train, budget).suitability(np.nan_to_num(answers).argmax(1))
 
     def decide(self, draft: Draft[MultitaskRecipe], splits: Splits[Entry], budget: Budget) -> Pace:
@@ -140,7 +140,7 @@ class Multitask(PooledJob[MultitaskRecipe, MultitaskSpec, Entry]):
         return Compute({"": on_arrays(function, device), EVIDENCE: heats})
 
     def census(self, spec: MultitaskSpec, samples: Samples[Entry]) -> dict[str, int]:
-        encoded = targets.encoded(spec.heads, [sample.target for sample in samples])
+        encoded = targets.encode(spec.heads, [sample.target for sample in samples])
         is_number = np.repeat([head.kind == "number" for head in spec.heads], [head.width for head in spec.heads])
         counts = np.where(is_number, ~np.isnan(encoded), encoded == 1).sum(axis=0)
         return dict(zip(spec.classes, counts.tolist(), strict=True))
@@ -166,7 +166,7 @@ def _heads(recipe: MultitaskRecipe, splits: Splits[Entry]) -> tuple[Head, ...]:
 
 
 def _targets(spec: MultitaskSpec, samples: Samples[Entry]) -> np.ndarray:
-    return targets.encoded(spec.heads, [sample.target for sample in samples]).astype("float32")
+    return targets.encode(spec.heads, [sample.target for sample in samples]).astype("float32")
 
 
 JOB = Multitask()

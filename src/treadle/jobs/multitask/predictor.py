@@ -24,10 +24,10 @@ class Targets(ExplainedPrediction):
     scores: dict[str, Any]
 
     def __str__(self) -> str:
-        return "  ".join(f"{name} {shown(value)}" for name, value in self.targets.items())
+        return "  ".join(f"{name} {format_answer(value)}" for name, value in self.targets.items())
 
 
-def shown(value: str | float | list[str]) -> str:
+def format_answer(value: str | float | list[str]) -> str:
     return f"{value:.5g}" if isinstance(value, float) else "|".join(value) if isinstance(value, list) else value
 
 
@@ -76,7 +76,7 @@ def _worth_explaining(head: Head, answer: Any, scores: Any) -> Iterator[tuple[st
     if head.kind == "class":
         yield answer, head.labels.index(answer)
     elif head.kind == "number":
-        yield shown(answer), 0
+        yield format_answer(answer), 0
     else:
         likeliest = sorted(scores, key=lambda tag: -scores[tag])
         for tag in [tag for tag in likeliest if tag in answer][:MOST_TAGS_EXPLAINED] or likeliest[:1]:

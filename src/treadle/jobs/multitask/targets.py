@@ -114,13 +114,13 @@ def tags(text: str, separator: str) -> list[str]:
     return [tag for part in text.split(separator) if (tag := part.strip())]
 
 
-def encoded(heads: Sequence[Head], entries: Sequence[Entry]) -> Floats:
+def encode(heads: Sequence[Head], entries: Sequence[Entry]) -> Floats:
     """Make a row per entry with each head's columns in turn: one-hot, standardised or 0/1, and NaN where unknown."""
-    return np.concatenate([_encoded(head, entries) for head in heads], axis=1)
+    return np.concatenate([_encode_head(head, entries) for head in heads], axis=1)
 
 
 def as_text(heads: Sequence[Head], row: Floats) -> Iterator[str]:
-    """Describe each filled cell of a row that `encoded` gave."""
+    """Describe each filled cell of a row that `encode` gave."""
     for head, span in zip(heads, spans(heads), strict=True):
         if not np.isnan(values := row[span]).all():
             labels = "|".join(label for label, value in zip(head.labels, values, strict=False) if value == 1)
@@ -130,7 +130,7 @@ def as_text(heads: Sequence[Head], row: Floats) -> Iterator[str]:
 def columns(heads: Sequence[Head], entries: Sequence[Entry]) -> Iterator[Column]:
     """Make a column for each head, or for each of its tags."""
     for head in heads:
-        encoded_cells = _encoded(head, entries)
+        encoded_cells = _encode_head(head, entries)
         if head.kind == "number":
             yield Column(head.name, encoded_cells[:, 0] * head.std + head.mean)
         elif head.kind == "class":
@@ -141,7 +141,7 @@ def columns(heads: Sequence[Head], entries: Sequence[Entry]) -> Iterator[Column]
             )
 
 
-def _encoded(head: Head, entries: Sequence[Entry]) -> Floats:
+def _encode_head(head: Head, entries: Sequence[Entry]) -> Floats:
     if head.kind == "number":
         return (np.array(read_numbers(entries, head.name))[:, None] - head.mean) / head.std
     if head.kind == "tags" and not head.separator:

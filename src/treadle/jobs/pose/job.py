@@ -16,7 +16,7 @@ from treadle.data.samples import Dataset
 from treadle.data.splits import Splits
 from treadle.data.structures.boxes import Objects, ObjectTable
 from treadle.data.structures.keypoints import Skeleton
-from treadle.data.structures.settling import settled_keypoints
+from treadle.data.structures.settling import settle_keypoints
 from treadle.data.toy import digits
 from treadle.engine.batch_loader import Batch
 from treadle.errors import UserError
@@ -52,7 +52,7 @@ class Pose(ObjectJob[RegionRecipe, PoseSpec]):
         return detection.read_keypoints(source, context, split_names)
 
     def inspect(self, samples: Samples[Objects], context: DataContext) -> Samples[Objects]:
-        return settled_keypoints(samples, context)
+        return settle_keypoints(samples, context)
 
     def decide(self, draft: Draft[RegionRecipe], splits: Splits[Objects], budget: Budget) -> Pace:
         if _labelled_skeleton(splits.train).flip is None:

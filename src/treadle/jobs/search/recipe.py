@@ -18,12 +18,12 @@ from treadle.config.recipe import JobOptions
 from treadle.jobkit.classification.recipe import ClassificationRecipe, PicturePredictOptions
 
 
-def _expanded(value: Any) -> Any:
+def _expand_suffix(value: Any) -> Any:
     match = re.fullmatch(r"([\d.]+)\s*([kKmMgG])", str(value))
     return float(match[1]) * 1000 ** (1 + "kmg".index(match[2].lower())) if match else value
 
 
-Amount = Annotated[PositiveFloat, BeforeValidator(_expanded)]
+Amount = Annotated[PositiveFloat, BeforeValidator(_expand_suffix)]
 
 
 class SearchRecipe(ClassificationRecipe):

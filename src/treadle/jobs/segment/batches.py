@@ -22,7 +22,7 @@ from treadle.data.sources.preprocessors import scene, size_for_most
 from treadle.data.sources.store import Preprocessor, Store
 from treadle.data.structures import masks
 from treadle.data.structures.masks import IGNORED, Mask
-from treadle.engine.batch_loader import Batch, sliced
+from treadle.engine.batch_loader import Batch, slice_batch
 from treadle.engine.randomness import RandomSampler, generator
 from treadle.jobkit import mirroring
 from treadle.jobs.segment.recipe import SegmentRecipe
@@ -143,16 +143,16 @@ class MaskBatches:
             corners = (maps[:, :, 2] - maps.diagonal(axis1=1, axis2=2) + 1) / 2 * self.cells
             maps[:, :, 2] += (corners.round() - corners) * 2 / self.cells
         if recipe.turns:
-            maps = geometry.turned(maps, turned + 2 * rng.integers(2, size=len(rows)))
+            maps = geometry.turn(maps, turned + 2 * rng.integers(2, size=len(rows)))
         drawn: dict[str, np.ndarray] = {
             "rows": rows,
             "views": rows,
-            "maps": geometry.randomly_flipped(rng, maps, recipe.flip),
+            "maps": geometry.flip_randomly(rng, maps, recipe.flip),
             "colours": random_colours(rng, len(rows), recipe.color),
         }
         if self.unlabelled is not None:
             drawn["unlabelled"] = self.unlabelled[rows]
-        return sliced(drawn, part)
+        return slice_batch(drawn, part)
 
 
 def augment(size: Size, batch: Batch) -> Batch:

@@ -127,7 +127,7 @@ class SegmentEvaluation(Scoring[list[Totals]]):
 
     def _totals(self, truth: Pixels, guesses: Tensor, loss: float) -> Totals:
         mask = guesses.numpy().reshape(truth.shape)
-        _reduced(mask).save(thumbnail := io.BytesIO(), "PNG", compress_level=1)
+        _reduce(mask).save(thumbnail := io.BytesIO(), "PNG", compress_level=1)
         return Totals(pixel_counts(mask, truth, len(self._classes)), loss, thumbnail.getvalue())
 
     def merge(self, results: list[list[Totals]]) -> Scores:
@@ -165,7 +165,7 @@ class SegmentEvaluation(Scoring[list[Totals]]):
     def _beside_truth(self, row: int, totals: Totals) -> Image.Image:
         image, truth = self._load(row)
         image, palette = pictures.legible(image)[0], colours(self._predictor.spec.legend)
-        both = _reduced(truth), Image.open(io.BytesIO(totals.thumbnail))
+        both = _reduce(truth), Image.open(io.BytesIO(totals.thumbnail))
         return pictures.in_a_row([pictures.with_mask(image, np.asarray(mask), palette) for mask in both])
 
     def _load(self, row: int) -> tuple[Image.Image, Pixels]:
@@ -187,7 +187,7 @@ def _summed_loss(probabilities: Tensor, labels: Tensor) -> Tensor:
     return -(probabilities.gather(0, (labels * counted)[None])[0].clamp(min=1e-30).log() * counted).sum()
 
 
-def _reduced(mask: Pixels) -> Image.Image:
+def _reduce(mask: Pixels) -> Image.Image:
     return Image.fromarray(mask).resize(THUMBNAIL_SIZE, Image.Resampling.NEAREST)
 
 

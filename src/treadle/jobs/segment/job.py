@@ -53,7 +53,7 @@ from treadle.jobs.segment.model import (
     fixed_size,
     logits_of,
 )
-from treadle.jobs.segment.objective import PixelCriterion, PixelLosses, enlarged
+from treadle.jobs.segment.objective import PixelCriterion, PixelLosses, enlarge_logits
 from treadle.jobs.segment.predictor import MaskPredictor, colours
 from treadle.jobs.segment.recipe import OPTIONS, SegmentEvalOptions, SegmentRecipe
 from treadle.jobs.segment.spec import STRIDE, SegmenterSpec
@@ -135,7 +135,7 @@ class Segment(
         return fixed_size(teacher) or (width, height)
 
     def at_targets(self, logits: Tensor, batch: Batch) -> Tensor:
-        return enlarged(logits, batch)
+        return enlarge_logits(logits, batch)
 
     def with_teacher_labels(self, batch: Batch, labels: Tensor) -> Batch:
         """Fill in the teacher's labels. The pixels that a mask ignores still count for nothing."""

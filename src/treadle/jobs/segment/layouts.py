@@ -15,7 +15,7 @@ from treadle.data.listing import Samples
 from treadle.data.reading import recognition
 from treadle.data.reading.choice import Layout
 from treadle.data.samples import Dataset, Sample
-from treadle.data.scan import digest, measured, scanned
+from treadle.data.scan import digest, measure_samples, scan_samples
 from treadle.data.sources import images
 from treadle.data.sources.cache import fingerprint
 from treadle.data.sources.images import DamagedImageError, Decoder, decoding_settings
@@ -37,10 +37,10 @@ NOTHING_FOUND = (
 def read(source: Path, context: DataContext, split_names: Collection[str]) -> Dataset[Mask]:
     known: list[Layout[Any]] = [Layout("masks", mask_folders.read), *detection.WITH_OUTLINES]
     dataset = recognition.read(source, context, split_names, known, NOTHING_FOUND, ["segment"])
-    return dataset if isinstance(next(iter(dataset.splits.values()))[0].target, Mask) else _outlined(dataset)
+    return dataset if isinstance(next(iter(dataset.splits.values()))[0].target, Mask) else _masks_from_outlines(dataset)
 
 
-def _outlined(dataset: Dataset[Any]) -> Dataset[Mask]:
+def _masks_from_outlines(dataset: Dataset[Any]) -> Dataset[Mask]:
     """Make masks from outlines. The classes are the background and the names in use."""
     used = [name for name in boxes.classes_in(*dataset.splits.values()) if name not in (BACKGROUND, *SPECIAL_NUMBERS)]
     legend = Legend.numbered((BACKGROUND, *used), (IGNORED,))
@@ -59,7 +59,7 @@ def _outlined(dataset: Dataset[Any]) -> Dataset[Mask]:
 
 def inspect(listed: Sequence[Sample[Mask]], context: DataContext) -> list[Sample[Mask]]:
     """Return the samples whose image and mask open, each with the values that its mask holds."""
-    samples, decoder = _drawn(scanned(listed, context), context), Decoder(context.max_pixels)
+    samples, decoder = _draw_masks(scan_samples(listed, context), context), Decoder(context.max_pixels)
 
     def describe(sample: Sample[Mask]) -> list[object]:
         path, photo = sample.target.path, sample.facts
@@ -79,7 +79,7 @@ def inspect(listed: Sequence[Sample[Mask]], context: DataContext) -> list[Sample
         palette = [colours[value] for value in values] if len(colours) > values[-1] >= 0 else []
         return [f"{digest([content]):016x}", content.startswith(JPEG) and 255 in values, values, pixels, palette]
 
-    found, kept = measured(samples, describe, context, lambda sample: (sample.target.path, sample.path)), []
+    found, kept = measure_samples(samples, describe, context, lambda sample: (sample.target.path, sample.path)), []
     for sample, result in zip(samples, found, strict=True):
         if result:
             label, is_lossy, values, pixels, palette = result
@@ -90,7 +90,7 @@ def inspect(listed: Sequence[Sample[Mask]], context: DataContext) -> list[Sample
     return kept
 
 
-def _drawn(samples: Samples[Mask], context: DataContext) -> Sequence[Sample[Mask]]:
+def _draw_masks(samples: Samples[Mask], context: DataContext) -> Sequence[Sample[Mask]]:
     """Return the samples, with a file in the cache for each mask that has a drawing."""
     if not any(samples.annotations[kind].target.drawing for kind in samples.kinds):
         return samples

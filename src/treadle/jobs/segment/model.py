@@ -146,12 +146,12 @@ def exported_probabilities(model: nn.Module, spec: SegmenterSpec, images: Tensor
     """
     height, width = images.shape[2:]
     with Replacing({F.interpolate: _by_factor}):
-        logits = logits_of(model, spec, images if exported_size(spec) else _padded(images))[:, :, :height, :width]
+        logits = logits_of(model, spec, images if exported_size(spec) else _pad(images))[:, :, :height, :width]
     weights = (logits - logits.amax(1, keepdim=True)).exp()
     return weights / weights.sum(1, keepdim=True)
 
 
-def _padded(images: Tensor) -> Tensor:
+def _pad(images: Tensor) -> Tensor:
     """Pad images to sides that the exporter can see to be multiples of `STRIDE`."""
     rows, columns = ((side + STRIDE - 1) // STRIDE * STRIDE for side in images.shape[2:])
     return F.pad(images, (0, columns - images.shape[3], 0, rows - images.shape[2]), value=GREY)

@@ -36,7 +36,7 @@ class PixelLosses(Objective):
         counts = {name: count.clamp(min=TINY) for name, count in counts.items()}
         outputs = model(batch["images"])
         logits, *auxiliary = outputs if isinstance(outputs, tuple) else (outputs,)
-        scores = enlarged(logits, batch).log_softmax(1)
+        scores = enlarge_logits(logits, batch).log_softmax(1)
         true_scores = scores.gather(1, batch["labels"])
         terms = []
         if self.losses & {"ce", "focal"}:
@@ -44,7 +44,7 @@ class PixelLosses(Objective):
         if "dice" in self.losses:
             terms.append(dice_losses(scores, true_scores, batch["labels"], batch["counted"]).sum() / counts["images"])
         for logits in auxiliary:
-            aux_own = enlarged(logits, batch).log_softmax(1).gather(1, batch["labels"])
+            aux_own = enlarge_logits(logits, batch).log_softmax(1).gather(1, batch["labels"])
             terms.append(self.aux_weight * self._pixel_loss(aux_own, batch) / counts["weight"])
         hits = (true_scores >= scores.detach().amax(1, keepdim=True)) & batch["counted"]
         return {"loss": torch.stack(terms).sum(), "pixel_accuracy": hits.sum() / counts["pixels"]}
@@ -71,7 +71,7 @@ class PixelCriterion(Objective):
         targets = batch["labels"][:, 0].masked_fill(~counted, USUAL_IGNORE_INDEX if ignored is None else ignored)
         outputs = model(batch["images"])
         logits, *auxiliary = (
-            enlarged(output, batch) for output in (outputs if isinstance(outputs, tuple) else (outputs,))
+            enlarge_logits(output, batch) for output in (outputs if isinstance(outputs, tuple) else (outputs,))
         )
         loss = mean_loss(self.criterion, logits, targets)
         loss = sum((self.aux_weight * mean_loss(self.criterion, aside, targets) for aside in auxiliary), loss)
@@ -81,7 +81,7 @@ class PixelCriterion(Objective):
         return {"loss": share, "pixel_accuracy": hits.sum() / pixels}
 
 
-def enlarged(logits: Tensor, batch: Batch) -> Tensor:
+def enlarge_logits(logits: Tensor, batch: Batch) -> Tensor:
     # Softmax over a few classes is much faster with the classes outermost.
     return F.interpolate(at_least_fp32(logits), batch["labels"].shape[2:], mode="bilinear").contiguous()
 

@@ -19,7 +19,7 @@ from treadle.data.sources.images import Size
 from treadle.data.structures import masks
 from treadle.data.structures.masks import COLOUR, Legend
 from treadle.environment import usable_cores
-from treadle.jobkit.prediction import Compute, Input, Prediction, Predictor, decoded
+from treadle.jobkit.prediction import Compute, Input, Prediction, Predictor, decode_inputs
 from treadle.jobs.segment.spec import STRIDE, SegmenterSpec, equal_spans, working_scale
 from treadle.report.pictures import class_colour, with_mask
 
@@ -95,7 +95,7 @@ class MaskPredictor(Predictor[SegmenterSpec]):
 
     def predict(self, compute: Compute, inputs: Sequence[Input]) -> Iterator[Segmentation]:
         decoder = self.spec.preprocessing.decoder(self.context.max_pixels)
-        for path, image in decoded(inputs, decoder, lambda image: image, self.context):
+        for path, image in decode_inputs(inputs, decoder, lambda image: image, self.context):
             yield segmentation(path, self.mask(compute, image), self.spec.legend)
 
     def mask(self, compute: Compute, image: Image.Image) -> Pixels:
@@ -110,11 +110,11 @@ class MaskPredictor(Predictor[SegmenterSpec]):
         for tiles in self._batches(images, compute.fixed_size):
             with ThreadPoolExecutor(self.context.workers or usable_cores()) as threads:
                 each = threads.map if len(tiles) > 1 else map
-                by_scale = zip(*each(partial(_resized, images), tiles), strict=True)
+                by_scale = zip(*each(partial(_resize, images), tiles), strict=True)
             for tile, *estimates in zip(tiles, *(self._estimates(compute, views) for views in by_scale), strict=True):
                 step = max(1, VALUES_PER_STRIP // (len(tile.columns) * len(self.spec.classes)))
                 for rows in (tile.rows[top : top + step] for top in range(0, len(tile.rows), step)):
-                    first, *others = (_enlarged(estimate, tile, rows) for estimate in estimates)
+                    first, *others = (_enlarge(estimate, tile, rows) for estimate in estimates)
                     region = slice(rows.start, rows.stop), slice(tile.columns.start, tile.columns.stop)
                     yield tile.number, region, sum(others, first) / len(estimates) if others else first
 
@@ -156,18 +156,18 @@ def _in_strides(size: Size) -> Size:
     return math.ceil(size[0] / STRIDE) * STRIDE, math.ceil(size[1] / STRIDE) * STRIDE
 
 
-def _resized(images: Sequence[Image.Image], tile: Tile) -> list[Pixels]:
+def _resize(images: Sequence[Image.Image], tile: Tile) -> list[Pixels]:
     box = tile.seen_columns.start, tile.seen_rows.start, tile.seen_columns.stop, tile.seen_rows.stop
     seen = images[tile.number].crop(box)
     return [np.array(seen.resize(size, Image.Resampling.BILINEAR)) for size in tile.sizes]
 
 
-def _enlarged(estimate: Array, tile: Tile, rows: range) -> Array:
+def _enlarge(estimate: Array, tile: Tile, rows: range) -> Array:
     """Interpolate the estimate for a tile's seen part at these rows of the image, and at the tile's columns."""
     down = _places(rows, tile.seen_rows, estimate.shape[1])
     across = _places(tile.columns, tile.seen_columns, estimate.shape[2])
     top, bottom = math.floor(down[0]), math.ceil(down[-1])
-    return _interpolated(_interpolated(estimate[:, top : bottom + 1], across, 2), down - top, 1)
+    return _interpolate(_interpolate(estimate[:, top : bottom + 1], across, 2), down - top, 1)
 
 
 def _places(part: range, whole: range, cells: int) -> Floats:
@@ -176,7 +176,7 @@ def _places(part: range, whole: range, cells: int) -> Floats:
     return (centres * cells / len(whole) - 0.5).clip(0, cells - 1)
 
 
-def _interpolated(values: Array, places: Floats, axis: int) -> Array:
+def _interpolate(values: Array, places: Floats, axis: int) -> Array:
     before, after = _take(values, np.floor(places), axis), _take(values, np.ceil(places), axis)
     shares = (places % 1).astype(np.float32).reshape(-1, *[1] * (2 - axis))
     after -= before

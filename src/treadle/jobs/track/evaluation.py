@@ -21,7 +21,7 @@ from treadle.jobkit.graphs import ComputeFor
 from treadle.jobkit.resampling import Bootstrap, weighted_mean
 from treadle.jobkit.scoring import Scoring
 from treadle.jobs.track.model import TrackerSpec
-from treadle.jobs.track.pairs import centred
+from treadle.jobs.track.pairs import centre_box
 from treadle.jobs.track.predictor import follow
 from treadle.report import figures, pictures
 from treadle.report.figures import Chart, Figure
@@ -129,6 +129,6 @@ def success_curve(boxes: Floats, truth: Floats) -> Floats:
 
 
 def sequence_scores(boxes: Floats, truth: Floats) -> dict[str, float]:
-    errors = np.hypot(*(centred(boxes) - centred(truth))[~np.isnan(truth[:, 0]), :2].T)
+    errors = np.hypot(*(centre_box(boxes) - centre_box(truth))[~np.isnan(truth[:, 0]), :2].T)
     success = float(success_curve(boxes, truth).mean())
     return {"success": success, "precision": float((errors <= NEAR_IN_PIXELS).mean()), "frames": len(errors)}

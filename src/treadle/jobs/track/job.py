@@ -30,7 +30,7 @@ from treadle.jobkit.defaults import Pace
 from treadle.jobkit.foundation import Budget
 from treadle.jobkit.graphs import Graph, on_arrays
 from treadle.jobkit.job import Job, Plan
-from treadle.jobkit.pipeline import Pipeline, Transform, transformed
+from treadle.jobkit.pipeline import Pipeline, Transform, apply_transform
 from treadle.jobkit.prediction import Compute
 from treadle.jobkit.spec import Preprocessing
 from treadle.jobs.track import decide, layouts
@@ -103,7 +103,7 @@ class Tracking(Job[TrackRecipe, TrackerSpec, Track]):
         return Plan.of(recipe, spec, Pipeline(store, pairs, partial(augment, spec)), objective, len(kept))
 
     def transform_batch(self, spec: TrackerSpec, transform: Transform, batch: Batch) -> Batch:
-        return batch | {name: transformed(batch[name], transform) for name in ("templates", "searches")}
+        return batch | {name: apply_transform(batch[name], transform) for name in ("templates", "searches")}
 
     def network(self, spec: TrackerSpec, pretrained: bool) -> SiamRPN:
         return SiamRPN(spec, pretrained)

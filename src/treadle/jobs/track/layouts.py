@@ -16,12 +16,12 @@ from treadle.data.reading import recognition
 from treadle.data.reading.choice import Layout
 from treadle.data.reading.tree import Tree
 from treadle.data.samples import Dataset, Facts, Sample
-from treadle.data.scan import measured
+from treadle.data.scan import measure_samples
 from treadle.data.sources.clips import FrameFolder, files_of
 from treadle.data.sources.images import Decoder
 from treadle.data.splits import for_training
 from treadle.data.structures.boxes import Objects
-from treadle.data.structures.settling import settled
+from treadle.data.structures.settling import settle_boxes
 from treadle.errors import UserError
 
 NOTHING_FOUND = (
@@ -54,7 +54,7 @@ def training_stills(source: Path, context: DataContext) -> Iterator[Sample[Track
 
 
 def _stills(samples: Sequence[Sample[Objects]], context: DataContext) -> Iterator[Sample[Track]]:
-    for sample in settled(Samples.of(samples), context):
+    for sample in settle_boxes(Samples.of(samples), context):
         if len(corners := sample.target.corners()[[not box.crowd for box in sample.target.boxes]]):
             track = Track(np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]]), still=True)
             yield Sample(sample.name, sample.path, track, sample.label, facts=sample.facts)
@@ -71,6 +71,8 @@ def inspect(samples: Sequence[Sample[Track]], context: DataContext) -> Iterator[
     def measure(sample: Sample[Track]) -> list[object]:
         return list(FrameFolder(sample.path).facts(decoder))
 
-    for sample, found in zip(moving, measured(moving, measure, context, lambda s: files_of(s.path)), strict=True):
+    for sample, found in zip(
+        moving, measure_samples(moving, measure, context, lambda s: files_of(s.path)), strict=True
+    ):
         if found:
             yield replace(sample, facts=Facts(*found))

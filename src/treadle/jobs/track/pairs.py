@@ -17,7 +17,7 @@ from treadle.data.samples import Sample
 from treadle.data.sources.clips import FrameFolder
 from treadle.data.sources.images import Decoder
 from treadle.data.sources.store import Preprocessor
-from treadle.engine.batch_loader import Batch, sliced
+from treadle.engine.batch_loader import Batch, slice_batch
 from treadle.engine.randomness import RandomSampler, generator
 from treadle.jobs.track.model import TrackerSpec
 from treadle.jobs.track.recipe import TrackRecipe
@@ -36,7 +36,7 @@ MOST_STRETCH = 1.15
 PATCH_SCALES, PATCH_ELONGATION = (0.6, 1.2), 3.5
 
 
-def centred(corner_boxes: Floats) -> Floats:
+def centre_box(corner_boxes: Floats) -> Floats:
     """Give a box by its centre, from x, y, width and height."""
     return np.concatenate([corner_boxes[..., :2] + corner_boxes[..., 2:] / 2, corner_boxes[..., 2:]], axis=-1)
 
@@ -48,7 +48,7 @@ def template_side(sizes: Floats) -> Floats:
     return np.sqrt((width + context) * (height + context))
 
 
-def cropped(image: Image.Image, centre: Floats, side: float, pixels: int) -> Pixels:
+def crop_square(image: Image.Image, centre: Floats, side: float, pixels: int) -> Pixels:
     """Cut the square of `side` around `centre`, at so many `pixels` a side and grey beyond the image."""
     corner = centre - side / 2
     left, top = np.floor(corner).astype(int).tolist()
@@ -73,7 +73,7 @@ def sightings(samples: Sequence[Sample[Track]]) -> Iterator[Sample[Sighting]]:
         paths = [] if track.still else FrameFolder(sample.path).files()[track.first :]
         step = 1 if track.still else math.ceil(len(track.present) / MOST_FRAMES_PER_SEQUENCE)
         for row in track.present[::step].tolist():
-            box = plausible(centred(track.boxes[row]), size)
+            box = plausible(centre_box(track.boxes[row]), size)
             seen = Sighting(number + row * track.still, row, tuple(box.tolist()))
             yield Sample(sample.name, paths[row] if paths else sample.path, seen, facts=sample.facts)
         number += len(track.boxes) if track.still else 1
@@ -98,7 +98,9 @@ class Surroundings(Preprocessor):
 
     def load(self, sample: Sample[Sighting]) -> Pixels:
         box = np.array(sample.target.box)
-        return cropped(self.decoder(sample.path), box[:2], STORED_SIDES * float(template_side(box[2:])), self.pixels)
+        return crop_square(
+            self.decoder(sample.path), box[:2], STORED_SIDES * float(template_side(box[2:])), self.pixels
+        )
 
 
 class Sightings:
@@ -146,7 +148,7 @@ class PairBatches:
         halves = halves * MOST_STRETCH ** (rng.uniform(-0.5, 0.5, (pairs, 1, 1)) * [[0, 0], [1, -1]])
         shifts = rng.uniform(-2, 2, halves.shape) * SHIFTS
         # One flip for both crops, as a target keeps its handedness between frames.
-        flips = geometry.randomly_flipped(rng, np.ones((pairs, 1, 3)), recipe.flip)[:, :, :2]
+        flips = geometry.flip_randomly(rng, np.ones((pairs, 1, 3)), recipe.flip)[:, :, :2]
         maps = geometry.windows((centres + shifts * halves).reshape(-1, 2), (halves * flips).reshape(-1, 2))
         boxes = np.concatenate([-shifts * flips, sizes / halves], axis=2) * pixels / 2
         drawn = {
@@ -158,7 +160,7 @@ class PairBatches:
             "present": ~is_negative,
             "lots": rng.random((pairs, self.spec.anchor_count)),
         }
-        return sliced(drawn, part)
+        return slice_batch(drawn, part)
 
     def _patches(self, rng: np.random.Generator, rows: Rows) -> tuple[Floats, Floats]:
         """Draw random boxes near each object and in its image, which stand in for the many objects that few videos

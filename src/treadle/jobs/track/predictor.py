@@ -12,7 +12,7 @@ from treadle.data.sources.images import DamagedImageError
 from treadle.errors import UserError
 from treadle.jobkit.prediction import Compute, Input, Predictor, clips_of
 from treadle.jobs.track.model import RATIOS, TrackerSpec
-from treadle.jobs.track.pairs import centred, cropped, plausible, template_side
+from treadle.jobs.track.pairs import centre_box, crop_square, plausible, template_side
 from treadle.jobs.track.prediction import Trajectory
 
 SCALE_PENALTY, WINDOW_WEIGHT, SIZE_RATE = 0.16, 0.40, 0.30
@@ -31,7 +31,7 @@ class _Target:
                 f"The first box {','.join(f'{n:g}' for n in first_box)} is outside its frame of {frame.width}x"
                 f"{frame.height}. Give it as X,Y,W,H in pixels."
             )
-        self._box = plausible(centred(first_box), frame.size)
+        self._box = plausible(centre_box(first_box), frame.size)
         self.template = self._crop(frame, spec.template_size)
         self.shape = self._box[2:] * self._scale
 
@@ -41,12 +41,14 @@ class _Target:
         return None if frame is None else self._crop(frame, self._spec.search_size)
 
     def move(self, scores: Floats, proposals: Floats) -> None:
-        self._box = box = plausible(moved(self._box, scores, proposals / self._scale, self._window), self._frame_size)
+        self._box = box = plausible(
+            move_box(self._box, scores, proposals / self._scale, self._window), self._frame_size
+        )
         self.path.append(np.concatenate([box[:2] - box[2:] / 2, box[2:]]))
 
     def _crop(self, frame: Image.Image, pixels: int) -> Pixels:
         self._scale, self._frame_size = self._spec.template_size / float(template_side(self._box[2:])), frame.size
-        return cropped(frame, self._box[:2], pixels / self._scale, pixels)
+        return crop_square(frame, self._box[:2], pixels / self._scale, pixels)
 
 
 class Tracker(Predictor[TrackerSpec]):
@@ -92,7 +94,7 @@ def follow(
     return [target.path for target in targets]
 
 
-def moved(box: Floats, scores: Floats, proposals: Floats, window: Floats) -> Floats:
+def move_box(box: Floats, scores: Floats, proposals: Floats, window: Floats) -> Floats:
     """Return the box after the best proposal, where changes of size and shape, and long jumps, count against one."""
     growth = np.log(template_side(proposals[:, 2:]) / template_side(box[2:]))
     reshaping = np.log(proposals[:, 2] / proposals[:, 3] * box[3] / box[2])

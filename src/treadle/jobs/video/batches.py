@@ -28,12 +28,12 @@ from treadle.data.sources.store import (
     Streamed,
     decoded_once,
     nearest_store,
-    offered,
+    offer_to_device,
     streaming_workers,
 )
-from treadle.engine.batch_loader import Batch, sliced
+from treadle.engine.batch_loader import Batch, slice_batch
 from treadle.engine.randomness import RandomSampler, generator
-from treadle.jobkit.pipeline import Transform, transformed
+from treadle.jobkit.pipeline import Transform, apply_transform
 from treadle.jobs.video.layouts import Footage, streams_of
 from treadle.jobs.video.recipe import VideoRecipe
 from treadle.jobs.video.spec import VideoSpec
@@ -92,7 +92,7 @@ def open_reel(samples: Samples[Footage], preprocessor: Frames, context: DataCont
     if path:
         return Reel(nearest_store(path, preprocessor.shape, context), kept, starts[whole], lengths[whole])
     streamed = _StreamedFrames(preprocessor, samples, starts, streaming_workers(context))
-    return Reel(offered(streamed, context), kept, starts[whole], lengths[whole])
+    return Reel(offer_to_device(streamed, context), kept, starts[whole], lengths[whole])
 
 
 def _decode(
@@ -159,10 +159,10 @@ class ClipBatches:
         drawn = {
             "rows": self.starts[rows, None, None] + frames,
             "labels": self.labels[rows],
-            "maps": geometry.randomly_flipped(rng, maps, recipe.flip),
+            "maps": geometry.flip_randomly(rng, maps, recipe.flip),
             "colours": random_colours(rng, len(rows), recipe.color),
         }
-        return sliced(drawn, part)
+        return slice_batch(drawn, part)
 
 
 def as_clips(pixels: Tensor) -> Tensor:
@@ -176,7 +176,7 @@ def augment(spec: VideoSpec, batch: Batch) -> Batch:
     grid = geometry.sampling_grid(batch["maps"], spec.preprocessing.size)
     warped = geometry.warp(clips.flatten(1, 3), grid).unflatten(1, (-1, clips.shape[3]))
     streams = [
-        _recoloured(stream, batch["colours"]) if kind == "rgb" else _reflected(stream, batch["maps"])
+        _recolour_streams(stream, batch["colours"]) if kind == "rgb" else _reflect_flow(stream, batch["maps"])
         for kind, stream in zip(spec.streams, warped.split(spec.channels, 2), strict=True)
     ]
     return {"clips": torch.cat(streams, 2).unflatten(1, clips.shape[1:3]), "labels": batch["labels"]}
@@ -188,17 +188,17 @@ def transform_frames(spec: VideoSpec, transform: Transform, clips: Tensor) -> Te
     A user's transform gets the frames of each RGB stream as one batch of pictures. Flow is left alone.
     """
     streams = [
-        transformed(stream.flatten(0, 2), transform).reshape(stream.shape) if kind == "rgb" else stream
+        apply_transform(stream.flatten(0, 2), transform).reshape(stream.shape) if kind == "rgb" else stream
         for kind, stream in zip(spec.streams, clips.split(spec.channels, 3), strict=True)
     ]
     return torch.cat(streams, 3)
 
 
-def _recoloured(frames: Tensor, maps: Tensor) -> Tensor:
+def _recolour_streams(frames: Tensor, maps: Tensor) -> Tensor:
     each = maps[:, None].expand(-1, frames.shape[1], -1, -1).flatten(0, 1)
     return recolour(frames.flatten(0, 1), each).view(frames.shape)
 
 
-def _reflected(flow: Tensor, maps: Tensor) -> Tensor:
+def _reflect_flow(flow: Tensor, maps: Tensor) -> Tensor:
     """Mirror optical flow. In a mirror, motion along the flipped axis goes the other way. Stillness is mid grey."""
     return 0.5 + (flow - 0.5) * maps.diagonal(dim1=1, dim2=2).sign()[:, None, :, None, None]

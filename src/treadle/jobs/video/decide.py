@@ -9,7 +9,7 @@ import torch
 from treadle.config.recipe import Draft
 from treadle.data.listing import Samples
 from treadle.jobkit.defaults import BATCH_FITS, LENGTH_FITS, SIZE_FITS, STRIDE, USUAL, Pace, epoch_steps, useful_side
-from treadle.jobkit.foundation import ERROR_WORTH_SHRINKING, Budget, Pooling, Suitability, is_foundation, shaped
+from treadle.jobkit.foundation import ERROR_WORTH_SHRINKING, Budget, Pooling, Suitability, is_foundation, shape_input
 from treadle.jobs.video import encoders
 from treadle.jobs.video.layouts import Footage
 from treadle.jobs.video.recipe import ON_A_BACKBONE, OWN_BACKBONES, VideoRecipe
@@ -109,4 +109,4 @@ def _size(recipe: VideoRecipe, train: Samples[Footage], device: torch.device) ->
         usual = C3D_SIDE if recipe.network == "c3d" else encoders.kinetics_preprocessing(recipe.network).crop_size[0]
         fixed = recipe.network.startswith("mvit")
     side = max(STRIDE, min(usual, useful_side(recipe, train), LARGEST_SIDE[device.type]))
-    return (usual, usual) if fixed else shaped(side, train, STRIDE, STRIDE)
+    return (usual, usual) if fixed else shape_input(side, train, STRIDE, STRIDE)

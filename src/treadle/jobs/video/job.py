@@ -38,7 +38,7 @@ from treadle.jobs.video import decide, encoders, layouts
 from treadle.jobs.video.batches import ClipBatches, Frames, as_clips, augment, open_reel, transform_frames
 from treadle.jobs.video.evaluation import VideoEvaluation
 from treadle.jobs.video.layouts import Footage
-from treadle.jobs.video.model import ClipCriterion, ClipCrossEntropy, VideoClassifier, fused
+from treadle.jobs.video.model import ClipCriterion, ClipCrossEntropy, VideoClassifier, fuse
 from treadle.jobs.video.predictor import VideoPredictor, Viewer
 from treadle.jobs.video.recipe import (
     ON_A_BACKBONE,
@@ -149,7 +149,7 @@ class Video(PooledJob[VideoRecipe, VideoSpec, Footage]):
             raise UserError("--fusion needs a model of two networks, and this has one. Leave it out.")
 
         def probabilities(clips: Tensor) -> Tensor:
-            return fused(network(clips).cpu().double(), options.fusion or spec.fusion)
+            return fuse(network(clips).cpu().double(), options.fusion or spec.fusion)
 
         wants_features = getattr(options, "embeddings", False)
         function = with_features(probabilities, network.heads) if wants_features else probabilities
@@ -161,7 +161,7 @@ class Video(PooledJob[VideoRecipe, VideoSpec, Footage]):
 
     def graphs(self, network: Network, spec: VideoSpec) -> list[Graph]:
         shape = spec.segments, spec.frames, sum(spec.channels), *spec.preprocessing.size[::-1]
-        return [Graph(lambda clips: fused(network(clips), spec.fusion), {"clips": shape}, ("probabilities",))]
+        return [Graph(lambda clips: fuse(network(clips), spec.fusion), {"clips": shape}, ("probabilities",))]
 
 
 JOB = Video()

@@ -12,8 +12,8 @@ from treadle.data.listing import Annotation, Samples
 from treadle.data.reading import recognition
 from treadle.data.reading.choice import Layout
 from treadle.data.reading.tree import Tree
-from treadle.data.samples import Dataset, Facts, Sample, folded
-from treadle.data.scan import digest, measured
+from treadle.data.samples import Dataset, Facts, Sample, fold_case
+from treadle.data.scan import digest, measure_samples
 from treadle.data.sources.clips import VIDEO_SUFFIXES, StoredClip, clip_at, clips_under, files_of
 from treadle.data.sources.images import DamagedImageError, Decoder
 from treadle.errors import UserError
@@ -109,7 +109,7 @@ class Partners:
 def _parts(clip: Path) -> tuple[str, ...]:
     """Return the parts of a clip's path. Alike for a video file and for a folder of its frames."""
     clip = clip.absolute()
-    return tuple(map(folded, (clip.with_suffix("") if clip.suffix.lower() in VIDEO_SUFFIXES else clip).parts))
+    return tuple(map(fold_case, (clip.with_suffix("") if clip.suffix.lower() in VIDEO_SUFFIXES else clip).parts))
 
 
 def inspect(samples: Sequence[Sample[Footage]], context: DataContext) -> Iterator[Sample[Footage]]:
@@ -127,7 +127,7 @@ def inspect(samples: Sequence[Sample[Footage]], context: DataContext) -> Iterato
     def sources(sample: Sample[Footage]) -> list[Path]:
         return files_of(sample.path) + (files_of(second, prefers_flow=True) if (second := sample.target.second) else [])
 
-    for sample, found in zip(samples, measured(samples, measure, context, sources), strict=True):
+    for sample, found in zip(samples, measure_samples(samples, measure, context, sources), strict=True):
         if found:
             footage = replace(sample.target, length=found[1], streams=tuple(found[2]))
             yield replace(sample, target=footage, facts=Facts(*found[0]))

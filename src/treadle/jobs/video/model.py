@@ -67,7 +67,7 @@ class VideoClassifier(Network):
         }
 
 
-def fused(logits: Tensor, fusion: Fusion | None) -> Tensor:
+def fuse(logits: Tensor, fusion: Fusion | None) -> Tensor:
     """Compute probabilities of shape (batch, classes), from each network's logits."""
     each = logits.softmax(2)
     if fusion == "max":
@@ -84,7 +84,7 @@ class ClipLoss(Objective):
     def __call__(self, model: Forward, batch: Batch, counts: dict[str, Tensor]) -> dict[str, Tensor]:
         logits, labels = at_least_fp32(model(batch["clips"])), batch["labels"]
         losses = [self._summed(network_logits, labels) for network_logits in logits.unbind(1)]
-        hits = (fused(logits, self.fusion).argmax(1) == labels).sum()
+        hits = (fuse(logits, self.fusion).argmax(1) == labels).sum()
         return {"loss": torch.stack(losses).sum() / counts["samples"], "top1": hits / counts["samples"]}
 
     @abstractmethod

@@ -43,7 +43,7 @@ def objects(tree: Tree, tool: Tool, as_masks: bool = False, wanted: Wanted = "bo
             tree.note(sheet.picture, "rectangle filled with its class")
         if wanted == "outlines":
             kept = [shape._replace(polygons=[]) if shape.is_rectangle else shape for shape in kept]
-        boxes, drawn = zip(*_merged(kept), strict=True) if kept else ((), ())
+        boxes, drawn = zip(*_merge(kept), strict=True) if kept else ((), ())
         gatherer.add(sheet.split, sheet.picture, Objects(boxes, sheet.frame, drawn), sheet.source)
         has_shapes, is_empty = has_shapes or bool(kept), False
     if not has_shapes and not (is_empty and tree.ledger.skipped):
@@ -52,7 +52,7 @@ def objects(tree: Tree, tool: Tool, as_masks: bool = False, wanted: Wanted = "bo
     return gatherer.dataset()
 
 
-def _merged(shapes: Iterable[Shape]) -> Iterator[tuple[Box, bytes]]:
+def _merge(shapes: Iterable[Shape]) -> Iterator[tuple[Box, bytes]]:
     groups: defaultdict[object, list[Shape]] = defaultdict(list)
     for number, shape in enumerate(shapes):
         groups[(shape.box.label, shape.group) if shape.group and not shape.pixels else number].append(shape)

@@ -112,7 +112,7 @@ def _shape(tree: Tree, sheet: Sheet, label: str, value: Json) -> Shape | None:
     scale, degrees = np.divide(sheet.frame or SHARES, 100), float(value.get("rotation") or 0)
     if "rle" in value:
         frame = shapes.canvas(sheet.frame, tree.context.max_pixels)
-        return shapes.bitmap(label, _brushed(bytes(value["rle"]), frame), (0, 0), frame)
+        return shapes.bitmap(label, _decode_brush(bytes(value["rle"]), frame), (0, 0), frame)
     if "points" in value:
         return shapes.polygon(label, np.array(value["points"], np.float64) * scale)
     corner = numbers("x", "y")
@@ -124,7 +124,7 @@ def _shape(tree: Tree, sheet: Sheet, label: str, value: Json) -> Shape | None:
     return None
 
 
-def _brushed(packed: bytes, frame: images.Size) -> Flags:
+def _decode_brush(packed: bytes, frame: images.Size) -> Flags:
     """Decode a brush's mask.
 
     A stream of bits: the count and width of the RGBA values, four widths for lengths, and then the runs.

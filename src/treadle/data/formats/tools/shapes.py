@@ -53,14 +53,14 @@ def rectangle(label: str, corners: Sequence[float], degrees: float = 0, about_co
     """Make a rectangle, turned clockwise about its centre, or about its first corner."""
     x1, y1, x2, y2 = corners
     points = np.array([[x1, y1], [x2, y1], [x2, y2], [x1, y2]], np.float64)
-    turned = _turned(points, points[0] if about_corner else points.mean(axis=0), degrees)
+    turned = _turn(points, points[0] if about_corner else points.mean(axis=0), degrees)
     return polygon(label, turned)._replace(is_rectangle=True)
 
 
 def ellipse(label: str, centre: ArrayLike, radii: ArrayLike, degrees: float = 0) -> Shape:
     angles = np.linspace(0, 2 * math.pi, ELLIPSE_CORNERS, endpoint=False)
     points = np.stack([np.cos(angles), np.sin(angles)], axis=1) * np.array(radii) + np.array(centre)
-    return polygon(label, _turned(points, np.array(centre), degrees))
+    return polygon(label, _turn(points, np.array(centre), degrees))
 
 
 def bitmap(label: str, inside: outlines.Flags, corner: tuple[int, int], frame: Size) -> Shape:
@@ -85,6 +85,6 @@ def frame_of(width: object, height: object) -> Size | None:
     return size if min(size) > 1 else None
 
 
-def _turned(points: Floats, pivot: Floats, degrees: float) -> Floats:
+def _turn(points: Floats, pivot: Floats, degrees: float) -> Floats:
     cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
     return (points - pivot) @ np.array([[cos, sin], [-sin, cos]]) + pivot if degrees else points

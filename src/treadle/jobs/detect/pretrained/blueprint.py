@@ -9,7 +9,7 @@ from typing import Any
 import timm
 from pydantic import BaseModel, ConfigDict, field_validator
 
-from treadle.data.samples import folded
+from treadle.data.samples import fold_case
 from treadle.data.sources.images import Size
 from treadle.errors import UserError
 
@@ -158,5 +158,5 @@ def harmless(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def _plain(name: str) -> str:
-    letters = re.sub(r"[\s_\-]", "", folded(name))
+    letters = re.sub(r"[\s_\-]", "", fold_case(name))
     return SYNONYMS.get(letters, letters)

@@ -55,14 +55,14 @@ def blueprint_of(config: dict[str, Any]) -> Blueprint:
 def build(blueprint: Blueprint, classes: int) -> nn.Module:
     """Build a model with random weights."""
     with _transformers() as transformers:
-        kind, config = _described(transformers, blueprint, classes)
+        kind, config = _describe(transformers, blueprint, classes)
         return kind(config)
 
 
-def renamed(blueprint: Blueprint, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+def rename_weights(blueprint: Blueprint, weights: dict[str, Tensor]) -> dict[str, Tensor]:
     """Return a checkpoint's weights under the names that the library's model now has."""
     with _transformers() as transformers:
-        kind, config = _described(transformers, blueprint, len(blueprint.labels))
+        kind, config = _describe(transformers, blueprint, len(blueprint.labels))
         model, report = kind.from_pretrained(
             None,
             config=config,
@@ -82,7 +82,7 @@ def renamed(blueprint: Blueprint, weights: dict[str, Tensor]) -> dict[str, Tenso
     return model.state_dict()
 
 
-def _described(transformers: Any, blueprint: Blueprint, classes: int) -> tuple[Any, Any]:
+def _describe(transformers: Any, blueprint: Blueprint, classes: int) -> tuple[Any, Any]:
     stated = _without(blueprint.config, LABEL_ENTRIES + BACKBONE_ENTRIES) | SETTINGS
     # All are published with a loss on each decoder layer. But with it the library's DETR normalises between its
     # layers, and so gives other boxes than a checkpoint that was saved without.

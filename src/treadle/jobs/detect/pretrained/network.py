@@ -52,11 +52,11 @@ class PretrainedDetector(Network):
         self.spec, self.blueprint, rows = spec, blueprint, blueprint.rows(spec.classes)
         model: Any = library.build(blueprint, len(rows))
         if pretrained:
-            weights = library.renamed(blueprint, checkpoints.weights(spec.network))
+            weights = library.rename_weights(blueprint, checkpoints.weights(spec.network))
             for name in filter(CLASS_LAYER.search, weights):
                 weights[name] = _for_classes(weights[name], rows, len(blueprint.labels))
             model.load_state_dict(weights)
-        model.loss_function = partial(_guarded, model.loss_function)
+        model.loss_function = partial(_guard_loss, model.loss_function)
         self.backbone: Backbone = self._lifted_backbone(model)
         self.heads = model
         self.class_weights = tuple(filter(CLASS_LAYER.search, self.state_dict()))
@@ -142,7 +142,7 @@ def _for_classes(trained: Tensor, rows: Sequence[int | None], labels: int) -> Te
     return torch.stack([*chosen, *trained[labels:]])
 
 
-def _guarded(
+def _guard_loss(
     loss_function: Callable[..., Any], logits: Tensor, labels: Any, device: Any, boxes: Tensor, *more: Any, **named: Any
 ) -> tuple[Tensor, ...]:
     """Compute the library's loss in full precision.
