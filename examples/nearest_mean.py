@@ -19,7 +19,7 @@ class Distance(jobs.Pooled):
         return super().forward(images)
 
     def forward(self, images):
-        return (self.features(images) - self.centre).square().mean(1)
+        return (self.features(images) - self.centre).norm(dim=1)
 
 
 class MeanDistance(jobs.BatchScoring):
