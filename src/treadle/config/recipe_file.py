@@ -8,7 +8,7 @@ import yaml
 
 from treadle import files
 from treadle.config.recipe import BaseRecipe
-from treadle.data.formats import yolo_config
+from treadle.data.formats import safe_yaml
 from treadle.errors import UserError, require_known_format
 
 FORMAT_VERSION = 3
@@ -32,7 +32,7 @@ def with_config(job: str, options: Mapping[str, Any]) -> dict[str, Any]:
 
 def _read(path: Path, job: str) -> dict[str, Any]:
     try:
-        content = yolo_config.load(path.expanduser().read_bytes(), path) or {}
+        content = safe_yaml.load(path.expanduser().read_bytes(), path) or {}
     except OSError as error:
         raise UserError(f"Cannot read --config {path}: {error.strerror}.") from None
     if not isinstance(content, dict):

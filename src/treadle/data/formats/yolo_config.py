@@ -9,60 +9,19 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import msgspec
-import yaml
 
+from treadle.data.formats import safe_yaml
 from treadle.data.reading.tree import Tree, is_within, nearest_to
 from treadle.data.samples import portable
 from treadle.data.structures import keypoints
 from treadle.data.structures.keypoints import Skeleton
 from treadle.errors import UserError
 
-MOST_DEPTH = 50
-MOST_CHARACTERS = 2_000_000
-
-_Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # Not every build of PyYAML has the fast one.
-
 NAME_LISTS = ("obj.names", "classes.names", "classes.txt", "_darknet.labels")
 NOTHING = ("", "null", "None", "~")
 
 ClassNames = dict[str, str]
 """By their number as text; empty where the dataset names none."""
-
-
-def load(content: str | bytes, path: Path, as_written: bool = False) -> Any:
-    """Parse YAML. `as_written` leaves every value as text, where YAML would make `no` false and `010` eight."""
-    try:
-        _require_within_limits(content, path)
-        return yaml.load(content, yaml.BaseLoader if as_written else yaml.SafeLoader)
-    except (yaml.YAMLError, ValueError) as error:
-        raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}. Correct it.") from None
-
-
-def _require_within_limits(content: str | bytes, path: Path) -> None:
-    """Refuse a document that would be too large.
-
-    Counts what the document would hold with its aliases written out, and builds none of it.
-    """
-    total, sizes, opened = 0, dict[str | None, int](), list[tuple[str | None, int]]()
-    for event in yaml.parse(content, _Parser):
-        if isinstance(event, yaml.CollectionStartEvent):
-            opened.append((event.anchor, total))
-            sizes[event.anchor] = MOST_CHARACTERS  # A collection that holds itself has no end.
-            total += 1
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, start = opened.pop()
-            sizes[anchor] = total - start
-        elif isinstance(event, yaml.ScalarEvent):
-            sizes[event.anchor] = len(event.value) + 1
-            total += sizes[event.anchor]
-        elif isinstance(event, yaml.AliasEvent):
-            total += sizes.get(event.anchor, 0)
-        if len(opened) > MOST_DEPTH:
-            raise UserError(f"{path} is nested more than {MOST_DEPTH} levels deep. Flatten it.")
-        if total > MOST_CHARACTERS:
-            raise UserError(
-                f"{path} holds more than {MOST_CHARACTERS:,} characters with its aliases written out. Shorten it."
-            )
 
 
 @dataclass(frozen=True)
@@ -80,7 +39,7 @@ def configs(tree: Tree) -> list[Config]:
     found: dict[Path, Config] = {}
     for path in tree.candidates(".yaml", ".yml"):
         if path.parent not in found and (not tree.is_folder or _has_key(tree.disk.glimpse(path))):
-            content = load(tree.text(path), path, as_written=True)
+            content = safe_yaml.load(tree.text(path), path, as_written=True)
             if isinstance(content, dict) and _has_key(content):
                 found[path.parent] = Config(path, content, _names(tree, path, content), _points(path, content))
     return list(found.values())
