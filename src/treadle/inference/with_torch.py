@@ -55,7 +55,7 @@ class WithTorch:
         return run_distributed(partial(self._score, data, options), options.device, options.processes)
 
     def export(self, options: ExportOptions, reading: Mapping[str, str]) -> tuple[list[Path], Trial | None]:
-        """Write the files, and how to compare them with the original if there is data for that."""
+        """Write the files. Return them, and how to compare them with the original if there is data for that."""
         runtime.require_packages("Export", "onnx", "onnxruntime", "onnxscript")
         from treadle.inference.onnx import export, quantisation
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from treadle.data.augment.colour import as_floats
 from treadle.jobkit.prediction import Compute
 from treadle.jobkit.spec import Spec
 
@@ -42,7 +43,7 @@ def on_arrays(function: TensorFunction, device: torch.device, to_host: bool = Tr
 
 def as_network_input(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
     tensor = torch.as_tensor(values).to(device)
-    return tensor.movedim(-1, -3) / 255 if tensor.dtype == torch.uint8 else tensor
+    return as_floats(tensor) if tensor.dtype == torch.uint8 else tensor
 
 
 def with_features(function: TensorFunction, heads: Sequence[nn.Module]) -> TensorFunction:

@@ -58,3 +58,7 @@ def place(network: nn.Module, device: torch.device) -> None:
     for parameter in network.parameters() if device.type != "mps" else ():
         if layout := {4: torch.channels_last, 5: torch.channels_last_3d}.get(parameter.ndim):
             parameter.data = parameter.data.to(memory_format=layout)
+
+
+def count_weights(network: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in network.parameters())

@@ -19,7 +19,7 @@ from treadle.engine.evaluation import Evaluation, eval_mode
 from treadle.errors import UserError
 from treadle.jobkit.job import Plan, StepJob
 from treadle.messages import count, log
-from treadle.nn.network import Network
+from treadle.nn.network import Network, count_weights
 from treadle.training.decide.optimiser import choose_schedule
 
 ENDLESS = 10**9
@@ -132,7 +132,7 @@ def choose_length(
     chosen = distributed.run_on_main(length)
     log.info(f"A step takes {step:.3g} s, so --minutes {asked.minutes:g} allows {count(chosen['steps'], 'step')}.")
     draft.amend("so much fits in --minutes", minutes=None, **chosen)
-    choose_schedule(draft, sum(parameter.numel() for parameter in network.parameters()), device)
+    choose_schedule(draft, count_weights(network), device)
 
 
 def _seconds_per_step(

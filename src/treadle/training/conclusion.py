@@ -30,7 +30,7 @@ from treadle.jobkit.job import AnyJob
 from treadle.jobkit.scoring import estimate_interval, with_interval
 from treadle.jobkit.spec import Spec
 from treadle.messages import log
-from treadle.nn.network import Network
+from treadle.nn.network import Network, count_weights
 from treadle.report import figures
 from treadle.report.cautions import cautions
 from treadle.report.figures import Figure
@@ -47,7 +47,7 @@ def describe_cost(job: AnyJob, spec: Spec, network: Network) -> str:
     at.
     """
     weights, size = (
-        sum(parameter.numel() for parameter in network.parameters()),
+        count_weights(network),
         sum(tensor.nbytes for tensor in network.state_dict().values()),
     )
     parts = [f"{_spell_count(weights)} weights", f"{size / 1e6:,.1f} MB"]

@@ -24,7 +24,5 @@ def recolour(images: Tensor, maps: Tensor) -> Tensor:
 
 
 def as_floats(pixels: Tensor) -> Tensor:
-    """Convert from bytes of shape (batch, height, width, channels) to what networks take: channels first, from
-    0 to 1.
-    """
-    return pixels.permute(0, 3, 1, 2) / 255
+    """Convert bytes of shape (..., height, width, channels) to what networks take: channels first, from 0 to 1."""
+    return pixels.movedim(-1, -3) / 255

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from treadle.data.arrays import Floats, Pixels, Rows
 from treadle.data.augment import geometry
-from treadle.data.augment.colour import random_colours, recolour
+from treadle.data.augment.colour import as_floats, random_colours, recolour
 from treadle.data.context import DataContext
 from treadle.data.listing import Samples
 from treadle.data.samples import Sample
@@ -165,14 +165,9 @@ class ClipBatches:
         return slice_batch(drawn, part)
 
 
-def as_clips(pixels: Tensor) -> Tensor:
-    """Convert from bytes of shape (batch, segments, frames, height, width, channels) to what the networks take."""
-    return pixels.movedim(-1, -3) / 255
-
-
 def augment(spec: VideoSpec, batch: Batch) -> Batch:
     """Make `clips` as the networks take them, and their `labels`."""
-    clips = as_clips(batch["pixels"])
+    clips = as_floats(batch["pixels"])
     grid = geometry.sampling_grid(batch["maps"], spec.preprocessing.size)
     warped = geometry.warp(clips.flatten(1, 3), grid).unflatten(1, (-1, clips.shape[3]))
     streams = [

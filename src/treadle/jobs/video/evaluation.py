@@ -7,12 +7,12 @@ from PIL import Image
 from torch import Tensor, nn
 
 from treadle.data.arrays import Floats
+from treadle.data.augment.colour import as_floats
 from treadle.data.listing import Samples
 from treadle.data.sources.store import Store
 from treadle.jobkit.classification.evaluation import ClassifyEvaluation, Guesses
 from treadle.jobkit.graphs import ComputeFor
 from treadle.jobkit.prediction import Compute
-from treadle.jobs.video.batches import as_clips
 from treadle.jobs.video.predictor import mean_over_views
 from treadle.jobs.video.spec import VideoSpec
 from treadle.report.figures import Figure
@@ -40,4 +40,4 @@ class VideoEvaluation(ClassifyEvaluation):
         return self.figures(results)
 
     def picture(self, row: int) -> Image.Image:
-        return filmstrip(as_clips(torch.from_numpy(self.pixels(row)[0])).flatten(0, 1), self._channels[:1], most=3)
+        return filmstrip(as_floats(torch.from_numpy(self.pixels(row)[0])).flatten(0, 1), self._channels[:1], most=3)

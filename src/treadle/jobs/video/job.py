@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from treadle.config.recipe import Draft
+from treadle.data.augment.colour import as_floats
 from treadle.data.context import DataContext
 from treadle.data.listing import Samples
 from treadle.data.samples import Dataset, Sample
@@ -35,7 +36,7 @@ from treadle.jobkit.job import Plan
 from treadle.jobkit.pipeline import Pipeline, Transform, Views
 from treadle.jobkit.prediction import Compute
 from treadle.jobs.video import decide, encoders, layouts
-from treadle.jobs.video.batches import ClipBatches, Frames, as_clips, augment, open_reel, transform_frames
+from treadle.jobs.video.batches import ClipBatches, Frames, augment, open_reel, transform_frames
 from treadle.jobs.video.evaluation import VideoEvaluation
 from treadle.jobs.video.layouts import Footage
 from treadle.jobs.video.model import ClipCriterion, ClipCrossEntropy, VideoClassifier, fuse
@@ -88,7 +89,7 @@ class Video(PooledJob[VideoRecipe, VideoSpec, Footage]):
         self, spec: VideoSpec, samples: Samples[Footage], context: DataContext
     ) -> tuple[Views, Samples[Footage]]:
         store, kept = open_store(samples, Viewer(spec, context.max_pixels, clips=1, crops=1), context)
-        return Views(store, len(kept), lambda pixels: as_clips(pixels[:, 0]), key="clips", groups=kept.groups), kept
+        return Views(store, len(kept), lambda pixels: as_floats(pixels[:, 0]), key="clips", groups=kept.groups), kept
 
     def views(self, recipe: VideoRecipe, spec: VideoSpec, samples: Samples[Footage], context: DataContext) -> Views:
         views, kept = self.plain_views(spec, samples, context)

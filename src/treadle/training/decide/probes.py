@@ -9,7 +9,7 @@ from treadle.config.recipe import BaseRecipe, Recipe
 from treadle.engine.devices import Precision
 from treadle.jobkit.foundation import Budget
 from treadle.nn.backbone import MapBackbone
-from treadle.nn.network import Network
+from treadle.nn.network import Network, count_weights
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Traits:
         mapping = [backbone for backbone in trained if isinstance(backbone, MapBackbone)]
         growths = [backbone.kernel_growth() if _has_batch_norm(backbone) else 1 for backbone in mapping]
         return cls(
-            weights=sum(parameter.numel() for parameter in network.parameters()),
+            weights=count_weights(network),
             has_batch_norm=_has_batch_norm(network),
             trains_transformer=any(backbone.is_transformer for backbone in trained),
             trains_without_batch_norm=bool(bodies) and not any(map(_has_batch_norm, bodies)),
