@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -43,6 +43,17 @@ def written_in(folder: Path, labels_too: bool = True) -> set[Path]:
     if run_folder.is_run(folder):
         found |= {path for pattern in run_folder.WRITTEN for path in folder.glob(pattern)}
     return found
+
+
+def is_output_folder(names: Collection[str]) -> bool:
+    """Recognise the folder that `train` or `check` made, by the names in it."""
+    is_a_run = run_folder.IDENTITY in names and run_folder.RECIPE in names
+    return is_a_run or (len(names) == 1 and run_folder.SHEET in names)
+
+
+def is_marked(path: Path, mark: bytes, name_in_a_run: str) -> bool:
+    """Recognise a file that may travel alone, by its mark. A run's own is Treadle's even if it is cut short."""
+    return mark in path.read_bytes() or (path.name == name_in_a_run and run_folder.is_run(path.parent))
 
 
 def _lines(folder: Path) -> list[str]:

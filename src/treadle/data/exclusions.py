@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from treadle.data.arrays import Flags
 from treadle.data.context import DataContext
 from treadle.data.formats import grids
 from treadle.data.listing import Samples
+from treadle.data.reading.index import Index
 from treadle.data.reading.tree import Tree
 from treadle.data.samples import Dataset, portable
 from treadle.errors import UserError
@@ -53,9 +54,8 @@ def read(
 ) -> Exclusions:
     """Find the files of the list in these datasets, or else in the `others`."""
     rows = [(_plain(entry), is_doubt) for entry, is_doubt in _entries(listing, context)]
-    file_names = {entry.rpartition("/")[2] for entry, _ in rows}
-    first, second = (_PathFinder(searched, listing, file_names) for searched in (datasets, others))
-    found = {entry: first.locations(entry) or second.locations(entry) for entry, _ in rows}
+    found = _locate({entry: None for entry, _ in rows}, listing, datasets, context)
+    found |= _locate([entry for entry in found if not found[entry]], listing, others, context)
     if rows and not any(found.values()):
         raise UserError(
             f"--exclude {listing} names no file of {datasets[0].source}: there is no {rows[0][0]}. "
@@ -104,29 +104,42 @@ def _header(lines: list[grids.Line]) -> int | None:
     return next((row for row, (_, cells) in enumerate(lines) if COLUMN in map(str.casefold, cells)), None)
 
 
-class _PathFinder:
-    """Finds a sample by its path, or by its name in the dataset. Only those with one of `file_names` are indexed."""
+def _locate(
+    entries: Collection[str], listing: Path, datasets: Sequence[Dataset[Any]], context: DataContext
+) -> dict[str, set[str]]:
+    """Find the locations of the samples that each entry means."""
+    roots = [Tree(dataset.source, context).root for dataset in datasets]
+    file_names = {entry.rpartition("/")[2] for entry in entries}
+    by_place = defaultdict[str, set[str]](set)
+    for root, dataset in zip(roots, datasets, strict=True):
+        for location, name in _files_of(dataset):
+            if not file_names.isdisjoint(_plain(spelling).rpartition("/")[2] for spelling in (location, name)):
+                by_place[_place(Path(location))].add(location)
+                by_place[_place(root / name)].add(location)
+    found = {}
+    for entry in entries:
+        places = (_place(base / entry) for base in (Path(), *roots, listing.parent))
+        found[entry] = set(next(filter(None, map(by_place.get, places)), ()))
+    searched = [entry for entry in entries if not found[entry] and not _has_its_folder(entry)]
+    for dataset in datasets if searched else ():
+        paths = {Path(location) for location, _ in _files_of(dataset)}
+        index = Index(Tree(dataset.source, context), paths)
+        for entry in searched:
+            found[entry].update(map(str, index.candidates(entry)))
+    for entry in (entry for entry in entries if len(found[entry]) > 1):
+        raise UserError(f"{listing} lists {entry}, which could be {some(sorted(found[entry]))}. Give its folder.")
+    return found
 
-    def __init__(self, datasets: Sequence[Dataset[Any]], listing: Path, file_names: set[str]) -> None:
-        self._listing = listing
-        self._by_place, self._by_name, self._by_tail = (defaultdict[str, set[str]](set) for _ in range(3))
-        for samples in (Samples.of(split) for dataset in datasets for split in dataset.splits.values()):
-            for location, name in zip(samples.locations(), samples.names(), strict=True):
-                if not file_names.isdisjoint(_plain(spelling).rpartition("/")[2] for spelling in (location, name)):
-                    self._by_place[_place(Path(location))].add(location)
-                    self._by_name[_plain(name)].add(location)
-                    for tail in _tails(_plain(location)):
-                        self._by_tail[tail].add(location)
 
-    def locations(self, entry: str) -> set[str]:
-        found = self._by_place[_place(Path(entry))] or self._by_name[entry]
-        found = found or self._by_place[_place(self._listing.parent / entry)] or self._by_tail[entry]
-        if not found and not os.path.isdir(Path(entry).parent):  # noqa: PTH112 - Path's raises for a long name.
-            # The list was made elsewhere, or the dataset has moved.
-            found = next(filter(None, map(self._by_name.get, _tails(entry))), set())
-        if len(found) > 1:
-            raise UserError(f"{self._listing} lists {entry}, which could be {some(sorted(found))}. Give its folder.")
-        return found
+def _files_of(dataset: Dataset[Any]) -> Iterator[tuple[str, str]]:
+    """List each sample's location and name."""
+    for samples in map(Samples.of, dataset.splits.values()):
+        yield from zip(samples.locations(), samples.names(), strict=True)
+
+
+def _has_its_folder(entry: str) -> bool:
+    """Say whether a path's folder is there. It has not moved then, and means no file in another."""
+    return "/" in entry and os.path.isdir(Path(entry).parent)  # noqa: PTH112 - Path's raises for a long name.
 
 
 def _plain(path: str) -> str:
@@ -136,8 +149,3 @@ def _plain(path: str) -> str:
 def _place(path: Path) -> str:
     """Return a path's real place. Links among its folders are followed. A link to a file is a sample of its own."""
     return _plain(f"{os.path.realpath(path.parent)}/{path.name}")
-
-
-def _tails(path: str) -> Iterator[str]:
-    parts = path.split("/")
-    return ("/".join(parts[start:]) for start in range(len(parts)))

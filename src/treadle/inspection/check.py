@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
-from treadle import files
+from treadle import files, own_files
 from treadle.config.recipe import BaseRecipe
 from treadle.data.listing import Samples
 from treadle.data.samples import UNSPLIT, Skips
@@ -25,7 +25,7 @@ from treadle.messages import log, silenced
 from treadle.report import pictures
 from treadle.report.figures import printable
 from treadle.report.pictures import Sketch
-from treadle.run_folder import SHEET, is_run
+from treadle.run_folder import SHEET
 from treadle.training.preparation import Prepared, prepare, with_folder
 from treadle.training.probing import WeightlessProbes
 
@@ -98,7 +98,7 @@ def check(job: AnyJob, data: Path, asked: BaseRecipe) -> Findings:
     """
     device, asked = choose_device(asked.device), with_folder(job, data, asked)
     if not asked.overwrite:
-        files.require_own(asked.out / SHEET, lambda path: MARK in path.read_bytes() or is_run(path.parent))
+        files.require_own(asked.out / SHEET, lambda path: own_files.is_marked(path, MARK, SHEET))
     prepared = prepare(job, data, asked, device, WeightlessProbes)
     plan, splits, skips = prepared.plan, prepared.splits, prepared.skips
     with Ledger(asked.out, overwrite=True) as ledger, files.admitting(ledger.admit):

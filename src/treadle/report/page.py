@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import jinja2
 from PIL import Image
 
-from treadle import files
+from treadle import files, own_files
 from treadle.report import charts, figures
 from treadle.report.figures import Chart, Gallery
 from treadle.report.headline import score_lines
 from treadle.report.runs import Summary, chose_epoch, findings, shown_metrics, side_by_side
-from treadle.run_folder import REPORT, is_run
+from treadle.run_folder import REPORT
 from treadle.sharing import shareable, without_folders
 
 UNCHARTED = ("step", "epoch", "val/samples", "val/pairs")
@@ -27,7 +27,7 @@ Card = Gallery
 def write(folders: Sequence[Path], out: Path, overwrite: bool = False) -> None:
     """Write one run's report, or a comparison of several."""
     if not overwrite:
-        files.require_own(out, lambda path: MARK in path.read_bytes() or _is_in_a_run(path))
+        files.require_own(out, lambda path: own_files.is_marked(path, MARK, REPORT))
     runs = Summary.by_name(folders)
     read, alone = list(runs.values()), len(runs) == 1
     options = side_by_side([shareable(run.recipe) for run in read])
@@ -60,11 +60,6 @@ def _remarks(run: Summary) -> list[str]:
     test = run.verdict.test
     tested = [f"On the test split: {'. '.join(score_lines(test, shown_metrics(test, {})))}"] if test else []
     return [*tested, *run.verdict.warnings]
-
-
-def _is_in_a_run(path: Path) -> bool:
-    """Say whether a path is a run's report. A run's own report is Treadle's, even if it is cut short."""
-    return path.name == REPORT and is_run(path.parent)
 
 
 def _curves(runs: dict[str, Summary]) -> Iterator[Chart]:

@@ -226,3 +226,22 @@ def test_an_outside_jobs_other_files_are_counted_and_never_refused():
         HoldOut(),
     )
     assert (len(splits.train), sum(own.number for own in context.skips.unused)) == (2, 5)
+
+
+def test_a_broken_layout_stops_the_reading_unless_an_earlier_one_has_sound_files(said):
+    pictures("a.png")
+    put("a.json", coco(("a.png", (0, 1, 1, 9, 9))))
+    put("a.xml", "<annotation><object>")
+    assert list(boxes()[""]) == ["a.png"]
+    assert "Not reading the layout voc beside coco" in said.text
+    put("a.json", '{"images": [')
+    put("a.xml", datasets.xml((40, 30), [("cat", 2, 2, 8, 8)]))
+    with pytest.raises(UserError, match=r"a\.json is not a valid COCO file.*Or give --layout voc"):
+        boxes()
+
+
+def test_one_folder_beside_a_table_that_names_no_picture_is_no_class():
+    pictures("photos/a.png", "photos/b.png")
+    put("labels.csv", lines("id,label", "x,cat", "y,dog"))
+    with pytest.raises(UserError, match=r"labels\.csv has no row with an image"):
+        labels()

@@ -5,10 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from treadle.data.formats import table_files
 from treadle.data.listing import Samples
 from treadle.data.reading.account import ANNOTATION_SUFFIXES, CLASS_FOLDERS
 from treadle.data.reading.index import COMPANIONS
-from treadle.data.reading.tree import IMAGE_FOLDERS, Evidence, Tree, suffix_of, words_of
+from treadle.data.reading.tree import IMAGE_FOLDERS, Tree, suffix_of, words_of
 from treadle.data.samples import UNSPLIT, Dataset, Sample, class_sample, portable
 from treadle.data.sources import images
 from treadle.data.splits import OTHER_SPLIT_NAMES, role
@@ -44,18 +45,21 @@ def pictures(tree: Tree) -> Iterator[str]:
             yield prefix + name
 
 
-def read(tree: Tree, found: Iterable[str]) -> Dataset[str] | None:
-    """Read class folders. `found` has the paths of the pictures or clips within the tree."""
+def read(tree: Tree, found: Iterable[str], plain_only: bool = False) -> Dataset[str] | None:
+    """Read class folders. `found` has the paths of the pictures or clips within the tree.
+
+    One folder alone is not plainly a class, and neither are numbered ones such as `part_1` and `part_2`.
+    """
     root, tops = tree.root, _tops(found)
     while wrapper := _wrapper(tree, tops):  # Archives often unpack to a folder inside a folder.
         root, tops = root / wrapper, _tops(tops[wrapper])
     splits = _split_folders(tree, tops)
     groups = _in_splits(tops, splits) if splits else {UNSPLIT: _classes(tree, tops)}
     labels = {label for classes in groups.values() for _, label, _ in classes}
-    if not labels:
+    if not labels or (plain_only and (len(labels) < 2 or all(map(BATCH.fullmatch, labels)))):
         return None
-    is_batches = all(map(BATCH.fullmatch, labels))
-    tree.evidence = Evidence.FAINT if len(labels) < 2 else Evidence.WEAK if is_batches else Evidence.FAIR
+    if len(labels) < 2 and table_files.has_loose_table(tree) and not tree.context.layout:
+        return None  # What is wrong with that table says more than that there is one class.
     for label in (label for label in labels if re.search(r"[\ud800-\udfff]", label)):
         raise UserError(f"The name of the folder {label} in {root} is not UTF-8, so it cannot name a class. Rename it.")
 

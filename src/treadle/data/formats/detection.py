@@ -9,12 +9,11 @@ from treadle.data.formats import coco, object_masks, object_tables, voc, yolo
 from treadle.data.formats.objects import Wanted
 from treadle.data.formats.tools import exports
 from treadle.data.reading import recognition
-from treadle.data.reading.choice import Layout
-from treadle.data.reading.tree import Evidence, Tree
+from treadle.data.reading.choice import Layout, MisfitError
+from treadle.data.reading.tree import Tree
 from treadle.data.samples import Dataset
 from treadle.data.structures import outlines
 from treadle.data.structures.boxes import Objects, ObjectTable
-from treadle.errors import UserError
 
 WITH_BOXES: list[Layout[Objects]] = [
     Layout("coco", coco.read),
@@ -34,7 +33,8 @@ WITH_INSTANCES: list[Layout[Objects]] = [
     Layout("yolo", yolo.read),
     *(Layout(name, partial(exports.objects, tool=tool, wanted="outlines")) for name, tool in exports.TOOLS.items()),
     Layout("table", object_tables.runs),
-    Layout("masks", object_masks.read),
+    # Outlines in a file of annotations say more than pictures that were drawn from them.
+    Layout("masks", object_masks.read, last_resort=True),
 ]
 WITH_KEYPOINTS: list[Layout[Objects]] = [
     Layout("coco", partial(coco.read, wanted="keypoints")),
@@ -90,8 +90,7 @@ def _only_with(wanted: Wanted, layout: Layout[Objects]) -> Layout[Objects]:
             and dataset.splits
             and not any(has_any(ObjectTable.of(samples)) for samples in dataset.splits.values())
         ):
-            tree.evidence = Evidence.WEAK
-            raise UserError(f"The {dataset.layout} annotations in {tree.source} have no {wanted}. {REMEDIES[wanted]}")
+            raise MisfitError(f"The {dataset.layout} annotations in {tree.source} have no {wanted}. {REMEDIES[wanted]}")
         return dataset
 
-    return Layout(layout.name, read)
+    return layout._replace(read=read)

@@ -4,8 +4,8 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-from treadle.data.formats import label_tables, tables
-from treadle.data.reading.tree import Evidence, Tree, words_of
+from treadle.data.formats import table_files
+from treadle.data.reading.tree import Tree, words_of
 from treadle.data.samples import Dataset, class_sample, portable
 from treadle.data.sources import images
 from treadle.data.splits import by_split, role
@@ -17,27 +17,19 @@ CAMERAS = re.compile(r"img|image|dsc[fn]?|pxl|photo|pic|frame|screenshot|20\d{6}
 NOBODY, DISTRACTOR, REPEATS = "-1", "0000", "gt_bbox"
 
 
-def read(tree: Tree, unasked: bool) -> Dataset[str] | None:
-    """Read labels from the files' names.
-
-    A job that does not look for these `unasked` still reads them under --layout.
-    """
-    pictures = tree.with_suffix(*images.SUFFIXES) if tree.is_folder and (unasked or tree.context.layout) else []
+def read(tree: Tree, with_cameras: bool) -> Dataset[str] | None:
+    """Read labels from the files' names: Market-1501's if `with_cameras`, and else any with a number after them."""
+    pictures = tree.with_suffix(*images.SUFFIXES) if tree.is_folder else []
     labels = {path: match[1] for path in pictures if (match := WITH_CAMERA.match(path.name))}
     has_cameras = 2 * len(labels) > len(pictures)
+    if has_cameras != with_cameras:
+        return None
     if not has_cameras:
         matches = ((path, NUMBERED.fullmatch(path.stem)) for path in pictures)
         labels = {path: portable(m[1] or m[2]) for path, m in matches if m and not CAMERAS.fullmatch(m[1] or m[2])}
-    if not labels or not (tree.context.layout or _folders_mix(tree, labels, has_cameras)):
+    is_contested = not has_cameras and table_files.has_loose_table(tree)
+    if not labels or not (tree.context.layout or (_folders_mix(tree, labels, has_cameras) and not is_contested)):
         return None
-    has_tables = tree.with_suffix(*tables.SUFFIXES)
-    tree.evidence = (
-        Evidence.STRONG
-        if has_cameras and not label_tables.leads(tree)
-        else Evidence.FAINT
-        if has_tables
-        else Evidence.WEAK
-    )
     example = next(iter(labels))
     tree.say(f"Taking each label from the start of its file's name, such as {labels[example]} of {example.name}.")
     samples = []

@@ -3,19 +3,19 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from treadle.data.formats import grids, records, table_files
+from treadle.data.formats import grids, records, table_files, tables
 from treadle.data.formats.grids import JOINER
 from treadle.data.formats.table_files import SplitTables
 from treadle.data.formats.tables import SampleTable, Subjects
 from treadle.data.listing import Samples
 from treadle.data.reading.account import NO_LABELS
-from treadle.data.reading.tree import Evidence, Tree
+from treadle.data.reading.tree import Tree
 from treadle.data.samples import Dataset, Sample, class_sample
 from treadle.data.sources import recordio
 from treadle.data.splits import by_split, role
@@ -28,6 +28,7 @@ CLASS_WORDS = re.compile("label|class|categor|species|breed|diagnos|disease|defe
 UNLABELLED = "unlabeled"  # Roboflow's column for pictures without a class.
 
 Labelled = tuple[str, Sample[str]]
+Fits = Callable[[Tree, SplitTables], bool]
 
 
 def leads(tree: Tree) -> bool:
@@ -48,17 +49,34 @@ def may_label(tree: Tree, table: SampleTable) -> bool:
     return bool(table.columns) or (leads(tree) and role(table_files.split_of(tree, table.path)) in ("val", "test"))
 
 
-def read(subjects: Subjects, asked: str | None) -> Dataset[str] | None:
+def read(subjects: Subjects, asked: str | None, fits: Fits = lambda tree, found: True) -> Dataset[str] | None:
+    """Read the tree's tables as labels, if they pass `fits`."""
     tree = subjects.tree
-    if packed := _record_files(tree):
-        return Dataset(
-            tree.source, {split: _of_records(tree, path, asked) for split, path in packed.items()}, "RecordIO"
-        )
     found = table_files.find(subjects, partial(may_label, tree))
-    if not any(table.columns for _, table in found):
+    if not any(table.columns for _, table in found) or not fits(tree, found):
         return None
-    tree.evidence = _evidence(tree, found, asked)
     return label_samples(tree, found, asked, "table")
+
+
+def read_stated(subjects: Subjects, asked: str | None) -> Dataset[str] | None:
+    """Read tables that can only be meant as the labels: one that leads, has the column asked for, or is metadata."""
+    tree = subjects.tree
+    if leads(tree) or asked:
+        return read_records(tree, asked) or read(subjects, asked)
+    has_metadata = any(map(table_files.is_metadata, tree.candidates(*tables.SUFFIXES)))
+    return read(subjects, None, _is_labelled_metadata) if has_metadata else None
+
+
+def read_named(subjects: Subjects, asked: str | None) -> Dataset[str] | None:
+    """Read other tables, if their names or their columns' names speak of labels."""
+    if leads(subjects.tree) or asked or _record_files(subjects.tree):
+        return None
+    return read(subjects, None, _speaks_of_labels)
+
+
+def read_records(tree: Tree, asked: str | None) -> Dataset[str] | None:
+    splits = {split: _of_records(tree, path, asked) for split, path in _record_files(tree).items()}
+    return Dataset(tree.source, splits, "RecordIO") if splits else None
 
 
 def label_samples(tree: Tree, found: SplitTables, asked: str | None, layout: str) -> Dataset[str]:
@@ -96,18 +114,20 @@ def by_their_folders(
     return []
 
 
-def _evidence(tree: Tree, found: SplitTables, asked: str | None) -> Evidence:
-    """Rate how surely the tables are meant as labels.
+def _has_label_column(found: SplitTables) -> bool:
+    return any(table.column(*LABEL_COLUMNS) or _flag_columns(table) for _, table in found)
 
-    Beside class folders, a table may be their labels or only a note about them.
-    """
-    has_labels = any(table.column(*LABEL_COLUMNS) or _flag_columns(table) for _, table in found)
-    if asked or leads(tree) or (has_labels and any(table_files.is_metadata(table.path) for _, table in found)):
-        return Evidence.STRONG
+
+def _is_labelled_metadata(tree: Tree, found: SplitTables) -> bool:
+    return _has_label_column(found) and any(table_files.is_metadata(table.path) for _, table in found)
+
+
+def _speaks_of_labels(tree: Tree, found: SplitTables) -> bool:
+    if _has_label_column(found):
+        return not _is_labelled_metadata(tree, found)  # That has been read already.
     is_named = any(table_files.is_named_as_labels(tree, table.path) for _, table in found)
-    is_likely = any(CLASS_WORDS.search(column) for _, table in found for column in table.columns)
-    is_note = all(NO_LABELS.search(table.path.stem) for _, table in found)
-    return Evidence.FAIR if has_labels or is_named or (is_likely and not is_note) else Evidence.WEAK
+    no_notes = (table for _, table in found if not NO_LABELS.search(table.path.stem))
+    return is_named or any(CLASS_WORDS.search(column) for table in no_notes for column in table.columns)
 
 
 def _lacks_labels(table: SampleTable, columns: list[str]) -> bool:
@@ -195,7 +215,6 @@ def _record_files(tree: Tree) -> dict[str, Path]:
         return {}
     if "" in named and sum(path.suffix.lower() == recordio.SUFFIX for path in paths) > 1:
         raise UserError(f"{tree.source} has several RecordIO files, none of them called train. Give one as DATA.")
-    tree.evidence = Evidence.STRONG if leads(tree) else Evidence.WEAK
     return named
 
 

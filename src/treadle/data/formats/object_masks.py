@@ -11,7 +11,7 @@ import numpy as np
 from treadle.data.formats import legends, mask_folders, voc
 from treadle.data.formats.object_tables import ONE_CLASS
 from treadle.data.formats.objects import Gatherer
-from treadle.data.reading.tree import Evidence, Tree
+from treadle.data.reading.tree import Tree
 from treadle.data.samples import UNSCANNED, Dataset
 from treadle.data.sources.images import DamagedImageError, Decoder
 from treadle.data.structures import masks, outlines
@@ -42,7 +42,6 @@ def read(tree: Tree) -> Dataset[Objects] | None:
     is_cityscapes = any(path.stem.endswith(CITYSCAPES_ENDING) for path in of_objects)
     if not (pairs := mask_folders.pair_masks(tree, photos, of_objects or of_classes, is_cityscapes)):
         return None
-    tree.evidence = Evidence.FAIR  # Outlines in a file of annotations say more than pictures that were drawn from them.
     is_voc = any(path.parent.name.casefold() == VOC_OBJECTS for path in of_objects)
     mask_folders.leave_unpaired(tree, photos, pairs, is_voc)
     layout, known = legends.recognise(tree, photos, is_voc, is_cityscapes)

@@ -14,7 +14,7 @@ from treadle.data.formats.label_tables import LABEL_COLUMNS
 from treadle.data.formats.objects import Gatherer
 from treadle.data.formats.tables import SampleTable, Subjects
 from treadle.data.reading import documents
-from treadle.data.reading.tree import Evidence, Tree
+from treadle.data.reading.tree import Tree
 from treadle.data.samples import Dataset, fold_case
 from treadle.data.sources import images
 from treadle.data.sources.images import DamagedImageError, Decoder, Size
@@ -51,7 +51,7 @@ def _read(
 ) -> Dataset[Objects] | None:
     if not (found := table_files.find(Subjects(tree), suits)):
         return None
-    tree.evidence, gatherer = Evidence.STRONG, Gatherer(tree, layout)
+    gatherer = Gatherer(tree, layout)
     for split, table in found:
         pictures: defaultdict[str, Row] = defaultdict(lambda: ([], []))
         rows = rows_of(tree, table)

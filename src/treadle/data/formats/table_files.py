@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from treadle.data.formats import grids, tables
-from treadle.data.formats.tables import NoPicturesError, SampleTable, Subjects
+from treadle.data.formats.tables import SampleTable, Subjects
 from treadle.data.reading.account import LABELS_NAME
+from treadle.data.reading.choice import MisfitError, NoPicturesError
 from treadle.data.reading.split_lists import split_listed_by
-from treadle.data.reading.tree import Evidence, Tree, words_of
+from treadle.data.reading.tree import Tree, words_of
 from treadle.data.samples import UNSPLIT
 from treadle.data.splits import role
 from treadle.errors import UserError
@@ -35,7 +36,6 @@ def find(subjects: Subjects, suits: Callable[[SampleTable], bool]) -> SplitTable
         by_split[split_of(tree, path)].append(path)
     found: SplitTables = []
     problems: dict[str, UserError] = {}
-    tree.evidence = Evidence.FAINT
     for split in sorted(by_split, key=lambda split: (split == UNSPLIT, split)):
         if split == UNSPLIT and any(role(taken) in ("train", "trainval") for taken, _ in found):
             break
@@ -48,8 +48,7 @@ def find(subjects: Subjects, suits: Callable[[SampleTable], bool]) -> SplitTable
     for split, problem in problems.items():
         # Beside a table to train on, one that should validate is cut or garbled.
         if found and role(split) == "val" and by_split[split][0].suffix == found[0][1].path.suffix:
-            tree.evidence = Evidence.FAIR
-            raise problem
+            raise UserError(*problem.args)
         if not found and (not tree.is_folder or any(path.suffix != ".txt" for path in by_split[split])):
             raise problem
     return found
@@ -64,6 +63,11 @@ def split_of(tree: Tree, path: Path) -> str:
     if not tree.is_folder or len(named) > 1:
         return UNSPLIT
     return tree.split_in([path.stem]) or tree.split_annotated_by(path) or split_listed_by(tree, path)
+
+
+def has_loose_table(tree: Tree) -> bool:
+    """Say whether a table lies in the tree that is not named after a split."""
+    return any(not split_of(tree, path) for path in tree.with_suffix(*tables.SUFFIXES))
 
 
 def is_metadata(path: Path) -> bool:
@@ -99,9 +103,9 @@ def _of_split(subjects: Subjects, paths: list[Path], suits: Callable[[SampleTabl
                 problems.append(error)
                 continue
             if suitable and earlier and not SHARD.search(path.stem):
-                tree.evidence = Evidence.FAIR if is_named_as_labels(tree, path) else Evidence.WEAK
                 names = some([earlier[0].path.name, path.name])
-                raise UserError(f"{path.parent} has several tables that name its pictures: {names}. Give one as DATA.")
+                refusal = UserError if is_named_as_labels(tree, path) else MisfitError
+                raise refusal(f"{path.parent} has several tables that name its pictures: {names}. Give one as DATA.")
             if suitable:
                 chosen.setdefault(path.parent, []).extend(suitable)
         if chosen:
@@ -123,7 +127,6 @@ def _suitable(subjects: Subjects, path: Path, suits: Callable[[SampleTable], boo
     except UserError as error:
         if isinstance(error, NoPicturesError) or not (is_named_as_labels(tree, path) or is_metadata(path)):
             raise NoPicturesError(*error.args) from None
-        tree.evidence = Evidence.FAIR
         tree.use(path)
         raise
     if found:

@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 from treadle.data.formats import grids, records
 from treadle.data.formats.grids import Grid, Line
 from treadle.data.listing import Files, Numbers, OnDisk
-from treadle.data.reading.index import Index, NameList, Unfound
+from treadle.data.reading.choice import NoPicturesError
+from treadle.data.reading.index import LONGEST_PATH, Index, NameList, Unfound, follow_paths
 from treadle.data.reading.tree import Tree, suffix_of, words_of
 from treadle.data.sources import images, recordio
 from treadle.data.sources.clips import VIDEO_SUFFIXES
@@ -29,7 +30,6 @@ FRAME, TIME = "frame", "time"
 SUFFIXES = (*grids.TEXT_SUFFIXES, recordio.SUFFIX, *grids.OTHER_SUFFIXES)
 PICTURE_COLUMN = re.compile("image|img|file|path|photo|picture|video|clip", re.IGNORECASE)
 ID_COLUMN = re.compile(rf"(^|[\W_])(id|name)$|^id|{PICTURE_COLUMN.pattern}", re.IGNORECASE)
-LONGEST_PATH = 4096
 ROWS_PROBED = 200
 KINETICS = ("youtube_id", "time_start", "time_end")
 
@@ -78,10 +78,6 @@ def _unpack(tree: Tree, table: Path, video: str, numbers: set[int]) -> dict[int,
     except DamagedImageError as error:
         tree.skip(path, str(error))
     return pictures
-
-
-class NoPicturesError(UserError):
-    """The file names no pictures, so it may be about something else."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,22 +162,12 @@ class Subjects:
         Paths are relative to the table, to `images/` or to a folder of its name. Others are searched for.
         """
         bases = [table.parent, table.parent / "images", table.with_suffix("")]
-        probed = written[:: 1 + len(written) // ROWS_PROBED]
-        hits = {base: sum(self._at(base, name) is not None for name in probed) for base in bases}
-        if max(hits.values()) * 2 <= len(probed):
-            names = NameList(list(map(grids.whole, written)), table, self.tree.split_annotated_by(table))
-            found = self.index.find(names)
-            if sum(isinstance(path, Path) for path in found) * len(probed) >= max(hits.values()) * len(written):
+        paths = follow_paths(self.tree, bases, written, to_folders=self._clips is not None)
+        if 2 * (followed := sum(map(bool, paths))) <= len(written):
+            found = self.index.find(NameList([*map(grids.whole, written)], table, self.tree.split_annotated_by(table)))
+            if sum(isinstance(path, Path) for path in found) >= followed:
                 return found
-        bases = sorted((base for base in bases if hits[base]), key=lambda base: -hits[base])
-        # A second folder serves only if it has names of its own, and so holds no namesakes.
-        first = self.tree.disk.entries(bases[0]).keys()
-        bases[1:] = [base for base in bases[1:] if not any(map(self.is_path, first & self.tree.disk.entries(base)))]
-        return [next(filter(None, (self._at(base, name) for base in bases)), Unfound()) for name in written]
-
-    def _at(self, base: Path, name: str) -> Path | None:
-        path = self.tree.disk.locate(base, name) if name and len(name) < LONGEST_PATH else None
-        return path if path and (self._clips or self.tree.disk.kind(path) != "folder") else None
+        return [path or Unfound() for path in paths]
 
 
 def read(subjects: Subjects, path: Path) -> list[SampleTable]:

@@ -1,4 +1,4 @@
-"""Trying a job's layouts on a tree, and choosing between those that find something by whether they agree."""
+"""Trying a job's layouts on a tree. Each fits or does not, and those that fit must agree."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -10,8 +10,8 @@ import numpy as np
 
 from treadle.data.listing import Samples
 from treadle.data.reading import account, split_lists
-from treadle.data.reading.tree import Evidence, ReadingLog, Tree
-from treadle.data.samples import UNSPLIT, Dataset, Target, fold_case
+from treadle.data.reading.tree import ReadingLog, Tree
+from treadle.data.samples import UNSPLIT, Dataset, Target
 from treadle.data.splits import role
 from treadle.data.structures.boxes import Objects
 from treadle.errors import UserError
@@ -54,23 +54,16 @@ class ReadingSummary:
         is_shuffled = any(mine != their and their in ours and not their.isdigit() for mine, their in renamings)
         return len(ours) == len(theirs) == len(renamings) and not is_shuffled
 
-    def renames(self, other: "ReadingSummary") -> bool:
-        """Return whether it has another word for one of the other's labels. A number says less than the word does."""
-        pairs = {
-            (label, other.targets[place])
-            for place, label in self.targets.items()
-            if isinstance(label, str) and place in other.targets
-        }
-        return any(fold_case(ours) != fold_case(theirs) and not ours.isdigit() for ours, theirs in pairs)
-
     def complements(self, other: "ReadingSummary") -> bool:
         """Return whether each has splits and files of its own, with targets of one kind."""
-        ours, theirs = ({name or "train" for roles in gist.roles.values() for name in roles} for gist in (self, other))
+        ours, theirs = (
+            {name or "train" for roles in summary.roles.values() for name in roles} for summary in (self, other)
+        )
         return self.is_like(other) and ours.isdisjoint(theirs) and self.roles.keys().isdisjoint(other.roles)
 
     def is_like(self, other: "ReadingSummary") -> bool:
         """Return whether their targets are of one kind, and so can be compared."""
-        first, second = (next(iter(gist.targets.values())) for gist in (self, other))
+        first, second = (next(iter(summary.targets.values())) for summary in (self, other))
         return type(first) is type(second) or (isinstance(first, Objects) and isinstance(second, Objects))
 
 
@@ -94,10 +87,24 @@ def _pair_boxes(ours: Objects, theirs: Objects) -> list[tuple[str, str]] | None:
 
 
 class Layout(NamedTuple, Generic[Target]):
-    """`name` is for --layout. `read` gives None where the tree has nothing in this layout."""
+    """`name` is for --layout. `read` gives None or raises `MisfitError` where the layout does not fit the tree.
+
+    Where a layout that `overrides` fits, later ones can only add the splits that it lacks. A `last_resort` is tried
+    only if no earlier one fits.
+    """
 
     name: str
     read: Callable[[Tree], Dataset[Target] | None]
+    overrides: bool = False
+    last_resort: bool = False
+
+
+class MisfitError(UserError):
+    """A layout does not fit, for a reason that is worth telling if no other does."""
+
+
+class NoPicturesError(MisfitError):
+    """A file names no pictures, so it may be about something else."""
 
 
 class NoSuchLayoutError(UserError):
@@ -106,63 +113,54 @@ class NoSuchLayoutError(UserError):
 
 @dataclass(frozen=True)
 class Reading:
-    name: str
+    layout: Layout[Any]
     ledger: ReadingLog
-    evidence: Evidence
     dataset: Dataset[Any]
+
+    @property
+    def name(self) -> str:
+        return self.layout.name
 
     def __str__(self) -> str:
         return f"{self.name} ({some([Path(path).name for path in self.ledger.read], 2) or 'by names'})"
 
 
-@dataclass(frozen=True)
-class _Failure:
-    """It `is_spare` where an earlier layout has sound files for the same."""
-
-    name: str
-    ledger: ReadingLog
-    evidence: Evidence
+class _Failure(NamedTuple):
     error: UserError
-    is_spare: bool
+    ledger: ReadingLog
 
 
 def choose(tree: Tree, layouts: Sequence[Layout[Any]], nothing_found: str) -> Reading:
-    """Choose among the layouts that fit.
-
-    Of layouts that say the same, the first. Its ledger is left in the tree, as is that of one that fails.
-    """
-    readings, failures = _attempts(tree, layouts)
-    best = readings[0] if readings else None
-    for rival in readings[1:]:
-        best = _better(tree, best or rival, rival)
-    for failure in sorted(failures, key=lambda failure: -failure.evidence):
-        # A list that is no table of labels may still have served as a list of a split.
-        if best and failure.ledger.read and failure.ledger.read.keys() <= best.ledger.read.keys():
-            continue
-        if best is None or (failure.evidence >= best.evidence and not failure.is_spare):
-            tree.ledger = failure.ledger
-            raise _explain(tree, failure, best, nothing_found)
-        if failure.evidence > Evidence.FAINT:
-            message = f"Not reading the layout {failure.name} beside {best.name}: {failure.error}"
-            best.ledger.messages[message] = logging.WARNING
-    if best is None:
-        raise _explain_unrecognised(tree, nothing_found)
-    tree.ledger = best.ledger
-    return best
-
-
-def _attempts(tree: Tree, layouts: Sequence[Layout[Any]]) -> tuple[list[Reading], list[_Failure]]:
-    readings, failures = list[Reading](), list[_Failure]()
+    """Read the tree in the layouts that fit, or refuse. The ledger of the outcome is left in the tree."""
+    chosen: Reading | None = None
+    misfits, broken = list[_Failure](), list[_Failure]()
     for layout in layouts:
-        tree.evidence = Evidence.STRONG
-        with tree.trial() as ledger:
-            try:
-                if dataset := layout.read(tree):
-                    readings.append(Reading(layout.name, ledger, tree.evidence, _with_splits(tree, dataset)))
-            except UserError as error:
-                is_spare = any(reading.evidence == Evidence.STRONG for reading in readings)
-                failures.append(_Failure(layout.name, ledger, tree.evidence, error, is_spare))
-    return readings, failures
+        if layout.last_resort and (chosen or broken):
+            continue
+        outcome = _attempt(tree, layout)
+        if isinstance(outcome, Reading):
+            chosen = _reconcile(tree, chosen, outcome) if chosen else outcome
+        elif outcome and isinstance(outcome.error, MisfitError):
+            misfits.append(outcome)
+        elif outcome and not (chosen and _goes_on_beside(chosen, layout, outcome)):
+            broken.append(outcome)
+    if broken:
+        error, tree.ledger = broken[0]
+        remedy = f"Or give --layout {chosen.name}." if chosen else account.name_unoffered(tree, by_suffix=False)
+        raise UserError(f"{error} {remedy}".strip())
+    if chosen is None:
+        raise _explain_misfit(tree, nothing_found, misfits)
+    tree.ledger = chosen.ledger
+    return chosen
+
+
+def _attempt(tree: Tree, layout: Layout[Any]) -> Reading | _Failure | None:
+    with tree.trial() as ledger:
+        try:
+            dataset = layout.read(tree)
+            return Reading(layout, ledger, _with_splits(tree, dataset)) if dataset else None
+        except UserError as error:
+            return _Failure(error, ledger)
 
 
 def _with_splits(tree: Tree, dataset: Dataset[Any]) -> Dataset[Any]:
@@ -172,28 +170,37 @@ def _with_splits(tree: Tree, dataset: Dataset[Any]) -> Dataset[Any]:
     return split_lists.apply_split_lists(tree, replace(dataset, splits=splits))
 
 
-def _better(tree: Tree, best: Reading, rival: Reading) -> Reading:
-    """Choose the better of two readings. Or both together, where each has splits of its own."""
+def _goes_on_beside(chosen: Reading, layout: Layout[Any], failure: _Failure) -> bool:
+    """Say whether a broken layout can be passed over, because an earlier one has sound annotations."""
+    if failure.ledger.read and failure.ledger.read.keys() <= chosen.ledger.read.keys():
+        return True  # What is no table of labels has served as the list of a split.
+    if chosen.dataset.layout == account.CLASS_FOLDERS:
+        return False
+    message = f"Not reading the layout {layout.name} beside {chosen.name}: {failure.error}"
+    chosen.ledger.messages[message] = logging.WARNING
+    return True
+
+
+def _reconcile(tree: Tree, earlier: Reading, later: Reading) -> Reading:
+    """Join two readings that each have splits of their own, or take the one that has all that the other says."""
     if tree.context.layout:
-        return best
-    first, second = best.dataset, rival.dataset
+        return earlier
+    first, second = earlier.dataset, later.dataset
     ours, theirs = ReadingSummary(first), ReadingSummary(second)
-    if ours.complements(theirs) and min(best.evidence, rival.evidence) > Evidence.FAINT:
-        best.ledger.absorb(rival.ledger)
+    if ours.complements(theirs):
+        earlier.ledger.absorb(later.ledger)
         both = replace(first, splits={**first.splits, **second.splits}, layout=f"{first.layout} and {second.layout}")
-        return replace(best, dataset=both)
-    is_overruled = rival.evidence > best.evidence and (best.evidence <= Evidence.WEAK or theirs.renames(ours))
-    if not ours.is_like(theirs) or (not is_overruled and ours.covers(theirs)):
-        return _prefer(best, rival, logging.INFO)
-    if rival.evidence >= best.evidence and theirs.covers(ours):
-        return _prefer(rival, best, logging.INFO)
-    if best.evidence == rival.evidence:
-        raise UserError(
-            f"{tree.source} can be read as {best} or as {rival}, and they differ. "
-            f"Choose with --layout {best.name} or --layout {rival.name}."
-        )
-    weaker, stronger = sorted((best, rival), key=lambda reading: reading.evidence)
-    return _prefer(stronger, weaker, logging.WARNING)
+        return replace(earlier, dataset=both)
+    if not ours.is_like(theirs) or ours.covers(theirs):
+        return _prefer(earlier, later, logging.INFO)
+    if earlier.layout.overrides:
+        return _prefer(earlier, later, logging.WARNING)
+    if theirs.covers(ours):
+        return _prefer(later, earlier, logging.INFO)
+    raise UserError(
+        f"{tree.source} can be read as {earlier} or as {later}, and they differ. "
+        f"Choose with --layout {earlier.name} or --layout {later.name}."
+    )
 
 
 def _prefer(kept: Reading, left: Reading, level: int) -> Reading:
@@ -203,12 +210,13 @@ def _prefer(kept: Reading, left: Reading, level: int) -> Reading:
     return kept
 
 
-def _explain(tree: Tree, failure: _Failure, best: Reading | None, nothing_found: str) -> UserError:
-    if best:
-        return UserError(f"{failure.error} Or give --layout {best.name}.")
-    if failure.evidence == Evidence.FAINT and tree.is_folder:
-        return UserError(f"{_explain_unrecognised(tree, nothing_found)} {failure.error}")
-    return UserError(f"{failure.error} {account.name_unoffered(tree, by_suffix=False)}".strip())
+def _explain_misfit(tree: Tree, nothing_found: str, misfits: list[_Failure]) -> UserError:
+    if not misfits:
+        return _explain_unrecognised(tree, nothing_found)
+    error, tree.ledger = misfits[0]
+    if tree.is_folder and isinstance(error, NoPicturesError):
+        return UserError(f"{_explain_unrecognised(tree, nothing_found)} {error}")
+    return UserError(*error.args)
 
 
 def _explain_unrecognised(tree: Tree, nothing_found: str) -> UserError:
@@ -216,6 +224,6 @@ def _explain_unrecognised(tree: Tree, nothing_found: str) -> UserError:
         return NoSuchLayoutError(f"Found nothing in the layout {tree.context.layout} in {tree.source}. Check --layout.")
     if other := account.name_unoffered(tree):
         return UserError(f"{nothing_found.partition('. ')[0].format(tree.source)}. {other}")
-    unread = [tree.name(path) for path in tree.candidates(".json", ".xml") if tree.is_folder]
-    unknown = f" No layout that this job reads fits {some(unread, 3)}." if unread else ""
+    unread = [tree.name(path) for path in tree.candidates(".json", ".xml") if str(path) not in tree.ledger.read]
+    unknown = f" No layout that this job reads fits {some(unread, 3)}." if unread and tree.is_folder else ""
     return UserError(nothing_found.format(tree.source) + unknown)

@@ -1,4 +1,9 @@
-"""Finding the picture that an annotation names, without ever taking a namesake for it."""
+"""Finding the file that a name means, without ever taking a namesake for it.
+
+1. In a table, a name that is a path to a file means that file: `follow_paths`.
+2. Otherwise its candidates are the files of that stem, in the folders that the name ends in: `Index.candidates`.
+3. Annotations tell several candidates apart by the folder that is home to their list: `Index.find`.
+"""
 
 import os
 import re
@@ -20,6 +25,8 @@ COMPANIONS = re.compile(
     re.IGNORECASE,
 )
 """Folders of pictures that were made from the photos."""
+
+LONGEST_PATH, NAMES_PROBED = 4096, 200
 
 FolderNames = tuple[str, ...]
 
@@ -50,25 +57,21 @@ class Unfound(NamedTuple):
             tree.skip(rival, f"{path.name} may annotate it or a namesake")
 
 
-class _Fit(NamedTuple):
-    """How well a folder suits a written name. The first of these that differs between two folders decides."""
+class _Closeness(NamedTuple):
+    """How close a folder is to a list of names. The first of these that differs between two folders decides."""
 
-    common_ending: int
-    common_folders: int
-    is_of_the_split: bool
-    is_for_training: bool
-    folders_shared_with_the_list: int
-    is_beside_the_list: bool
+    written_folders: int
+    split: int
+    nearness: int
     has_the_extension: bool
-    has_photos: bool
-    is_named_for_images: bool
+    has_photos: int
 
 
 class _Match(NamedTuple):
-    """Matches compare by how well they fit. A picture is `at_home` in the folder that has most of its list."""
+    """Where several names lead to one file, the greatest match has it."""
 
     at_home: bool
-    fit: _Fit
+    closeness: _Closeness
     exactness: tuple[bool, bool]
     path: Path
 
@@ -79,6 +82,11 @@ class _Folder:
     role: str
     by_stem: dict[str, list[Path]] = field(default_factory=dict)
     suffixes: set[str] = field(default_factory=set)
+
+    @property
+    def has_photos(self) -> int:
+        """0 for a folder of masks or previews, 2 for one that is named for images, and 1 for any other."""
+        return 0 if any(map(COMPANIONS.search, self.parts)) else 1 + (not IMAGE_FOLDERS.isdisjoint(self.parts))
 
     def mirrors(self, other: "_Folder") -> bool:
         """Return whether the two use the same names, so that a name alone does not tell their pictures apart."""
@@ -111,6 +119,18 @@ class Index:
 
     def knows(self, written: str) -> bool:
         return self._stem(written.replace("\\", "/").rpartition("/")[2], lenient=False) in self._homes
+
+    def candidates(self, written: str) -> list[Path]:
+        """List the files that a name could mean, from the name alone."""
+        folder, _, name = written.replace("\\", "/").rpartition("/")
+        parts, stem = _split(folder), self._stem(name, lenient=False)
+        homes = self._homes.get(stem, [])
+        if named := self._named_by(parts):
+            homes = [home for home in named if stem in home.by_stem]
+        elif not GENERIC.issuperset(parts):
+            homes = [home for home in homes if common_length(parts[::-1], home.parts[::-1]) == len(home.parts)]
+        paths = [path for home in homes for path in home.by_stem[stem]]
+        return [path for path in paths if path.name == name] or paths
 
     def neighbours(self, paths: Iterable[Path]) -> int:
         """Count how many files there are in the folders of these."""
@@ -171,9 +191,7 @@ class Index:
         for number, written in enumerate(names.written):
             folder, _, name = written.replace("\\", "/").rpartition("/")
             by_folder[folder][number] = name
-        written_parts = {
-            folder: tuple(p for p in fold_case(folder).split("/") if p not in ("", ".", "..")) for folder in by_folder
-        }
+        written_parts = {folder: _split(folder) for folder in by_folder}
         # A folder that is not there does not stand for another one that the same list names.
         named = {folder for parts in written_parts.values() for folder in self._named_by(parts)}
         found: dict[int, _Match | Unfound] = {}
@@ -181,7 +199,7 @@ class Index:
             parts = written_parts[folder]
             is_stale = not GENERIC.issuperset(parts) and not self._named_by(parts)
             matches = list(self._within(parts, list(members.values()), names, named if is_stale else set()))
-            if is_stale and any(isinstance(match, _Match) and not match.fit.common_folders for match in matches):
+            if is_stale and any(isinstance(match, _Match) and not match.closeness.written_folders for match in matches):
                 self._tree.note(names.near, "folder that is not there, whose pictures were found by their names alone")
             found.update(zip(members, matches, strict=True))
         return [found[number] for number in range(len(found))]
@@ -189,42 +207,50 @@ class Index:
     def _within(
         self, written: FolderNames, members: list[str], names: NameList, taken: set[_Folder]
     ) -> Iterator[_Match | Unfound]:
-        """Find the files for names that were all written with the same folders."""
-        stems, near = [self._stem(name) for name in members], self._parts(names.near)
-        named = self._named_by(written)
-        homes = [[f for f in named if stem in f.by_stem] if named else self._homes.get(stem, []) for stem in stems]
-        votes = Counter(folder for folders in homes for folder in folders)
-        wanted, suffixes = role(names.split or self._tree.split_of(names.near)), set(map(suffix_of, members))
-        fits = {
-            folder: _Fit(
-                common_ending=common_length(written[::-1], folder.parts[::-1]),
-                common_folders=len({*written} & {*folder.parts}),
-                is_of_the_split=folder.role == wanted,
-                is_for_training=folder.role == "train" and not wanted,
-                folders_shared_with_the_list=len({*near} & {*folder.parts} - GENERIC),
-                is_beside_the_list=folder.parts == near,
-                has_the_extension=not suffixes.isdisjoint(folder.suffixes),
-                has_photos=not any(map(COMPANIONS.search, folder.parts)),
-                is_named_for_images=not IMAGE_FOLDERS.isdisjoint(folder.parts),
-            )
-            for folder in votes
-            if folder not in taken and not self._has_better_twin(folder, {*written, *near})
-        }
-        most = max((votes[folder] for folder in fits), default=0)
-        home = max((f for f in fits if 4 * votes[f] >= most), key=lambda f: (fits[f], votes[f]), default=None)
-        mirrors = {folder for folder in fits if home and folder is not home and folder.mirrors(home)}
-        for name, stem, folders in zip(members, stems, homes, strict=True):
-            ranked = sorted((f for f in folders if f in fits), key=lambda f: (fits[f], votes[f]), reverse=True)
-            if not ranked or home is None:
-                yield Unfound()
-                continue
-            first, *others = ranked
-            if others and fits[others[0]] == fits[first] and 2 * votes[others[0]] > votes[first]:
-                yield Unfound((others[0].by_stem[stem][0], first.by_stem[stem][0]))
-            elif first in mirrors and fits[first] <= fits[home]:
+        """Find the files for names that were all written with the same folders.
+
+        Their home is the closest folder that has a fair part of them. No file comes from a folder that mirrors it.
+        """
+        stems, named = [self._stem(name) for name in members], self._named_by(written)
+        holders = [[f for f in named if stem in f.by_stem] if named else self._homes.get(stem, []) for stem in stems]
+        held = Counter(folder for folders in holders for folder in folders)
+        closeness = self._rate((folder for folder in held if folder not in taken), written, members, names)
+        most = max((held[folder] for folder in closeness), default=0)
+
+        def rank(folder: _Folder) -> tuple[_Closeness, int]:
+            return closeness[folder], held[folder]
+
+        well_filled = (folder for folder in closeness if 4 * held[folder] >= most)
+        home = max(well_filled, key=rank, default=None)
+        no_closer = (folder for folder in closeness if home and closeness[folder] <= closeness[home])
+        mirrors = {folder for folder in no_closer if home and folder is not home and folder.mirrors(home)}
+        for name, stem, folders in zip(members, stems, holders, strict=True):
+            ranked = sorted((folder for folder in folders if folder in closeness), key=rank, reverse=True)
+            tied = [f for f in ranked[1:2] if closeness[f] == closeness[ranked[0]] and 2 * held[f] > held[ranked[0]]]
+            if tied:
+                yield Unfound((tied[0].by_stem[stem][0], ranked[0].by_stem[stem][0]))
+            elif not ranked or ranked[0] in mirrors:
                 yield Unfound()
             else:
-                yield _among(first.by_stem[stem], name, first is home, fits[first])
+                yield _among(ranked[0].by_stem[stem], name, ranked[0] is home, closeness[ranked[0]])
+
+    def _rate(
+        self, folders: Iterable[_Folder], written: FolderNames, members: list[str], names: NameList
+    ) -> dict[_Folder, _Closeness]:
+        """Say how close each folder is to a list, but for those that cannot be meant."""
+        near, suffixes = self._parts(names.near), set(map(suffix_of, members))
+        split = role(names.split or self._tree.split_of(names.near))
+        return {
+            folder: _Closeness(
+                written_folders=len({*written} & {*folder.parts}),
+                split=(folder.role == split) + (folder.role in (split, split or "train")),
+                nearness=len({*near} & {*folder.parts} - GENERIC) + (folder.parts == near),
+                has_the_extension=not suffixes.isdisjoint(folder.suffixes),
+                has_photos=folder.has_photos,
+            )
+            for folder in folders
+            if not self._has_better_twin(folder, {*written, *near})
+        }
 
     def _named_by(self, written: FolderNames) -> list[_Folder]:
         """Find the folders that a written path ends in.
@@ -265,7 +291,29 @@ class Index:
         return tuple(fold_case(part) for part in self._tree.folders_of(path) if part != "..")
 
 
-def _among(paths: list[Path], name: str, at_home: bool, fit: _Fit) -> _Match | Unfound:
+def follow_paths(tree: Tree, bases: Sequence[Path], written: Sequence[str], to_folders: bool) -> list[Path | None]:
+    """Take names as paths from the one of `bases` that has most of them."""
+
+    def follow(base: Path, name: str) -> Path | None:
+        path = tree.disk.locate(base, name) if 0 < len(name) < LONGEST_PATH else None
+        return path if path and (to_folders or tree.disk.kind(path) != "folder") else None
+
+    def shares_names(first: Path, second: Path) -> bool:
+        return any(map(suffix_of, tree.disk.entries(first).keys() & tree.disk.entries(second)))
+
+    probed = written[:: 1 + len(written) // NAMES_PROBED]
+    hits = Counter(base for base in bases for name in probed if follow(base, name))
+    ranked = [base for base, _ in hits.most_common()]
+    # Another base serves too, unless it has namesakes.
+    used = ranked[:1] + [base for base in ranked[1:] if not shares_names(ranked[0], base)]
+    return [next(filter(None, (follow(base, name) for base in used)), None) for name in written]
+
+
+def _split(folder: str) -> FolderNames:
+    return tuple(part for part in fold_case(folder).split("/") if part not in ("", ".", ".."))
+
+
+def _among(paths: list[Path], name: str, at_home: bool, closeness: _Closeness) -> _Match | Unfound:
     """Choose among a picture's files.
 
     Of files that differ only in extension or letter case, the one that is spelt as `name` is.
@@ -273,7 +321,7 @@ def _among(paths: list[Path], name: str, at_home: bool, fit: _Fit) -> _Match | U
     ranked = sorted(((fold_case(p.name) == fold_case(name), name in (p.name, p.stem)), p) for p in paths)
     if len(ranked) > 1 and ranked[-1][0] == ranked[-2][0]:
         return Unfound((ranked[-2][1], ranked[-1][1]))
-    return _Match(at_home, fit, *ranked[-1])
+    return _Match(at_home, closeness, *ranked[-1])
 
 
 def _best(matches: Iterable[_Match | Unfound]) -> dict[Path, _Match]:

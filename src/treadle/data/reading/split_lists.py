@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from treadle.data.listing import Samples
+from treadle.data.reading.index import Index
 from treadle.data.reading.tree import Tree, suffix_of, words_of
-from treadle.data.samples import UNSPLIT, Dataset, Target, fold_case
+from treadle.data.samples import UNSPLIT, Dataset, Target
 from treadle.data.sources import images
 from treadle.data.sources.clips import VIDEO_SUFFIXES
 from treadle.data.splits import OTHER_SPLIT_NAMES, role
@@ -20,7 +21,7 @@ MEDIA = images.SUFFIXES | set(VIDEO_SUFFIXES)
 AFTER_THE_SPLIT = r"(?:[_\-. ]*(?:list|set|split|images?|imgs|files?|ids?|names|labels?|videos|sequences|data|\d))*"
 # HMDB-51 has a list per class, in which a number after each clip says where it goes.
 HMDB_LIST, HMDB_SPLITS = re.compile(r".+_test_split(\d)\.txt"), {"1": "train", "2": "test", "0": None}
-AMBIGUOUS = -1
+UNFOUND = -1
 
 Placement = tuple[Path, list[str], str | None]
 """A list, the cells of one of its lines, and the split that the line stands for."""
@@ -100,43 +101,23 @@ def _cells(line: str) -> list[str]:
     return [cell.strip(' "') for cell in re.split(r"[,;\t]" if re.search(r"[,;\t]", line) else r"\s+", line)]
 
 
-class _EndingFinder:
-    """Finds a sample by any ending of its path that is its alone."""
+def _named_in(index: Index, cells: list[str]) -> Path | None:
+    """Find the sample that a line names, if it names just one.
 
-    def __init__(self, samples: Samples[Target]) -> None:
-        self._rows: dict[str, int] = {}
-        self._whole: dict[str, int] = {}
-        for row, name in enumerate(samples.names()):
-            endings = _endings(name)
-            self._whole[endings[0]] = row
-            for ending in endings:
-                self._rows[ending] = AMBIGUOUS if ending in self._rows else row
-
-    def row(self, cells: list[str]) -> int:
-        """Find the sample that a line names.
-
-        A name may hold spaces, and may have a label after it. A bare number among many cells is just a number.
-        """
-        plain = cells[:1] if len(cells) < 3 or not cells[0].isdigit() else []
-        names = [" ".join(cells), " ".join(cells[:-1]), *(cell for cell in cells if suffix_of(cell) in MEDIA), *plain]
-        for endings in map(_endings, names):
-            for ending in endings:
-                if ending in self._rows and (ending == endings[0] or "/" in ending or ending in self._whole):
-                    return self._rows[ending]
-        return AMBIGUOUS
-
-
-def _endings(name: str) -> list[str]:
-    name = fold_case(name).replace("\\", "/")
-    parts = (name.removesuffix(suffix_of(name)) if suffix_of(name) in MEDIA else name).split("/")
-    return ["/".join(parts[start:]) for start in range(len(parts))]
+    A name may hold spaces, and may have a label after it. A bare number among many cells is just a number.
+    """
+    plain = cells[:1] if len(cells) < 3 or not cells[0].isdigit() else []
+    names = [" ".join(cells), " ".join(cells[:-1]), *(cell for cell in cells if suffix_of(cell) in MEDIA), *plain]
+    found = next(filter(None, map(index.candidates, names)), [])
+    return found[0] if len(found) == 1 else None
 
 
 def _divide(tree: Tree, samples: Samples[Target], placements: Iterable[Placement]) -> dict[str, Samples[Target]] | None:
-    finder = _EndingFinder(samples)
+    row_of: dict[Path | None, int] = {tree.root / name: row for row, name in enumerate(samples.names())}
+    index = Index(tree, filter(None, row_of))
     found: defaultdict[Path, list[tuple[int, list[str], str | None]]] = defaultdict(list)
     for path, cells, split in placements:
-        found[path].append((finder.row(cells), cells, split))
+        found[path].append((row_of.get(_named_in(index, cells), UNFOUND), cells, split))
     lists = {path: lines for path, lines in found.items() if 2 * sum(row >= 0 for row, *_ in lines) >= len(lines)}
     for path in found.keys() - lists.keys():
         del tree.ledger.read[str(path)]

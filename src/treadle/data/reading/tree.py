@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from enum import IntEnum
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
@@ -24,19 +23,9 @@ from treadle.data.sources.cache import fingerprint
 from treadle.data.splits import SPLIT_NAMES
 from treadle.errors import UserError
 from treadle.messages import log
-from treadle.run_folder import IDENTITY, RECIPE, SHEET
 
 IMAGE_FOLDERS = frozenset(["images", "image", "imgs", "img", "jpegimages"])
 MOST_DEPTH = 100
-
-
-class Evidence(IntEnum):
-    """How surely the files that a reader found are meant as the dataset's labels."""
-
-    FAINT = 0
-    WEAK = 1
-    FAIR = 2
-    STRONG = 3
 
 
 @dataclass
@@ -77,7 +66,7 @@ class Tree:
         self.root = source if self.is_folder else source.parent
         self.asked_splits = {name.casefold() for name in split_names}
         self.split_names = SPLIT_NAMES | self.asked_splits
-        self.disk, self.ledger, self.evidence = Disk(), ReadingLog(), Evidence.STRONG
+        self.disk, self.ledger = Disk(), ReadingLog()
         self._outside: list[Path] = []
         self._searched: set[Path] = set()
         self._written = defaultdict[Path, set[str]](set)
@@ -95,12 +84,15 @@ class Tree:
 
     def subfolders(self, folder: Path) -> list[Path]:
         paths = (folder / name for name, kind in self.visible(folder).items() if kind == "folder")
-        return [path for path in paths if not _is_a_run(self.disk.entries(path))]
+        return [path for path in paths if not self._is_output(path)]
+
+    def _is_output(self, folder: Path) -> bool:
+        return own_files.is_output_folder(self.disk.entries(folder))
 
     def walk(self, folder: Path, above: tuple[Path, ...] = ()) -> Iterator[tuple[Path, str]]:
         """Yield the folder and name of each file at any depth. Links are followed, but never in a circle."""
         entries = self.visible(folder)
-        if (real := folder.resolve()) in above or (above and _is_a_run(self.disk.entries(folder))):
+        if (real := folder.resolve()) in above or (above and self._is_output(folder)):
             return
         if len(above) > MOST_DEPTH:
             raise UserError(f"{self.root} has folders more than {MOST_DEPTH} levels deep. Flatten them.")
@@ -271,8 +263,3 @@ def nearest_to(folder: Path, paths: list[Path]) -> list[Path]:
 def common_length(first: Sequence[str], second: Sequence[str]) -> int:
     """Count the parts that both begin with."""
     return sum(takewhile(bool, map(operator.eq, first, second)))
-
-
-def _is_a_run(entries: Collection[str]) -> bool:
-    """Recognise what `train` and `check` leave in DATA when that is the current folder."""
-    return (IDENTITY in entries and RECIPE in entries) or (len(entries) == 1 and SHEET in entries)

@@ -34,22 +34,28 @@ def read(
 
 
 def layouts(label_column: str | None, names_unasked: bool = False) -> list[Layout[str]]:
-    def table(tree: Tree, leading: bool) -> Dataset[str] | None:
-        return label_tables.read(Subjects(tree), label_column) if label_tables.leads(tree) == leading else None
+    """List the layouts of classes. Without `names_unasked`, labels in file names are read only under --layout."""
 
-    def folders(tree: Tree) -> Dataset[str] | None:
-        return class_folders.read(tree, class_folders.pictures(tree)) if tree.is_folder else None
+    def folders(tree: Tree, plain_only: bool) -> Dataset[str] | None:
+        return class_folders.read(tree, class_folders.pictures(tree), plain_only) if tree.is_folder else None
 
     def tagged(tree: Tree, tool: exports.Tool) -> Dataset[str] | None:
         found = exports.tags(tree, tool)
         return label_tables.label_samples(tree, found, label_column, tool.NAME) if found else None
 
+    def names(tree: Tree, with_cameras: bool) -> Dataset[str] | None:
+        return file_names.read(tree, with_cameras) if names_unasked or tree.context.layout else None
+
     return [
-        Layout("table", partial(table, leading=True)),
-        Layout("folders", folders),
-        Layout("table", partial(table, leading=False)),
+        Layout("table", lambda tree: label_tables.read_stated(Subjects(tree), label_column), overrides=True),
+        Layout("names", partial(names, with_cameras=True), overrides=True),
+        Layout("folders", partial(folders, plain_only=True)),
+        Layout("table", lambda tree: label_tables.read_named(Subjects(tree), label_column)),
         *(Layout(name, partial(tagged, tool=tool)) for name, tool in exports.TOOLS.items()),
-        Layout("names", partial(file_names.read, unasked=names_unasked)),
+        Layout("table", partial(label_tables.read_records, asked=label_column), last_resort=True),
+        Layout("table", lambda tree: label_tables.read(Subjects(tree), label_column), last_resort=True),
+        Layout("names", partial(names, with_cameras=False), last_resort=True),
+        Layout("folders", partial(folders, plain_only=False), last_resort=True),
     ]
 
 

@@ -144,7 +144,7 @@ def _by_identity(samples: Sequence[Sample[Face]]) -> dict[str, list[int]]:
 
 
 def read(source: Path, context: DataContext, split_names: Collection[str]) -> Dataset[Face]:
-    known = [Layout(layout.name, partial(_with_pairs, layout)) for layout in layouts.layouts(None, names_unasked=True)]
+    known = [layout._replace(read=partial(_with_pairs, layout)) for layout in layouts.layouts(None, names_unasked=True)]
     dataset = recognition.read(
         source, context, split_names, [*known, Layout("bin", _only_sets)], NOTHING_FOUND, ["face"]
     )

@@ -18,7 +18,7 @@ from treadle.data.formats.tools import exports
 from treadle.data.listing import Annotations, OnDisk, Samples
 from treadle.data.reading import recognition
 from treadle.data.reading.choice import Layout
-from treadle.data.reading.tree import Evidence, Tree
+from treadle.data.reading.tree import Tree
 from treadle.data.samples import Dataset
 from treadle.data.sources.cache import fingerprint
 from treadle.data.splits import role
@@ -36,14 +36,13 @@ NOTHING_FOUND = (
 def read(source: Path, context: DataContext, split_names: Collection[str], group_by: str | None) -> Dataset[Entry]:
     def table(tree: Tree) -> Dataset[Entry] | None:
         found = table_files.find(Subjects(tree), partial(may_label, tree))
-        tree.evidence = Evidence.STRONG
         return _dataset(tree, found, group_by, "table")
 
     def tagged(tree: Tree, tool: exports.Tool) -> Dataset[Entry] | None:
         return _dataset(tree, exports.tags(tree, tool), group_by, tool.NAME)
 
     known = [
-        Layout("table", table),
+        Layout("table", table, overrides=True),
         *(Layout(name, partial(tagged, tool=tool)) for name, tool in exports.TOOLS.items()),
     ]
     return recognition.read(source, context, split_names, known, NOTHING_FOUND, ["multitask", group_by])

@@ -1,6 +1,6 @@
 """Recognising a video dataset, pairing its streams, and scanning its clips."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -40,7 +40,14 @@ def streams_of(sample: Sample[Footage]) -> list[StoredClip]:
 
 
 def read(source: Path, context: DataContext, split_names: Collection[str], second: Path | None) -> Dataset[Footage]:
-    known = [Layout("lists", clip_lists.read), Layout("folders", _in_folders), Layout("table", _in_a_table)]
+    known = [
+        Layout("lists", clip_lists.read, overrides=True),
+        Layout("table", partial(_in_a_table, read=label_tables.read_stated), overrides=True),
+        Layout("folders", partial(_in_folders, plain_only=True)),
+        Layout("table", partial(_in_a_table, read=label_tables.read_named)),
+        Layout("table", partial(_in_a_table, read=label_tables.read), last_resort=True),
+        Layout("folders", partial(_in_folders, plain_only=False), last_resort=True),
+    ]
     dataset = recognition.read(source, context, split_names, known, NOTHING_FOUND, ["video"])
     partners = Partners(second) if second else None
     splits = {
@@ -59,16 +66,16 @@ def _clips(tree: Tree) -> list[Path]:
     return [clip for clip in clips_under(tree.root) if (clip if clip.is_dir() else clip.parent) in folders]
 
 
-def _in_folders(tree: Tree) -> Dataset[str] | None:
+def _in_folders(tree: Tree, plain_only: bool) -> Dataset[str] | None:
     names = (clip.relative_to(tree.root).as_posix() for clip in _clips(tree)) if tree.is_folder else ()
-    return class_folders.read(tree, names)
+    return class_folders.read(tree, names, plain_only)
 
 
-def _in_a_table(tree: Tree) -> Dataset[str] | None:
+def _in_a_table(tree: Tree, read: Callable[[Subjects, None], Dataset[str] | None]) -> Dataset[str] | None:
     """Read clips that a table lists. Such as Kinetics' own, or Hugging Face's metadata."""
     if not tree.context.layout and clip_lists.find(tree):
         return None
-    dataset = label_tables.read(Subjects(tree, VIDEO_SUFFIXES, partial(_clips, tree)), None)
+    dataset = read(Subjects(tree, VIDEO_SUFFIXES, partial(_clips, tree)), None)
     return dataset and _with_class_names(tree, dataset)
 
 

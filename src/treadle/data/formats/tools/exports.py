@@ -15,10 +15,12 @@ from treadle.data.formats.tables import SampleTable
 from treadle.data.formats.tools import cvat, label_studio, labelme
 from treadle.data.formats.tools.shapes import Shape, Sheet
 from treadle.data.listing import OnDisk
-from treadle.data.reading.tree import Evidence, Tree
+from treadle.data.reading.choice import MisfitError
+from treadle.data.reading.tree import Tree
 from treadle.data.samples import Dataset
 from treadle.data.structures import outlines
 from treadle.data.structures.boxes import Box, Objects
+from treadle.errors import UserError
 
 # labelme's names for what is no object.
 IGNORE, BACKGROUND = "__ignore__", "_background_"
@@ -64,13 +66,14 @@ def _merge(shapes: Iterable[Shape]) -> Iterator[tuple[Box, bytes]]:
 
 def tags(tree: Tree, tool: Tool) -> SplitTables:
     """Make a table for each split, with a row for each picture. Nothing where no picture has a tag."""
-    tree.evidence = Evidence.FAINT  # Most exports have only shapes, and then say nothing against class folders.
-    sheets = [(sheet.split, sheet.picture, sheet.source, sheet.tags) for sheet in tool.sheets(tree)]
+    try:
+        sheets = [(sheet.split, sheet.picture, sheet.source, sheet.tags) for sheet in tool.sheets(tree)]
+    except UserError as error:  # Most exports have only shapes, and then say nothing against class folders.
+        raise MisfitError(*error.args) from None
     columns = list(dict.fromkeys(column for *_, sheet_tags in sheets for column in sheet_tags))
     by_split: defaultdict[str, list[tuple[Path, Path, list[str]]]] = defaultdict(list)
     for split, picture, source, row_tags in sheets if columns else ():
         by_split[split].append((picture, source, [grids.as_text(row_tags.get(column)) for column in columns]))
-        tree.evidence = Evidence.FAIR
     return [(split, _table(tree, columns, rows)) for split, rows in by_split.items()]
 
 
