@@ -2,9 +2,11 @@ PYTHON ?= python3
 BIN = .venv/bin
 BARE = .venv/.installed-bare
 INSTALLED = .venv/.installed
+OTHER_TOOLS = .venv-tools/.installed
 CPU_WHEELS ?= https://download.pytorch.org/whl/cpu
+TEST_TOOLS = hypothesis mypy playwright psutil pycocotools pytest pytest-xdist pytorch-metric-learning scikit-learn
 
-.PHONY: demo test test-slow lint docs bench
+.PHONY: demo test test-slow test-lowest gpu-check lint docs bench
 
 # On Linux the usual torch brings gigabytes of CUDA libraries, which only an NVIDIA GPU can use.
 $(BARE): pyproject.toml
@@ -28,8 +30,25 @@ demo: $(BARE)
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
-test-slow: $(INSTALLED)
+# Datumaro and Label Studio's converter need other versions of some libraries than Treadle does.
+$(OTHER_TOOLS): tests/other_tools/requirements.txt
+	$(PYTHON) -m venv .venv-tools
+	.venv-tools/bin/pip install --quiet --no-compile --requirement $<
+	touch $@
+
+test-slow: $(INSTALLED) $(OTHER_TOOLS)
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m slow
+
+test-lowest:
+	$(PYTHON) -m venv .venv-lowest
+	.venv-lowest/bin/pip install --quiet uv
+	VIRTUAL_ENV=.venv-lowest .venv-lowest/bin/uv pip install --resolution lowest-direct --editable ".[onnx,transformers]"
+	VIRTUAL_ENV=.venv-lowest .venv-lowest/bin/uv pip install $(TEST_TOOLS)
+	.venv-lowest/bin/pytest --numprocesses 2 --dist loadgroup --ignore tests/extensions --ignore tests/test_sagemaker.py
+
+# It installs nothing, so that it runs where there is no network.
+gpu-check:
+	PYTHONPATH=src $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) tools/gpu_check.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

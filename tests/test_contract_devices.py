@@ -6,11 +6,14 @@ import shutil
 import pytest
 
 import treadle
+from tests.jobs.detect import tiny_detectors
 from tests.simulator import real_or_simulated
 from tests.support import CrashAt, history, same, untimed, weights
 from tests.test_contract import CASES, JOBS
+from treadle.cli import doctor
 from treadle.data.sources.cache import Cache
 from treadle.data.toy import digits
+from treadle.jobs import registry
 
 BRIEF = {"steps": 3, "batch_size": 4, "val_fraction": 0.01, "eval_every": 1, "log_every": 1, "clip": 1}
 FOUND = (
@@ -86,3 +89,25 @@ def test_other_networks_train_too(variant, device, said):
     assert all(math.isfinite(record["train/loss"]) for record in history(run))
     assert "cannot be captured" not in said.text
     assert gpu is None or bool(gpu.counts["replay"]) == (capturable and device == "cuda")
+
+
+@pytest.mark.parametrize("device", ["cuda", "mps"])
+@pytest.mark.parametrize("task", registry.NAMES)
+@pytest.mark.slow
+def test_the_default_architectures_train(task, device):
+    for number, options in enumerate(doctor.default_architectures(JOBS[task])):
+        size = {"size": 28} if "dinov2" in options["backbone"] and task in ("classify", "multitask", "video") else {}
+        options |= doctor.ONE_STEP | size | {"precision": "fp32", "capture": False, "out": f"run-{number}"}
+        with real_or_simulated(device):
+            run = briefly(task, **options, device=device, deterministic=device == "cuda")
+        assert math.isfinite(history(run)[0]["train/loss"])
+
+
+@pytest.mark.parametrize("device", ["cuda", "mps"])
+@pytest.mark.parametrize("family", tiny_detectors.CONFIGS)
+@pytest.mark.slow
+def test_pretrained_detectors_train(family, device):
+    options = {"network": str(tiny_detectors.save(family, "detector")), "backbone": None, "size": 64, "steps": 1}
+    with real_or_simulated(device):
+        run = briefly("detect", **options, precision="fp32", device=device, deterministic=device == "cuda")
+    assert math.isfinite(history(run)[0]["train/loss"])

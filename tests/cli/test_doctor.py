@@ -14,6 +14,7 @@ from treadle.jobs.classify.job import Classify
 @pytest.mark.slow
 def test_every_job_passes(monkeypatch, capsys):
     monkeypatch.setitem(doctor.BRIEF, "steps", 2)
+    monkeypatch.setattr(doctor, "default_architectures", lambda job: [doctor.SMALL] * (job.name == "segment"))
     assert main(["doctor", "--json"]) == 0
     report = json.loads(capsys.readouterr().out)
     assert report["machine"]["torch"] == torch.__version__

@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import pty
@@ -143,3 +144,9 @@ def test_help_leads_with_examples_that_parse_and_the_most_used_options(words, ca
         assert _parser().parse_known_args(example.split()[1:])[1] == []
     listed = re.findall(r"^  --([\w-]+)", most_used, re.MULTILINE)
     assert listed == [name.replace("_", "-") for name in LEADS[words.split()[0]].options]
+
+
+def test_a_name_outside_the_code_page_of_a_pipe_is_escaped(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(piped := io.BytesIO(), "cp1252"))
+    assert exit_status(lambda: print("café 猫")) == 0
+    assert piped.getvalue() == b"caf\xe9 \\u732b\n"

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from treadle import UserError
 from treadle.data.sources import videos
 from treadle.data.sources.clips import clip_at, clips_under
 from treadle.data.sources.images import DamagedImageError, Decoder
@@ -84,7 +83,7 @@ def test_a_script_under_a_videos_name_opens_no_other_file():
 
 
 def test_a_video_past_the_pixel_limit_is_refused():
-    with pytest.raises(UserError, match="--max-pixels"):
+    with pytest.raises(DamagedImageError, match="--max-pixels"):
         encode("a.mp4", greys([10])).facts(Decoder(100))
 
 

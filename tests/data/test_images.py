@@ -8,8 +8,7 @@ import pytest
 import tifffile
 from PIL import ExifTags, Image
 
-from treadle import UserError
-from treadle.data.sources.images import DamagedImageError, Decoder, is_image
+from treadle.data.sources.images import DamagedImageError, Decoder, UnsuitableImageError, is_image
 
 # Flat blocks survive JPEG, and no flip or turn of them looks like another.
 BLOCKS = np.array([[[250, 10, 10], [10, 250, 10], [128, 128, 128]], [[10, 10, 250], [0, 0, 0], [255, 255, 255]]])
@@ -126,9 +125,9 @@ def test_floats_from_zero_to_one():
         ((6, 16, 16), {"photometric": "minisblack"}),
     ],
 )
-def test_extra_bands_are_refused_by_name(shape, settings):
+def test_extra_bands_are_refused(shape, settings):
     tifffile.imwrite("scene.tif", np.zeros(shape, np.uint8), **settings)
-    with pytest.raises(UserError, match=r"scene.tif has \d bands"):
+    with pytest.raises(UnsuitableImageError, match=r"made of \d bands"):
         decode("scene.tif")
 
 
@@ -139,7 +138,7 @@ def test_too_many_pixels_are_refused_from_the_header(side):
 
     header = chunk(b"IHDR", struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0))
     Path("huge.png").write_bytes(b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", b"not pixels"))
-    with pytest.raises(UserError, match=r"huge.png.*--max-pixels"):
+    with pytest.raises(UnsuitableImageError, match="--max-pixels"):
         decode("huge.png")
 
 

@@ -10,13 +10,15 @@ import pytest
 import torch
 from PIL import Image
 
+from tests.support import CrashAt, same, train, weights
 from treadle import UserError
 from treadle.data.samples import Sample
 from treadle.data.scan import scan_samples
 from treadle.data.sources.cache import Cache
 from treadle.data.sources.images import Decoder
 from treadle.data.sources.preprocessors import Centred, Stretched, working_size
-from treadle.data.sources.store import Mapped, Streamed, open_store
+from treadle.data.sources.store import Mapped, Streamed, open_for_steps, open_store
+from treadle.jobkit.pipeline import Pipeline
 
 LOADER = Stretched(Decoder(10**6), (20, 10))
 ROWS = np.array([[3, 0], [3, 5]])
@@ -150,3 +152,27 @@ def test_a_folder_in_the_cache_is_made_once_and_heals_too(context, damage):
     damage(folders[0] / "file")
     assert (context.cache.remembered_folder("made", write) / "file").read_text() == "whole"
     assert len(written) == 2
+
+
+def test_a_large_dataset_streams_at_once_and_replaces_damage_as_the_cache_does(photos, context, monkeypatch, said):
+    monkeypatch.setattr("treadle.data.sources.store.MOST_CHECKED", 10)
+    cut = photos / "train/blue/1.png"
+    cut.write_bytes(cut.read_bytes()[:900])
+    samples = scan_samples([Sample(path.name, path, None) for path in sorted(photos.glob("train/*/*.png"))], context)
+    with monkeypatch.context() as patch:
+        patch.setattr(Stretched, "load", None)
+        streamed, _ = open_for_steps(samples, LOADER, limited(context, 0))
+
+    def sample(step, part):
+        return dict.fromkeys(("rows", "labels"), torch.arange(3)[part] + 3 * step)
+
+    for store in (streamed, open_for_steps(samples, LOADER, context)[0]):
+        batch = Pipeline(store, sample, None).draw(0, slice(None))
+        assert batch["labels"].tolist() == [0, 4, 2]
+        assert torch.equal(batch["pixels"], store.fetch(np.array([0, 4, 2])))
+    assert f"Skipped {cut}" in said.text
+
+    options = {"steps": 6, "batch_size": 8, "workers": 0}
+    with pytest.raises(ZeroDivisionError):
+        train(photos, **options, cache_limit=0, save_every=1, out="a", extensions=[CrashAt(3)])
+    assert same(weights(train(photos, **options, out="a")), weights(train(photos, **options, cache_limit=0, out="b")))

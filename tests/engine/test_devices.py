@@ -1,9 +1,12 @@
 import os
+from contextlib import nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 
+from tests.simulator import simulated
 from treadle import UserError
 from treadle.engine import devices, launch
 
@@ -46,3 +49,27 @@ def test_gpus_meet_over_gloo_where_there_is_no_nccl(monkeypatch, tmp_path, has_n
     monkeypatch.setattr(launch.atexit, "register", lambda _: None)
     launch.join(torch.device("cuda", 0), (tmp_path / "meeting").as_uri())
     assert chosen == [backend]
+
+
+@pytest.mark.parametrize(("card", "has_kernels"), [((7, 0), False), ((6, 1), False), ((8, 9), True), ((12, 0), True)])
+def test_a_card_without_kernels_is_not_chosen(monkeypatch, said, card, has_kernels):
+    devices._warn_of_unused_gpu.cache_clear()
+    with simulated("cuda"), monkeypatch.context() as patch:
+        gpu = SimpleNamespace(name="Card", major=card[0], minor=card[1])
+        patch.setattr(torch.cuda, "get_device_properties", lambda _: gpu)
+        assert devices.choose_device().type == ("cuda" if has_kernels else "cpu")
+        assert ("no kernels for the Card" in said.text) != has_kernels
+        with nullcontext() if has_kernels else pytest.raises(UserError, match="no kernels"):
+            devices.choose_device("cuda")
+
+
+def test_in_wsl_the_trial_may_take_only_what_the_card_has_free(monkeypatch):
+    shares = []
+    monkeypatch.setattr(devices.platform, "release", lambda: "6.6.87.2-microsoft-standard-WSL2")
+    with simulated("cuda") as gpu, monkeypatch.context() as patch:
+        patch.setattr(torch.cuda, "mem_get_info", lambda _: (3 * gpu.reserved, 8 * gpu.reserved))
+        patch.setattr(torch.cuda, "get_per_process_memory_fraction", lambda _: 1.0)
+        patch.setattr(torch.cuda, "set_per_process_memory_fraction", lambda share, _: shares.append(share))
+        with devices.without_spilling(gpu.device):
+            assert shares == [0.5]
+    assert shares == [0.5, 1.0]

@@ -10,6 +10,7 @@ import torch
 import torch._dynamo  # A dispatch mode imports it, and it must see torch as it is.
 from torch.torch_version import TorchVersion
 
+from tests.simulator import rules
 from tests.simulator.graph import Graph
 from tests.simulator.kernels import Kernels
 from tests.simulator.placement import Placement
@@ -27,6 +28,7 @@ class Gpu:
         self.free, self.reserved = 2**33, 2**30
 
     def transfer(self, kind):
+        rules.check_thread(self)
         if self.capturing:
             raise RuntimeError(f"CUDA error: operation not permitted when stream is capturing: {kind}")
         self.counts[kind] += 1
@@ -121,6 +123,7 @@ def _cuda(gpu):
         "_lazy_init": _nothing,
         "set_device": _nothing,
         "device_count": lambda: 1,
+        "get_arch_list": lambda: ["sm_75", "sm_80", "sm_90", "compute_90"],
         "get_device_properties": lambda _: SimpleNamespace(name="Simulated", total_memory=2**33, major=8, minor=0),
         "is_bf16_supported": lambda **_: True,
         "mem_get_info": lambda device=None: (gpu.free, gpu.free + gpu.reserved),

@@ -1,5 +1,6 @@
 """The operators that a real device refuses or gets wrong, in any release of torch or macOS that Treadle supports."""
 
+import threading
 from functools import cache
 from importlib.resources import files
 
@@ -14,9 +15,13 @@ NOT_DETERMINISTIC = {
     *("fractional_max_pool2d_backward", "fractional_max_pool3d_backward", "upsample_linear1d_backward"),
     *("reflection_pad1d_backward", "reflection_pad2d_backward", "reflection_pad3d_backward"),
     *("grid_sampler_2d_backward", "grid_sampler_3d_backward", "nll_loss2d_forward", "_ctc_loss_backward", "histc"),
+    *("upsample_bicubic2d_backward", "_upsample_bicubic2d_aa_backward", "_upsample_bilinear2d_aa_backward"),
 }
 # The installed torch lists its own MPS kernels. Earlier releases lack these too.
-LATE_ON_MPS = {"grid_sampler_2d_backward", "grid_sampler_3d_backward"}
+LATE_ON_MPS = {
+    *("grid_sampler_2d_backward", "grid_sampler_3d_backward"),
+    *("_upsample_bicubic2d_aa_backward", "_upsample_bilinear2d_aa_backward"),
+}
 # The CPU's own forms of operators that every device has in some form.
 CPU_FORMS = ("_scaled_dot_product_flash_attention_for_cpu", "mkldnn_", "_native_multi_head_attention")
 # See issues 175189 and 175190 of pytorch/pytorch.
@@ -39,12 +44,18 @@ def needs_values(operator, args):
 
 def check(gpu, operator, args, inputs):
     name = operator.overloadpacket.__name__
+    check_thread(gpu)
     if gpu.device.type == "mps":
         _check_mps(operator, name, args, inputs)
     elif name in NOT_DETERMINISTIC and torch.are_deterministic_algorithms_enabled():
         raise RuntimeError(f"{name}_cuda does not have a deterministic implementation")
     elif gpu.version < (2, 14) and name == "avg_pool2d_backward" and any(args[4]) and _channels_last(args[1]):
         raise SilentFaultError("avg_pool2d's backward pass ignores padding in channels-last (pytorch/pytorch 188344)")
+
+
+def check_thread(gpu):
+    if gpu.device.type == "mps" and threading.current_thread() is not threading.main_thread():
+        raise SilentFaultError("A second thread used MPS, which can end the process (pytorch/pytorch 197805)")
 
 
 def _check_mps(operator, name, args, inputs):

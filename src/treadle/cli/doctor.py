@@ -29,12 +29,16 @@ from treadle.engine.parts import Extension
 from treadle.environment import usable_cores
 from treadle.errors import UserError
 from treadle.inference.model_file import read_weights
+from treadle.jobkit import foundation
+from treadle.jobkit.foundation_job import FoundationJob
+from treadle.jobkit.job import BACKBONE, AnyJob
 from treadle.jobs import registry
 from treadle.messages import escape_controls, log
 from treadle.run_folder import LAST, read_history
 
 PACKAGES = ("treadle", "torch", "torchvision", "timm", "numpy", "pillow")
 BRIEF = {"steps": 12, "batch_size": 8, "log_every": 2, "val_fraction": 0.03, "pretrained": False}
+ONE_STEP: dict[str, Any] = {"steps": 1, "epoch_steps": 1, "batch_size": 2, "eval_every": 0}
 SMALL = {"backbone": "test_resnet"}
 # What makes a job's run tiny, where a small backbone is not all, and what its `predict` cannot do without.
 TRAINING: dict[str, dict[str, Any]] = {
@@ -129,6 +133,14 @@ class _StopMidway(Extension):
             raise _StoppedError
 
 
+def default_architectures(job: AnyJob) -> list[dict[str, Any]]:
+    """List the options of each network that a job may choose by itself. Each has operators of its own."""
+    if not isinstance(job, FoundationJob):
+        return [] if job.name == "search" else [{"backbone": BACKBONE}]
+    network = {"network": job.foundation_network} if job.foundation_network else {}
+    return [{"backbone": BACKBONE}, {"backbone": foundation.BACKBONE, "tune_backbone": "all", **network}]
+
+
 def _exercise(outcome: TrialResult, asked: DoctorOptions, device: torch.device, folder: Path) -> None:
     name = outcome.job
     options: dict[str, Any] = BRIEF | TRAINING.get(name, SMALL) | asked.plain()
@@ -157,6 +169,10 @@ def _exercise(outcome: TrialResult, asked: DoctorOptions, device: torch.device, 
     job = registry.job_named(name)
     sample = next(iter(job.inputs_in(digits.write_once(Cache(None, 0), name, job.write_digits))))
     treadle.load(resumed, device=asked.device).predict(sample, **PREDICTING.get(name, {}))
+    for number, architecture in enumerate(default_architectures(job)):
+        run = treadle.train(name, digits.NAME, **options | ONE_STEP | architecture, out=folder / f"default-{number}")
+        if not math.isfinite(next(read_history(run.folder)).get("train/loss") or math.nan):
+            raise _FailedError(f"The loss is not finite with {architecture['backbone']}.")
     if any(NOT_CAPTURED in warning for warning in outcome.warnings):
         raise _FailedError("It trains, but not as a CUDA graph.")
 

@@ -1,5 +1,6 @@
 """Parsing a command line, and turning its outcome into an exit status."""
 
+import io
 import os
 import re
 import signal
@@ -77,6 +78,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def exit_status(command: Callable[[], int | None]) -> int:
     keep_freed_memory()
     collect_rarely()
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors in ("strict", "surrogateescape"):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A pipe on Windows has a code page with few letters.
     output = cast(TextIO, GuardedStream(sys.stdout, _printing))
     try:
         with short_spins(), exit_on_second_signal(), redirect_stdout(output):

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
+from treadle.errors import UserError
 from treadle.messages import count, log
 
 Target = TypeVar("Target")
 
 UNSPLIT = ""
 SKIPS_NAMED_AT_ONCE = 10
+MOST_ODD = 0.25
 
 
 class Facts(NamedTuple):
@@ -99,6 +101,13 @@ def fold_case(name: str) -> str:
     letters.
     """
     return unicodedata.normalize("NFKC", name).casefold()
+
+
+def require_few_odd(problems: Sequence[str], samples: int) -> None:
+    """Raise the first problem, if so many of the samples have one that it is the dataset's and not a few files'."""
+    if problems and (len(problems) > max(1, MOST_ODD * samples) or 2 * len(problems) >= samples):
+        others = f" {count(len(problems) - 1, 'other sample')} cannot be read either." if problems[1:] else ""
+        raise UserError(problems[0] + others)
 
 
 class Skips:

@@ -14,10 +14,10 @@ import numpy as np
 
 from treadle.data.context import DataContext
 from treadle.data.listing import FACTS, Samples, stamp
-from treadle.data.samples import UNSCANNED, Facts, Sample, Skips, Target
+from treadle.data.samples import UNSCANNED, Facts, Sample, Skips, Target, require_few_odd
 from treadle.data.sources import images
 from treadle.data.sources.cache import fingerprint
-from treadle.data.sources.images import DamagedImageError, Decoder
+from treadle.data.sources.images import DamagedImageError, Decoder, UnsuitableImageError
 from treadle.run_folder import MANIFEST
 
 
@@ -71,7 +71,7 @@ def scan_samples(listed: Sequence[Sample[Target]], context: DataContext) -> Samp
     Remembered until one changes.
     """
     samples, decoder = Samples.of(listed), Decoder(context.max_pixels)
-    reasons: dict[int, str] = {}
+    reasons: dict[int, DamagedImageError] = {}
 
     def examine(row: int) -> Facts:
         path = samples.files.path(samples.places[row])
@@ -79,12 +79,13 @@ def scan_samples(listed: Sequence[Sample[Target]], context: DataContext) -> Samp
             content = images.read(path)
             return decoder.measure(path, content)._replace(digest=digest([content]))
         except DamagedImageError as error:
-            reasons[row] = str(error)
+            reasons[row] = type(error)(*error.args)  # Without its traceback, which holds the file's bytes.
             return UNSCANNED
 
     def examine_all() -> dict[str, Any]:
         facts = np.fromiter(context.in_threads(examine, range(len(samples)), "Checking files"), FACTS, len(samples))
-        return {"facts": facts, "reasons": [reasons[row] for row in sorted(reasons)]}
+        _require_few_unsuitable([(samples[row].path, reasons[row]) for row in sorted(reasons)], len(samples))
+        return {"facts": facts, "reasons": [str(reasons[row]) for row in sorted(reasons)]}
 
     name = fingerprint(chain([images.FORMATS, context.max_pixels], samples.files.stamps(samples.places)))
     found = context.cache.remembered_arrays(name, examine_all)
@@ -93,6 +94,11 @@ def scan_samples(listed: Sequence[Sample[Target]], context: DataContext) -> Samp
     for sample, reason in zip(samples[~readable], why, strict=True):
         context.skips.add(sample.path, reason)
     return samples.where(readable)
+
+
+def _require_few_unsuitable(failures: list[tuple[Path, DamagedImageError]], samples: int) -> None:
+    unsuitable = ((path, error) for path, error in failures if isinstance(error, UnsuitableImageError))
+    require_few_odd([f"{path} is {error}." for path, error in unsuitable], samples)
 
 
 def measure_samples(
@@ -106,15 +112,21 @@ def measure_samples(
     They are taken again only when one of the sources changes.
     """
 
-    def attempt(sample: Sample[Target]) -> list[object] | str:
+    def attempt(sample: Sample[Target]) -> list[object] | DamagedImageError:
         try:
             return measure(sample)
         except DamagedImageError as error:
-            return str(error)
+            return type(error)(*error.args)
+
+    def measure_all() -> list[list[object] | str]:
+        found = list(context.in_threads(attempt, samples, "Checking files"))
+        failed = ((sample, error) for sample, error in zip(samples, found, strict=True) if not isinstance(error, list))
+        _require_few_unsuitable([(sources(sample)[0], error) for sample, error in failed], len(found))
+        return [result if isinstance(result, list) else str(result) for result in found]
 
     stamps = (stamp(path) for sample in samples for path in sources(sample))
     name = fingerprint(chain([measure.__qualname__, images.FORMATS, context.max_pixels], stamps))
-    results = context.cache.remembered(name, lambda: list(context.in_threads(attempt, samples, "Checking files")))
+    results = context.cache.remembered(name, measure_all)
     for sample, result in zip(samples, results, strict=True):
         if isinstance(result, str):
             context.skips.add(sources(sample)[0], result)

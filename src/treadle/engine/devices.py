@@ -1,8 +1,10 @@
 """Choosing a device and its fastest arithmetic, and explaining the errors on it that are the user's to fix."""
 
 import os
+import platform
 import re
 import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import cache
@@ -25,7 +27,8 @@ def choose_device(name: str = "auto") -> torch.device:
     has_mps = torch.backends.mps.is_available()
     if name == "auto":
         alone = int(os.environ.get("WORLD_SIZE", 1)) == 1
-        name = "cuda" if torch.cuda.is_available() else "mps" if has_mps and alone else "cpu"
+        has_cuda = torch.cuda.is_available() and not _missing_kernels(int(os.environ.get("LOCAL_RANK", 0)))
+        name = "cuda" if has_cuda else "mps" if has_mps and alone else "cpu"
         if name == "cpu":
             _warn_of_unused_gpu()
     if name == "cpu" or (name == "mps" and has_mps):
@@ -40,6 +43,8 @@ def choose_device(name: str = "auto") -> torch.device:
             f"--device {name} needs GPU {index}, and this machine has {torch.cuda.device_count()} GPUs. "
             "Use --device cpu, or fewer --processes."
         )
+    if problem := _missing_kernels(index):
+        raise UserError(f"--device {name} is not available. {problem}")
     torch.cuda.set_device(index)
     return torch.device("cuda", index)
 
@@ -47,13 +52,47 @@ def choose_device(name: str = "auto") -> torch.device:
 def unused_gpu() -> str:
     """Say why torch cannot use this machine's NVIDIA GPU, and the remedy. Nothing if it can, or there is none."""
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    if torch.cuda.is_available() or hidden or not (gpus := nvidia_gpus()):
+    if torch.cuda.is_available():
+        return _missing_kernels(0)
+    if hidden or not (gpus := nvidia_gpus()):
         return ""
     reason = f"cannot start CUDA {torch.version.cuda} on its driver" if torch.version.cuda else "is built for CPUs only"
     return (
         f"This machine has a GPU ({gpus[0]}), but torch {torch.__version__} {reason}. Uninstall torch and "
         "torchvision, and install a CUDA build that suits the driver from https://pytorch.org/get-started/locally."
     )
+
+
+def _missing_kernels(index: int) -> str:
+    """Say that torch's build has no kernels for a GPU, if so.
+
+    Machine code serves later cards of its generation, and PTX is compiled for any later card.
+    """
+    builds = [found for name in torch.cuda.get_arch_list() if (found := re.match(r"(sm|compute)_(\d+)(\d)", name))]
+    if not builds or index >= torch.cuda.device_count():
+        return ""
+    gpu = torch.cuda.get_device_properties(index)
+    for kind, major, minor in ((found[1], int(found[2]), int(found[3])) for found in builds):
+        if (major, minor) <= (gpu.major, gpu.minor) and (kind == "compute" or major == gpu.major):
+            return ""
+    return (
+        f"torch {torch.__version__} has no kernels for the {gpu.name} (sm_{gpu.major}{gpu.minor}). Install a build "
+        "that has from https://pytorch.org/get-started/locally: for an older card, one for CUDA 12.6."
+    )
+
+
+@contextmanager
+def without_spilling(device: torch.device) -> Iterator[None]:
+    """Have torch run out of memory when a GPU is full. Windows' driver, in WSL too, would go on slowly in RAM."""
+    if device.type != "cuda" or not (sys.platform == "win32" or "microsoft" in platform.release().casefold()):
+        yield
+        return
+    before, (free, total) = torch.cuda.get_per_process_memory_fraction(device), torch.cuda.mem_get_info(device)
+    torch.cuda.set_per_process_memory_fraction(min(before, (free + torch.cuda.memory_reserved(device)) / total), device)
+    try:
+        yield
+    finally:
+        torch.cuda.set_per_process_memory_fraction(before, device)
 
 
 def nvidia_gpus() -> list[str]:

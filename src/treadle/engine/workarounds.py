@@ -14,6 +14,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from treadle.engine.sampling import grid_sample, interpolate
+
 Function = Callable[..., Any]
 Sides = int | Sequence[int]
 
@@ -50,6 +52,9 @@ def workarounds(device: torch.device) -> AbstractContextManager[object]:
             F.adaptive_avg_pool3d: partial(adaptive_avg_pool, axes=3),
             F.avg_pool3d: _avg_pool3d,
             F.max_pool3d: _max_pool3d,
+            F.interpolate: interpolate,
+            F.grid_sample: grid_sample,
+            F.cross_entropy: _cross_entropy,
         }
     return Replacing(replacements) if replacements else nullcontext()
 
@@ -72,6 +77,14 @@ def adaptive_avg_pool(input: Tensor, output_size: int | Sequence[int | None] | N
 
 def _channels_first(function: Function, input: Tensor, *arguments: Any, **keywords: Any) -> Tensor:
     return function(input.contiguous(), *arguments, **keywords)
+
+
+def _cross_entropy(input: Tensor, target: Tensor, *arguments: Any, **keywords: Any) -> Tensor:
+    """Take each place of a map or a sequence for a sample, since only the kernel for those is reproducible."""
+    if input.ndim < 3 or target.is_floating_point():
+        return F.cross_entropy(input, target, *arguments, **keywords)
+    losses = F.cross_entropy(input.movedim(1, -1).flatten(0, -2), target.flatten(), *arguments, **keywords)
+    return losses.view_as(target) if losses.ndim else losses
 
 
 def _avg_pool2d(

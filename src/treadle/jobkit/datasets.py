@@ -12,7 +12,7 @@ import torch
 
 from treadle.config.operation import DataOperation
 from treadle.config.recipe import BaseRecipe, TaughtRecipe
-from treadle.data import exclusions, scan, splits
+from treadle.data import archives, exclusions, scan, splits
 from treadle.data.context import DataContext
 from treadle.data.exclusions import Exclusions
 from treadle.data.formats.folders import images_under, name_within
@@ -111,7 +111,7 @@ def read(job: AnyJob, data: Path, recipe: BaseRecipe, context: DataContext, aske
             f"There is no dataset at {data}. Give a folder or a file, or {digits.NAME} for the built-in one."
         )
     names = [name for name in (recipe.train_split, recipe.val_split, asked) if name]
-    dataset = job.read(data, recipe, context, names)
+    dataset = job.read(archives.unpack_if_zipped(data, context), recipe, context, names)
     if not dataset.splits:
         raise UserError(f"{data} has no annotated samples. Add some.")
     return dataset

@@ -101,7 +101,7 @@ def _with_given_val(data: RunData, divided: Splits[Any], val: Samples[Any]) -> S
             "Every training file is in the validation data too. Give separate --val-data, or use --val-fraction."
         )
     divided = _without_copies_of(val, "validation", divided)
-    train = _group(data, divided.train, rule, is_training=True)
+    train = _group(data, divided.train, rule, is_training=True, holds_out=False)
     return replace(divided, train=train, val=_group(data, val, rule, is_training=False), grouped=train)
 
 
@@ -131,13 +131,15 @@ def _without_copies_of(scored: Samples[Any], whose: str, divided: Splits[Any]) -
     return replace(divided, train=divided.train.where(~leaking), leaks=divided.leaks + leaks)
 
 
-def _group(data: RunData, samples: Samples[Any], rule: HoldOut, is_training: bool) -> Samples[Any]:
+def _group(
+    data: RunData, samples: Samples[Any], rule: HoldOut, is_training: bool, holds_out: bool = True
+) -> Samples[Any]:
     """Give samples their groups. A resumed run takes those that it began with, whatever would be found today."""
     if rule.ungrouped or not samples:
         return samples
     if is_training and rule.groups is not None:
         return samples.with_facts(group=[rule.groups.get(digest, digest) for digest in samples.digests.tolist()])
-    grouping = data.relations.group(samples, to_divide=is_training)
+    grouping = data.relations.group(samples, to_divide=is_training, holds_out=holds_out)
     if is_training:
         log.info(str(grouping))
     return grouping.samples

@@ -8,9 +8,9 @@ from typing import Any, Self
 import numpy as np
 from PIL import Image
 
+from treadle.data import spelling
 from treadle.data.arrays import Floats
 from treadle.data.context import DataContext
-from treadle.data.formats.grids import usual_spellings
 from treadle.data.listing import Samples
 from treadle.report.pictures import Sketch
 
@@ -34,7 +34,7 @@ class Column:
 
         An empty label is unknown. Splits may spell a class differently, as they may for training.
         """
-        spellings = usual_spellings([label for label in labels if label])
+        spellings = spelling.usual([label for label in labels if label])
         numbers = {label: number for number, label in enumerate(sorted(set(spellings.values())))}
         return cls(name, np.array([numbers[spellings[label]] if label else np.nan for label in labels]), tuple(numbers))
 

@@ -19,6 +19,7 @@ MIRRORED_AXES: dict[str, tuple[tuple[int, ...], ...]] = {
     "vertical": ((), (-2,)),
     "both": ((), (-1,), (-2,), (-1, -2)),
 }
+MOST_REPLACEMENTS = 50
 
 Augment = Callable[[Batch], Batch]
 """From a batch with `pixels` as they are stored to the network's inputs and the targets, on the device."""
@@ -86,17 +87,28 @@ class Pipeline:
     augment: Augment
 
     def draw(self, step: int, part: slice) -> Batch:
-        """Draw a batch, on the host or in a worker."""
-        return fetch_pixels(self.store, self.sample(step, part))
+        """Draw a batch, on the host or in a worker.
+
+        A damaged sample gives way to the one at its place in the next step, so a batch depends on the step alone.
+        """
+        batch, damaged = self._fetch(step, part)
+        for later in range(step + 1, step + MOST_REPLACEMENTS):
+            if not damaged.any():
+                return batch
+            spare, also_damaged = self._fetch(later, part)
+            batch = {name: tensor.index_put([damaged], spare[name][damaged]) for name, tensor in batch.items()}
+            damaged &= also_damaged
+        raise UserError("Too many of the training files are damaged. Replace those that were named.")
+
+    def _fetch(self, step: int, part: slice) -> tuple[Batch, Tensor]:
+        """Return a batch, and which of its samples show a damaged file."""
+        sampled = dict(self.sample(step, part))
+        pixels, damaged = self.store.fetch_with_damage(sampled.pop("rows").numpy())
+        return {"pixels": pixels, **sampled}, torch.from_numpy(damaged.any(axis=tuple(range(1, damaged.ndim))))
 
     def on_device(self, batch: Batch) -> Batch:
         """Finish a batch on the device, inside the step."""
         return self.augment(receive_pixels(self.store, batch))
-
-
-def fetch_pixels(store: Store, sampled: Batch) -> Batch:
-    rest = {name: tensor for name, tensor in sampled.items() if name != "rows"}
-    return {"pixels": store.fetch(sampled["rows"].numpy()), **rest}
 
 
 def receive_pixels(store: Store, batch: Batch) -> Batch:

@@ -17,7 +17,7 @@ from treadle.data.listing import Samples
 from treadle.data.samples import Target
 from treadle.data.sources.images import Size
 from treadle.data.sources.preprocessors import Stretched, size_for_most
-from treadle.data.sources.store import Store, open_store
+from treadle.data.sources.store import Store, open_for_steps, open_store
 from treadle.engine.batch_loader import Batch, slice_batch
 from treadle.engine.randomness import RandomSampler, generator
 from treadle.jobkit.pipeline import Pipeline
@@ -46,7 +46,7 @@ def training_store(
 ) -> tuple[Store, Samples[Target]]:
     wanted = np.multiply(recipe.size, recipe.room)
     size = size_for_most(np.minimum(samples.sizes, wanted))
-    return open_store(samples, Stretched(spec.preprocessing.decoder(context.max_pixels), size), context)
+    return open_for_steps(samples, Stretched(spec.preprocessing.decoder(context.max_pixels), size), context)
 
 
 class Crops:

@@ -1,12 +1,12 @@
 """From what `--backbone` names to a timm model: one of timm's own, a repository on the hub, or a folder."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import timm
 import torch
-from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from timm.models import PretrainedCfg, get_deprecated_models, load_model_config_from_hf
 from timm.models._hub import load_model_config_from_path
@@ -14,6 +14,7 @@ from torch import Tensor
 
 from treadle.errors import UserError, did_you_mean, first_line
 from treadle.messages import silenced
+from treadle.nn import hub
 from treadle.nn.stored_timm import TimmModel
 
 ARCHITECTURES = {
@@ -35,8 +36,8 @@ RENAMED = {
 HUB, FOLDER = ("hf-hub:", "hf_hub:"), "local-dir:"
 
 
-def weights_file(name: str) -> str:
-    return hf_hub_download(name, "model.safetensors")
+def weights_file(name: str) -> Path:
+    return hub.download(name, hub.WEIGHTS)
 
 
 def download(name: str) -> dict[str, Tensor]:
@@ -106,7 +107,14 @@ def weight_source(name: str) -> dict[str, Any]:
     """Return the arguments by which `TimmModel.build` gets the pretrained weights. It may download them."""
     if is_facebooks(name):
         return {"pretrained": True, "pretrained_cfg_overlay": {"state_dict": download(_repository(name))}}
-    return {"pretrained": True} | ({"pretrained_cfg": look_up(name)[1]} if is_external(name) else {})
+    config = look_up(name)[1]
+    repository, _, revision = (config.hf_hub_id or "").partition("@")
+    if repository in hub.PINNED and not is_external(name):
+        return {"pretrained": True, "pretrained_cfg_overlay": {"file": str(weights_file(repository))}}
+    if repository and not config.file:
+        with suppress(hub.NoSuchFileError):  # timm knows of other names for it.
+            hub.require_served(repository, hub.WEIGHTS, revision or None)
+    return {"pretrained": True} | ({"pretrained_cfg": config} if is_external(name) else {})
 
 
 def is_facebooks(name: str) -> bool:
@@ -115,6 +123,9 @@ def is_facebooks(name: str) -> bool:
 
 def _look_up_external(name: str) -> tuple[TimmModel, PretrainedCfg]:
     try:
+        if name.startswith(HUB):
+            repository, _, revision = _repository(name).partition("@")
+            hub.require_served(repository, "config.json", revision or None)
         with silenced("huggingface_hub"):
             config, architecture, arguments = (
                 load_model_config_from_hf(_repository(name))

@@ -71,7 +71,7 @@ def with_marks(picture: Image.Image, marks: Sequence[tuple[Any, str, Colour]], l
         pen.rectangle(tuple(box), outline=colour, width=line)
     corners = _caption_corners([box for box, _, _ in marks], letters, line)
     for (_, caption, colour), (left, top) in reversed(list(zip(marks, corners, strict=True))):
-        if text := printable(caption):
+        if text := " ".join(printable(caption).split()):
             corner = max(0, min(left, picture.width - pen.textlength(text, font(letters)))), top
             pen.rectangle(pen.textbbox(corner, text, font(letters)), fill=colour)
             pen.text(corner, text, "black", font(letters))

@@ -14,7 +14,7 @@ import torch
 from treadle.config.recipe import Draft, Recipe
 from treadle.data.sources.cache import Cache
 from treadle.engine import distributed
-from treadle.engine.devices import TRAINING_REMEDY, is_out_of_memory
+from treadle.engine.devices import TRAINING_REMEDY, is_out_of_memory, without_spilling
 from treadle.engine.evaluation import Evaluation, eval_mode
 from treadle.errors import UserError
 from treadle.jobkit.job import Plan, StepJob
@@ -87,9 +87,10 @@ def _spare_memory(job: StepJob, plan: Plan[Any, Any], network: Network, device: 
     """
     share = math.ceil(plan.recipe.batch_size / distributed.world_size())
     recipe = make_endless(plan.recipe).replace(batch_size=share, accumulate=pieces, capture=False)
+    plan = replace(plan, workers=0)
     try:
         # Alone, because a process that fails in the middle of a collective would leave the others waiting.
-        with distributed.alone(), stepping(job, recipe, replace(plan, workers=0), network, device) as take:
+        with distributed.alone(), without_spilling(device), stepping(job, recipe, plan, network, device) as take:
             # The second step has the optimiser's state, and cuDNN empties torch's cache during the first.
             take(range(1 if device.type == "cpu" else 2))
             spare = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else 0

@@ -18,7 +18,7 @@ from treadle.jobkit import foundation, mirroring
 from treadle.jobkit.foundation import Budget
 from treadle.jobkit.foundation_job import PooledJob
 from treadle.jobkit.job import BACKBONE, AnyJob, AnyPlan
-from treadle.messages import log, silenced
+from treadle.messages import log
 from treadle.nn import timm_models
 from treadle.nn.backbone import MapBackbone
 from treadle.nn.network import Network, place
@@ -100,8 +100,7 @@ class WeightlessProbes(RunProbes):
 
 def can_download() -> bool:
     try:
-        with silenced("huggingface_hub"):
-            timm_models.weights_file(foundation.BACKBONE)
+        timm_models.weights_file(foundation.BACKBONE)
     except Exception as error:  # The hub's client raises those of its transport too.
         log.warning(f"Cannot download {foundation.BACKBONE} ({first_line(error)}).")
         return False

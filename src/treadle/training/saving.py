@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from torch import nn
 from treadle import files
 from treadle.engine import distributed
 from treadle.engine.checkpoints import snapshot
-from treadle.engine.frozen import Weights, trained_state, whole_state
+from treadle.engine.frozen import Weights, frozen_state, trained_state, whole_state
 from treadle.engine.loop import Loop
 from treadle.engine.parts import Extension
 from treadle.errors import UserError
@@ -53,6 +53,11 @@ class SaveModels(Extension):
         self._latest: Record = {}
         self._thresholds: dict[str, dict[str, float]] = {}
         self._trains = False
+
+    @cached_property
+    def _frozen(self) -> Weights:
+        """The frozen weights on the host. On MPS, a copy from the device in the writer's thread can end the process."""
+        return {name: tensor.cpu() for name, tensor in frozen_state(self._model).items()}
 
     def before_training(self, loop: Loop) -> None:
         self._trains = True
@@ -112,7 +117,7 @@ class SaveModels(Extension):
             log.warning(f"{self._run / METRICS} was missing or damaged, and is rebuilt from the checkpoint.")
 
     def _write_later(self, loop: Loop, name: str, trained: Weights, metrics: Record) -> None:
-        weights, metadata = whole_state(self._model, trained), self._described(name, metrics)
+        weights, metadata = self._frozen | trained, self._described(name, metrics)
         loop.writer.submit(name, partial(self._write, name, weights, metadata))
 
     def _described(self, name: str, metrics: Record) -> ModelMetadata:

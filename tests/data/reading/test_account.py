@@ -234,7 +234,7 @@ def test_a_broken_layout_stops_the_reading_unless_an_earlier_one_has_sound_files
     put("a.xml", "<annotation><object>")
     assert list(boxes()[""]) == ["a.png"]
     assert "Not reading the layout voc beside coco" in said.text
-    put("a.json", '{"images": [')
+    put("a.json", '{"annotations": [')
     put("a.xml", datasets.xml((40, 30), [("cat", 2, 2, 8, 8)]))
     with pytest.raises(UserError, match=r"a\.json is not a valid COCO file.*Or give --layout voc"):
         boxes()

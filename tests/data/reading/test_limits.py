@@ -67,7 +67,8 @@ def test_names_that_are_not_utf8(capsys):
     pictures(*PETS, os.fsdecode(b"cat/caf\xe9.png"))
     assert main(["train", "classify", "data", *flags(**TINY, steps=1)]) == 0
     put(os.fsdecode(b"caf\xe9/1.png"))
-    assert r"folder caf\xe9 in data is not UTF-8" in refusal(capsys, "classify", "data")
+    assert main(["check", "classify", "data", *flags(**TINY)]) == 0
+    assert r"folder caf\xe9 in data is not UTF-8" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("note", ["Note: " + "word " * 100_000, "Note: " + "a, b, " * 1000, "x" * 300 + ".png,cat"])

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from treadle.data.sources.store import Store
 from treadle.engine.randomness import RandomSampler
 from treadle.jobkit.classification.batches import ClassBatches, augment
-from treadle.jobkit.pipeline import fetch_pixels
+from treadle.jobkit.pipeline import Pipeline
 from treadle.jobs.classify.recipe import ClassifyRecipe
 
 
@@ -21,7 +21,7 @@ class PureColours(Store):
 def prepared(step, part=slice(0, 7), **options):
     recipe = ClassifyRecipe.parse({"size": "16x12", "flip": "both", "color": 0, "crop": 0.6, **options})
     batches = ClassBatches(recipe, RandomSampler(30, 7, 0), np.arange(30) % 3, np.ones(30))
-    return augment(recipe.size, 3, fetch_pixels(PureColours(), batches(step, part)))
+    return augment(recipe.size, 3, Pipeline(PureColours(), batches, None).draw(step, part))
 
 
 @pytest.mark.parametrize("mixing", [{}, {"mixup": 1}, {"cutmix": 1}, {"mixup": 0.4, "cutmix": 1}])

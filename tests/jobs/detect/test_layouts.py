@@ -83,7 +83,7 @@ COCO = {"images": [{"id": 1, "file_name": "a.png"}], "categories": [{"id": 1, "n
     ("name", "content", "message"),
     [
         ("a.xml", "<annotation><object>", "a.xml is not valid XML"),
-        ("a.xml", xml((20, 20), [("a", "", 1, 2, 3)]), "a.xml: object 1 needs"),
+        ("a.xml", xml((20, 20), [("a", "", 1, 2, 3)]), "a.xml: object 1: it needs"),
         ("a.txt", "0 0.5 0.5 0.1 0.1\n0 0.5 0.5 0.1", "a.txt, line 2: expected"),
         ("a.txt", "0 10 10 5 5", "a.txt, line 1: coordinates should be shares"),
         ("a.txt", "2 0.5 0.5 0.1 0.1", "class 2 is not among"),

@@ -16,7 +16,6 @@ from treadle.jobkit.objects.chips import Chips
 from treadle.jobkit.objects.model import OneStage
 from treadle.jobkit.objects.objective import OneStageLosses, assign, overlaps
 from treadle.jobkit.objects.spec import DetectorSpec
-from treadle.jobkit.pipeline import fetch_pixels
 from treadle.jobs.detect.recipe import DetectRecipe
 
 BOXES = [[Box("a", 4, 8, 24, 40), Box("b", 36, 20, 60, 36)], [Box("b", 8, 4, 56, 20)], []]
@@ -43,7 +42,7 @@ def drawn(step, part=slice(6), **options):
     batch = BoxBatches(recipe, RandomSampler(3, 6, 0), Chips.whole(np.tile([64, 96], (3, 1)), recipe), *tables)(
         step, part
     )
-    return augment(recipe.size, fetch_pixels(Painted(), batch))
+    return augment(recipe.size, batch | {"pixels": Painted().fetch(batch["rows"].numpy())})
 
 
 @given(step=st.integers(0, 1000), mosaic=st.sampled_from([0, 0.5, 1]))

@@ -19,6 +19,7 @@ from treadle.errors import UserError
 from treadle.jobs.detect.job import JOB
 from treadle.jobs.detect.pretrained import checkpoints, library
 from treadle.jobs.detect.pretrained.blueprint import Blueprint
+from treadle.nn import hub
 
 pytestmark = pytest.mark.xdist_group("pretrained detectors")
 every_family = pytest.mark.parametrize("family", tiny_detectors.CONFIGS)
@@ -178,7 +179,7 @@ def test_the_loss_falls_and_a_frozen_backbone_stays(home):
 def test_the_recipe_is_the_published_one_unless_asked_otherwise(home):
     run = train(home, "rf_detr", batch_size=4, steps=1, eval_every=0, clip=0.5)
     recipe = json.loads((run.folder / "run.json").read_text())["recipe"]
-    wanted = {"lr": 7.5e-5, "head_lr_factor": 0.667, "layer_decay": 0.8, "ema": 0.993, "weight_decay": 1e-4}
+    wanted = {"lr": 3.7e-5, "head_lr_factor": 1.361, "layer_decay": 0.8, "ema": 0.993, "weight_decay": 1e-4}
     assert recipe | wanted | {"clip": 0.5} == recipe
     backbone = treadle.load("run/last.safetensors").network.backbone
     scales = backbone.lr_scales(0.5)
@@ -206,9 +207,11 @@ def test_a_hubs_files_are_asked_for_by_name_and_no_code_is(home, monkeypatch):
 
     def download(repository, file, revision):
         asked.add((repository, revision, file))
+        if not (folder / file).exists():
+            raise hub.NoSuchFileError
         return folder / file
 
-    monkeypatch.setattr(checkpoints, "hf_hub_download", download)
+    monkeypatch.setattr("treadle.nn.hub.hf_hub_download", download)
     run = train(home, network="hf-hub:someone/detector@v1", steps=1)
     files = ("config.json", "preprocessor_config.json", "model.safetensors")
     assert asked == {("someone/detector", "v1", file) for file in files}
@@ -262,3 +265,32 @@ def test_an_old_library_is_named(home, monkeypatch):
     monkeypatch.setattr(library, "OLDEST", "999")
     with pytest.raises(UserError, match="pip install 'transformers>=999'"):
         train(home)
+
+
+@pytest.mark.parametrize(
+    ("kind", "width", "hidden", "layers", "rate"),
+    [
+        ("d_fine", 1024, 256, 3, 2e-4),
+        ("d_fine", 1536, 256, 4, 2.5e-5),
+        ("d_fine", 2048, 256, 6, 1.25e-5),
+        ("d_fine", 2048, 384, 6, 2.5e-6),
+        ("rt_detr_v2", 512, 256, 3, 1e-4),
+        ("rt_detr_v2", 512, 256, 4, 5e-5),
+        ("rt_detr_v2", 2048, 256, 6, 1e-5),
+        ("rt_detr_v2", 2048, 384, 6, 1e-6),
+    ],
+)
+def test_a_backbones_rate_is_that_of_its_size(kind, width, hidden, layers, rate):
+    sizes = {"encoder_in_channels": [width], "encoder_hidden_dim": hidden, "decoder_layers": layers}
+    config = {"model_type": kind, "backbone_config": {"model_type": "resnet"}, **sizes}
+    assert Blueprint(config=config, labels=()).published.backbone_lr == rate
+
+
+def test_rf_detr_sees_stretched_pictures_and_slows_its_decoder(home):
+    model = treadle.load(train(home, family="rf_detr", steps=1))
+    seen = []
+    model.network.backbone.normalise.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    model.predict(Image.new("RGB", (200, 50), "white"))
+    assert (seen[0] == 1).all()
+    scales = model.network.lr_scales(1)
+    assert {scales[parameter] for parameter in model.network.heads.model.decoder.layers.parameters()} == {0.7}

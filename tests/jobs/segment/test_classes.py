@@ -46,13 +46,14 @@ def with_palette(ids, *colours):
     return image
 
 
-def test_palettes_that_differ(said):
+def test_palettes_that_differ_beside_a_list_without_colours(said):
     red, green = (200, 0, 0), (0, 200, 0)
+    put("classes.txt", "soil\nleaf\nweed")
     write(a=with_palette(bands(0, 1), red), b=with_palette(bands(0, 1), green))
     masks()
     assert "the id 1 is (200, 0, 0) in one and (0, 200, 0) in the other" in said.text
     write(c=with_palette(bands(0, 0, 1, 2), red, green))
-    with pytest.raises(UserError, match=r"palettes of .* differ.*Save the masks as RGB"):
+    with pytest.raises(UserError, match=r"palettes of .* differ.*has no colours"):
         masks()
 
 

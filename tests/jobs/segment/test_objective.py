@@ -8,7 +8,6 @@ from segmentation_models_pytorch.losses import DiceLoss
 
 from treadle.data.sources.store import Store
 from treadle.engine.randomness import RandomSampler
-from treadle.jobkit.pipeline import fetch_pixels
 from treadle.jobs.segment.batches import MaskBatches, augment
 from treadle.jobs.segment.objective import PixelLosses
 from treadle.jobs.segment.recipe import SegmentRecipe
@@ -32,7 +31,7 @@ class Blocks(Store):
 def test_masks_stay_on_their_images_through_every_augmentation(step, size):
     recipe = SegmentRecipe.parse({"size": size, "scale": "0.5,2", "flip": "both", "turns": True, "color": 0})
     drawn = MaskBatches(recipe, RandomSampler(5, 4, 0), np.tile([60.0, 30], (5, 1)))(step, slice(4))
-    batch = augment(recipe.size, fetch_pixels(Blocks(), drawn))
+    batch = augment(recipe.size, drawn | {"pixels": Blocks().fetch(drawn["rows"].numpy())})
     strongest, seen = batch["images"].max(1, keepdim=True)
     assert (seen == batch["labels"])[batch["counted"] & (strongest > 0.76)].all()
     assert ((batch["images"] == 0.5).all(1, keepdim=True) == ~batch["counted"]).all()

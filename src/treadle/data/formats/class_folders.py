@@ -13,8 +13,7 @@ from treadle.data.reading.tree import IMAGE_FOLDERS, Tree, suffix_of, words_of
 from treadle.data.samples import UNSPLIT, Dataset, Sample, class_sample, portable
 from treadle.data.sources import images
 from treadle.data.splits import OTHER_SPLIT_NAMES, role
-from treadle.errors import UserError
-from treadle.messages import some
+from treadle.messages import count, some
 
 CONTAINERS = IMAGE_FOLDERS | {"videos", "clips", "rawframes"}
 # Beside one of these, a split's name still means the split: train_set does, and bullet_train does not.
@@ -24,6 +23,7 @@ BATCH = re.compile(
     re.IGNORECASE,
 )
 MOST_OF_THE_FILES = 0.6
+NOT_UTF8 = re.compile(r"[\ud800-\udfff]")
 
 Tops = dict[str, list[str]]
 """The paths within each folder."""
@@ -33,12 +33,16 @@ Classes = list[tuple[str, str, list[str]]]
 
 def pictures(tree: Tree) -> Iterator[str]:
     """Return each picture's path within the tree. They are known by their contents too, whatever they are called."""
+    if tree.masks:
+        tree.say(f"Leaving out {count(len(tree.masks), 'mask')} of other pictures, such as {min(tree.masks)}.")
     prefixes: dict[Path, str] = {}
     for folder, name in tree.walk(tree.root):
         if (suffix := suffix_of(name)) not in images.SUFFIXES:
             if suffix in ANNOTATION_SUFFIXES:
                 continue
             tree.disk.watch(folder / name)
+        if tree.masks and str(folder / name) in tree.masks:
+            continue
         if suffix in images.SUFFIXES or images.is_image(folder / name):
             if (prefix := prefixes.get(folder)) is None:
                 prefix = prefixes[folder] = "".join(f"{part}/" for part in folder.relative_to(tree.root).parts)
@@ -60,11 +64,12 @@ def read(tree: Tree, found: Iterable[str], plain_only: bool = False) -> Dataset[
         return None
     if len(labels) < 2 and table_files.has_loose_table(tree) and not tree.context.layout:
         return None  # What is wrong with that table says more than that there is one class.
-    for label in (label for label in labels if re.search(r"[\ud800-\udfff]", label)):
-        raise UserError(f"The name of the folder {label} in {root} is not UTF-8, so it cannot name a class. Rename it.")
 
     def samples(classes: Classes) -> Iterator[Sample[str]]:
         for folder, label, names in classes:
+            if NOT_UTF8.search(label):
+                tree.skip_odd(root / folder, f"The name of the folder {label} in {root} is not UTF-8. Rename it.")
+                continue
             for name in (f"{folder}/{name}" for name in names):
                 yield class_sample(portable(name), root / name, label)
 

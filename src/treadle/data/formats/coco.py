@@ -51,7 +51,7 @@ class Skeletons:
         A category that names no points has as many as the first of its `examples` that has any.
         """
         for category, written in examples:
-            if not stated[category].names and (count := _numbers(written).size // 3):
+            if category in stated and not stated[category].names and (count := _numbers(written).size // 3):
                 stated[category] = stated[category]._replace(names=list(keypoints.number_points(count)))
         places: dict[tuple[str, int], int] = {}
         self._places: dict[str, list[int]] = {}
@@ -111,8 +111,8 @@ class _JointedCategory(_Category):
 
 
 class _Annotation(Struct, gc=False):
-    image_id: Id
-    category_id: Id
+    image_id: Id | None = None
+    category_id: Id | None = None
     bbox: tuple[float | None, ...] | None = None
     iscrowd: bool | float | None = None
 
@@ -224,21 +224,26 @@ def _objects(tree: Tree, path: Path, content: "_File[Any, Any]", wanted: Wanted)
     for annotation in content.annotations or ():
         per_image[_key(annotation.image_id)].append(annotation)
     used = {_key(number) for number in {annotation.category_id for annotation in content.annotations or ()}}
-    for number in sorted(used - categories.keys()):
-        raise ValueError(f"category {number} is used but not listed")
-    for name in (name for name, ids in Counter(map(categories.get, used)).items() if ids > 1):
+    for name in (name for name, ids in Counter(filter(None, map(categories.get, used))).items() if ids > 1):
         tree.note(path, f"several categories are called {name}, and are taken as one")
     skeletons = _skeletons(tree, path, content) if wanted == "keypoints" else None
     # Each image's annotations are freed as its objects are stored, which lowers the peak.
     content.images, content.annotations = list({_key(image.id): image for image in content.images}.values()), []
     for image in content.images:
         annotated, size = per_image.pop(_key(image.id), []), (int(image.width or 0), int(image.height or 0))
+        boxes, points, kept = [], [], []
+        for annotation in annotated:
+            with tree.dropping_shape(path.parent / image.file_name, f"{path} is not a valid COCO file"):
+                box = _box(annotation, categories, may_lack=wanted != "boxes")
+                points += [skeletons.points(_key(annotation.category_id), annotation.keypoints)] if skeletons else []
+                boxes.append(box)
+                kept.append(annotation)
         yield Objects(
-            tuple(_box(a, categories[_key(a.category_id)], may_lack=wanted != "boxes") for a in annotated),
+            tuple(boxes),
             frame=size if min(size) > 1 else None,
-            outlines=tuple(bytes(a.segmentation) for a in annotated) if wanted == "outlines" else (),
-            points=tuple(skeletons.points(_key(a.category_id), a.keypoints) for a in annotated) if skeletons else (),
-            areas=tuple(_area(a.area) for a in annotated) if wanted != "boxes" else (),
+            outlines=tuple(bytes(a.segmentation) for a in kept) if wanted == "outlines" else (),
+            points=tuple(points),
+            areas=tuple(_area(a.area) for a in kept) if wanted != "boxes" else (),
             skeleton=skeletons.whole if skeletons else None,
         )
     for _ in chain.from_iterable(per_image.values()):
@@ -258,7 +263,7 @@ def _area(written: Any) -> float:
     return float(written) if isinstance(written, int | float) and written > 0 else math.nan
 
 
-def _key(number: Id) -> str:
+def _key(number: Id | None) -> str:
     """Return one spelling of an id. Exporters write one id as 7, 7.0 and "7"."""
     return str(number).removesuffix(".0")
 
@@ -268,7 +273,9 @@ def _find_repeat(pairs: Iterable[tuple[str, str]]) -> tuple[str, str, str] | Non
     return next(((key, first[key], name) for key, name in pairs if first.setdefault(key, name) != name), None)
 
 
-def _box(annotation: _Annotation, label: str, may_lack: bool) -> Box:
+def _box(annotation: _Annotation, categories: dict[str, str], may_lack: bool) -> Box:
+    if not (label := categories.get(_key(annotation.category_id), "")).strip():
+        raise ValueError(f"category {annotation.category_id} is used but not listed with a name")
     values = annotation.bbox or (None,) * 4 * may_lack
     if len(values) != 4:
         raise ValueError("an entry lacks 'bbox', with its four numbers")

@@ -39,14 +39,15 @@ WITH_INSTANCES: list[Layout[Objects]] = [
 WITH_KEYPOINTS: list[Layout[Objects]] = [
     Layout("coco", partial(coco.read, wanted="keypoints")),
     Layout("yolo", partial(yolo.read, wanted="keypoints")),
+    Layout("label-studio", partial(exports.poses, tool=exports.TOOLS["label-studio"])),
 ]
 NO_OUTLINES = (
     "Found no objects with outlines in {}. Give a COCO dataset with segmentations, a YOLO dataset with polygons, a "
     "labelme, CVAT or Label Studio export, or a PNG for each image with an id for each object."
 )
 NO_KEYPOINTS = (
-    "Found no objects with keypoints in {}. Give a COCO dataset with keypoints, or a YOLO dataset whose data.yaml has "
-    "`kpt_shape`."
+    "Found no objects with keypoints in {}. Give a COCO dataset with keypoints, a YOLO dataset whose data.yaml has "
+    "`kpt_shape`, or a Label Studio export."
 )
 REMEDIES = {
     "outlines": "Export them with polygons or masks, or train detect on their boxes.",
@@ -88,6 +89,7 @@ def _only_with(wanted: Wanted, layout: Layout[Objects]) -> Layout[Objects]:
         if (
             dataset
             and dataset.splits
+            and not tree.ledger.oddities
             and not any(has_any(ObjectTable.of(samples)) for samples in dataset.splits.values())
         ):
             raise MisfitError(f"The {dataset.layout} annotations in {tree.source} have no {wanted}. {REMEDIES[wanted]}")

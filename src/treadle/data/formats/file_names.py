@@ -7,7 +7,6 @@ from pathlib import Path
 from treadle.data.formats import table_files
 from treadle.data.reading.tree import Tree, words_of
 from treadle.data.samples import Dataset, class_sample, portable
-from treadle.data.sources import images
 from treadle.data.splits import by_split, role
 
 WITH_CAMERA = re.compile(r"(-?\d+)_c\d")
@@ -19,7 +18,7 @@ NOBODY, DISTRACTOR, REPEATS = "-1", "0000", "gt_bbox"
 
 def read(tree: Tree, with_cameras: bool) -> Dataset[str] | None:
     """Read labels from the files' names: Market-1501's if `with_cameras`, and else any with a number after them."""
-    pictures = tree.with_suffix(*images.SUFFIXES) if tree.is_folder else []
+    pictures = tree.pictures if tree.is_folder else []
     labels = {path: match[1] for path in pictures if (match := WITH_CAMERA.match(path.name))}
     has_cameras = 2 * len(labels) > len(pictures)
     if has_cameras != with_cameras:

@@ -8,15 +8,15 @@ import re
 import warnings
 import zipfile
 import zlib
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from treadle.data import spelling
 from treadle.data.reading import documents
 from treadle.data.reading.tree import Tree
-from treadle.data.samples import fold_case, portable
+from treadle.data.samples import portable
 from treadle.errors import UserError
 from treadle.files import from_spreadsheet_text
 
@@ -37,21 +37,8 @@ Line = tuple[int, list[str]]
 Fitness = Callable[[list[Line]], tuple[int, ...]]
 
 
-def whole(text: str) -> str:
-    """Return a whole number without the decimals that a column of floats gives it.
-
-    Other text stays, 010 and 1.10 too.
-    """
-    return match[1] if (match := re.fullmatch(r"(-?(?:0|[1-9]\d*))(?:[.,]00?|(?:\.0+)?[eE]\+00)", text)) else text
-
-
-def key(label: str) -> str:
-    """Return a text that is the same for all spellings of one label."""
-    return fold_case(whole(label))
-
-
 def flag(cell: str) -> int | None:
-    return FLAGS.get(key(cell.replace("\N{MINUS SIGN}", "-")))
+    return FLAGS.get(spelling.key(cell.replace("\N{MINUS SIGN}", "-")))
 
 
 def find_missing(labels: Collection[str]) -> set[str]:
@@ -64,19 +51,8 @@ def find_missing(labels: Collection[str]) -> set[str]:
 def labels(cells: list[str]) -> list[str]:
     """Return each cell in its usual spelling, and empty where it says that there is no value."""
     nothing = find_missing(set(cells))
-    spellings = usual_spellings(cell for cell in cells if cell not in nothing)
+    spellings = spelling.usual(cell for cell in cells if cell not in nothing)
     return [spellings.get(cell, "") for cell in cells]
-
-
-def usual_spellings(words: Iterable[str]) -> dict[str, str]:
-    """Return each word's commonest letter case among them, and 0 for 0.0 where both occur.
-
-    Single letters keep their case, as an alphabet needs.
-    """
-    counts, usual = Counter(words), dict[str, str]()
-    for word in sorted(counts, key=lambda word: (word != whole(word), -counts[word], word.swapcase())):
-        usual.setdefault(key(word), word)
-    return {word: usual[key(word)] if len(word) > 1 or word.isdigit() else word for word in counts}
 
 
 class Grid(NamedTuple):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from treadle.data import spelling
 from treadle.data.formats import grids, records, table_files, tables
 from treadle.data.formats.grids import JOINER
 from treadle.data.formats.table_files import SplitTables
@@ -188,7 +189,7 @@ def reconcile(tree: Tree, samples: list[Labelled]) -> list[Labelled]:
     """Return the samples with one spelling for each number, and without the files that have several labels."""
     labels: defaultdict[str, dict[str, Sample[str]]] = defaultdict(dict)
     for _, sample in samples:
-        labels[sample.name][grids.key(sample.label) if len(sample.label) > 1 else sample.label] = sample
+        labels[sample.name][spelling.key(sample.label) if len(sample.label) > 1 else sample.label] = sample
     conflicts = {name: list(by_label.values()) for name, by_label in labels.items() if len(by_label) > 1}
     for rivals in conflicts.values():
         names = some([sample.label for sample in rivals])
@@ -200,8 +201,8 @@ def reconcile(tree: Tree, samples: list[Labelled]) -> list[Labelled]:
         tree.skip(rivals[0].path, f"it has several labels: {names}")
     for name in labels.keys() - conflicts.keys():
         tree.ledger.skipped.pop(str(next(iter(labels[name].values())).path), None)  # Another row gave it a label.
-    numbers = {label for label in {s.label for _, s in samples} if grids.whole(label).lstrip("-").isdigit()}
-    spellings = grids.usual_spellings(numbers)
+    numbers = {label for label in {s.label for _, s in samples} if spelling.whole(label).lstrip("-").isdigit()}
+    spellings = spelling.usual(numbers)
     kept = ((split, sample) for split, sample in samples if sample.name not in conflicts)
     return [(split, class_sample(s.name, s.path, spellings.get(s.label, s.label))) for split, s in kept]
 

@@ -1,8 +1,10 @@
 """Files that list a segmentation dataset's classes, with or without their colours."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
+from treadle.data import spelling
 from treadle.data.formats import voc
 from treadle.data.reading.tree import Tree, nearest_to
 from treadle.data.structures.masks import Legend, colour, shown
@@ -148,6 +150,7 @@ def _legend(rows: list[tuple[str, list[int]]], path: Path) -> Legend:
 
 
 def _check(legend: Legend, path: Path) -> Legend:
+    legend = replace(legend, names=tuple(map(spelling.clean, legend.names)))
     if not legend.names or len(set(legend.names)) < len(legend.names):
         raise UserError(f"{path} should list each class once, one a line.")
     meanings: dict[int, str] = {}

@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-from treadle.data.formats import legends, voc
+from treadle.data.formats import legends, palettes, voc
 from treadle.data.reading.index import Index, NameList
 from treadle.data.reading.tree import Tree, words_of
 from treadle.data.samples import UNSPLIT, Dataset, Sample, portable
@@ -20,7 +20,7 @@ MASK_WORDS = frozenset(
      "trimaps", VOC_MASKS, VOC_MORE_MASKS, "trainannot", "valannot", "testannot", "gtfine"]
 )  # fmt: skip
 OTHER_PICTURES = re.compile(r"segmentation(object|class(?!aug\b)\w)|visuali[sz]ation|gtcoarse", re.IGNORECASE)
-MASK_ENDING = re.compile(r"[_\-.](mask|label|gt|seg|segmentation)$", re.IGNORECASE)
+MASK_ENDING = re.compile(r"[_\-.](masks?|label|gt|seg|segmentation)$", re.IGNORECASE)
 FURTHER_MASK = re.compile(r"(?<=[_\-.]mask)[_\- ]?\d{1,2}$", re.IGNORECASE)
 # These mark a mask only inside a folder of masks.
 SHORT_ENDING = re.compile(r"(_gtFine_(label|instance)Ids|_inst(ances?)?|_[LmP])$")
@@ -28,7 +28,7 @@ SHORT_ENDING = re.compile(r"(_gtFine_(label|instance)Ids|_inst(ances?)?|_[LmP])$
 
 def read(tree: Tree) -> Dataset[Mask] | None:
     """Read photos and their masks, or return none where no image has a mask."""
-    pictures = tree.pictures if tree.is_folder else []
+    pictures = tree.images if tree.is_folder else []
     pictures = [path for path in pictures if not OTHER_PICTURES.search("/".join(tree.folders_of(path)))]
     masks = sorted(path for path in pictures if is_mask(tree, path))
     photos = sorted({*pictures} - {*masks}) if masks else []
@@ -41,7 +41,7 @@ def read(tree: Tree) -> Dataset[Mask] | None:
     is_voc = bool(kinds & {VOC_MASKS, VOC_MORE_MASKS})
     leave_unpaired(tree, photos, pairs, is_voc)
     layout, known = legends.recognise(tree, photos, is_voc, cityscapes)
-    targets = _by_class_folders(tree, pairs) or _by_photo(tree, pairs, known)
+    targets = _by_class_folders(tree, pairs) or palettes.reconcile(tree, _by_photo(tree, pairs, known))
     placed = list(voc.in_splits(tree, pairs, voc.image_sets(tree, "segmentation", "segmentationaug")))
     if VOC_MORE_MASKS in kinds:
         placed = _with_more_masks(tree, placed, [*pairs])
@@ -50,6 +50,8 @@ def read(tree: Tree) -> Dataset[Mask] | None:
 
 
 def is_mask(tree: Tree, path: Path) -> bool:
+    if str(path) in tree.masks:
+        return True
     # The nearest telling folder decides: images_and_masks/images holds images.
     for words in map(words_of, reversed(tree.folders_of(path))):
         if {"image", "images", "img", "imgs"} & set(words) and not MASK_WORDS & set(words):
@@ -66,7 +68,8 @@ def pair_masks(tree: Tree, photos: list[Path], masks: list[Path], cityscapes: bo
 
     def photo_name(mask: Path) -> str:
         stem = MASK_ENDING.sub("", FURTHER_MASK.sub("", mask.stem))
-        return mask.stem if index.knows(mask.stem) else SHORT_ENDING.sub("_leftImg8bit" if cityscapes else "", stem)
+        stem = SHORT_ENDING.sub("_leftImg8bit" if cityscapes else "", stem)
+        return next(filter(index.knows, (mask.stem, stem)), tree.masks.get(str(mask), stem))
 
     found = index.find_all([NameList([*map(photo_name, masks)], masks[0]) for masks in by_folder.values()])
     pairs = defaultdict(list)

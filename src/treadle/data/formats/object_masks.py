@@ -64,7 +64,7 @@ def read(tree: Tree) -> Dataset[Objects] | None:
 def _sort_files(tree: Tree) -> tuple[list[Path], list[Path], list[Path]]:
     """Sort the files into the photos, the masks whose names say that they hold objects, and the other masks."""
     photos, of_objects, others = list[Path](), list[Path](), list[Path]()
-    for path in tree.pictures if tree.is_folder else ():
+    for path in tree.images if tree.is_folder else ():
         folders = [name.casefold() for name in tree.folders_of(path)]
         if path.stem.endswith(CITYSCAPES_ENDING) or any(map(OF_OBJECTS.fullmatch, folders)):
             of_objects.append(path)
@@ -98,7 +98,9 @@ def _gather(tree: Tree, layout: str, found: dict[Path, _Masks]) -> Dataset[Objec
             return _objects(tree, found[photo])
         except DamagedImageError as error:
             tree.skip(photo, f"its mask cannot be read: {error}")
-            return None
+        except UserError as error:
+            tree.skip_odd(photo, str(error))
+        return None
 
     gatherer, most = Gatherer(tree, layout), 0
     placed = list(voc.in_splits(tree, found, voc.image_sets(tree, "segmentation")))

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +15,13 @@ from treadle.data.formats.label_tables import LABEL_COLUMNS
 from treadle.data.formats.objects import Gatherer
 from treadle.data.formats.tables import SampleTable, Subjects
 from treadle.data.reading import documents
+from treadle.data.reading.choice import MisfitError
 from treadle.data.reading.tree import Tree
 from treadle.data.samples import Dataset, fold_case
 from treadle.data.sources import images
 from treadle.data.sources.images import DamagedImageError, Decoder, Size
 from treadle.data.structures import outlines
 from treadle.data.structures.boxes import SHARES, Box, Objects
-from treadle.errors import UserError
 from treadle.messages import some
 
 # Spaces, dashes and underscores in a column's name do not count.
@@ -34,12 +35,26 @@ RUNS = ("encodedpixels", "rle", "rlemask", "maskrle", "encoding", "segmentation"
 NAMES = (*LABEL_COLUMNS[:3], "classname", "labelname", "categoryname", *LABEL_COLUMNS[3:], "name", "type", "species")
 ONE_CLASS = "object"
 MASKS_PROBED = 8
+# makesense.ai wrote no header: the class, x, y, width and height, then the picture with its width and height.
+MAKE_SENSE = ["1", "2", "3", "4", "5", "7", "8"]
 
 Row = tuple[list[Box], list[bytes]]
+Rows = Iterator[Callable[[], Row]]
+"""For each row, what parses it."""
 
 
 def boxes(tree: Tree) -> Dataset[Objects] | None:
-    return _read(tree, "table of boxes", lambda table: _box_columns(table) is not None, _box_rows)
+    unnamed: list[Path] = []
+
+    def suits(table: SampleTable) -> bool:
+        if not table.has_header and len(_number_columns(table)) >= 4:
+            unnamed.append(table.path)
+        return _box_columns(table) is not None
+
+    dataset = _read(tree, "table of boxes", suits, _box_rows)
+    if dataset is None and unnamed:
+        raise MisfitError(f"{unnamed[0]} has no header. Add one, such as image,label,xmin,ymin,xmax,ymax.")
+    return dataset
 
 
 def runs(tree: Tree) -> Dataset[Objects] | None:
@@ -47,21 +62,19 @@ def runs(tree: Tree) -> Dataset[Objects] | None:
 
 
 def _read(
-    tree: Tree, layout: str, suits: Callable[[SampleTable], bool], rows_of: Callable[[Tree, SampleTable], Iterator[Row]]
+    tree: Tree, layout: str, suits: Callable[[SampleTable], bool], rows_of: Callable[[Tree, SampleTable], Rows]
 ) -> Dataset[Objects] | None:
     if not (found := table_files.find(Subjects(tree), suits)):
         return None
     gatherer = Gatherer(tree, layout)
     for split, table in found:
         pictures: defaultdict[str, Row] = defaultdict(lambda: ([], []))
-        rows = rows_of(tree, table)
-        for row, location in enumerate(table.locations()):
-            try:
-                parsed = next(rows)
-            except (ValueError, KeyError, TypeError) as error:
-                raise UserError(f"{table.path}, line {table.lines[row]}: {error}. Correct it.") from None
-            pictures[location][0].extend(parsed[0])
-            pictures[location][1].extend(parsed[1])
+        for location, line, parse in zip(table.locations(), table.lines, rows_of(tree, table), strict=True):
+            gathered_boxes, gathered_outlines = pictures[location]
+            with tree.dropping_shape(Path(location), f"{table.path}, line {line}"):
+                row_boxes, row_outlines = parse()
+                gathered_boxes += row_boxes
+                gathered_outlines += row_outlines
         extent = max((abs(value) for boxes, _ in pictures.values() for box in boxes for value in box[1:5]), default=0)
         frames = dict.fromkeys(pictures, SHARES) if 0 < extent < 1.5 else _frames(table)
         for location, (own_boxes, drawn) in pictures.items():
@@ -98,33 +111,47 @@ def _box_columns(table: SampleTable) -> tuple[str, list[str]] | None:
             return form, first + sides
     if listed := table.column(*LISTED):
         return "start", [listed]
-    # keras-retinanet's has no header: the path, four corners and the class.
-    if not table.has_header and len(table.columns) == 5:
-        is_number = [all(re.fullmatch(r"[-\d.]*", cell) for cell in table[name]) for name in table.columns]
-        return ("corners", table.columns[:4]) if is_number == [True] * 4 + [False] else None
+    if table.columns == MAKE_SENSE and {*MAKE_SENSE[1:]} <= {*_number_columns(table)}:
+        return "start", MAKE_SENSE[1:5]
+    # keras-retinanet's has no header either: the path, four corners and the class.
+    if not table.has_header and len(table.columns) == 5 and _number_columns(table) == table.columns[:4]:
+        return "corners", table.columns[:4]
     return None
 
 
+def _number_columns(table: SampleTable) -> list[str]:
+    return [name for name in table.columns if all(re.fullmatch(r"[-\d.]*", cell) for cell in table[name])]
+
+
+def _unnamed_labels(table: SampleTable) -> str:
+    return table.columns[0 if table.columns == MAKE_SENSE else -1]
+
+
 def _labels(tree: Tree, table: SampleTable, otherwise: str) -> list[str]:
-    column = table.column(*NAMES) if table.has_header else table.columns[-1]
+    column = table.column(*NAMES) if table.has_header else _unnamed_labels(table)
     if column is None:
         tree.say(f"{table.path.name} has no column called label or class, so all that it marks is one class.")
         return [otherwise] * len(table)
     return grids.labels(table[column])
 
 
-def _box_rows(tree: Tree, table: SampleTable) -> Iterator[Row]:
+def _box_rows(tree: Tree, table: SampleTable) -> Rows:
     form, columns = _box_columns(table) or ("", [])
     if form == "start":
         tree.say(f"Reading {', '.join(columns)} in {table.path.name} as the top left corner, the width and the height.")
-    if columns[0].casefold() == "objects":
-        yield from (([_box(*entry, form) for entry in _read_nested(table, cell)], []) for cell in table[columns[0]])
-        return
-    rows = zip(*(table[name] for name in columns), strict=True)
-    for label, cells in zip(_labels(tree, table, ONE_CLASS), rows, strict=True):
+
+    def parse_nested(cell: str) -> Row:
+        return [_box(*entry, form) for entry in _read_nested(table, cell)], []
+
+    def parse(label: str, *cells: str) -> Row:
         words = re.findall(r"[^\s,;|\[\]()]+", cells[0]) if len(cells) == 1 else [c.replace(",", ".") for c in cells]
         is_empty = all(grids.NO_VALUE.fullmatch(word) for word in words)  # A picture without objects.
-        yield [] if is_empty else [_box(label, words, form)], []
+        return [] if is_empty else [_box(label, words, form)], []
+
+    if columns[0].casefold() == "objects":
+        return (partial(parse_nested, cell) for cell in table[columns[0]])
+    rows = zip(_labels(tree, table, ONE_CLASS), *(table[name] for name in columns), strict=True)
+    return (partial(parse, *row) for row in rows)
 
 
 def _read_nested(table: SampleTable, cell: str) -> Iterator[tuple[str, Any]]:
@@ -156,15 +183,18 @@ def _runs_column(table: SampleTable) -> str | None:
     return next((name for name in columns if any(re.match(r"\d+ \d+", cell) for cell in table[name])), None)
 
 
-def _run_rows(tree: Tree, table: SampleTable) -> Iterator[Row]:
+def _run_rows(tree: Tree, table: SampleTable) -> Rows:
     cells = table[_runs_column(table) or ""]
     cells = ["" if grids.NO_VALUE.fullmatch(cell) or cell == "-1" else cell for cell in cells]
     order = _order(tree, [(Path(place), cell) for place, cell in zip(table.locations(), cells, strict=True) if cell])
     tree.say(f"Reading the runs in {table.path.name} {'down the columns' if order == 'F' else 'along the rows'}.")
-    for label, cell in zip(_labels(tree, table, "foreground"), cells, strict=True):
+
+    def parse(label: str, cell: str) -> Row:
         if cell and not (label and re.fullmatch(r"[\d\s]+", cell)):
             raise ValueError("a mask needs a class, and pairs of a start and a length")
-        yield ([Box(label, 0, 0, 0, 0)], [outlines.of_starts(cell, order)]) if cell else ([], [])
+        return ([Box(label, 0, 0, 0, 0)], [outlines.of_starts(cell, order)]) if cell else ([], [])
+
+    return (partial(parse, *row) for row in zip(_labels(tree, table, "foreground"), cells, strict=True))
 
 
 def _order(tree: Tree, masks: list[tuple[Path, str]]) -> str:

@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from treadle.data.formats import turns
 from treadle.data.listing import Annotations, OnDisk, Samples
 from treadle.data.reading.tree import Tree
 from treadle.data.samples import Dataset
@@ -76,7 +77,8 @@ class Gatherer:
 
         Samples go in order of name, so that the order in which a layout lists them does not matter.
         """
-        table = self._builder.table()
+        table = turns.settle_frames(self._tree, self._builder.table(), self._files)
+        table = table if self._tree.context.continues_old_run else table.with_usual_spellings()
         samples = Samples[Objects].unscanned(self._files, Annotations.of(table), np.arange(len(table), dtype=np.int32))
         splits = {}
         for split, rows in self._splits.items():

@@ -13,12 +13,14 @@ import numpy as np
 from numpy.dtypes import StringDType
 from numpy.typing import NDArray
 
+from treadle.data import spelling
 from treadle.data.formats import grids, records
 from treadle.data.formats.grids import Grid, Line
 from treadle.data.listing import Files, Numbers, OnDisk
 from treadle.data.reading.choice import NoPicturesError
 from treadle.data.reading.index import LONGEST_PATH, Index, NameList, Unfound, follow_paths
 from treadle.data.reading.tree import Tree, suffix_of, words_of
+from treadle.data.samples import require_few_odd
 from treadle.data.sources import images, recordio
 from treadle.data.sources.clips import VIDEO_SUFFIXES
 from treadle.data.sources.images import DamagedImageError
@@ -47,7 +49,7 @@ def with_pictures(tree: Tree, table: Path, lines: list[Line]) -> list[Line]:
         return lines
     wanted = defaultdict[str, dict[int, list[list[str]]]](dict)
     for _, cells in lines:
-        written = grids.whole("".join(cells[header.index(FRAME) :][:1]))
+        written = spelling.whole("".join(cells[header.index(FRAME) :][:1]))
         if (video := next(filter(is_video, cells), None)) and written.isdigit():
             wanted[video].setdefault(int(written), []).append(cells)
     for video, rows in wanted.items():
@@ -73,7 +75,7 @@ def _unpack(tree: Tree, table: Path, video: str, numbers: set[int]) -> dict[int,
             range(max(numbers) + 1), videos.decode_frames(path, tree.context.max_pixels), strict=False
         ):
             if number in numbers:
-                videos.upright(frame).save(jpeg := io.BytesIO(), "JPEG", quality=95, subsampling=0)
+                frame.picture().save(jpeg := io.BytesIO(), "JPEG", quality=95, subsampling=0)
                 pictures[number] = tree.unpack(table, f"{folder}/{number:06}.jpg", jpeg.getvalue())
     except DamagedImageError as error:
         tree.skip(path, str(error))
@@ -146,7 +148,7 @@ class Subjects:
         return self.is_path(cell) or is_video(cell)
 
     def is_id(self, cell: str) -> bool:
-        return len(cell) < LONGEST_PATH and self.index.knows(grids.whole(cell))
+        return len(cell) < LONGEST_PATH and self.index.knows(spelling.whole(cell))
 
     def fitness(self, lines: list[Line]) -> tuple[int, int, int]:
         """Count how many rows a delimiter makes sense of, and into how many cells."""
@@ -164,7 +166,8 @@ class Subjects:
         bases = [table.parent, table.parent / "images", table.with_suffix("")]
         paths = follow_paths(self.tree, bases, written, to_folders=self._clips is not None)
         if 2 * (followed := sum(map(bool, paths))) <= len(written):
-            found = self.index.find(NameList([*map(grids.whole, written)], table, self.tree.split_annotated_by(table)))
+            names = NameList([*map(spelling.whole, written)], table, self.tree.split_annotated_by(table))
+            found = self.index.find(names)
             if sum(isinstance(path, Path) for path in found) >= followed:
                 return found
         return [path or Unfound() for path in paths]
@@ -212,15 +215,17 @@ def of_grid(subjects: Subjects, path: Path, grid: Grid) -> SampleTable:
     for (line, cells), name, picture in zip(body, written, found, strict=True):
         if isinstance(picture, Path):
             if any(cells[max(at, *columns, 0) + 1 :]):
-                raise UserError(
-                    f"{path}, line {line}, has more cells than the header. Quote values that hold {grid.delimiter!r}."
-                )
+                remedy = f"Quote values that hold {grid.delimiter!r}."
+                tree.skip_odd(picture, f"{path}, line {line}, has more cells than the header. {remedy}")
+                continue
             files.append(tree.name(picture), picture)
             rows.append((line, cells))
         elif subjects.is_path(name) or _shape_of(name) == shape:
             tree.skip(path.parent / name, f"it is listed on line {line} of {path.name}, but {picture}")
         else:
             pathless.append(line)
+    if not rows:
+        require_few_odd([*tree.ledger.oddities.values()], 0)
     if pathless:
         tree.warn(f"{path}: ignoring {count(len(pathless), 'row')} without an image's path, on line {some(pathless)}.")
     content = np.array([[_cell(cells, place) for place in columns] for _, cells in rows], StringDType())
@@ -239,7 +244,7 @@ def _numbers_something_else(
     """
     tree = subjects.tree
     is_meant = not tree.is_folder or tree.split_in(words_of(path.stem)) or PICTURE_COLUMN.search(column)
-    if is_meant or not all(grids.whole(name).isdigit() for name in written):
+    if is_meant or not all(spelling.whole(name).isdigit() for name in written):
         return False
     pictures = [picture for picture in found if isinstance(picture, Path)]
     return not pictures or 2 * len(pictures) <= subjects.index.neighbours(pictures)
@@ -267,7 +272,7 @@ def _shape_with_ids(subjects: Subjects, path: Path, rows: list[list[str]], width
         headers = [row for row in above if not re.search(r"\d", rows[row][at])]
         named = [row for row in headers if ID_COLUMN.search(rows[row][at])]
         # Numbers that count the rows or name classes are ids only by accident, unless their column says so.
-        is_accident = not named and all(grids.whole(cell).isdigit() for cell in known) and (at > 0 or first > 0)
+        is_accident = not named and all(spelling.whole(cell).isdigit() for cell in known) and (at > 0 or first > 0)
         if len(known) > most and not is_accident:
             header = next(iter(named or headers), None)
             most, best = len(known), (at, 0, None) if header is None else (at, header + 1, rows[header])
@@ -287,7 +292,7 @@ def _with_plain_ids(subjects: Subjects, lines: list[Line]) -> list[Line]:
     if {*KINETICS} <= {*header}:
         places = [header.index(name) for name in KINETICS]
         for _, cells in lines[1:]:
-            video, start, end = (grids.whole(_cell(cells, place)) for place in places)
+            video, start, end = (spelling.whole(_cell(cells, place)) for place in places)
             if len(cells) > places[0] and not subjects.is_id(video):
                 cells[places[0]] = f"{video}_{start:0>6}_{end:0>6}"
     return lines

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -84,20 +85,24 @@ def in_splits(tree: Tree, photos: Collection[Path], lists: list[tuple[str, Path]
 
 def _read_annotations(tree: Tree) -> dict[Path, tuple[Path, Objects]] | None:
     """Read each picture's XML file and objects; None where no file is VOC's."""
-    parsed, inner_names = {}, {}
+    parsed, broken, inner_names = {}, {}, {}
     for path in tree.with_suffix(".xml"):
         glimpse = tree.disk.glimpse(path)
         is_cut = not glimpse.rstrip().endswith(">") and not re.search(r"<(?!annotation\b)\w+>", glimpse)
-        is_ours = is_cut or (re.search(r"<annotation[\s>/]", glimpse) and "<pt>" not in glimpse)
-        if is_ours and (root := documents.xml(tree, path)).tag == "annotation":
-            parsed[path], inner_names[path] = _objects(root, path), root.findtext("filename", "").strip()
-    if not parsed:
+        if is_cut or (re.search(r"<annotation[\s>/]", glimpse) and "<pt>" not in glimpse):
+            try:
+                if (root := documents.xml(tree, path)).tag == "annotation":
+                    parsed[path], inner_names[path] = _objects(tree, root, path), root.findtext("filename", "").strip()
+            except UserError as error:
+                broken[path], inner_names[path] = str(error), ""
+    if not inner_names:
         return None
     index = Index(tree, (path for path in tree.pictures if not path.parent.name.casefold().startswith(NOT_PHOTOS)))
-    found = index.for_named_sidecars(inner_names)
     sources = defaultdict(list)
-    for path, picture in found.items():
-        if isinstance(picture, Path):
+    for path, picture in index.for_named_sidecars(inner_names).items():
+        if path in broken:
+            tree.skip_odd(picture if isinstance(picture, Path) else path, broken[path])
+        elif isinstance(picture, Path):
             sources[picture].append(path)
         else:
             picture.skip_sidecar(tree, path)
@@ -109,22 +114,24 @@ def _read_annotations(tree: Tree) -> dict[Path, tuple[Path, Objects]] | None:
     return {picture: (paths[0], parsed[paths[0]]) for picture, paths in sources.items()}
 
 
-def _objects(root: ElementTree.Element, path: Path) -> Objects:
+def _objects(tree: Tree, root: ElementTree.Element, path: Path) -> Objects:
     boxes = []
     for number, entry in enumerate(root.findall("object"), 1):
-        try:
-            x1, y1, x2, y2 = (_number(entry, f"bndbox/{side}") for side in ("xmin", "ymin", "xmax", "ymax"))
-            if not (label := portable(entry.findtext("name", "").strip())):
-                raise ValueError
-        except ValueError:
-            raise UserError(f"{path}: object {number} needs a name, and a bndbox of four numbers. Repair it.") from None
-        difficult = entry.findtext("difficult", "").strip().lower() in ("1", "true")
-        boxes.append(Box(label, x1, y1, x2, y2, difficult))
+        with tree.dropping_shape(path, f"{path}: object {number}"):
+            boxes.append(_box(entry))
     try:
         frame = int(_number(root, "size/width")), int(_number(root, "size/height"))
-    except ValueError:
+    except (ValueError, OverflowError):
         return Objects(tuple(boxes))
     return Objects(tuple(boxes), frame if min(frame) > 1 else None)
+
+
+def _box(entry: ElementTree.Element) -> Box:
+    with suppress(ValueError):
+        x1, y1, x2, y2 = (_number(entry, f"bndbox/{side}") for side in ("xmin", "ymin", "xmax", "ymax"))
+        if label := portable(entry.findtext("name", "").strip()):
+            return Box(label, x1, y1, x2, y2, entry.findtext("difficult", "").strip().lower() in ("1", "true"))
+    raise ValueError("it needs a name, and a bndbox of four numbers")
 
 
 def _number(element: ElementTree.Element, name: str) -> float:

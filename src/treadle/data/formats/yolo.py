@@ -15,6 +15,8 @@ from treadle.data.formats.yolo_config import ClassNames, Config, Naming
 from treadle.data.reading.index import Index, NameList
 from treadle.data.reading.tree import Tree, nearest_to, prefix_of
 from treadle.data.samples import Dataset
+from treadle.data.sources import images
+from treadle.data.splits import role
 from treadle.data.structures import keypoints, outlines
 from treadle.data.structures.boxes import SHARES, Box, Objects
 from treadle.data.structures.keypoints import VISIBLE, Skeleton
@@ -46,17 +48,15 @@ def read(tree: Tree, wanted: Wanted = "boxes", polygons_only: bool = False) -> D
     gatherer, has_polygons = Gatherer(tree, "YOLO"), False
     jointed = _find_skeletons(tree, configs, labels.values()) if wanted == "keypoints" else {}
     for split, picture, config in placed:
-        if str(picture) not in tree.ledger.skipped:
-            path = labels.get(picture)
-            shape, skeleton = jointed.get(config.path if config else None, (config.points if config else None, None))
-            objects = _objects(tree, path, naming.of(path, config), shape) if path else Objects()
-            objects = replace(objects, skeleton=skeleton) if skeleton else objects
+        if str(picture) in tree.ledger.skipped:
+            continue
+        shape, skeleton = jointed.get(config.path if config else None, (config.points if config else None, None))
+        if (path := labels.get(picture)) is None:
+            gatherer.add_unannotated(split, picture, Objects(skeleton=skeleton))
+        elif objects := _objects(tree, picture, path, naming.of(path, config), shape):
             has_polygons |= any(objects.outlines)
-            if path:
-                gatherer.add(split, picture, objects, path, repeats=True)
-            else:
-                gatherer.add_unannotated(split, picture, objects)
-    if polygons_only and not has_polygons:
+            gatherer.add(split, picture, replace(objects, skeleton=skeleton), path, repeats=True)
+    if polygons_only and not has_polygons and not tree.ledger.oddities:
         return None
     tree.say("Reading YOLO annotations.")
     return gatherer.dataset()
@@ -64,7 +64,12 @@ def read(tree: Tree, wanted: Wanted = "boxes", polygons_only: bool = False) -> D
 
 def _places(tree: Tree, config: Config, configs: int) -> Iterator[tuple[str, Path]]:
     """Find where each split is. What lies outside the tree is taken into it."""
-    for split, entry, place in yolo_config.places(tree, config):
+    places = list(yolo_config.places(tree, config))
+    training = {place for split, _, place in places if role(split) == "train"}
+    for split, entry, place in places:
+        if place and role(split) != "train" and place in training:
+            tree.say(f"{config.path.name} gives {split} the training pictures, so that split is not used.")
+            continue
         if place is None:
             if split == "train" and configs == 1:
                 raise UserError(f"{config.path} puts {split} at {entry}, which is not there. Correct that line.")
@@ -110,6 +115,8 @@ def _place_by_config(tree: Tree, index: Index, stated: list[tuple[Config, str, P
         if tree.disk.kind(place) == "folder":
             prefix = prefix_of(place)
             pictures = [picture for picture in tree.pictures if str(picture).startswith(prefix)]
+        elif place.suffix.lower() in images.SUFFIXES:
+            pictures = [place]
         else:
             pictures = list(_read_list(tree, index, split, place))
         yield from ((split, picture, config) for picture in pictures if owners.setdefault(picture, config) is config)
@@ -162,16 +169,17 @@ def _shape_seen(tree: Tree, labels: Iterable[Path]) -> KeypointShape | None:
     return None
 
 
-def _objects(tree: Tree, path: Path, names: ClassNames, shape: KeypointShape | None) -> Objects:
+def _objects(tree: Tree, picture: Path, path: Path, names: ClassNames, shape: KeypointShape | None) -> Objects | None:
+    """Read a picture's rows, or skip it where its file is no text."""
     rows = []
-    for number, line in enumerate(tree.text(path).splitlines(), 1):
-        if line.strip() and not line.startswith("#"):
-            try:
-                rows.append(_object(line, names, shape))
-            except ValueError as error:
-                raise UserError(f"{path}, line {number}: {error}. Correct it.") from None
-    boxes, drawn, points = zip(*rows, strict=True) if rows else ((), (), ())
-    return Objects(boxes, SHARES, drawn, points)
+    with tree.skipping(picture):
+        for number, line in enumerate(tree.text(path).splitlines(), 1):
+            if line.strip() and not line.startswith("#"):
+                with tree.dropping_shape(picture, f"{path}, line {number}"):
+                    rows.append(_object(line, names, shape))
+        boxes, drawn, points = zip(*rows, strict=True) if rows else ((), (), ())
+        return Objects(boxes, SHARES, drawn, points)
+    return None
 
 
 def _object(line: str, names: ClassNames, shape: KeypointShape | None) -> tuple[Box, bytes, bytes]:

@@ -1,6 +1,7 @@
 """What a YOLO dataset says about itself: `data.yaml`, and lists of class names."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from typing import Any
 import msgspec
 
 from treadle.data.formats import safe_yaml
+from treadle.data.reading import documents
 from treadle.data.reading.tree import Tree, is_within, nearest_to
 from treadle.data.samples import portable
 from treadle.data.structures import keypoints
@@ -19,6 +21,8 @@ from treadle.errors import UserError
 
 NAME_LISTS = ("obj.names", "classes.names", "classes.txt", "_darknet.labels")
 NOTHING = ("", "null", "None", "~")
+SKELETON_FILE = "skeleton.json"
+UNDIVIDED = "# While this line is here, Treadle reads all of images/train and holds out pictures by itself."
 
 ClassNames = dict[str, str]
 """By their number as text; empty where the dataset names none."""
@@ -38,11 +42,26 @@ def configs(tree: Tree) -> list[Config]:
     """Read the configurations: one for each folder that has any, since exports are often unpacked side by side."""
     found: dict[Path, Config] = {}
     for path in tree.candidates(".yaml", ".yml"):
+        if path.stem.casefold() in ("data", "dataset") and not re.sub(r"#.*|---|\s", "", tree.disk.glimpse(path)):
+            raise UserError(f"{path} is empty. Restore it, since it names the classes and the splits.")
         if path.parent not in found and (not tree.is_folder or _has_key(tree.disk.glimpse(path))):
             content = safe_yaml.load(tree.text(path), path, as_written=True)
             if isinstance(content, dict) and _has_key(content):
+                content = _with_own_notes(tree, path, content)
                 found[path.parent] = Config(path, content, _names(tree, path, content), _points(path, content))
     return list(found.values())
+
+
+def _with_own_notes(tree: Tree, path: Path, content: dict[str, Any]) -> dict[str, Any]:
+    """Add what `predict` wrote where other tools do not stumble over it."""
+    if tree.disk.kind(skeleton_path := path.with_name(SKELETON_FILE)) == "file" and "kpt_shape" in content:
+        content = documents.json(tree, skeleton_path, "skeleton", dict[str, Any]) | content
+    lists = [content.get("train"), content.get("val")]
+    if tree.disk.glimpse(path).startswith(UNDIVIDED) and lists == ["train.txt", "val.txt"]:
+        for name in ("train.txt", "val.txt"):
+            tree.use(path.with_name(name))
+        content = content | {"train": "images/train", "val": ""}
+    return content
 
 
 def _has_key(content: Container[str]) -> bool:

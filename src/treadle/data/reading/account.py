@@ -173,8 +173,9 @@ class FileAccount:
         return _spellings(missed), _spellings(map(os.path.basename, self._samples))
 
     def _not_aside(self, folder: Path, names: list[str]) -> list[str]:
-        prefix, aside = prefix_of(folder), self._tree.ledger.aside
-        return [] if str(folder) in aside else [name for name in names if prefix + name not in aside]
+        prefix, aside, masks = prefix_of(folder), self._tree.ledger.aside, self._tree.masks
+        kept = [name for name in names if prefix + name not in aside and prefix + name not in masks]
+        return [] if str(folder) in aside else kept
 
     def _unread(self) -> Iterator[Path]:
         for (folder, kind), names in self._unused.items():

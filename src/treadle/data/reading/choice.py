@@ -1,6 +1,7 @@
 """Trying a job's layouts on a tree. Each fits or does not, and those that fit must agree."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,10 +9,11 @@ from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
-from treadle.data.listing import Samples
+from treadle.data import spelling
+from treadle.data.listing import Annotation, Samples
 from treadle.data.reading import account, split_lists
 from treadle.data.reading.tree import ReadingLog, Tree
-from treadle.data.samples import UNSPLIT, Dataset, Target
+from treadle.data.samples import UNSPLIT, Dataset, Target, require_few_odd
 from treadle.data.splits import role
 from treadle.data.structures.boxes import Objects
 from treadle.errors import UserError
@@ -164,10 +166,32 @@ def _attempt(tree: Tree, layout: Layout[Any]) -> Reading | _Failure | None:
 
 
 def _with_splits(tree: Tree, dataset: Dataset[Any]) -> Dataset[Any]:
-    if not (splits := {split: Samples.of(samples) for split, samples in dataset.splits.items() if samples}):
+    splits = {split: Samples.of(samples) for split, samples in dataset.splits.items() if samples}
+    odd = tree.ledger.oddities
+    require_few_odd([*odd.values()], sum(map(len, splits.values())) + len(odd.keys() & tree.ledger.skipped))
+    if not splits:
         example = "".join(f", such as {path}: {reason}" for path, reason in list(tree.ledger.skipped.items())[:1])
         raise UserError(f"{tree.source} has no annotated sample that can be used{example}. Correct the annotations.")
+    splits = splits if tree.context.continues_old_run else _with_usual_spellings(splits)
     return split_lists.apply_split_lists(tree, replace(dataset, splits=splits))
+
+
+def _with_usual_spellings(splits: dict[str, Samples[Any]]) -> dict[str, Samples[Any]]:
+    """Give each class of whole samples one name, however its samples spell it."""
+    if not isinstance(next(iter(splits.values()))[0].target, str):
+        return splits
+    uses = Counter[str]()
+    for samples in splits.values():
+        labels, codes = samples.coded(lambda annotation: annotation.label)
+        uses.update(dict(zip(labels, np.bincount(codes).tolist(), strict=True)))
+    usual = spelling.usual(uses)
+
+    def respell(annotation: Annotation) -> Annotation:
+        name = usual.get(annotation.label) or annotation.label
+        return Annotation(name, name, annotation.stratum and name, annotation.group)
+
+    is_uniform = all(name == spelt for name, spelt in usual.items())
+    return splits if is_uniform else {split: samples.annotated(respell) for split, samples in splits.items()}
 
 
 def _goes_on_beside(chosen: Reading, layout: Layout[Any], failure: _Failure) -> bool:

@@ -9,8 +9,7 @@ from xml.etree import ElementTree
 
 import msgspec
 
-from treadle.data.reading.tree import Tree
-from treadle.data.sources.images import DamagedImageError
+from treadle.data.reading.tree import MALFORMED, Tree, describe_malformed
 from treadle.errors import UserError
 
 # Python writes these for numbers that JSON has no spelling of.
@@ -59,10 +58,10 @@ def interpreting(path: Path, kind: str) -> Iterator[None]:
     """
     try:
         yield
-    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, DamagedImageError) as error:
+    except MALFORMED as error:
         raise invalid(path, kind, error) from None
 
 
 def invalid(where: object, kind: str, problem: object) -> UserError:
-    problem = f"an entry lacks {problem}" if isinstance(problem, KeyError) else problem
-    return UserError(f"{where} is not a valid {kind} file: {problem}. Repair it, or export it again.")
+    described = describe_malformed(problem)
+    return UserError(f"{where} is not a valid {kind} file: {described}. Repair it, or export it again.")

@@ -62,7 +62,7 @@ def read(
         return _Listing(dataset, told, unused, tree.disk.footprint, asked_splits)
 
     options = [sorted(asked_splits - SPLIT_NAMES), asked, context.encoding, context.unannotated, context.max_pixels]
-    key = [*settings, source, source.resolve(), *options]
+    key = [*settings, source, source.resolve(), *options, context.continues_old_run]
     listing = remember(context.cache, key, listed, lambda kept: kept.serves(asked_splits))
     listing.ledger.tell(context.skips)
     context.skips.unused.extend(listing.unused)

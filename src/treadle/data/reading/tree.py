@@ -9,34 +9,42 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import takewhile
+from itertools import chain, takewhile
 from pathlib import Path
 
 from treadle import files, own_files
 from treadle.data import text
 from treadle.data.context import DataContext
 from treadle.data.formats.folders import name_within
+from treadle.data.reading import mask_names
 from treadle.data.reading.disk import Disk, EntryKind
 from treadle.data.samples import UNSPLIT, Skips, portable
 from treadle.data.sources import images
 from treadle.data.sources.cache import fingerprint
+from treadle.data.sources.images import DamagedImageError
 from treadle.data.splits import SPLIT_NAMES
 from treadle.errors import UserError
 from treadle.messages import log
 
 IMAGE_FOLDERS = frozenset(["images", "image", "imgs", "img", "jpegimages"])
 MOST_DEPTH = 100
+MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, DamagedImageError)
+"""What going through parsed content raises, where that lacks a field or has one of another type."""
 
 
 @dataclass
 class ReadingLog:
-    """`read` has the files that were used besides the samples, and `aside` those that were rightly left unused."""
+    """`read` has the files that were used besides the samples, and `aside` those that were rightly left unused.
+
+    `oddities` has the first error about each sample whose annotation was passed over, wholly or in part.
+    """
 
     read: dict[str, None] = field(default_factory=dict)
     aside: set[str] = field(default_factory=set)
     skipped: dict[str, str] = field(default_factory=dict)
     faults: list[tuple[str, str]] = field(default_factory=list)
     messages: dict[str, int] = field(default_factory=dict)
+    oddities: dict[str, str] = field(default_factory=dict)
 
     def absorb(self, other: "ReadingLog") -> None:
         self.read |= other.read
@@ -44,6 +52,7 @@ class ReadingLog:
         self.skipped |= other.skipped
         self.faults += other.faults
         self.messages |= other.messages
+        self.oddities |= other.oddities
 
     def tell(self, skips: Skips) -> None:
         for message, level in self.messages.items():
@@ -123,6 +132,21 @@ class Tree:
 
     @cached_property
     def pictures(self) -> list[Path]:
+        """The images that are not masks of others."""
+        return [path for path in self.images if str(path) not in self.masks] if self.masks else self.images
+
+    @cached_property
+    def masks(self) -> dict[str, str]:
+        """The location of each image that is the mask of another, with the stem of that one."""
+
+        def peek(location: str) -> bytes:
+            return self.disk.read(Path(location))
+
+        files = ((folder, name) for _, folder, name in chain(*(self._by_suffix.get(s, ()) for s in images.SUFFIXES)))
+        return mask_names.find_masks(self.root, files, peek, self.context.max_pixels)
+
+    @cached_property
+    def images(self) -> list[Path]:
         """Those in the tree. One that holds annotations alone may have them in a folder beside it."""
         if inside := self.with_suffix(*images.SUFFIXES):
             return inside
@@ -137,8 +161,8 @@ class Tree:
         """Take in a folder elsewhere, which one of the dataset's files points to."""
         if not any(is_within(folder, root) for root in [self.root, *self._outside]):
             self._outside = [*(root for root in self._outside if not is_within(root, folder)), folder]
-            vars(self).pop("_by_suffix", None)
-            vars(self).pop("pictures", None)
+            for stale in ("_by_suffix", "images", "masks", "pictures"):
+                vars(self).pop(stale, None)
 
     def name(self, path: Path) -> str:
         """Return the path within the dataset, as it is on every machine."""
@@ -218,6 +242,29 @@ class Tree:
     def note(self, path: Path, fault: str) -> None:
         self.ledger.faults.append((str(path), fault))
 
+    def skip_odd(self, path: Path, problem: str) -> None:
+        """Skip a file for a problem that stops the reading if many files have one."""
+        self.ledger.oddities.setdefault(str(path), problem)
+        self.skip(path, problem.removesuffix("."))
+
+    @contextmanager
+    def skipping(self, path: Path) -> Iterator[None]:
+        """Skip a file if what annotates it cannot be read."""
+        try:
+            yield
+        except UserError as error:
+            self.skip_odd(path, str(error))
+
+    @contextmanager
+    def dropping_shape(self, picture: Path, where: object) -> Iterator[None]:
+        """Leave out one shape of a picture if it lacks a field, or has one of another type. `where` it is written."""
+        try:
+            yield
+        except MALFORMED as error:
+            problem = describe_malformed(error)
+            self.ledger.oddities.setdefault(str(picture), f"{where}: {problem}. Correct it.")
+            self.note(picture, f"shape left out, because {problem}")
+
     def set_aside(self, paths: Iterable[Path]) -> None:
         """Set files aside.
 
@@ -230,6 +277,10 @@ class Tree:
 
     def warn(self, message: str) -> None:
         self.ledger.messages[message] = logging.WARNING
+
+
+def describe_malformed(problem: object) -> str:
+    return f"an entry lacks {problem}" if isinstance(problem, KeyError) else str(problem)
 
 
 def suffix_of(name: str) -> str:

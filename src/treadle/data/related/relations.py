@@ -19,10 +19,11 @@ from treadle.data.related.stated import Statement, Statements
 from treadle.data.related.thumbnails import ThumbnailFile
 from treadle.data.samples import Target
 from treadle.data.sources.cache import fingerprint
-from treadle.messages import count
+from treadle.messages import count, log
 
 # Smaller pictures have no fine detail that would tell a copy from a look-alike.
 SMALLEST_SIDE = 16
+MOST_COMPARED = 200_000
 NO_KEY = np.iinfo(np.uint64).max
 
 
@@ -38,7 +39,7 @@ class Grouping(Generic[Target]):
         groups = count(len(np.unique(self.samples.groups)), "group")
         found = f"Found {groups} among {count(len(self.samples), 'sample')}"
         if not self.sources:
-            return f"{found}: none is a near copy of another."
+            return f"{found}: none is a near copy of another." if len(self.samples) <= MOST_COMPARED else f"{found}."
         found += f", from {' and '.join(self.sources)}."
         if self.in_stretches:
             found += (
@@ -54,15 +55,22 @@ class Relations:
         self.statements = Statements(sources, clips, group_by, context)
         self._thumbnails, self._clips, self._cache = ThumbnailFile(clips, context), clips, context.cache
 
-    def group(self, samples: Samples[Target], to_divide: bool = True) -> Grouping[Target]:
-        """Find the samples' groups. Those that are not `to_divide` only need several groups in all, for an interval."""
+    def group(self, samples: Samples[Target], to_divide: bool = True, holds_out: bool = True) -> Grouping[Target]:
+        """Find the samples' groups. Those that are not `to_divide` only need several groups in all, for an interval.
+
+        Comparing pixels decodes every picture. A huge dataset is spared that, unless the run `holds_out` by it.
+        """
         strata = samples.coded_by("stratum")[1] if to_divide else np.zeros(len(samples), np.int32)
         names = list(samples.names())
         order = np.array(sorted(range(len(names)), key=lambda row: natural_key(names[row])), np.int64)
         statements = [statement for statement in self.statements.about(samples) if len(link_equal(statement.keys))]
         holding = [statement.keys for statement in statements if _holds(statement, strata)]
         firm = np.concatenate([link_equal(keys) for keys in (samples.digests, *holding)])
-        alike = self._link_by_pixels(samples, order)
+        rests_on_pixels = holds_out and not any(samples.coded_by("group")[0])
+        is_spared = len(samples) > MOST_COMPARED and not rests_on_pixels
+        if is_spared:
+            log.info(f"Not looking for near copies among more than {MOST_COMPARED:,} samples, only for equal files.")
+        alike = NO_LINKS if is_spared or not _are_comparable(samples) else self._link_by_pixels(samples, order)
         groups = components(len(samples), firm, alike, *(link_equal(statement.keys) for statement in statements))
         if (is_cut := links.too_large(groups, strata)).any():
             parts = links.parts_of(groups, strata)
@@ -87,7 +95,7 @@ class Relations:
         for ours, theirs in zip(self.statements.about(samples), self.statements.about(others), strict=True):
             if theirs.keys.any() and _holds(theirs, strata):
                 marks |= np.isin(ours.keys, theirs.keys) & (ours.keys != 0)
-        if _are_comparable(samples) and _are_comparable(others):
+        if _are_comparable(samples) and _are_comparable(others) and len(others) <= MOST_COMPARED:
             key = ["related", samples.digests.tobytes()]
             marks |= self._remembered(key, [others, samples], lambda found: found.copied_from_first(len(others)))
         return marks
@@ -98,7 +106,7 @@ class Relations:
             copies = comparison.link_copies(link_equal(samples.digests), neighbours)
             return np.concatenate([neighbours, copies.pairs])
 
-        return self._remembered(["links", order.tobytes()], [samples], link) if _are_comparable(samples) else NO_LINKS
+        return self._remembered(["links", order.tobytes()], [samples], link)
 
     def _remembered(
         self, key: list[Any], parts: list[Samples[Any]], find: Callable[[ThumbnailComparison], np.ndarray]

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from treadle.data import spelling
 from treadle.data.arrays import Digests
 from treadle.data.context import DataContext
-from treadle.data.formats import grids, tables
+from treadle.data.formats import tables
 from treadle.data.formats.tables import Subjects
 from treadle.data.listing import Samples
 from treadle.data.memo import remember
@@ -155,7 +156,7 @@ def _read_columns(tree: Tree, clips: bool, group_by: str | None) -> _Columns:
                 found.names.extend(name for name in table.columns if name not in found.names)
                 for column in table.columns:
                     if GROUP_COLUMN.fullmatch(column) or _is_called(group_by, column):
-                        cells = (fold_case(grids.whole(cell)) for cell in table[column])
+                        cells = (fold_case(spelling.whole(cell)) for cell in table[column])
                         keys = _keys("" if cell in NO_VALUE else cell for cell in cells).tolist()
                         paths = map(os.path.normpath, table.locations())
                         found.keys.setdefault(fold_case(column), {}).update(zip(paths, keys, strict=True))

@@ -21,7 +21,7 @@ from treadle.errors import UserError
 from treadle.torch_types import Device
 
 # Raise this when the same files would decode differently.
-VERSION = 2
+VERSION = 3
 PIXELS = ".pixels"
 SHARE_OF_FREE_DISK = 0.8
 

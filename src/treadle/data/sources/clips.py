@@ -101,10 +101,10 @@ class VideoFile(StoredClip):
                 reached, frame = reached + 1, following
             if frame is None or wanted - reached > MOST_MISSING_FRAMES:
                 raise DamagedImageError(f"damaged (only {reached + 1} of its {len(self)} frames decode)")
-            yield from [_videos().upright(frame)] * len(list(repeats))
+            yield from [frame.picture()] * len(list(repeats))
 
     def every_frame(self, decoder: Decoder) -> Iterator[Image.Image]:
-        return map(_videos().upright, _videos().decode_frames(self.path, decoder.max_pixels))
+        return (frame.picture() for frame in _videos().decode_frames(self.path, decoder.max_pixels))
 
 
 @dataclass(frozen=True)

@@ -2,15 +2,13 @@
 
 import io
 import math
-from pathlib import Path
+from typing import NamedTuple
 
 import imagecodecs
 import numpy as np
 import tifffile
 from numpy.typing import NDArray
 from PIL import Image, TiffImagePlugin
-
-from treadle.errors import UserError
 
 Levels = tuple[float, float]
 """The stored values that become black and white."""
@@ -20,6 +18,7 @@ ODD_PIXELS, ODD_PICTURES = 1e-4, 0.1
 MODES = ("I", "F", "I;16", "I;16L", "I;16B", "I;16N")
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 PNG_BIT_DEPTH_AT = 24
+STORED = "treadle.stored"
 COLOUR_BANDS: dict[int, int] = {
     tifffile.PHOTOMETRIC.MINISWHITE: 1,
     tifffile.PHOTOMETRIC.MINISBLACK: 1,
@@ -28,28 +27,42 @@ COLOUR_BANDS: dict[int, int] = {
 }
 
 
-def refuse_extra_bands(content: bytes, path: Path) -> None:
-    """Refuse a TIFF with more bands than colour and alpha.
+class TiffLayout(NamedTuple):
+    """Pillow would drop `extra_bands`, beyond colour and alpha, or take one for transparency, without a word."""
 
-    Pillow would drop such bands, or take one for transparency, without a word.
-    """
+    size: tuple[int, int]
+    bands: int
+    extra_bands: bool
+
+
+def describe_tiff(content: bytes) -> TiffLayout | None:
     if not content.startswith(TIFF_SIGNATURES):
-        return
+        return None
     with tifffile.TiffFile(io.BytesIO(content)) as tiff:
         page, series = tiff.pages.first, tiff.series[0]
         colours = COLOUR_BANDS.get(page.photometric, 3)
         has_alpha = any(kind != tifffile.EXTRASAMPLE.UNSPECIFIED for kind in page.extrasamples)
         bands = series.size // (page.imagewidth * page.imagelength)
-    if bands > colours + has_alpha:
-        raise UserError(
-            f"{path} has {bands} bands or pages, and Treadle reads grey or colour pictures, with or without alpha. "
-            "Save the bands that you need as one such picture."
-        )
+        return TiffLayout((page.imagewidth, page.imagelength), bands, bands > colours + has_alpha)
+
+
+def stand_in(content: bytes) -> Image.Image:
+    """Make a picture for a TIFF that Pillow cannot open, such as one of floats in colour. `values` gives its own."""
+    with tifffile.TiffFile(io.BytesIO(content)) as tiff:
+        page = tiff.pages.first
+        stored = np.moveaxis(page.asarray(), 0, -1) if page.axes.startswith("S") else page.asarray()
+    if stored.dtype.kind not in "fiu":
+        raise ValueError(f"its values are of the type {stored.dtype}")
+    image = Image.fromarray(np.atleast_3d(stored)[..., 0].astype(np.float32))
+    image.info[STORED] = stored
+    return image
 
 
 def values(image: Image.Image, content: bytes) -> NDArray[np.generic] | None:
     """Return the stored values of an image with more than 8 bits each, and None for an ordinary one."""
-    if image.mode in MODES:
+    if STORED in image.info:
+        stored = image.info[STORED]
+    elif image.mode in MODES:
         stored = np.asarray(image)
     # Pillow keeps only the high byte of 16-bit colour, which leaves 16 levels of 12-bit data.
     elif image.format == "PNG" and content[PNG_BIT_DEPTH_AT] == 16:

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import IO, Any, BinaryIO
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from treadle import files
 from treadle.data.samples import Facts
@@ -40,7 +40,16 @@ SUFFIXES = frozenset(
 )  # fmt: skip
 HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx")
 SIDEWAYS = (5, 6, 7, 8)
-FAILURES = (OSError, SyntaxError, ValueError, EOFError, IndexError, RuntimeError, struct.error)
+TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+FAILURES = (OSError, SyntaxError, ValueError, EOFError, LookupError, RuntimeError, ArithmeticError, struct.error)
 ORIGINAL_SIZE = "treadle.original_size"
 
 
@@ -106,6 +115,10 @@ decoding_settings = _DecodingSettings()
 
 class DamagedImageError(Exception):
     """The file cannot be decoded. The message says why, and the caller names the file."""
+
+
+class UnsuitableImageError(DamagedImageError):
+    """The file is sound, but past a limit or of a kind that is not read. A dataset with many such is refused."""
 
 
 def is_image(path: Path) -> bool:
@@ -209,19 +222,32 @@ class Decoder:
     def opened(self, path: Path, content: bytes) -> Iterator[Image.Image]:
         """Yield the file with only its header read. Any failure to decode it inside is a `DamagedImageError`."""
         try:
-            with decoding_settings:
-                deep_images.refuse_extra_bands(content, path)
-                with _open(io.BytesIO(content)) as image:
-                    if math.prod(image.size) > self.max_pixels:
-                        raise UserError(
-                            f"{path} has more than {self.max_pixels:,} pixels. Shrink or remove it, or raise "
-                            "--max-pixels."
-                        )
-                    yield image
+            with decoding_settings, self._open_content(content) as image:
+                require_size(image.size, self.max_pixels)
+                yield image
         except UnidentifiedImageError:
             raise DamagedImageError("damaged, or not in an image format that can be read") from None
         except FAILURES as error:
             raise DamagedImageError(f"damaged ({error})") from None
+
+    def _open_content(self, content: bytes) -> Image.Image:
+        if (tiff := deep_images.describe_tiff(content)) is None:
+            return _open(io.BytesIO(content))
+        if tiff.extra_bands:
+            raise UnsuitableImageError(
+                f"made of {tiff.bands} bands or pages, and Treadle reads grey or colour pictures, with or without "
+                "alpha. Save the bands that you need as one such picture"
+            )
+        try:
+            return _open(io.BytesIO(content))
+        except UnidentifiedImageError:  # Pillow knows few kinds of deep TIFF.
+            require_size(tiff.size, self.max_pixels)
+            return deep_images.stand_in(content)
+
+
+def require_size(size: Size, max_pixels: int) -> None:
+    if math.prod(size) > max_pixels:
+        raise UnsuitableImageError(f"of more than {max_pixels:,} pixels. Shrink it, or raise --max-pixels")
 
 
 def read(path: Path) -> bytes:
@@ -251,7 +277,7 @@ def upright_size(image: Image.Image) -> Size:
 
 def upright_rgb(image: Image.Image) -> Image.Image:
     image.load()
-    ImageOps.exif_transpose(image, in_place=True)
+    image = turn_upright(image, orientation(image))
     if image.has_transparency_data:
         # The colour under transparent pixels is arbitrary, and viewers show white there.
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
@@ -260,4 +286,16 @@ def upright_rgb(image: Image.Image) -> Image.Image:
 
 def orientation(image: Image.Image) -> int:
     # PNG's own method decodes the pixels, in case EXIF data follows them.
-    return Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+    with suppress(*FAILURES, TypeError):  # Viewers show a picture with a broken tag as it is stored.
+        if (stated := Image.Image.getexif(image).get(ExifTags.Base.Orientation)) in TURNS:
+            return int(stated)
+    return 1
+
+
+def turn_upright(image: Image.Image, orientation: int) -> Image.Image:
+    """Turn a picture as an EXIF orientation says, and leave its other tags unread."""
+    if orientation not in TURNS:
+        return image
+    turned = image.transpose(TURNS[orientation])
+    turned.info = {name: value for name, value in image.info.items() if name == "transparency"}
+    return turned

@@ -19,10 +19,10 @@ import torch
 from torch import Tensor
 
 from treadle import files
-from treadle.data.arrays import Pixels, Rows
+from treadle.data.arrays import Flags, Pixels, Rows
 from treadle.data.context import DataContext
 from treadle.data.listing import Annotation, Packed, Samples, stamp
-from treadle.data.samples import Sample, Target
+from treadle.data.samples import Sample, Skips, Target
 from treadle.data.scan import digest
 from treadle.data.sources import images, recordio
 from treadle.data.sources.cache import PIXELS, fingerprint
@@ -38,6 +38,8 @@ Sources = Callable[[Sample[Any]], Iterable[Path]]
 BLOCK_BYTES = 2**24
 MOST_WORKERS = 16
 LARGE_ROW_BYTES = 2**23
+# More are not decoded just to find the damaged ones, which would hold up the first step for too long.
+MOST_CHECKED = 5000
 
 
 class FileChangedError(UserError):
@@ -64,6 +66,8 @@ class Watch:
         try:
             yield
         except DamagedImageError as error:
+            if self._has_its_digest(sample):
+                raise
             raise _changed(self._sources(sample), str(error)) from None
         if (now := self._stamp(sample)) != self._stamps[row]:
             if not self._has_its_digest(sample):
@@ -96,6 +100,10 @@ class Store(ABC):
     @abstractmethod
     def fetch(self, rows: Rows) -> Tensor: ...
 
+    def fetch_with_damage(self, rows: Rows) -> tuple[Tensor, Flags]:
+        """Fetch rows, and mark those that are blank because their files are damaged."""
+        return self.fetch(rows), np.zeros(rows.shape, bool)
+
     def receive(self, fetched: Tensor) -> Tensor:
         return fetched
 
@@ -106,8 +114,8 @@ class Store(ABC):
 class Mapped(Store):
     """A cache file, which lasts while it is mapped even if it is deleted. After `upload` it is on the device."""
 
-    def __init__(self, path: Path, shape: tuple[int, ...], workers: int) -> None:
-        self._path, self._shape, self.workers = path, shape, workers
+    def __init__(self, path: Path, shape: tuple[int, ...], workers: int, damaged: Sequence[int] = ()) -> None:
+        self._path, self._shape, self.workers, self._damaged = path, shape, workers, damaged
         self._mapping: Pixels | None = self._map()
         self._resident: Tensor | None = None
 
@@ -121,6 +129,9 @@ class Mapped(Store):
         if self._mapping is None:
             self._mapping = self._map()
         return torch.from_numpy(np.asarray(self._mapping[rows]))
+
+    def fetch_with_damage(self, rows: Rows) -> tuple[Tensor, Flags]:
+        return self.fetch(rows), np.isin(rows, self._damaged)
 
     def receive(self, fetched: Tensor) -> Tensor:
         return fetched if self._resident is None else self._resident[fetched]
@@ -148,11 +159,20 @@ class Streamed(Store):
         # As bytes, because a forked worker would copy objects page by page as it counts references to them.
         self._targets = Packed(pickle.dumps(annotation.target) for annotation in samples.annotations)
         self._samples = replace(samples, annotations=[Annotation(None)] * len(samples.annotations))
-        self._watch = Watch(samples, preprocessor.sources)
+        self._watch, self._skips = Watch(samples, preprocessor.sources), Skips()
 
     def fetch(self, rows: Rows) -> Tensor:
-        loaded = np.stack([self._load(row) for row in rows.ravel().tolist()])
-        return torch.from_numpy(loaded.reshape(*rows.shape, *self._preprocessor.shape))
+        return self.fetch_with_damage(rows)[0]
+
+    def fetch_with_damage(self, rows: Rows) -> tuple[Tensor, Flags]:
+        loaded, damaged = np.zeros((*rows.shape, *self._preprocessor.shape), np.uint8), np.zeros(rows.shape, bool)
+        for place, row in np.ndenumerate(rows):
+            try:
+                loaded[place] = self._load(int(row))
+            except DamagedImageError as error:
+                damaged[place] = True
+                self._skips.add(self._samples[int(row)].path, str(error))
+        return torch.from_numpy(loaded), damaged
 
     def read(self, rows: Rows, device: torch.device) -> Tensor:
         """Decode rows onto the device. Outside training there are no worker processes, so as many threads decode."""
@@ -185,6 +205,23 @@ def open_store(
     return nearest_store(path, preprocessor.shape, context), kept
 
 
+def open_for_steps(
+    listed: Sequence[Sample[Target]], preprocessor: Preprocessor, context: DataContext
+) -> tuple[Store, Samples[Target]]:
+    """Open a store for a `Pipeline`. A large dataset keeps its damaged samples, which each step replaces.
+
+    So it can be streamed at once, and still gives the same batches as from the cache.
+    """
+    samples = Samples.of(listed)
+    if len(samples) <= MOST_CHECKED or context.continues_old_run:
+        return open_store(samples, preprocessor, context)
+    decode = partial(_decode, samples, preprocessor, context, leaves_blanks=True)
+    path, damaged = _fill_cache(samples, preprocessor, context, len(samples), decode, leaves_blanks=True)
+    if path is None:
+        return offer_to_device(Streamed(preprocessor, samples, streaming_workers(context)), context), samples
+    return nearest_store(path, preprocessor.shape, context, damaged), samples
+
+
 def decodable(samples: Samples[Target], preprocessor: Preprocessor, context: DataContext) -> Samples[Target]:
     """Return the samples that decode, for a job that then reads their files itself."""
     return decoded_once(samples, preprocessor, context, 0, partial(_decode, samples, preprocessor, context))[1]
@@ -201,12 +238,26 @@ def decoded_once(
 
     `decode` fills the file and says why each damaged sample is so. Pixels that are not kept are decoded once too.
     """
-    name = fingerprint(chain([preprocessor, samples.digests.tobytes()], preprocessor.identity(samples)))
+    path, damaged = _fill_cache(samples, preprocessor, context, rows, decode)
+    return path, samples.where(~np.isin(np.arange(len(samples)), damaged))
+
+
+def _fill_cache(
+    samples: Samples[Target],
+    preprocessor: Preprocessor,
+    context: DataContext,
+    rows: int,
+    decode: Callable[[BinaryIO | None], dict[int, str]],
+    leaves_blanks: bool = False,
+) -> tuple[Path | None, list[int]]:
+    """Return the file of pixels and the damaged rows. Where `decode` `leaves_blanks`, it runs only to fill the file."""
+    name = fingerprint(chain([preprocessor, leaves_blanks, samples.digests.tobytes()], preprocessor.identity(samples)))
     size = rows * math.prod(preprocessor.shape)
     with context.cache.entry(name + PIXELS) as path:
         kept = size > 0 and context.cache.reserve(path, size)
         notes = path.with_suffix(".json")
-        if (damaged := _known_damage(notes, path if kept else None, context)) is None:
+        damaged = {} if leaves_blanks and not kept else _known_damage(notes, path if kept else None, context)
+        if damaged is None:
             with files.replacing(path) if kept else nullcontext() as file:
                 damaged = decode(file)
             with files.writing(path):
@@ -214,18 +265,16 @@ def decoded_once(
             files.write(notes, json.dumps({"damaged": sorted(damaged.items()), "bytes": -1, **contents}))
     if kept:
         context.cache.verified[path] = stamp(path)
-    whole = np.ones(len(samples), bool)
     for row, reason in damaged.items():
-        whole[row] = False
         context.skips.add(samples[row].path, reason)
-    if not whole.any():
+    if len(damaged) == len(samples):
         raise UserError(f"None of {count(len(samples), 'file')} like {samples[0].path} could be decoded. Replace them.")
     if size and not kept:
         log.info(
-            f"Streaming {count(int(whole.sum()), 'sample')}: {size / 1e6:,.0f} MB of pixels "
+            f"Streaming {count(len(samples) - len(damaged), 'sample')}: {size / 1e6:,.0f} MB of pixels "
             "do not fit within --cache-limit and the free disk space."
         )
-    return path if kept else None, samples.where(whole)
+    return path if kept else None, list(damaged)
 
 
 def _known_damage(notes: Path, pixels: Path | None, context: DataContext) -> dict[int, str] | None:
@@ -253,9 +302,9 @@ def _checksum(path: Path, context: DataContext) -> str:
     return fingerprint(context.in_threads(of_block, range(0, path.stat().st_size, BLOCK_BYTES), "Checking the cache"))
 
 
-def nearest_store(path: Path, shape: tuple[int, ...], context: DataContext) -> Store:
+def nearest_store(path: Path, shape: tuple[int, ...], context: DataContext, damaged: Sequence[int] = ()) -> Store:
     workers = 0 if context.device.type != "cuda" else 2 if context.workers is None else context.workers
-    return offer_to_device(Mapped(path, shape, workers), context)
+    return offer_to_device(Mapped(path, shape, workers, damaged), context)
 
 
 def offer_to_device(store: Mapped | Streamed, context: DataContext) -> Store:
@@ -269,7 +318,11 @@ def streaming_workers(context: DataContext) -> int:
 
 
 def _decode(
-    samples: Samples[Any], preprocessor: Preprocessor, context: DataContext, file: BinaryIO | None
+    samples: Samples[Any],
+    preprocessor: Preprocessor,
+    context: DataContext,
+    file: BinaryIO | None,
+    leaves_blanks: bool = False,
 ) -> dict[int, str]:
     if isinstance(preprocessor, Stretched):
         preprocessor = replace(preprocessor, decoder=replace(preprocessor.decoder, reads=context.cache.drafts))
@@ -285,6 +338,7 @@ def _decode(
     for row, result in enumerate(context.in_threads(attempt, range(len(samples)), "Decoding", large)):
         if isinstance(result, str):
             damaged[row] = result
-        elif file:
+            result = bytes(math.prod(preprocessor.shape) * leaves_blanks)
+        if file:
             file.write(result)
     return damaged

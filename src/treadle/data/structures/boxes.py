@@ -2,6 +2,7 @@
 
 import math
 from array import array
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple, Self, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from treadle.data import spelling
 from treadle.data.arrays import Floats
 from treadle.data.listing import Annotations, Packed, Samples
 from treadle.data.samples import Sample
@@ -142,15 +144,25 @@ class ObjectTable:
         """Return each object's part of `outlines` or of `points`."""
         return [details[place] if details.content else b"" for place in self.objects["detail"].tolist()]
 
-    def census(self) -> dict[str, int]:
+    def census(self, crowds: bool = True) -> dict[str, int]:
         """Count how many objects each name has, for those that have any."""
-        counts = np.bincount(self.objects["label"], minlength=len(self.names)).tolist()
+        labels = self.objects["label"] if crowds else self.objects["label"][~self.crowd]
+        counts = np.bincount(labels, minlength=len(self.names)).tolist()
         return {name: number for name, number in sorted(zip(self.names, counts, strict=True)) if number}
 
     def numbered(self, classes: Sequence[str]) -> NDArray[np.int64]:
         """Return the place of each object's name among `classes`, or -1."""
-        numbers = {name: number for number, name in enumerate(classes)}
-        return np.array([numbers.get(name, -1) for name in self.names], np.int64)[self.objects["label"]]
+        return np.array(spelling.places(self.names, classes), np.int64)[self.objects["label"]]
+
+    def with_usual_spellings(self) -> Self:
+        """Give each class one name, however its objects spell it."""
+        usual = spelling.usual(Counter(self.census()))
+        names = tuple(dict.fromkeys(usual.get(name, name) for name in self.names))
+        if names == self.names:
+            return self
+        objects = self.objects.copy()
+        objects["label"] = np.array([names.index(usual.get(name, name)) for name in self.names])[objects["label"]]
+        return replace(self, names=names, objects=objects)
 
 
 class _Picture(Objects):

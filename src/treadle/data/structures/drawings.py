@@ -11,12 +11,11 @@ from treadle.data.arrays import Pixels
 from treadle.data.listing import stamp
 from treadle.data.samples import Facts
 from treadle.data.sources import images
-from treadle.data.sources.images import Decoder
+from treadle.data.sources.images import Decoder, UnsuitableImageError
 from treadle.data.structures import masks, outlines
 from treadle.data.structures.boxes import SHARES, Objects
 from treadle.data.structures.masks import IGNORED, DrawnMask, Legend, Values
 from treadle.data.structures.outlines import NO_OUTLINE
-from treadle.errors import UserError
 
 BACKGROUND = "background"
 SPECIAL_NUMBERS = {"_background_": 0, "__ignore__": IGNORED}  # labelme's.
@@ -107,8 +106,25 @@ class Renumbered(DrawnMask):
         return masks.translate(values, numbers)
 
 
+@dataclass(frozen=True)
+class Coloured(DrawnMask):
+    """A file in the colours that it shows, whatever indices its palette gives them."""
+
+    path: Path
+
+    def identity(self) -> Iterable[object]:
+        return "coloured", stamp(self.path)
+
+    def draw(self, photo: Facts, decoder: Decoder) -> Pixels:
+        values = _values(self.path, photo, decoder)
+        if palette := masks.palette(self.path, images.read(self.path), decoder):
+            values = np.array(palette, np.int32).take(values, mode="clip")
+        coloured = np.where(values < masks.COLOUR, values * 0x010101, values)
+        return np.stack([coloured >> shift & 255 for shift in (16, 8, 0)], axis=-1).astype(np.uint8)
+
+
 def _values(path: Path, photo: Facts, decoder: Decoder) -> Values:
     values = masks.read(path, images.read(path), photo, decoder)
     if values.shape != (photo.height, photo.width):
-        raise UserError(f"{path} is {values.shape[1]}x{values.shape[0]}, and its image is not. Give them one size.")
+        raise UnsuitableImageError(f"{values.shape[1]}x{values.shape[0]}, and its image is not. Give {path} that size")
     return values

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps
+from PIL import Image
 
 from treadle.data.arrays import Pixels
 from treadle.data.samples import Facts
@@ -91,9 +91,8 @@ def read(path: Path, content: bytes, photo: Facts, decoder: Decoder) -> Values:
     with decoder.opened(path, content) as image:
         image.load()
         lossy = image.format == "JPEG"
-        if image.size != (photo.width, photo.height) and images.orientation(image) == 1:
-            image.getexif()[ExifTags.Base.Orientation] = photo.orientation
-        ImageOps.exif_transpose(image, in_place=True)
+        follows_photo = image.size != (photo.width, photo.height) and images.orientation(image) == 1
+        image = images.turn_upright(image, photo.orientation if follows_photo else images.orientation(image))
         if lossy and _is_nearly_binary(grey := np.asarray(image.convert("L"))):
             return np.where(grey > 127, 255, 0).astype(np.int32)
         if image.mode in ("RGB", "RGBA"):

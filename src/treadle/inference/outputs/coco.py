@@ -43,7 +43,10 @@ def _joints(skeleton: Skeleton) -> dict[str, Any]:
 
 
 def _annotation(label: Label) -> dict[str, Any]:
-    """Make an object's annotation. Outlines are polygons, because Label Studio imports no run lengths."""
+    """Make an object's annotation. Outlines are polygons, because Label Studio imports no run lengths.
+
+    CVAT refuses an annotation without the key `segmentation`, even a box.
+    """
     left, top, right, bottom = label.corners.tolist()
     area = sum(map(tracing.area, label.polygons)) if label.polygons else (right - left) * (bottom - top)
     entry = {
@@ -51,9 +54,8 @@ def _annotation(label: Label) -> dict[str, Any]:
         "bbox": [round(value, 2) for value in (left, top, right - left, bottom - top)],
         "area": round(area, 2),
         "iscrowd": 0,
+        "segmentation": [polygon.round(2).ravel().tolist() for polygon in label.polygons or ()],
     }
-    if label.polygons is not None:
-        entry["segmentation"] = [polygon.round(2).ravel().tolist() for polygon in label.polygons]
     if label.keypoints is not None:
         entry["keypoints"] = [
             value for x, y, state in label.keypoints.round(2).tolist() for value in (x, y, int(state))

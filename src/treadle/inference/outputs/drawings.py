@@ -51,9 +51,8 @@ def write(predictions: Iterator[Prediction], folder: OutputFolder, every: int) -
 
                     open_video.close()
                     folder.ledger.require_own(path := Path(f"{folder.unused_stem(name, number)}.predicted.mp4"))
-                    show = open_video.enter_context(
-                        videos.timed_writer(path, videos.frame_rate(prediction.path) / every)
-                    )
+                    rate, seconds = videos.frame_rate(prediction.path) / every, videos.duration(prediction.path)
+                    show = open_video.enter_context(videos.timed_writer(path, rate, seconds))
                 show(prediction.draw(), prediction.time or 0)
                 saved = {"video": str(path)}
             line = plain(prediction) | saved

@@ -1,5 +1,6 @@
 """Predicted objects as a YOLO dataset, in the layout of Ultralytics."""
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 import yaml
 
 from treadle import files
+from treadle.data.formats.yolo_config import SKELETON_FILE, UNDIVIDED
 from treadle.data.sources.images import Size
 from treadle.data.structures import tracing
 from treadle.data.structures.keypoints import Skeleton
@@ -15,28 +17,36 @@ from treadle.inference.outputs.labels import PICTURES, SPLIT, Label, labels_of, 
 from treadle.jobkit.prediction import Prediction
 from treadle.jobkit.spec import Spec
 
+TRAINING_SHARE = 0.8
+
 
 def write(predictions: Iterator[Prediction], folder: OutputFolder, spec: Spec) -> Written:
-    config = {"path": ".", SPLIT: PICTURES.as_posix(), "names": dict(enumerate(spec.classes))}
-    config |= _joints(skeleton, len(spec.classes)) if (skeleton := skeleton_of(spec)) else {}
-    config_path = folder.claim("data.yaml")
+    """Write predictions as a YOLO dataset.
+
+    Ultralytics needs a `val`, and would look for a `path` from the current folder. CVAT imports a picture once for each
+    split that has it, and takes any key that it does not know for a split.
+    """
+    config: dict[str, Any] = {"train": "train.txt", "val": "val.txt", "names": dict(enumerate(spec.classes))}
+    paths = {name: folder.claim(name) for name in ("data.yaml", "train.txt", "val.txt")}
+    pictures = []
     for number, prediction in enumerate(predictions):
         labels, path = labels_of(prediction, spec), save_picture(prediction, folder, number)
         rows = (_row(label, (prediction.width, prediction.height)) for label in labels)
         files.write(folder.path / "labels" / SPLIT / f"{path.stem}.txt", "".join(rows))
+        pictures.append(f"./{PICTURES.as_posix()}/{path.name}\n")
         yield prediction, plain(prediction) | {"picture": str(path)}
-    files.write(config_path, yaml.safe_dump(config, allow_unicode=True, sort_keys=False))
+    training = max(1, int(TRAINING_SHARE * len(pictures)))
+    files.write(paths["train.txt"], "".join(pictures[:training]))
+    files.write(paths["val.txt"], "".join(pictures[training:]))
+    if skeleton := skeleton_of(spec):
+        config |= {"kpt_shape": [len(skeleton.names), 3]} | ({"flip_idx": list(skeleton.flip)} if skeleton.flip else {})
+        files.write(folder.path / SKELETON_FILE, json.dumps(_describe(skeleton)))
+    files.write(paths["data.yaml"], f"{UNDIVIDED}\n{yaml.safe_dump(config, allow_unicode=True, sort_keys=False)}")
 
 
-def _joints(skeleton: Skeleton, classes: int) -> dict[str, Any]:
-    joints = {
-        "kpt_shape": [len(skeleton.names), 3],
-        "kpt_names": {number: list(skeleton.names) for number in range(classes)},
-        "flip_idx": list(skeleton.flip or ()),
-        "skeleton": [[start + 1, end + 1] for start, end in skeleton.edges],
-        "kpt_oks_sigmas": list(skeleton.sigmas or ()),
-    }
-    return {name: value for name, value in joints.items() if value}
+def _describe(skeleton: Skeleton) -> dict[str, Any]:
+    edges = [[start + 1, end + 1] for start, end in skeleton.edges]
+    return {"kpt_names": skeleton.names, "skeleton": edges, "kpt_oks_sigmas": skeleton.sigmas or ()}
 
 
 def _row(label: Label, size: Size) -> str:

@@ -15,7 +15,7 @@ from treadle.data.context import DataContext
 from treadle.data.listing import Samples
 from treadle.data.samples import Dataset
 from treadle.data.sources.preprocessors import Stretched, working_size
-from treadle.data.sources.store import open_store
+from treadle.data.sources.store import open_for_steps, open_store
 from treadle.data.splits import Splits
 from treadle.engine.batch_loader import Batch
 from treadle.engine.randomness import BalancedSampler, RandomSampler, SubsetSampler
@@ -51,7 +51,8 @@ class TrainingImages(Generic[L]):
         self, recipe: L, classes: Sequence[str], inputs: Preprocessing, samples: Samples[str], context: DataContext
     ) -> None:
         size = working_size(samples.sizes, recipe.size, recipe.room)
-        self.store, self.samples = open_store(samples, Stretched(inputs.decoder(context.max_pixels), size), context)
+        stretched = Stretched(inputs.decoder(context.max_pixels), size)
+        self.store, self.samples = open_for_steps(samples, stretched, context)
         self._recipe, self._classes, self._whole = recipe, len(classes), inputs.whole
         # A picture without a label gets -1, and so no share of any class.
         self._labels = layouts.class_numbers(self.samples, ("", *classes)) - 1

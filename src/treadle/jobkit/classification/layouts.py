@@ -1,6 +1,5 @@
 """Recognising a classification dataset, and numbering its classes."""
 
-from collections import defaultdict
 from collections.abc import Collection, Sequence
 from functools import partial
 from pathlib import Path
@@ -9,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from treadle.data import spelling
 from treadle.data.context import DataContext
-from treadle.data.formats import class_folders, file_names, grids, label_tables
+from treadle.data.formats import class_folders, file_names, label_tables
 from treadle.data.formats.tables import Subjects
 from treadle.data.formats.tools import exports
 from treadle.data.listing import Samples
@@ -19,7 +19,6 @@ from treadle.data.reading.choice import Layout
 from treadle.data.reading.tree import Tree
 from treadle.data.samples import Dataset
 from treadle.errors import UserError, did_you_mean
-from treadle.messages import log, some
 
 NOTHING_FOUND = (
     "Found no labelled images in {}. Give a folder with a folder per class, directly or inside train/ and val/; a "
@@ -67,30 +66,17 @@ def classes_of(train: Samples[Any]) -> tuple[str, ...]:
     classes = tuple(labels_of(train))
     if len(classes) < 2:
         raise UserError(f"The training data has only the class {classes[0]}. Add samples of another class.")
-    for spellings in _by_letters(classes).values():
-        if len(spellings) > 1:
-            log.warning(f"The classes {some(spellings)} differ only in letter case. If they are one, spell them alike.")
     return classes
 
 
 def class_numbers(samples: Samples[Any], classes: Sequence[str]) -> NDArray[np.int64]:
     """Number the samples' labels. Labels go by name, so a class that one split lacks never shifts the others."""
-    numbers = {name: number for number, name in enumerate(classes)}
-    alike = _by_letters(classes)
     labels, codes = samples.coded(lambda annotation: annotation.label)
-    for code, label in enumerate(labels):
-        if label not in numbers:
-            if len(spellings := alike.get(grids.key(label), [])) != 1:
-                raise UserError(
-                    f"{samples[codes == code][0].path} is of the class {label}, which the training data lacks. "
-                    f"Remove it, or train on that class too.{did_you_mean(label, classes)}"
-                )
-            numbers[label] = numbers[spellings[0]]
-    return np.array([numbers[label] for label in labels], np.int64)[codes]
-
-
-def _by_letters(classes: Sequence[str]) -> dict[str, list[str]]:
-    spellings = defaultdict(list)
-    for name in classes:
-        spellings[grids.key(name)].append(name)
-    return spellings
+    numbers = spelling.places(labels, classes)
+    if -1 in numbers:
+        code = numbers.index(-1)
+        raise UserError(
+            f"{samples[codes == code][0].path} is of the class {labels[code]}, which the training data lacks. "
+            f"Remove it, or train on that class too.{did_you_mean(labels[code], classes)}"
+        )
+    return np.array(numbers, np.int64)[codes]

@@ -183,7 +183,7 @@ class BoxBatches:
     def _maps(self, rng: np.random.Generator, rows: Rows, regions: Floats) -> Floats:
         """Make maps under which each region of the output shows a random window of its image."""
         size, chips = np.array(self.recipe.size), self.chips[rows]
-        scales = chips.zooms[:, None] * geometry.random_scales(rng, len(rows), self.recipe.scale)
+        scales = chips.zooms * geometry.random_scales(rng, len(rows), self.recipe.scale)
         middles, halves = (regions[:, :2] + regions[:, 2:]) / 2, (regions[:, 2:] - regions[:, :2]) / 2
         steps = size / (chips.sizes * scales)
         shown = geometry.random_windows(rng, steps * halves)[:, :, 2]

@@ -15,7 +15,7 @@ from treadle.data.listing import Annotations, Samples
 from treadle.data.samples import Sample
 from treadle.data.sources.images import Decoder
 from treadle.data.sources.preprocessors import Stretched, forget_scenes, scene, size_for_most
-from treadle.data.sources.store import Store, open_store
+from treadle.data.sources.store import Store, open_for_steps, open_store
 from treadle.data.structures.boxes import Objects, ObjectTable
 from treadle.jobkit.objects.predictor import fit_within, spans, tile_size
 from treadle.jobkit.objects.recipe import ObjectRecipe
@@ -28,15 +28,20 @@ EMPTY_CHIPS_PER_OTHER = 0.25
 
 @dataclass(frozen=True)
 class Chips:
-    """Chip i is the part `windows[i]` of picture `pictures[i]`. The network sees it `zooms[i]` times as large."""
+    """Chip i is the part `windows[i]` of picture `pictures[i]`. The network sees it `zooms[i]` times as large.
+
+    That is one number for both sides, or else one for each.
+    """
 
     pictures: Rows
     windows: Rows
     zooms: Floats
 
     @classmethod
-    def whole(cls, sizes: Rows, recipe: ObjectRecipe) -> Self:
-        return cls(np.arange(len(sizes)), np.hstack([0 * sizes, sizes]), (np.array(recipe.size) / sizes).min(axis=1))
+    def whole(cls, sizes: Rows, recipe: ObjectRecipe, stretches: bool = False) -> Self:
+        zooms = np.array(recipe.size) / sizes
+        zooms = zooms if stretches else zooms.min(axis=1, keepdims=True)
+        return cls(np.arange(len(sizes)), np.hstack([0 * sizes, sizes]), zooms)
 
     @classmethod
     def cut(cls, sizes: Rows, table: ObjectTable, recipe: ObjectRecipe) -> Self:
@@ -49,7 +54,7 @@ class Chips:
                 for (top, bottom), (left, right) in product(spans(size[1], height), spans(size[0], width))
             ]
         )
-        chips = cls(rows[:, 0], rows[:, 1:], np.full(len(rows), max(recipe.size) / recipe.tile))
+        chips = cls(rows[:, 0], rows[:, 1:], np.full((len(rows), 1), max(recipe.size) / recipe.tile))
         is_kept = np.bincount(chips.objects_in(table)[0], minlength=len(chips)) > 0
         empty = np.flatnonzero(~is_kept)
         wanted = min(len(empty), round(EMPTY_CHIPS_PER_OTHER * is_kept.sum()))
@@ -77,18 +82,19 @@ class Chips:
 
 
 def store_chips(
-    train: Samples[Objects], recipe: ObjectRecipe, decoder: Decoder, context: DataContext
+    train: Samples[Objects], recipe: ObjectRecipe, decoder: Decoder, context: DataContext, stretches: bool = False
 ) -> tuple[Store, Chips, ObjectTable]:
     """Return the pixels of the chips that decode, those chips, and the objects of the pictures that they index."""
     if not recipe.tile:
         sizes = list(map(tuple, train.sizes.tolist()))
-        shown = {size: fit_within(size, recipe.size) for size in set(sizes)}
+        shown = {size: recipe.size if stretches else fit_within(size, recipe.size) for size in set(sizes)}
         needed = np.multiply([shown[size] for size in sizes], np.mean(recipe.scale))
-        store, train = open_store(train, Stretched(decoder, size_for_most(np.minimum(train.sizes, needed))), context)
-        return store, Chips.whole(train.sizes, recipe), ObjectTable.of(train)
+        stretched = Stretched(decoder, size_for_most(np.minimum(train.sizes, needed)))
+        store, train = open_for_steps(train, stretched, context)
+        return store, Chips.whole(train.sizes, recipe, stretches), ObjectTable.of(train)
     table = ObjectTable.of(train)
     chips = Chips.cut(train.sizes, table, recipe)
-    size = size_for_most(chips.sizes * np.minimum(1, chips.zooms[:, None] * np.mean(recipe.scale)))
+    size = size_for_most(chips.sizes * np.minimum(1, chips.zooms * np.mean(recipe.scale)))
     windows = Annotations.of(chips.windows)
     samples = replace(train[chips.pictures], annotations=windows, kinds=np.arange(len(chips), dtype=np.int32))
     store, samples = open_store(samples, _Chipped(decoder, size), context)

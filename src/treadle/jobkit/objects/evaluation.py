@@ -108,8 +108,8 @@ class DetectEvaluation(BatchScoring[Detections]):
         self._predictor, self._spec, self._compute_for = predictor, predictor.spec, compute_for
         self._matching_type, self._given_thresholds = matching, self._spec.class_thresholds(options.threshold)
         # Tiles are cut from the files, so then the store serves only the report.
-        size = LARGE_TILE_SIZE if self._spec.tile else self._spec.preprocessing.size
-        self._letterboxed = Letterboxed(predictor.decoder, size)
+        for_report = Letterboxed(predictor.decoder, LARGE_TILE_SIZE)
+        self._letterboxed = for_report if self._spec.tile else predictor.letterboxed
         store, samples = open_store(samples, self._letterboxed, context)
         if options.classes:
             table = ObjectTable.of(samples)
@@ -157,7 +157,9 @@ class DetectEvaluation(BatchScoring[Detections]):
 
     def _without_padding(self, row: int) -> Image.Image:
         facts = self.samples[row].facts
-        return self.picture(row).crop((0, 0, *fit_within((facts.width, facts.height), self._letterboxed.size)))
+        size = facts.width, facts.height
+        shown = self.picture(row).crop((0, 0, *self._letterboxed.shown(size)))
+        return shown.resize(fit_within(size, self._letterboxed.size))
 
 
 def _check(samples: Samples[Objects], spec: DetectorSpec) -> None:

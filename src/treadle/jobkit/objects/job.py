@@ -41,6 +41,7 @@ from treadle.jobkit.objects.spec import DetectorSpec
 from treadle.jobkit.pipeline import Pipeline
 from treadle.jobkit.prediction import Compute
 from treadle.jobkit.spec import Preprocessing
+from treadle.messages import log, some
 from treadle.report import pictures
 from treadle.report.pictures import Sketch
 
@@ -65,6 +66,10 @@ class ObjectJob(FoundationJob[R, S, Objects], AuditsWithModel):
     def profile_for(self, recipe: R) -> Profile:
         return self.profile
 
+    def stretches(self, recipe: R) -> bool:
+        """Say whether the network takes pictures that are stretched to its input."""
+        return False
+
     def matching_for(self, context: DataContext) -> type[Matching]:
         return self.matching
 
@@ -86,8 +91,16 @@ class ObjectJob(FoundationJob[R, S, Objects], AuditsWithModel):
         return False
 
     def decide(self, draft: Draft[R], splits: Splits[Objects], budget: Budget) -> Pace:
-        if ObjectTable.of(splits.train).crowd.all():
-            raise UserError(f"Training images such as {splits.train[0].path} have no boxes. Check the annotations.")
+        table = ObjectTable.of(splits.train)
+        if table.crowd.all():
+            crowds = ", only crowds (iscrowd 1)" if table.crowd.size else ""
+            path = splits.train[0].path
+            raise UserError(f"Training images such as {path} have no boxes{crowds}. Check the annotations.")
+        if unlearnt := sorted(table.census().keys() - table.census(crowds=False).keys()):
+            log.warning(
+                f"All training objects of {some(unlearnt)} are crowds, and will not be learnt. If they are single "
+                "objects, give each an outline and iscrowd 0."
+            )
         return decide.decide(draft, splits.train, budget.device, self.profile_for(draft.recipe))
 
     def mirror_examples(self, recipe: R, splits: Splits[Objects], context: DataContext) -> Examples:
@@ -99,7 +112,9 @@ class ObjectJob(FoundationJob[R, S, Objects], AuditsWithModel):
     def plan(self, recipe: R, splits: Splits[Objects], context: DataContext) -> Plan[R, S]:
         classes = boxes.classes_in(splits.train, splits.val, splits.tested)
         preprocessing = Preprocessing.of(recipe.backbone, recipe.size, splits.train)
-        store, chips, table = store_chips(splits.train, recipe, preprocessing.decoder(context.max_pixels), context)
+        stretches = self.stretches(recipe) and not context.continues_old_run
+        decoder = preprocessing.decoder(context.max_pixels)
+        store, chips, table = store_chips(splits.train, recipe, decoder, context, stretches)
         objects, crowds = (BoxTable(table, chips, classes, crowds) for crowds in (False, True))
         spec = self.spec(
             recipe,
@@ -111,6 +126,7 @@ class ObjectJob(FoundationJob[R, S, Objects], AuditsWithModel):
             strides=decide.strides(splits.train, recipe),
             max_detections=recipe.max_detections,
             tile=recipe.tile,
+            stretches=stretches,
         )
         details = self.details(table, context)
         closeups = None if details is None else Closeups.of(details, objects.mean)
@@ -137,7 +153,7 @@ class ObjectJob(FoundationJob[R, S, Objects], AuditsWithModel):
         return Compute({"": on_arrays(partial(network.detect, overlap=options.iou, least=least), device)})
 
     def census(self, spec: S, samples: Samples[Objects]) -> dict[str, int]:
-        counts = ObjectTable.of(samples).census()
+        counts = ObjectTable.of(samples).census(crowds=False)
         return {name: counts.get(name, 0) for name in spec.classes}
 
     def sketches(self, plan: Plan[R, S], batch: Batch) -> Iterator[Sketch]:

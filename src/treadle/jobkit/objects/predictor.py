@@ -134,10 +134,15 @@ def on_grey(image: Image.Image, shown: Size, size: Size) -> Pixels:
 
 @dataclass(frozen=True)
 class Letterboxed(Stretched):
-    """The whole picture, undistorted, in the top left corner of a grey one."""
+    """The whole picture, undistorted, in the top left corner of a grey one. Or, if it `stretches`, filling that."""
+
+    stretches: bool = False
+
+    def shown(self, picture: Size) -> Size:
+        return self.size if self.stretches else fit_within(picture, self.size)
 
     def fit(self, image: Image.Image) -> Pixels:
-        return on_grey(image, fit_within(original_size(image), self.size), self.size)
+        return on_grey(image, self.shown(original_size(image)), self.size)
 
 
 class _View(NamedTuple):
@@ -165,6 +170,7 @@ class ObjectPredictor(Predictor[S]):
         thresholds = spec.class_thresholds(options.threshold) if uses_thresholds else 0
         self._thresholds = np.where(np.isin(spec.classes, options.classes or spec.classes), thresholds, np.inf)
         self.decoder = spec.preprocessing.decoder(context.max_pixels, drafts=False)
+        self.letterboxed = Letterboxed(self.decoder, spec.preprocessing.size, spec.stretches)
 
     def predict(self, compute: Compute, inputs: Sequence[Input]) -> Iterator[Detection]:
         for path, found in self._find(compute, inputs):
@@ -184,15 +190,15 @@ class ObjectPredictor(Predictor[S]):
             for path, picture in decode_inputs(inputs, self.decoder, lambda picture: picture, self.context):
                 yield path, self.tiled(compute, picture)
             return
-        letterboxed = Letterboxed(self.decoder, self.spec.preprocessing.size)
-        for paths, pixels, sizes in fitted_batches(inputs, letterboxed, self.options.eval_batch_size, self.context):
+        batches = fitted_batches(inputs, self.letterboxed, self.options.eval_batch_size, self.context)
+        for paths, pixels, sizes in batches:
             yield from zip(paths, self.whole(compute(pixels), sizes), strict=True)
 
     def whole(self, outputs: Sequence[np.ndarray], sizes: Sequence[Size]) -> list[Boxes]:
         """Read the objects in the network's outputs for a batch of letterboxed pictures, whose originals have
         `sizes`.
         """
-        views = [_View(size, (0, 0, *size), fit_within(size, self.spec.preprocessing.size)) for size in sizes]
+        views = [_View(size, (0, 0, *size), self.letterboxed.shown(size)) for size in sizes]
         return list(self._in_pictures(outputs, views))
 
     def tiled(self, compute: Compute, picture: Image.Image) -> Boxes:

@@ -23,6 +23,8 @@ class DetectorSpec(ThresholdSpec):
     strides: tuple[int, ...]
     max_detections: int
     tile: int = 0
+    stretches: bool = False
+    """Whether a whole image is stretched to fill the input instead."""
 
     def require_size(self, size: Size) -> None:
         from treadle.nn import catalog  # It imports torch.

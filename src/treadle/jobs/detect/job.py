@@ -76,11 +76,14 @@ class Detect(ObjectJob[DetectRecipe, DetectSpec]):
         checkpoint = decide.require_checkpoint(draft.recipe, splits.train)
         decide.choose_network(draft, checkpoint, splits.train, budget.device)
         pace = super().decide(draft, splits, budget)
-        decide.choose_rates(draft, checkpoint.blueprint.family)
+        decide.choose_rates(draft, checkpoint.blueprint.published)
         return pace
 
     def profile_for(self, recipe: DetectRecipe) -> Profile:
         return self.profile if recipe.network in BUILT_IN else decide.PROFILE
+
+    def stretches(self, recipe: DetectRecipe) -> bool:
+        return recipe.network not in BUILT_IN and checkpoints.look_up(recipe.network).blueprint.family.stretches
 
     def spec(self, recipe: DetectRecipe, splits: Splits[Objects], **shared: Any) -> DetectSpec:
         return DetectSpec(**shared if recipe.network in BUILT_IN else decide.spec_fields(recipe, shared))

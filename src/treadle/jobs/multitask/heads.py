@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from treadle.data.formats.grids import flag, key, usual_spellings
+from treadle.data import spelling
+from treadle.data.formats.grids import flag
 from treadle.data.related.stated import GROUP_COLUMN
 from treadle.errors import UserError, did_you_mean
 from treadle.jobs.multitask.spec import Head, Kind
@@ -91,7 +92,7 @@ def is_named_like_an_id(column: str) -> bool:
 
 def _why_useless(column: str, values: list[str]) -> str:
     distinct = set(values)
-    if len({key(value) if len(value) > 1 else value for value in distinct}) < 2:
+    if len({spelling.key(value) if len(value) > 1 else value for value in distinct}) < 2:
         return "has one value" if distinct else "is empty"
     if is_named_like_an_id(column) or GROUP_COLUMN.fullmatch(column):
         return "is named like an id"
@@ -141,7 +142,7 @@ def _head(column: str, kind: Kind, entries: Sequence[Entry], weight: float = 1) 
         return Head(name=column, kind=kind, weight=weight, mean=np.nanmean(found), std=np.nanstd(found) or 1)
     separator = _separator(values) or " " if kind == "tags" else ""
     words = [word for value in values for word in (tags(value, separator) if separator else [value])]
-    labels = sorted(set(usual_spellings(words).values()))
+    labels = sorted(set(spelling.usual(words).values()))
     return Head(name=column, kind=kind, weight=weight, labels=tuple(labels), separator=separator)
 
 

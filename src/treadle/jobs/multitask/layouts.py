@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from treadle.data import spelling
 from treadle.data.context import DataContext
-from treadle.data.formats import grids, table_files
+from treadle.data.formats import table_files
 from treadle.data.formats.label_tables import LABEL_COLUMNS, may_label
 from treadle.data.formats.table_files import SplitTables
 from treadle.data.formats.tables import SampleTable, Subjects
@@ -87,7 +88,7 @@ def _without_conflicts(tree: Tree, samples: Samples[Entry]) -> Samples[Entry]:
     for row in (row for row in range(1, len(names)) if names[row] == names[row - 1]):
         first, second = samples[row - 1].target, samples[row].target
         for column in (column for column in first.columns if column in second.columns):
-            cells = {grids.key(entry[column]) for entry in (first, second) if entry[column]}
+            cells = {spelling.key(entry[column]) for entry in (first, second) if entry[column]}
             if len(cells) > 1 and not is_named_like_an_id(column):
                 conflicts[names[row]] = f"lines {first.line} and {second.line} of {first.table.name} differ in {column}"
                 tree.skip(samples[row].path, conflicts[names[row]])

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from treadle.data import spelling
 from treadle.data.arrays import Floats
 from treadle.data.formats import grids
 from treadle.data.formats.grids import NO_VALUE
@@ -147,13 +148,13 @@ def _encode_head(head: Head, entries: Sequence[Entry]) -> Floats:
     if head.kind == "tags" and not head.separator:
         return np.array([[_flag(head, entry, column) for column in head.labels] for entry in entries])
     exact = {label: number for number, label in enumerate(head.labels)}
-    numbers = {grids.key(label): number for label, number in exact.items()} | exact
+    numbers = {spelling.key(label): number for label, number in exact.items()} | exact
     rows = np.full((len(entries), head.width), np.nan)
     for row, entry in zip(rows, entries, strict=True):
         if cell := entry[head.name]:
             row[:] = 0
             for label in tags(cell, head.separator) if head.separator else [cell]:
-                if (number := numbers.get(label, numbers.get(grids.key(label)))) is None:
+                if (number := numbers.get(label, numbers.get(spelling.key(label)))) is None:
                     raise UserError(
                         f"{entry.where(head.name)}, and the model has no label {label}. Correct it, or train on that "
                         f"label too.{did_you_mean(label, head.labels)}"

@@ -1,13 +1,12 @@
 """Deciding what the values in a dataset's masks mean."""
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from treadle.data import spelling
 from treadle.data.samples import Sample
 from treadle.data.structures import masks
 from treadle.data.structures.masks import COLOUR, IGNORED, Legend, Mask, grey_level
@@ -21,7 +20,6 @@ MOST_USUAL_IGNORED = 0.2
 
 def check_masks(samples: Sequence[Sample[Mask]], ignore: int | None) -> None:
     """Say what is ignored. Without an id to `ignore` that is white, which is refused where it looks like a class."""
-    _compare_palettes(samples)
     _tell_of_ignored(legend_of(samples, WHITE if ignore is None else ignore), samples, ignore)
 
 
@@ -109,31 +107,6 @@ def _white_is_a_class(samples: Sequence[Sample[Mask]], share: float) -> bool:
     return is_spread or share > MOST_USUAL_IGNORED or 10 * levels.count({BLACK, WHITE}) > len(levels)
 
 
-def _compare_palettes(samples: Sequence[Sample[Mask]]) -> None:
-    """Warn where the masks' palettes disagree.
-
-    A palette's indices are the classes, and a program that optimises PNGs numbers each file's colours anew.
-    """
-    uses: dict[tuple[int, int], Path] = {}
-    for mask in (sample.target for sample in samples if sample.target.palette):
-        for pair in zip(mask.values, mask.palette, strict=True):
-            uses.setdefault(pair, mask.path)
-    colours_of, ids_of = defaultdict(list), defaultdict(list)
-    for value, colour in uses:
-        colours_of[value].append(colour)
-        ids_of[colour].append(value)
-    clashes = [(value, colours) for value, colours in colours_of.items() if len(colours) > 1]
-    for value, (first, second, *_) in sorted(clashes, key=lambda clash: all(len(ids_of[c]) == 1 for c in clash[1])):
-        problem = (
-            f"The palettes of {uses[value, first]} and {uses[value, second]} differ: the id {value} is "
-            f"{masks.channels(first)} in one and {masks.channels(second)} in the other."
-        )
-        if any(len(ids_of[colour]) > 1 for colour in colours_of[value]):
-            raise UserError(f"{problem} Save the masks as RGB, or with one palette.")
-        log.warning(f"{problem} The ids are taken as the classes. If the colours are, save the masks as RGB.")
-        return
-
-
 def numbering(model: Legend, samples: Sequence[Sample[Mask]]) -> dict[int, int]:
     """Return the model's class number for every value in these masks.
 
@@ -147,7 +120,8 @@ def numbering(model: Legend, samples: Sequence[Sample[Mask]]) -> dict[int, int]:
     numbers: dict[int, int] = {}
     for sample in samples:
         for value in set(sample.target.values) - numbers.keys():
-            key = value if value in meanings or value in ids_ignored else grey_level(value)
+            spellings = (value, _colour_of(value, sample.target), grey_level(value))
+            key = next((key for key in spellings if key in meanings or key in ids_ignored), None)
             name = meanings.get(key) if key is not None else None
             if key in ids_ignored or name in ignored_names:
                 numbers[value] = IGNORED
@@ -156,14 +130,18 @@ def numbering(model: Legend, samples: Sequence[Sample[Mask]]) -> dict[int, int]:
                     f"{sample.target.path} holds {masks.shown(value)}, which is none of the {len(source.names)} "
                     "classes. Add it to the dataset's class list, or pass its id as --ignore."
                 )
-            elif name not in model.names:
+            elif (number := spelling.places([name], model.names)[0]) < 0:
                 raise UserError(
                     f"{sample.target.path} holds the class {name}, which the model lacks."
                     + did_you_mean(name, model.names)
                 )
             else:
-                numbers[value] = model.names.index(name)
+                numbers[value] = number
     return dict(sorted(numbers.items()))
+
+
+def _colour_of(value: int, mask: Mask) -> int | None:
+    return mask.palette[mask.values.index(value)] if mask.palette else None
 
 
 def never_predicted(legend: Legend) -> list[int]:

@@ -14,11 +14,11 @@ from treadle.data.formats import detection, mask_folders
 from treadle.data.listing import Samples
 from treadle.data.reading import recognition
 from treadle.data.reading.choice import Layout
-from treadle.data.samples import Dataset, Sample
+from treadle.data.samples import Dataset, Sample, require_few_odd
 from treadle.data.scan import digest, measure_samples, scan_samples
 from treadle.data.sources import images
 from treadle.data.sources.cache import fingerprint
-from treadle.data.sources.images import DamagedImageError, Decoder, decoding_settings
+from treadle.data.sources.images import DamagedImageError, Decoder, UnsuitableImageError, decoding_settings
 from treadle.data.structures import boxes, masks
 from treadle.data.structures.boxes import Objects
 from treadle.data.structures.drawings import BACKGROUND, SPECIAL_NUMBERS, Outlined
@@ -66,14 +66,14 @@ def inspect(listed: Sequence[Sample[Mask]], context: DataContext) -> list[Sample
         content = images.read(path)
         mask = masks.read(path, content, photo, decoder)
         if mask.shape != (photo.height, photo.width):
-            raise UserError(
-                f"{path} is {mask.shape[1]}x{mask.shape[0]}, and its image {sample.path} is "
-                f"{photo.width}x{photo.height}. Give them one size."
+            raise UnsuitableImageError(
+                f"{mask.shape[1]}x{mask.shape[0]}, and its image {sample.path} is "
+                f"{photo.width}x{photo.height}. Give them one size"
             )
         values, pixels = (array.tolist() for array in np.unique(mask, return_counts=True))
         if len(values) > MOST_VALUES:
-            raise UserError(
-                f"{path} has {len(values):,} colours, so it is no mask. Save masks as PNG, without smoothing."
+            raise UnsuitableImageError(
+                f"no mask, since it has {len(values):,} colours. Save masks as PNG, without smoothing"
             )
         colours = masks.palette(path, content, decoder)
         palette = [colours[value] for value in values] if len(colours) > values[-1] >= 0 else []
@@ -94,6 +94,7 @@ def _draw_masks(samples: Samples[Mask], context: DataContext) -> Sequence[Sample
     """Return the samples, with a file in the cache for each mask that has a drawing."""
     if not any(samples.annotations[kind].target.drawing for kind in samples.kinds):
         return samples
+    problems: dict[Path, str] = {}
 
     def drawn(sample: Sample[Mask]) -> Sample[Mask] | None:
         if (drawing := sample.target.drawing) is None:
@@ -105,14 +106,19 @@ def _draw_masks(samples: Samples[Mask], context: DataContext) -> Sequence[Sample
             if not _is_whole(path):
                 images.save(path, Image.fromarray(drawing.draw(sample.facts, Decoder(context.max_pixels))))
         except DamagedImageError as error:
-            context.skips.add(sample.path, f"a mask of it is {error}")
+            problems[sample.path] = f"a mask of it is {error}"
             return None
         except (ValueError, KeyError, TypeError, RuntimeError, OverflowError) as error:
-            raise UserError(f"The annotation of {sample.path} is not valid: {error}. Correct it.") from None
+            problems[sample.path] = f"its annotation is not valid: {error}. Correct it"
+            return None
         return replace(sample, target=Mask(path, sample.target.legend))
 
     with context.cache.entry(f"masks-{fingerprint([samples[0].target.path.resolve().parent])}") as folder:
-        return list(filter(None, context.in_threads(drawn, samples, "Drawing masks")))
+        kept = list(filter(None, context.in_threads(drawn, samples, "Drawing masks")))
+    require_few_odd([f"{path}: {problem}." for path, problem in sorted(problems.items())], len(samples))
+    for path, problem in sorted(problems.items()):
+        context.skips.add(path, problem)
+    return kept
 
 
 def _is_whole(path: Path) -> bool:

@@ -42,17 +42,16 @@ def _sheet(tree: Tree, path: Path, picture: Path, entry: Element, task_subset: s
     split = (UNSPLIT if subset == DEFAULT_SUBSET else subset) or tree.split_annotated_by(path) or tree.split_of(picture)
     sheet = Sheet(picture, path, split, shapes.frame_of(entry.get("width"), entry.get("height")))
     if tags := entry.findall("tag"):
-        sheet.tags["label"] = [tag.attrib["label"] for tag in tags]
+        sheet.tags["label"] = [label for tag in tags if (label := tag.get("label"))]
         sheet.tags |= {
             attribute.attrib["name"]: attribute.text for tag in tags for attribute in tag.findall("attribute")
         }
     for element in (element for element in entry if element.tag != "tag"):
-        if shape := _shape(tree, sheet, element):
-            # Grouped boxes stay apart, as they do in CVAT's other exports.
-            group = "" if element.tag == "box" else element.get("group_id", "0").lstrip("0")
-            sheet.shapes.append(shape._replace(group=group))
-        else:
-            sheet.passed_over.append(element.tag)
+        with tree.dropping_shape(picture, f"{path}, on {picture.name}"):
+            if shape := _shape(tree, sheet, element):
+                sheet.shapes.append(shape._replace(group=element.get("group_id", "0").lstrip("0")))
+            else:
+                sheet.passed_over.append(element.tag)
     return sheet
 
 

@@ -10,18 +10,21 @@ import numpy as np
 
 from treadle.data.arrays import Floats
 from treadle.data.formats.tools import shapes
-from treadle.data.formats.tools.shapes import Shape, Sheet
+from treadle.data.formats.tools.shapes import Point, Shape, Sheet
 from treadle.data.reading import documents
 from treadle.data.reading.index import Index, NameList
 from treadle.data.reading.tree import Tree, suffix_of
 from treadle.data.sources import images
 from treadle.data.structures.boxes import SHARES
+from treadle.data.structures.keypoints import HIDDEN, VISIBLE
 from treadle.data.structures.outlines import Flags
 
 NAME = "Label Studio"
 SIGN = re.compile(r'"result"\s*:\s*\[|"(annotation_id|from_name|rectanglelabels|polygonlabels|brushlabels)"\s*:')
 UPLOAD_PREFIX = re.compile(r"(?<=/)[0-9a-f]{8}-(?=[^/]+$)")
 BOOKKEEPING = ("id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time")
+# A person who corrects an outline may leave its rectangle as it was.
+LEAST_INSIDE = 0.6
 
 Json = dict[str, Any]
 
@@ -84,17 +87,56 @@ def _sheet(tree: Tree, sheet: Sheet, results: list[Json]) -> Sheet:
         value = result.get("value") or {}
         if value.keys() & {"x", "points", "rle"}:
             sheet.frame = shapes.frame_of(result.get("original_width"), result.get("original_height")) or SHARES
-            regions.setdefault(result.get("id") or number, {}).update(value)
+            regions.setdefault(result.get("id") or number, {}).update(value, parent=result.get("parentID"))
         elif (tag := _tag(value)) is not None and result.get("id") not in regions:
             sheet.tags[result.get("from_name", "label")] = tag
-    for value in regions.values():
+    place_of: dict[object, int] = {}
+    points: list[tuple[object, Point]] = []
+    for key, value in regions.items():
         labels = next((names for name, names in value.items() if name.endswith("labels")), None) or []
-        made = [_shape(tree, sheet, str(label), value) for label in labels]
-        sheet.shapes += filter(None, made)
-        if not made or None in made:
-            sheet.passed_over.append("point" if made else "region without a label")
-    sheet.shapes.sort()
+        with tree.dropping_shape(sheet.picture, f"{sheet.source}, on {sheet.picture.name}"):
+            made = [_shape(tree, sheet, str(label), value) for label in labels]
+            if not made:
+                sheet.passed_over.append("region without a label")
+            elif None in made:  # Without a parent, a point is of the shape before it.
+                points.append((value["parent"] or next(reversed(place_of), None), _point(sheet, labels[0], value)))
+            else:
+                place_of[key] = len(sheet.shapes)
+                sheet.shapes += filter(None, made)
+    for owner, point in points:
+        if (place := place_of.get(owner)) is None:
+            sheet.passed_over.append("point")
+        else:
+            sheet.shapes[place] = sheet.shapes[place]._replace(points=(*sheet.shapes[place].points, point))
+    sheet.shapes = sorted(_group_by_rectangles(sheet.shapes))
     return sheet
+
+
+def _point(sheet: Sheet, name: object, value: Json) -> Point:
+    x, y = np.multiply([value["x"], value["y"]], np.divide(sheet.frame or SHARES, 100)).tolist()
+    return Point(str(name), x, y, HIDDEN if value.get("hidden") else VISIBLE)
+
+
+def _group_by_rectangles(drawn: list[Shape]) -> list[Shape]:
+    """Group each outline with a rectangle of its class around it: the last one before it, or else the first after.
+
+    Label Studio's converter writes an object as a rectangle followed by its outlines, with nothing that joins them.
+    """
+    rectangles = [place for place, shape in enumerate(drawn) if shape.is_rectangle]
+    grouped = list(drawn)
+    for place, shape in enumerate(drawn):
+        around = [] if shape.is_rectangle else [other for other in rectangles if _surrounds(drawn[other], shape)]
+        if around:
+            owner = max((other for other in around if other < place), default=around[0])
+            group = str(drawn[owner].box)
+            grouped[place], grouped[owner] = shape._replace(group=group), drawn[owner]._replace(group=group)
+    return grouped
+
+
+def _surrounds(rectangle: Shape, shape: Shape) -> bool:
+    outer, inner = (np.reshape(each.box[1:5], (2, 2)) for each in (rectangle, shape))
+    shared = (np.minimum(outer[1], inner[1]) - np.maximum(outer[0], inner[0])).clip(min=0).prod()
+    return rectangle.box.label == shape.box.label and bool(shared >= LEAST_INSIDE * (inner[1] - inner[0]).prod())
 
 
 def _tag(value: Json) -> object:

@@ -26,6 +26,14 @@ class Shape(NamedTuple):
     pixels: bytes = b""
     is_rectangle: bool = False
     group: str = ""
+    points: tuple["Point", ...] = ()
+
+
+class Point(NamedTuple):
+    name: str
+    x: float
+    y: float
+    visibility: float
 
 
 @dataclass

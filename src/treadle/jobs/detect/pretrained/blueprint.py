@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import timm
@@ -14,6 +14,7 @@ from treadle.data.sources.images import Size
 from treadle.errors import UserError
 
 WEIGHT_DECAY, CLIP = 1e-4, 0.1
+COMPONENT_DECAY = 0.7  # RF-DETR's: once for its decoder, and twice for its backbone.
 
 BACKBONE_TYPES = ("timm_backbone", "resnet", "rt_detr_resnet", "hgnet_v2", "rf_detr_dinov2")
 # Entries by which a configuration from elsewhere could have the library fetch or run something.
@@ -46,6 +47,9 @@ class Family:
     """Whether classes compete, with a last one for no object. Otherwise each has a sigmoid."""
     class_lr_factor: float = 1
     """The rate of the layers that score classes, as a multiple of the head's."""
+    decoder_lr_factor: float = 1
+    stretches: bool = False
+    """Whether it was trained on pictures that are stretched to its input, and never on padded ones."""
 
 
 DETR = Family(
@@ -65,7 +69,7 @@ RT_DETR = Family("RT-DETR", backbone_lr=1e-5, head_lr=1e-4, batch_size=16, ema=0
 D_FINE = Family("D-FINE", backbone_lr=2e-4, head_lr=4e-4, batch_size=64, ema=0.9999, side=640, normalises=False)
 RF_DETR = Family(
     "RF-DETR",
-    backbone_lr=1.5e-4,
+    backbone_lr=1.5e-4 * COMPONENT_DECAY**2,
     head_lr=1e-4,
     batch_size=16,
     ema=0.993,
@@ -73,6 +77,8 @@ RF_DETR = Family(
     normalises=True,
     layer_decay=0.8,
     backbone="model.backbone.backbone",
+    decoder_lr_factor=COMPONENT_DECAY,
+    stretches=True,
 )
 
 FAMILIES = {"rf_detr": RF_DETR, "d_fine": D_FINE, "rt_detr": RT_DETR, "rt_detr_v2": RT_DETR, "detr": DETR}
@@ -103,6 +109,20 @@ class Blueprint(BaseModel):
     @property
     def family(self) -> Family:
         return FAMILIES[self.config["model_type"]]
+
+    @property
+    def published(self) -> Family:
+        """The family, with the rates that are published for a checkpoint of this size."""
+        width = self.config.get("encoder_in_channels", [2048])[-1]
+        is_largest = self.config.get("encoder_hidden_dim") == 384
+        if self.family is D_FINE and width > 1024:  # M, L and X.
+            backbone_lr = 2.5e-6 if is_largest else 2.5e-5 if width < 2048 else 1.25e-5
+            return replace(D_FINE, backbone_lr=backbone_lr, head_lr=2.5e-4, batch_size=32)
+        if self.family is RT_DETR and is_largest:  # ResNet-101.
+            return replace(RT_DETR, backbone_lr=1e-6)
+        if self.config["model_type"] == "rt_detr_v2" and width <= 512:  # ResNet-18 and 34.
+            return replace(RT_DETR, backbone_lr=1e-4 if self.config.get("decoder_layers", 6) <= 3 else 5e-5)
+        return self.family
 
     @property
     def queries(self) -> int:

@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import safetensors.torch
-from huggingface_hub import hf_hub_download
-from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
+from huggingface_hub.errors import LocalEntryNotFoundError
 from pydantic import ValidationError
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor
@@ -16,7 +15,7 @@ from treadle.errors import UserError, did_you_mean, first_line
 from treadle.jobs.detect.pretrained import library
 from treadle.jobs.detect.pretrained.blueprint import FAMILIES, TITLES, Blueprint, Family
 from treadle.jobs.detect.recipe import BUILT_IN
-from treadle.messages import silenced
+from treadle.nn import hub
 from treadle.nn.timm_models import HUB
 
 CONFIG, PREPROCESSOR, WEIGHTS = "config.json", "preprocessor_config.json", "model.safetensors"
@@ -71,7 +70,7 @@ def _entries(name: str, file: str, optional: bool = False) -> dict[str, Any]:
     try:
         return dict(json.loads(_file(name, file).read_bytes()))
     except Exception as error:
-        if optional and isinstance(error, FileNotFoundError | EntryNotFoundError):
+        if optional and isinstance(error, hub.NoSuchFileError if name.startswith(HUB) else FileNotFoundError):
             return {}
         remedy = "Check the name and the connection" if name.startswith(HUB) else "Restore it"
         reason = "the hub does not serve it" if isinstance(error, LocalEntryNotFoundError) else first_line(error)
@@ -82,8 +81,7 @@ def _file(name: str, file: str) -> Path:
     if not name.startswith(HUB):
         return Path(name).expanduser() / file
     repository, _, revision = name.partition(":")[2].partition("@")
-    with silenced("huggingface_hub"):
-        return Path(hf_hub_download(repository, file, revision=revision or None))
+    return hub.download(repository, file, revision or None)
 
 
 def _statistics(processor: dict[str, Any], family: Family) -> tuple[tuple[float, ...], tuple[float, ...]]:

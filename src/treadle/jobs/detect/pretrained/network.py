@@ -77,7 +77,10 @@ class PretrainedDetector(Network):
 
     def lr_scales(self, layer_decay: float) -> dict[nn.Parameter, float]:
         faster = dict.fromkeys(self._class_parameters(), self.blueprint.family.class_lr_factor)
-        return super().lr_scales(layer_decay) | faster
+        # A run that began on padded pictures has one rate for its whole head, and its optimiser's state is laid out so.
+        factor = self.blueprint.family.decoder_lr_factor if self.spec.stretches else 1
+        slower = {parameter: factor for name, parameter in self.heads.named_parameters() if "model.decoder." in name}
+        return super().lr_scales(layer_decay) | slower | faster
 
     def _class_parameters(self) -> list[nn.Parameter]:
         return [parameter for name, parameter in self.named_parameters() if name in self.class_weights]
