@@ -85,7 +85,8 @@ def detect(model, picture):
 
 
 def in_whole(model, picture):
-    shown = scaled(picture.size, min(np.divide(model.size, picture.size)))
+    fitted = scaled(picture.size, min(np.divide(model.size, picture.size)))
+    shown = model.size if model.spec.get("stretches") else fitted
     return in_window(model, picture, (0, 0, *picture.size), shown)
 
 

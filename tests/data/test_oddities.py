@@ -25,7 +25,7 @@ from tests.data.support import (
     read,
 )
 from tests.jobs.detect.datasets import xml
-from tests.support import TINY
+from tests.support import TINY, train
 from treadle import UserError
 from treadle.data.sources.images import Decoder
 from treadle.data.structures import outlines
@@ -305,3 +305,11 @@ def test_a_zip_that_is_cut_short():
     path.write_bytes(path.read_bytes()[:-30])
     with pytest.raises(UserError, match="Download it again"):
         treadle.check("classify", path)
+
+
+def test_a_model_is_scored_on_data_that_spells_its_classes_otherwise():
+    pictures(*(f"{name}.png" for name in NAMES))
+    as_voc(())
+    model = treadle.load(train(DATA, "detect", steps=1, val_fraction=0))
+    put("p0.xml", xml(SIZE, [("CAT", *BOX[1:])] * 9))
+    assert list(model.evaluate(DATA).per_class) == ["cat"]

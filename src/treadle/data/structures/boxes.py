@@ -156,7 +156,14 @@ class ObjectTable:
 
     def with_usual_spellings(self) -> Self:
         """Give each class one name, however its objects spell it."""
-        usual = spelling.usual(Counter(self.census()))
+        return self._renamed(spelling.usual(Counter(self.census())))
+
+    def spelt_as(self, classes: Sequence[str]) -> Self:
+        """Spell each name as the one of `classes` that it means."""
+        places = zip(self.names, spelling.places(self.names, classes), strict=True)
+        return self._renamed({name: classes[place] for name, place in places if place >= 0})
+
+    def _renamed(self, usual: dict[str, str]) -> Self:
         names = tuple(dict.fromkeys(usual.get(name, name) for name in self.names))
         if names == self.names:
             return self
@@ -276,7 +283,11 @@ def with_table(samples: Samples[Any], table: ObjectTable, labels: Iterable[str] 
 
 def classes_in(*sides: Sequence[Sample[Objects]]) -> tuple[str, ...]:
     """List the names that have a box, in order, so that a layout's ids and unused categories do not matter."""
-    return tuple(sorted({name for samples in sides for name in ObjectTable.of(samples).census()}))
+    classes: list[str] = []
+    for names in (list(ObjectTable.of(samples).census()) for samples in sides):
+        places = zip(names, spelling.places(names, classes), strict=True)
+        classes += [name for name, place in places if place < 0 or len(name) == 1]
+    return tuple(sorted(set(classes)))
 
 
 @dataclass(frozen=True)

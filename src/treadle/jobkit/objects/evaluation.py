@@ -111,9 +111,10 @@ class DetectEvaluation(BatchScoring[Detections]):
         for_report = Letterboxed(predictor.decoder, LARGE_TILE_SIZE)
         self._letterboxed = for_report if self._spec.tile else predictor.letterboxed
         store, samples = open_store(samples, self._letterboxed, context)
+        table = ObjectTable.of(samples).spelt_as(self._spec.classes)
         if options.classes:
-            table = ObjectTable.of(samples)
-            samples = with_table(samples, table.keep(np.flatnonzero(table.numbered(options.classes) >= 0)))
+            table = table.keep(np.flatnonzero(table.numbered(options.classes) >= 0))
+        samples = with_table(samples, table)
         _check(samples, self._spec)
         super().__init__(store, samples, 1 if self._spec.tile else options.eval_batch_size, context.device)
         self._truths = [samples.annotations[kind].target for kind in samples.kinds.tolist()]
