@@ -4,7 +4,8 @@ BARE = .venv/.installed-bare
 INSTALLED = .venv/.installed
 OTHER_TOOLS = .venv-tools/.installed
 CPU_WHEELS ?= https://download.pytorch.org/whl/cpu
-TEST_TOOLS = hypothesis mypy playwright psutil pycocotools pytest pytest-xdist pytorch-metric-learning scikit-learn
+TEST_TOOLS = build hypothesis ipykernel mypy nbclient playwright psutil pycocotools pytest pytest-xdist \
+	pytorch-metric-learning ruff scikit-learn
 
 .PHONY: demo test test-slow test-lowest gpu-check lint docs bench
 

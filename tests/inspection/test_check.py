@@ -38,7 +38,8 @@ def test_it_counts_bad_boxes_and_fails_where_training_would(capsys):
     datasets.voc(Path("data"), made)
     assert main(["check", "detect", "data", *flags(**TINY)]) == 0
     assert "empty box dropped, 1: data/" in capsys.readouterr().out
-    next(Path("data").rglob("*.xml")).write_text("<annotation>")
+    for path in Path("data").rglob("*.xml"):
+        path.write_text("<annotation>")
     assert main(["check", "detect", "data"]) == 2
     assert "is not valid XML" in capsys.readouterr().err
 

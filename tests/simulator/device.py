@@ -79,6 +79,7 @@ def simulated(kind, version=OLDEST_TORCH):
         for name, stand_in in (_cuda(gpu) if kind == "cuda" else _mps(gpu)).items():
             patch.setattr(getattr(torch, kind), name, stand_in)
         patch.setattr(torch.cuda, "is_available", lambda: kind == "cuda")
+        patch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
         patch.setattr(torch.backends.mps, "is_available", lambda: kind == "mps")
         patch.setattr(torch.accelerator, "current_accelerator", _nothing)
         patch.setattr(torch.accelerator, "synchronize", _nothing)

@@ -59,7 +59,7 @@ def test_running_out_of_memory_names_the_remedies(photos, monkeypatch):
         ({"best_by": "top_1"}, "Did you mean top1"),
         ({"device": "cuda:99"}, "needs GPU 99"),
         ({"train_split": "trian"}, "Did you mean train"),
-        ({"max_pixels": 1000}, r"blue/0.png has more than 1,000 pixels"),
+        ({"max_pixels": 1000}, r"blue/0.png is too large, with more than 1,000 pixels"),
     ],
 )
 def test_mistakes_name_their_remedy(photos, options, message):

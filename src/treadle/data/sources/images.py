@@ -247,7 +247,7 @@ class Decoder:
 
 def require_size(size: Size, max_pixels: int) -> None:
     if math.prod(size) > max_pixels:
-        raise UnsuitableImageError(f"of more than {max_pixels:,} pixels. Shrink it, or raise --max-pixels")
+        raise UnsuitableImageError(f"too large, with more than {max_pixels:,} pixels. Shrink it, or raise --max-pixels")
 
 
 def read(path: Path) -> bytes:

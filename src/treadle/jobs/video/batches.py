@@ -14,7 +14,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from treadle.data.arrays import Floats, Pixels, Rows
+from treadle.data.arrays import Flags, Floats, Pixels, Rows
 from treadle.data.augment import geometry
 from treadle.data.augment.colour import as_floats, random_colours, recolour
 from treadle.data.context import DataContext
@@ -127,14 +127,14 @@ class _StreamedFrames(Streamed):
         super().__init__(preprocessor, samples, workers)
         self._frames, self._starts = preprocessor, starts
 
-    def fetch(self, rows: Rows) -> Tensor:
+    def fetch_with_damage(self, rows: Rows) -> tuple[Tensor, Flags]:
         wanted, places = np.unique(rows, return_inverse=True)
         clips, frames = np.searchsorted(self._starts, wanted, side="right") - 1, list[Pixels]()
         for clip in np.unique(clips).tolist():
             sample = self.sample(clip)
             with self._watch.reading(clip, sample):
                 frames += self._frames.of(streams_of(sample), (wanted[clips == clip] - self._starts[clip]).tolist())
-        return torch.from_numpy(np.stack(frames)[places.reshape(rows.shape)])
+        return torch.from_numpy(np.stack(frames)[places.reshape(rows.shape)]), np.zeros(rows.shape, bool)
 
 
 @dataclass(frozen=True)
