@@ -13,6 +13,7 @@ import onnxruntime
 from PIL import Image, ImageOps
 
 BILINEAR = Image.Resampling.BILINEAR
+FLAGS = ("unsure", "unfamiliar")
 
 
 class Model:
@@ -22,7 +23,9 @@ class Model:
         self.job = metadata.pop("job")
         self.spec = {name: json.loads(text) for name, text in metadata.items()}
         self.classes, self.size = self.spec["classes"], tuple(self.spec["preprocessing"]["size"])
-        self.outputs = [output.name for output in self.session.get_outputs()]
+        self.names = [output.name for output in self.session.get_outputs()]
+        self.outputs = [name for name in self.names if name not in FLAGS]
+        self.raised = []
 
     def thresholds(self, names, usual):
         """The least score of each class or tag, as training chose it."""
@@ -33,7 +36,14 @@ class Model:
         width, height = padded_to or picture.size
         images = np.full((1, 3, height, width), 0.5, np.float32)
         images[0, :, : picture.height, : picture.width] = np.asarray(picture, np.float32).transpose(2, 0, 1) / 255
-        return [output[0] for output in self.session.run(None, {"images": images})]
+        outputs = dict(zip(self.names, self.session.run(None, {"images": images}), strict=True))
+        self.raised.append({name: outputs[name][0] for name in FLAGS if name in outputs})
+        return [outputs[name][0] for name in self.outputs]
+
+    def flags(self):
+        """Each flag as most inputs since the last call had it. A picture in tiles is several inputs."""
+        raised, self.raised = self.raised, []
+        return {name: 2 * sum(own[name] for own in raised) > len(raised) for name in raised[0]}
 
 
 def read(path, levels):
@@ -241,6 +251,28 @@ def tiles(length, longest):
         yield start, first, first + seen
 
 
+def anomaly(model, picture):
+    """The graph's own `score` and `anomalous` serve for a picture that needs no tiles."""
+    cell = model.spec["cell"]
+    scale = math.sqrt(math.prod(model.size) / math.prod(picture.size)) / cell
+    columns, rows = (max(2, round(side * scale)) for side in picture.size)
+    picture, heat = picture.resize((columns * cell, rows * cell), BILINEAR), np.empty((rows, columns))
+    longest = max(rows, columns) if rows * columns <= 1600 else 32
+    for (top, y1, y2), (left, x1, x2) in product(cell_tiles(rows, longest), cell_tiles(columns, longest)):
+        tile = picture.crop((x1 * cell, y1 * cell, x2 * cell, y2 * cell))
+        heat[top:y2, left:x2] = model(tile)[0][top - y1 :, left - x1 :]
+    score = np.sort(heat, axis=None)[-model.spec["worst"] :].mean()
+    return {"score": score, "anomalous": score > 1}
+
+
+def cell_tiles(length, longest):
+    count = 1 if length <= longest else math.ceil(length / (longest - 4))
+    seen = min(length, math.ceil(length / count) + 4)
+    for start in (length * number // count for number in range(count)):
+        first = min(max(0, start - 2), length - seen)
+        yield start, first, first + seen
+
+
 JOBS = {
     "classify": classify,
     "search": classify,
@@ -250,6 +282,7 @@ JOBS = {
     "instance": detect,
     "pose": detect,
     "segment": segment,
+    "anomaly": anomaly,
 }
 
 if __name__ == "__main__":
@@ -258,4 +291,4 @@ if __name__ == "__main__":
         sys.exit(f"This is a model of the job {model.job}, and the script serves {', '.join(JOBS)}.")
     for path in sys.argv[2:]:
         prediction = JOBS[model.job](model, read(path, model.spec["preprocessing"].get("levels")))
-        print(json.dumps({"path": path, **prediction}, default=lambda array: array.tolist()))
+        print(json.dumps({"path": path, **prediction, **model.flags()}, default=lambda array: array.tolist()))

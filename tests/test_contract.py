@@ -18,7 +18,7 @@ import treadle
 from examples.autoencoder import Autoencode
 from tests.host_reads import steps_must_stay_on_the_device
 from tests.support import CrashAt, by_the_example, history, roughly, run, same, untimed, weights
-from treadle.jobs import registry
+from treadle.jobs import BaseRecipe, Job, registry
 from treadle.report.runs import Summary
 
 SMALL = {"backbone": "test_resnet", "pretrained": False, "ema": 0.9}
@@ -56,12 +56,12 @@ DETAILED = {"mosaic": 0, **SCENES}
 FEW = SMALL | {"max_detections": 8}
 OF_OBJECTS = "table matrix chart gallery"
 CASES = {
-    "classify": Case("top1", 0.95, SMALL, {"epochs": 6}, "table matrix gallery", MIXING),
+    "classify": Case("top1", 0.95, SMALL, {"epochs": 6}, "table matrix gallery chart", MIXING),
     "multitask": Case(
         "digit/top1", 0.9, SMALL, {"epochs": 6}, "table matrix gallery chart", {"crop": 0.8, "color": 0.1}
     ),
     "face": Case("verification_accuracy", 0.65, SMALL, {"epochs": 4, "val_fraction": 0.3}, "chart gallery"),
-    "video": Case("top1", 0.9, SMALL | {"frames": 8}, {"steps": 100}, "table matrix gallery", {"dropout": 0.2}),
+    "video": Case("top1", 0.9, SMALL | {"frames": 8}, {"steps": 100}, "table matrix gallery chart", {"dropout": 0.2}),
     "segment": Case("miou", 0.4, SMALL, {"steps": 300, **SCENES}, "table gallery", {"network": "fpn", "turns": True}),
     "detect": Case("map50", 0.15, SMALL, {"steps": 250, "mosaic": 0, **SCENES}, OF_OBJECTS, {"mosaic": 0.8}),
     "instance": Case("mask_map50", 0.1, FEW, {"steps": 250, **DETAILED}, OF_OBJECTS, {"mosaic": 0.8, "tile": 64}),
@@ -69,10 +69,13 @@ CASES = {
     "track": Case(
         "success", 0.6, SMALL | {"size": 95}, {"steps": 100}, "table chart gallery", {}, {"box": "9,9,20,20"}
     ),
+    "anomaly": Case("auroc", 0.9, {"backbone": "test_resnet", "pretrained": False}, {}, "table chart gallery"),
     "search": Case("top1", 0.8, SEARCH, {"steps": 120}, "table matrix gallery chart drawing", {"cutout": 2}),
     "autoencode": Case("psnr", 13, SMALL, {"epochs": 2}, ""),
 }
 JOBS = {name: registry.job_named(name) for name in registry.NAMES} | {"autoencode": Autoencode()}
+
+STEPPING = [name for name, job in JOBS.items() if isinstance(job, Job)]
 
 GROUPED = [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in JOBS]
 pytestmark = [pytest.mark.parametrize("task", GROUPED, scope="module"), pytest.mark.matrix("classify")]
@@ -88,8 +91,15 @@ def loaded(task, path):
     return treadle.load(path, job=JOBS[task], device="cpu")
 
 
+def applicable(task, options):
+    """A job that is fitted directly has no options about steps."""
+    return options if task in STEPPING else {name: options[name] for name in options.keys() & BaseRecipe.model_fields}
+
+
 def briefly(task, **options):
-    return treadle.train(JOBS[task], "digits", **CASES[task].network | BRIEF | CASES[task].randomness | options)
+    options = CASES[task].network | BRIEF | CASES[task].randomness | options
+    extensions = options.pop("extensions", ())
+    return treadle.train(JOBS[task], "digits", **applicable(task, options), extensions=extensions)
 
 
 def test_it_learns(task, learnt):
@@ -186,9 +196,23 @@ def test_its_export_predicts_without_torch(task, exported):
     assert not re.search(r"\| +torch$", result.stderr, re.MULTILINE)
 
 
+def test_it_flags_what_is_unlike_its_data(task, learnt, exported):
+    if not JOBS[task].is_calibrated:
+        pytest.skip("Its predictions have no such flag.")
+    frames = np.random.default_rng(0).integers(256, size=(2, 8, 64, 64, 3), dtype=np.uint8)
+    frames[0] = 128
+    odd = list(frames if JOBS[task].takes_clips else frames[:, 0])
+    (folder := Path("own")).mkdir()
+    JOBS[task].write_digits(folder)
+    usual = [path for path in sorted(JOBS[task].inputs_in(folder)) if "masks" not in path.parts][::7][:40]
+    for model in (loaded(task, learnt), loaded(task, exported[0])):
+        assert [own.plain()["unfamiliar"] for own in model.predict(odd)] == [True, True]
+        assert sum(own.unfamiliar for own in model.predict(usual)) <= 2
+
+
 def test_it_resumes_bit_identically(task):
     with pytest.raises(ZeroDivisionError):
-        briefly(task, out="broken", extensions=[CrashAt(7)])
+        briefly(task, out="broken", extensions=[CrashAt(7 if task in STEPPING else 1)])
     resumed, whole = briefly(task, out="broken", cache_limit=0, workers=1), briefly(task, out="whole")
     assert same(weights(resumed), weights(whole))
     assert untimed(history(resumed)) == untimed(history(whole))
@@ -196,6 +220,8 @@ def test_it_resumes_bit_identically(task):
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 def test_its_step_reads_nothing_back(task, precision, monkeypatch):
+    if task not in STEPPING:
+        pytest.skip("It takes no steps.")
     monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)  # Its fp16 gradients take a hundred times as long.
     with steps_must_stay_on_the_device():
         briefly(task, steps=3, batch_size=4, precision=precision, accumulate=2, eval_every=0)

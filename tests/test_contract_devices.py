@@ -9,7 +9,7 @@ import treadle
 from tests.jobs.detect import tiny_detectors
 from tests.simulator import real_or_simulated
 from tests.support import CrashAt, history, same, untimed, weights
-from tests.test_contract import CASES, JOBS
+from tests.test_contract import CASES, JOBS, STEPPING, applicable
 from treadle.cli import doctor
 from treadle.data.sources.cache import Cache
 from treadle.data.toy import digits
@@ -20,6 +20,7 @@ FOUND = (
     "Genotype(normal=[('avg_pool_3x3',0),('sep_conv_3x3',1)],normal_concat=[2],"
     "reduce=[('avg_pool_3x3',0),('max_pool_3x3',1)],reduce_concat=[2])"
 )
+SMALLEST = ("classify", "multitask", "video", "anomaly")
 FROZEN = {"backbone": "test_vit", "size": 32, "tune_backbone": "none", "cache_features": "on"}
 # Networks and methods with operators of their own, and whether their step can be captured.
 VARIANTS = {
@@ -37,7 +38,8 @@ VARIANTS = {
 def briefly(task, **options):
     case = CASES[task]
     enough = {"val_fraction": 0.2} if task == "face" else {}  # Two identities.
-    return treadle.train(JOBS[task], "digits", **case.network | case.randomness | BRIEF | enough | options)
+    options = applicable(task, case.network | case.randomness | BRIEF | enough | options)
+    return treadle.train(JOBS[task], "digits", **options)
 
 
 def assert_it_scores_and_predicts(task, run, device):
@@ -47,7 +49,12 @@ def assert_it_scores_and_predicts(task, run, device):
     assert [own.path for own in model.predict(inputs, out="predicted", **CASES[task].predicting)] == inputs
 
 
-@pytest.mark.parametrize("task", JOBS)
+def test_on_cuda_a_fit_scores_and_predicts():
+    with real_or_simulated("cuda"):
+        assert_it_scores_and_predicts("anomaly", briefly("anomaly", device="cuda", size=32), "cuda")
+
+
+@pytest.mark.parametrize("task", STEPPING)
 @pytest.mark.matrix("classify")
 def test_on_cuda_a_captured_and_resumed_run_equals_an_eager_one(task, said):
     exact = {"device": "cuda", "deterministic": True}
@@ -96,11 +103,12 @@ def test_other_networks_train_too(variant, device, said):
 @pytest.mark.slow
 def test_the_default_architectures_train(task, device):
     for number, options in enumerate(doctor.default_architectures(JOBS[task])):
-        size = {"size": 28} if "dinov2" in options["backbone"] and task in ("classify", "multitask", "video") else {}
+        size = {"size": 28} if "dinov2" in options["backbone"] and task in SMALLEST else {}
         options |= doctor.ONE_STEP | size | {"precision": "fp32", "capture": False, "out": f"run-{number}"}
         with real_or_simulated(device):
             run = briefly(task, **options, device=device, deterministic=device == "cuda")
-        assert math.isfinite(history(run)[0]["train/loss"])
+        assert all(tensor.isfinite().all() for tensor in weights(run).values())
+        assert task not in STEPPING or math.isfinite(history(run)[0]["train/loss"])
 
 
 @pytest.mark.parametrize("device", ["cuda", "mps"])

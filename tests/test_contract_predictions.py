@@ -16,7 +16,7 @@ from PIL import Image
 import treadle
 from tests.frozen.runs import write_data
 from tests.support import photo
-from tests.test_contract import CASES, JOBS
+from tests.test_contract import CASES, JOBS, applicable
 from treadle.data.sources import videos
 
 SIZE = (120, 90)
@@ -29,7 +29,7 @@ def model(task, tmp_path_factory):
     folder = tmp_path_factory.mktemp(task)
     write_data(task, folder / "data")
     options = CASES[task].network | {"steps": 1, "batch_size": 4, "val_fraction": 0, "device": "cpu"}
-    run = treadle.train(JOBS[task], folder / "data", **options, out=folder / "run")
+    run = treadle.train(JOBS[task], folder / "data", **applicable(task, options), out=folder / "run")
     return treadle.load(run, job=JOBS[task], device="cpu")
 
 

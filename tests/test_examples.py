@@ -62,7 +62,8 @@ def test_onnx_runtime_alone_predicts_like_treadle(photos):
     result = run(script)
     assert not re.search(r"\| +(torch|treadle)$", result.stderr, re.MULTILINE)
     for line, ours in zip(map(json.loads, result.stdout.splitlines()), model.predict(paths), strict=True):
-        assert line == {"path": str(ours.path), "label": ours.label, "score": pytest.approx(ours.score, abs=1e-5)}
+        answer = {"label": ours.label, "score": pytest.approx(ours.score, abs=1e-5), **ours.flags()}
+        assert line == {"path": str(ours.path), **answer}
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ import torch
 import treadle
 from tests import support
 from tests.support import COLOURS, TINY, TREADLE, checkpoints, flags, history, same, train, weights, write_photos
-from tests.test_contract import CASES
+from tests.test_contract import CASES, STEPPING
 from treadle import UserError
 from treadle.engine import distributed
 from treadle.engine.launch import run_distributed
@@ -61,6 +61,7 @@ def first_losses(_device):
     runs = [
         treadle.train(task, "digits", **CASES[task].network | brief | exact, out=f"{task}-{distributed.world_size()}")
         for task in registry.NAMES
+        if task in STEPPING
     ]
     return [record["train/loss"] for run in runs for record in history(run)]
 

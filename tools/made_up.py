@@ -34,6 +34,7 @@ def write_sample(job, root, number, label, size, share):
     name = f"{number}.jpg"
     files = {
         "multitask": {name: picture},
+        "anomaly": {name: picture},
         "video": {f"{label}/{number}/{frame:02}.jpg": picture for frame in range(FRAMES)},
         "segment": {f"images/{name}": picture, f"masks/{number}.png": Image.new("L", size, label)},
         "detect": {f"images/{name}": picture, f"labels/{number}.txt": box},

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
         Classification,
         Detection,
         Embedding,
+        Inspection,
         Instances,
         Poses,
         Segmentation,
@@ -35,10 +36,10 @@ if TYPE_CHECKING:
     from treadle.typed_api import audit, check, search, train
 
 __all__ = [
-    "Audit", "Classification", "Comparison", "Detection", "Embedding", "Extension", "Findings", "History", "Instances",
-    "Interrupted", "Loop", "Model", "Poses", "Prediction", "Progress", "Run", "Schedule", "Scores", "Segmentation",
-    "Supervised", "Targets", "Trajectory", "Update", "UserError", "audit", "check", "every", "jobs", "load", "search",
-    "train",
+    "Audit", "Classification", "Comparison", "Detection", "Embedding", "Extension", "Findings", "History", "Inspection",
+    "Instances", "Interrupted", "Loop", "Model", "Poses", "Prediction", "Progress", "Run", "Schedule", "Scores",
+    "Segmentation", "Supervised", "Targets", "Trajectory", "Update", "UserError", "audit", "check", "every", "jobs",
+    "load", "search", "train",
 ]  # fmt: skip
 
 # Imported on first use, so that `treadle --help` does not wait for torch.
@@ -57,6 +58,7 @@ _MODULES = {
         "Classification",
         "Detection",
         "Embedding",
+        "Inspection",
         "Instances",
         "Poses",
         "Segmentation",

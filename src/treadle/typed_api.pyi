@@ -79,6 +79,35 @@ class CommonOptions(TypedDict, total=False):
     """Epochs between evaluations; 0 for never. Auto is 1, or more where a job's evaluation is slow."""
     tracker: Literal["wandb", "mlflow"] | None
     """Send the recipe, curves and metrics there too."""
+
+class AnyJobOptions(CommonOptions, total=False):
+    """Options that every job has."""
+
+    backbone: str | None
+    """Its meaning depends on the job."""
+    network: str | os.PathLike[str] | None
+    """Its meaning depends on the job."""
+    pretrained: bool | Literal[False]
+    """Its meaning depends on the job."""
+    size: Sequence[int] | int | str | None
+    """Its meaning depends on the job."""
+    tune_backbone: Literal["all", "none"] | Literal["auto"] | Literal["none"] | Literal["all"] | None
+    """Its meaning depends on the job."""
+
+class ClassifyOptions(CommonOptions, total=False):
+    """The options of classify."""
+
+    backbone: str | None
+    """A timm model, by name, as hf-hub:OWNER/NAME or as a folder; or facebook/dinov2-small and its siblings. Auto takes
+    that of --weights, or else follows the data and the device."""
+    network: str | os.PathLike[str]
+    """A linear layer on the backbone; or, in place of both, an architecture.json or a DARTS genotype."""
+    pretrained: bool
+    """Download the backbone's pretrained weights, unless --weights is given."""
+    size: Sequence[int] | int | str | None
+    """The network's input, as N or WxH. Auto follows the images and the device."""
+    tune_backbone: Literal["all", "none"] | Literal["auto"] | None
+    """Whether the backbone trains. Auto follows --weights; for DINOv2, the data and the device; and else is all."""
     epochs: int | Literal["auto"] | None
     """The run's length. Auto follows the size of the dataset."""
     steps: int | None
@@ -93,6 +122,8 @@ class CommonOptions(TypedDict, total=False):
     """Compute each batch in this many pieces. Auto is 1, if that fits."""
     patience: int
     """Stop after this many evaluations without a new best; 0 for never."""
+    optimizer: Literal["sgd", "nag", "adam", "adamw"]
+    """nag is SGD with Nesterov momentum."""
     lr: float | Literal["auto"] | None
     """The peak rate. Auto follows the optimiser, backbone and batch."""
     momentum: float
@@ -101,6 +132,8 @@ class CommonOptions(TypedDict, total=False):
     """For adam and adamw."""
     weight_decay: float | Literal["auto"] | None
     """Auto is 0.05 for adamw, 0 for adam and else 0.0005."""
+    clip: float | Literal["auto"] | None
+    """The largest norm of the whole gradient; 0 for no clipping. Auto is 0, unless the network needs more."""
     head_lr_factor: float | Literal["auto"] | None
     """The rate of all but the backbone, as a multiple of --lr. Auto follows the job and the backbone."""
     layer_decay: float | Literal["auto"] | None
@@ -121,47 +154,6 @@ class CommonOptions(TypedDict, total=False):
     """torch.compile. Auto uses it on a GPU, when the run is long enough to gain."""
     sync_batchnorm: bool
     """Take BatchNorm's statistics over the batches of all processes."""
-
-class AnyJobOptions(CommonOptions, total=False):
-    """Options that every job has."""
-
-    backbone: str | None
-    """Its meaning depends on the job."""
-    network: str | os.PathLike[str] | None
-    """Its meaning depends on the job."""
-    pretrained: bool | Literal[False]
-    """Its meaning depends on the job."""
-    size: Sequence[int] | int | str | None
-    """Its meaning depends on the job."""
-    tune_backbone: Literal["all", "none"] | Literal["auto"] | Literal["all"] | None
-    """Its meaning depends on the job."""
-    optimizer: Literal["sgd", "nag", "adam", "adamw"]
-    """Its meaning depends on the job."""
-    clip: float | Literal["auto"] | None
-    """Its meaning depends on the job."""
-    flip: Literal["none", "horizontal", "vertical", "both"] | Literal["auto"] | None
-    """Its meaning depends on the job."""
-    color: float | Literal["auto"] | None
-    """Its meaning depends on the job."""
-
-class ClassifyOptions(CommonOptions, total=False):
-    """The options of classify."""
-
-    backbone: str | None
-    """A timm model, by name, as hf-hub:OWNER/NAME or as a folder; or facebook/dinov2-small and its siblings. Auto takes
-    that of --weights, or else follows the data and the device."""
-    network: str | os.PathLike[str]
-    """A linear layer on the backbone; or, in place of both, an architecture.json or a DARTS genotype."""
-    pretrained: bool
-    """Download the backbone's pretrained weights, unless --weights is given."""
-    size: Sequence[int] | int | str | None
-    """The network's input, as N or WxH. Auto follows the images and the device."""
-    tune_backbone: Literal["all", "none"] | Literal["auto"] | None
-    """Whether the backbone trains. Auto follows --weights; for DINOv2, the data and the device; and else is all."""
-    optimizer: Literal["sgd", "nag", "adam", "adamw"]
-    """nag is SGD with Nesterov momentum."""
-    clip: float | Literal["auto"] | None
-    """The largest norm of the whole gradient; 0 for no clipping. Auto is 0, unless the network needs more."""
     flip: Literal["none", "horizontal", "vertical", "both"] | Literal["auto"] | None
     """Auto is horizontal where the data shows that a mirror changes no class, and else none."""
     color: float | Literal["auto"] | None
@@ -210,10 +202,52 @@ class MultitaskOptions(CommonOptions, total=False):
     """The network's input, as N or WxH. Auto follows the images and the device."""
     tune_backbone: Literal["all", "none"] | Literal["auto"] | None
     """Whether the backbone trains. Auto follows --weights; for DINOv2, the data and the device; and else is all."""
+    epochs: int | Literal["auto"] | None
+    """The run's length. Auto follows the size of the dataset."""
+    steps: int | None
+    """The run's length in steps, in place of --epochs."""
+    minutes: float | None
+    """Time a few steps, and take as many as fit in this many minutes."""
+    epoch_steps: int | Literal["auto"] | None
+    """Steps in an epoch. Auto is one pass over the training data."""
+    batch_size: int | Literal["auto"] | None
+    """Samples in a step, over all processes and accumulation."""
+    accumulate: int | Literal["auto"] | None
+    """Compute each batch in this many pieces. Auto is 1, if that fits."""
+    patience: int
+    """Stop after this many evaluations without a new best; 0 for never."""
     optimizer: Literal["sgd", "nag", "adam", "adamw"]
     """nag is SGD with Nesterov momentum."""
+    lr: float | Literal["auto"] | None
+    """The peak rate. Auto follows the optimiser, backbone and batch."""
+    momentum: float
+    """For sgd and nag."""
+    betas: Sequence[float] | float | str
+    """For adam and adamw."""
+    weight_decay: float | Literal["auto"] | None
+    """Auto is 0.05 for adamw, 0 for adam and else 0.0005."""
     clip: float | Literal["auto"] | None
     """The largest norm of the whole gradient; 0 for no clipping. Auto is 0, unless the network needs more."""
+    head_lr_factor: float | Literal["auto"] | None
+    """The rate of all but the backbone, as a multiple of --lr. Auto follows the job and the backbone."""
+    layer_decay: float | Literal["auto"] | None
+    """Each backbone layer's rate as a share of the next one's. Auto is 0.8 for a pretrained transformer, else 1."""
+    schedule: Literal["cosine", "step", "poly", "constant"]
+    """How the rate falls."""
+    warmup: float | Literal["auto"] | None
+    """Epochs of rising rate. Auto is a half, within 10 to 500 steps."""
+    milestones: Sequence[float] | float | str
+    """The epochs after which the step schedule decays. Values below 1 are shares of the run."""
+    decay_factor: float
+    """What the step schedule multiplies the rate by at each milestone."""
+    final_lr: float
+    """The rate that cosine and poly end at, and that step never passes."""
+    ema: float | Literal["auto"] | None
+    """Evaluate and save a moving average of the weights with this decay; 0 for none. Auto follows the job."""
+    compile: Literal["on", "off"] | bool | Literal["auto"] | None
+    """torch.compile. Auto uses it on a GPU, when the run is long enough to gain."""
+    sync_batchnorm: bool
+    """Take BatchNorm's statistics over the batches of all processes."""
     flip: Literal["none", "horizontal", "vertical", "both"]
     """Flips change positions and directions."""
     color: float | Literal["auto"] | None
@@ -239,10 +273,52 @@ class FaceOptions(CommonOptions, total=False):
     """The network's input, as N or WxH. Auto follows the images and the device."""
     tune_backbone: Literal["all", "none"] | Literal["auto"] | None
     """Whether the backbone trains. Auto follows --weights; for DINOv2, the data and the device; and else is all."""
+    epochs: int | Literal["auto"] | None
+    """The run's length. Auto follows the size of the dataset."""
+    steps: int | None
+    """The run's length in steps, in place of --epochs."""
+    minutes: float | None
+    """Time a few steps, and take as many as fit in this many minutes."""
+    epoch_steps: int | Literal["auto"] | None
+    """Steps in an epoch. Auto is one pass over the training data."""
+    batch_size: int | Literal["auto"] | None
+    """Samples in a step, over all processes and accumulation."""
+    accumulate: int | Literal["auto"] | None
+    """Compute each batch in this many pieces. Auto is 1, if that fits."""
+    patience: int
+    """Stop after this many evaluations without a new best; 0 for never."""
     optimizer: Literal["sgd", "nag", "adam", "adamw"]
     """nag is SGD with Nesterov momentum."""
+    lr: float | Literal["auto"] | None
+    """The peak rate. Auto follows the optimiser, backbone and batch."""
+    momentum: float
+    """For sgd and nag."""
+    betas: Sequence[float] | float | str
+    """For adam and adamw."""
+    weight_decay: float | Literal["auto"] | None
+    """Auto is 0.05 for adamw, 0 for adam and else 0.0005."""
     clip: float | Literal["auto"] | None
     """The largest norm of the whole gradient; 0 for no clipping. Auto is 0, unless the network needs more."""
+    head_lr_factor: float | Literal["auto"] | None
+    """The rate of all but the backbone, as a multiple of --lr. Auto follows the job and the backbone."""
+    layer_decay: float | Literal["auto"] | None
+    """Each backbone layer's rate as a share of the next one's. Auto is 0.8 for a pretrained transformer, else 1."""
+    schedule: Literal["cosine", "step", "poly", "constant"]
+    """How the rate falls."""
+    warmup: float | Literal["auto"] | None
+    """Epochs of rising rate. Auto is a half, within 10 to 500 steps."""
+    milestones: Sequence[float] | float | str
+    """The epochs after which the step schedule decays. Values below 1 are shares of the run."""
+    decay_factor: float
+    """What the step schedule multiplies the rate by at each milestone."""
+    final_lr: float
+    """The rate that cosine and poly end at, and that step never passes."""
+    ema: float | Literal["auto"] | None
+    """Evaluate and save a moving average of the weights with this decay; 0 for none. Auto follows the job."""
+    compile: Literal["on", "off"] | bool | Literal["auto"] | None
+    """torch.compile. Auto uses it on a GPU, when the run is long enough to gain."""
+    sync_batchnorm: bool
+    """Take BatchNorm's statistics over the batches of all processes."""
     flip: Literal["none", "horizontal", "vertical", "both"] | Literal["auto"] | None
     """Auto is horizontal where the data shows that a mirror changes no class, and else none."""
     color: float | Literal["auto"] | None
@@ -296,10 +372,52 @@ class VideoOptions(CommonOptions, total=False):
     """The network's input, as N or WxH. Auto follows the images and the device."""
     tune_backbone: Literal["all", "none"] | Literal["auto"] | None
     """Whether the backbone trains. Auto follows --weights; for DINOv2, the data and the device; and else is all."""
+    epochs: int | Literal["auto"] | None
+    """The run's length. Auto follows the size of the dataset."""
+    steps: int | None
+    """The run's length in steps, in place of --epochs."""
+    minutes: float | None
+    """Time a few steps, and take as many as fit in this many minutes."""
+    epoch_steps: int | Literal["auto"] | None
+    """Steps in an epoch. Auto is one pass over the training data."""
+    batch_size: int | Literal["auto"] | None
+    """Samples in a step, over all processes and accumulation."""
+    accumulate: int | Literal["auto"] | None
+    """Compute each batch in this many pieces. Auto is 1, if that fits."""
+    patience: int
+    """Stop after this many evaluations without a new best; 0 for never."""
     optimizer: Literal["sgd", "nag", "adam", "adamw"]
     """nag is SGD with Nesterov momentum."""
+    lr: float | Literal["auto"] | None
+    """The peak rate. Auto follows the optimiser, backbone and batch."""
+    momentum: float
+    """For sgd and nag."""
+    betas: Sequence[float] | float | str
+    """For adam and adamw."""
+    weight_decay: float | Literal["auto"] | None
+    """Auto is 0.05 for adamw, 0 for adam and else 0.0005."""
     clip: float | Literal["auto"] | None
     """The largest norm of the whole gradient; 0 for no clipping. Auto is 0, unless the network needs more."""
+    head_lr_factor: float | Literal["auto"] | None
+    """The rate of all but the backbone, as a multiple of --lr. Auto follows the job and the backbone."""
+    layer_decay: float | Literal["auto"] | None
+    """Each backbone layer's rate as a share of the next one's. Auto is 0.8 for a pretrained transformer, else 1."""
+    schedule: Literal["cosine", "step", "poly", "constant"]
+    """How the rate falls."""
+    warmup: float | Literal["auto"] | None
+    """Epochs of rising rate. Auto is a half, within 10 to 500 steps."""
+    milestones: Sequence[float] | float | str
+    """The epochs after which the step schedule decays. Values below 1 are shares of the run."""
+    decay_factor: float
+    """What the step schedule multiplies the rate by at each milestone."""
+    final_lr: float
+    """The rate that cosine and poly end at, and that step never passes."""
+    ema: float | Literal["auto"] | None
+    """Evaluate and save a moving average of the weights with this decay; 0 for none. Auto follows the job."""
+    compile: Literal["on", "off"] | bool | Literal["auto"] | None
+    """torch.compile. Auto uses it on a GPU, when the run is long enough to gain."""
+    sync_batchnorm: bool
+    """Take BatchNorm's statistics over the batches of all processes."""
     flip: Literal["none", "horizontal", "vertical", "both"] | Literal["auto"] | None
     """Auto is horizontal where the data shows that a mirror changes no class, and else none."""
     color: float | Literal["auto"] | None
@@ -337,10 +455,52 @@ class SegmentOptions(CommonOptions, total=False):
     """The network's input, as N or WxH. Auto follows the images and the device."""
     tune_backbone: Literal["all", "none"] | Literal["auto"] | None
     """Whether the backbone trains. Auto follows --weights; for DINOv2, the data and the device; and else is all."""
+    epochs: int | Literal["auto"] | None
+    """The run's length. Auto follows the size of the dataset."""
+    steps: int | None
+    """The run's length in steps, in place of --epochs."""
+    minutes: float | None
+    """Time a few steps, and take as many as fit in this many minutes."""
+    epoch_steps: int | Literal["auto"] | None
+    """Steps in an epoch. Auto is one pass over the training data."""
+    batch_size: int | Literal["auto"] | None
+    """Samples in a step, over all processes and accumulation."""
+    accumulate: int | Literal["auto"] | None
+    """Compute each batch in this many pieces. Auto is 1, if that fits."""
+    patience: int
+    """Stop after this many evaluations without a new best; 0 for never."""
     optimizer: Literal["sgd", "nag", "adam", "adamw"]
     """nag is SGD with Nesterov momentum."""
+    lr: float | Literal["auto"] | None
+    """The peak rate. Auto follows the optimiser, backbone and batch."""
+    momentum: float
+    """For sgd and nag."""
+    betas: Sequence[float] | float | str
+    """For adam and adamw."""
+    weight_decay: float | Literal["auto"] | None
+    """Auto is 0.05 for adamw, 0 for adam and else 0.0005."""
     clip: float | Literal["auto"] | None
     """The largest norm of the whole gradient; 0 for no clipping. Auto is 0, unless the network needs more."""
+    head_lr_factor: float | Literal["auto"] | None
+    """The rate of all but the backbone, as a multiple of --lr. Auto follows the job and the backbone."""
+    layer_decay: float | Literal["auto"] | None
+    """Each backbone layer's rate as a share of the next one's. Auto is 0.8 for a pretrained transformer, else 1."""
+    schedule: Literal["cosine", "step", "poly", "constant"]
+    """How the rate falls."""
+    warmup: float | Literal["auto"] | None
+    """Epochs of rising rate. Auto is a half, within 10 to 500 steps."""
+    milestones: Sequence[float] | float | str
+    """The epochs after which the step schedule decays. Values below 1 are shares of the run."""
+    decay_factor: float
+    """What the step schedule multiplies the rate by at each milestone."""
+    final_lr: float
+    """The rate that cosine and poly end at, and that step never passes."""
+    ema: float | Literal["auto"] | None
+    """Evaluate and save a moving average of the weights with this decay; 0 for none. Auto follows the job."""
+    compile: Literal["on", "off"] | bool | Literal["auto"] | None
+    """torch.compile. Auto uses it on a GPU, when the run is long enough to gain."""
+    sync_batchnorm: bool
+    """Take BatchNorm's statistics over the batches of all processes."""
     teacher: str | os.PathLike[str] | None
     """Learn from the outputs of this run folder or model too."""
     unlabelled: str | os.PathLike[str] | None
@@ -381,10 +541,52 @@ class DetectOptions(CommonOptions, total=False):
     """The network's input, as N or WxH. Auto follows the images and the device."""
     tune_backbone: Literal["all", "none"] | Literal["auto"] | None
     """Whether the backbone trains. Auto follows --weights; for DINOv2, the data and the device; and else is all."""
+    epochs: int | Literal["auto"] | None
+    """The run's length. Auto follows the size of the dataset."""
+    steps: int | None
+    """The run's length in steps, in place of --epochs."""
+    minutes: float | None
+    """Time a few steps, and take as many as fit in this many minutes."""
+    epoch_steps: int | Literal["auto"] | None
+    """Steps in an epoch. Auto is one pass over the training data."""
+    batch_size: int | Literal["auto"] | None
+    """Samples in a step, over all processes and accumulation."""
+    accumulate: int | Literal["auto"] | None
+    """Compute each batch in this many pieces. Auto is 1, if that fits."""
+    patience: int
+    """Stop after this many evaluations without a new best; 0 for never."""
     optimizer: Literal["sgd", "nag", "adam", "adamw"]
     """nag is SGD with Nesterov momentum."""
+    lr: float | Literal["auto"] | None
+    """The peak rate. Auto follows the optimiser, backbone and batch."""
+    momentum: float
+    """For sgd and nag."""
+    betas: Sequence[float] | float | str
+    """For adam and adamw."""
+    weight_decay: float | Literal["auto"] | None
+    """Auto is 0.05 for adamw, 0 for adam and else 0.0005."""
     clip: float | Literal["auto"] | None
     """The largest norm of the whole gradient; 0 for no clipping. Auto is 0, unless the network needs more."""
+    head_lr_factor: float | Literal["auto"] | None
+    """The rate of all but the backbone, as a multiple of --lr. Auto follows the job and the backbone."""
+    layer_decay: float | Literal["auto"] | None
+    """Each backbone layer's rate as a share of the next one's. Auto is 0.8 for a pretrained transformer, else 1."""
+    schedule: Literal["cosine", "step", "poly", "constant"]
+    """How the rate falls."""
+    warmup: float | Literal["auto"] | None
+    """Epochs of rising rate. Auto is a half, within 10 to 500 steps."""
+    milestones: Sequence[float] | float | str
+    """The epochs after which the step schedule decays. Values below 1 are shares of the run."""
+    decay_factor: float
+    """What the step schedule multiplies the rate by at each milestone."""
+    final_lr: float
+    """The rate that cosine and poly end at, and that step never passes."""
+    ema: float | Literal["auto"] | None
+    """Evaluate and save a moving average of the weights with this decay; 0 for none. Auto follows the job."""
+    compile: Literal["on", "off"] | bool | Literal["auto"] | None
+    """torch.compile. Auto uses it on a GPU, when the run is long enough to gain."""
+    sync_batchnorm: bool
+    """Take BatchNorm's statistics over the batches of all processes."""
     flip: Literal["none", "horizontal", "vertical", "both"] | Literal["auto"] | None
     """Auto is horizontal where the data shows that a mirror changes no class, and else none."""
     color: float
@@ -413,10 +615,52 @@ class InstanceOptions(CommonOptions, total=False):
     """The network's input, as N or WxH. Auto follows the images and the device."""
     tune_backbone: Literal["all", "none"] | Literal["auto"] | None
     """Whether the backbone trains. Auto follows --weights; for DINOv2, the data and the device; and else is all."""
+    epochs: int | Literal["auto"] | None
+    """The run's length. Auto follows the size of the dataset."""
+    steps: int | None
+    """The run's length in steps, in place of --epochs."""
+    minutes: float | None
+    """Time a few steps, and take as many as fit in this many minutes."""
+    epoch_steps: int | Literal["auto"] | None
+    """Steps in an epoch. Auto is one pass over the training data."""
+    batch_size: int | Literal["auto"] | None
+    """Samples in a step, over all processes and accumulation."""
+    accumulate: int | Literal["auto"] | None
+    """Compute each batch in this many pieces. Auto is 1, if that fits."""
+    patience: int
+    """Stop after this many evaluations without a new best; 0 for never."""
     optimizer: Literal["sgd", "nag", "adam", "adamw"]
     """nag is SGD with Nesterov momentum."""
+    lr: float | Literal["auto"] | None
+    """The peak rate. Auto follows the optimiser, backbone and batch."""
+    momentum: float
+    """For sgd and nag."""
+    betas: Sequence[float] | float | str
+    """For adam and adamw."""
+    weight_decay: float | Literal["auto"] | None
+    """Auto is 0.05 for adamw, 0 for adam and else 0.0005."""
     clip: float | Literal["auto"] | None
     """The largest norm of the whole gradient; 0 for no clipping. Auto is 0, unless the network needs more."""
+    head_lr_factor: float | Literal["auto"] | None
+    """The rate of all but the backbone, as a multiple of --lr. Auto follows the job and the backbone."""
+    layer_decay: float | Literal["auto"] | None
+    """Each backbone layer's rate as a share of the next one's. Auto is 0.8 for a pretrained transformer, else 1."""
+    schedule: Literal["cosine", "step", "poly", "constant"]
+    """How the rate falls."""
+    warmup: float | Literal["auto"] | None
+    """Epochs of rising rate. Auto is a half, within 10 to 500 steps."""
+    milestones: Sequence[float] | float | str
+    """The epochs after which the step schedule decays. Values below 1 are shares of the run."""
+    decay_factor: float
+    """What the step schedule multiplies the rate by at each milestone."""
+    final_lr: float
+    """The rate that cosine and poly end at, and that step never passes."""
+    ema: float | Literal["auto"] | None
+    """Evaluate and save a moving average of the weights with this decay; 0 for none. Auto follows the job."""
+    compile: Literal["on", "off"] | bool | Literal["auto"] | None
+    """torch.compile. Auto uses it on a GPU, when the run is long enough to gain."""
+    sync_batchnorm: bool
+    """Take BatchNorm's statistics over the batches of all processes."""
     flip: Literal["none", "horizontal", "vertical", "both"] | Literal["auto"] | None
     """Auto is horizontal where the data shows that a mirror changes no class, and else none."""
     color: float
@@ -445,10 +689,52 @@ class PoseOptions(CommonOptions, total=False):
     """The network's input, as N or WxH. Auto follows the images and the device."""
     tune_backbone: Literal["all", "none"] | Literal["auto"] | None
     """Whether the backbone trains. Auto follows --weights; for DINOv2, the data and the device; and else is all."""
+    epochs: int | Literal["auto"] | None
+    """The run's length. Auto follows the size of the dataset."""
+    steps: int | None
+    """The run's length in steps, in place of --epochs."""
+    minutes: float | None
+    """Time a few steps, and take as many as fit in this many minutes."""
+    epoch_steps: int | Literal["auto"] | None
+    """Steps in an epoch. Auto is one pass over the training data."""
+    batch_size: int | Literal["auto"] | None
+    """Samples in a step, over all processes and accumulation."""
+    accumulate: int | Literal["auto"] | None
+    """Compute each batch in this many pieces. Auto is 1, if that fits."""
+    patience: int
+    """Stop after this many evaluations without a new best; 0 for never."""
     optimizer: Literal["sgd", "nag", "adam", "adamw"]
     """nag is SGD with Nesterov momentum."""
+    lr: float | Literal["auto"] | None
+    """The peak rate. Auto follows the optimiser, backbone and batch."""
+    momentum: float
+    """For sgd and nag."""
+    betas: Sequence[float] | float | str
+    """For adam and adamw."""
+    weight_decay: float | Literal["auto"] | None
+    """Auto is 0.05 for adamw, 0 for adam and else 0.0005."""
     clip: float | Literal["auto"] | None
     """The largest norm of the whole gradient; 0 for no clipping. Auto is 0, unless the network needs more."""
+    head_lr_factor: float | Literal["auto"] | None
+    """The rate of all but the backbone, as a multiple of --lr. Auto follows the job and the backbone."""
+    layer_decay: float | Literal["auto"] | None
+    """Each backbone layer's rate as a share of the next one's. Auto is 0.8 for a pretrained transformer, else 1."""
+    schedule: Literal["cosine", "step", "poly", "constant"]
+    """How the rate falls."""
+    warmup: float | Literal["auto"] | None
+    """Epochs of rising rate. Auto is a half, within 10 to 500 steps."""
+    milestones: Sequence[float] | float | str
+    """The epochs after which the step schedule decays. Values below 1 are shares of the run."""
+    decay_factor: float
+    """What the step schedule multiplies the rate by at each milestone."""
+    final_lr: float
+    """The rate that cosine and poly end at, and that step never passes."""
+    ema: float | Literal["auto"] | None
+    """Evaluate and save a moving average of the weights with this decay; 0 for none. Auto follows the job."""
+    compile: Literal["on", "off"] | bool | Literal["auto"] | None
+    """torch.compile. Auto uses it on a GPU, when the run is long enough to gain."""
+    sync_batchnorm: bool
+    """Take BatchNorm's statistics over the batches of all processes."""
     flip: Literal["none", "horizontal", "vertical", "both"] | Literal["auto"] | None
     """Auto is horizontal where the data shows that a mirror changes no class, and else none."""
     color: float
@@ -477,10 +763,52 @@ class TrackOptions(CommonOptions, total=False):
     """The search crop's side, rounded to a multiple of 32 less 1. The template has half."""
     tune_backbone: Literal["all", "none"] | Literal["auto"] | None
     """Whether the backbone trains. Auto is none where it is pretrained and there are under 1,000 objects."""
+    epochs: int | Literal["auto"] | None
+    """The run's length. Auto follows the size of the dataset."""
+    steps: int | None
+    """The run's length in steps, in place of --epochs."""
+    minutes: float | None
+    """Time a few steps, and take as many as fit in this many minutes."""
+    epoch_steps: int | Literal["auto"] | None
+    """Steps in an epoch. Auto is one pass over the training data."""
+    batch_size: int | Literal["auto"] | None
+    """Samples in a step, over all processes and accumulation."""
+    accumulate: int | Literal["auto"] | None
+    """Compute each batch in this many pieces. Auto is 1, if that fits."""
+    patience: int
+    """Stop after this many evaluations without a new best; 0 for never."""
     optimizer: Literal["sgd", "nag", "adam", "adamw"]
     """nag is SGD with Nesterov momentum."""
+    lr: float | Literal["auto"] | None
+    """The peak rate. Auto follows the optimiser, backbone and batch."""
+    momentum: float
+    """For sgd and nag."""
+    betas: Sequence[float] | float | str
+    """For adam and adamw."""
+    weight_decay: float | Literal["auto"] | None
+    """Auto is 0.05 for adamw, 0 for adam and else 0.0005."""
     clip: float | Literal["auto"] | None
     """The largest norm of the whole gradient; 0 for no clipping. Auto is 0, unless the network needs more."""
+    head_lr_factor: float | Literal["auto"] | None
+    """The rate of all but the backbone, as a multiple of --lr. Auto follows the job and the backbone."""
+    layer_decay: float | Literal["auto"] | None
+    """Each backbone layer's rate as a share of the next one's. Auto is 0.8 for a pretrained transformer, else 1."""
+    schedule: Literal["cosine", "step", "poly", "constant"]
+    """How the rate falls."""
+    warmup: float | Literal["auto"] | None
+    """Epochs of rising rate. Auto is a half, within 10 to 500 steps."""
+    milestones: Sequence[float] | float | str
+    """The epochs after which the step schedule decays. Values below 1 are shares of the run."""
+    decay_factor: float
+    """What the step schedule multiplies the rate by at each milestone."""
+    final_lr: float
+    """The rate that cosine and poly end at, and that step never passes."""
+    ema: float | Literal["auto"] | None
+    """Evaluate and save a moving average of the weights with this decay; 0 for none. Auto follows the job."""
+    compile: Literal["on", "off"] | bool | Literal["auto"] | None
+    """torch.compile. Auto uses it on a GPU, when the run is long enough to gain."""
+    sync_batchnorm: bool
+    """Take BatchNorm's statistics over the batches of all processes."""
     flip: Literal["none", "horizontal", "vertical", "both"] | Literal["auto"] | None
     """Auto is horizontal where the data shows that a mirror changes no class, and else none."""
     color: float
@@ -493,6 +821,25 @@ class TrackOptions(CommonOptions, total=False):
     """The share that follow a random patch of one frame. Auto is 0.5 below 1,000 objects, and else 0."""
     box_weight: float
     """The weight of the box loss."""
+
+class AnomalyOptions(CommonOptions, total=False):
+    """The options of anomaly."""
+
+    backbone: str | None
+    """A timm model, by name, as hf-hub:OWNER/NAME or as a folder; or facebook/dinov2-small and its siblings. Auto takes
+    that of --weights, or else follows the data and the device."""
+    network: Literal["bank"]
+    """Each patch's distance from the nearest in a bank of good ones."""
+    pretrained: bool
+    """Download the backbone's pretrained weights, unless --weights is given."""
+    size: Sequence[int] | int | str | None
+    """A picture keeps its shape, and is scaled to the area of N or WxH. Auto grows with large pictures."""
+    tune_backbone: Literal["none"]
+    """The backbone never trains."""
+    good: Sequence[str] | str
+    """The classes that are good. By default, those called good, ok or normal."""
+    false_alarms: float
+    """The share of good pictures that may be called anomalous."""
 
 class SearchOptions(CommonOptions, total=False):
     """The options of search."""
@@ -507,10 +854,52 @@ class SearchOptions(CommonOptions, total=False):
     """The network's input, as N or WxH. Auto follows the images and the device."""
     tune_backbone: Literal["all"]
     """A search trains all of its network."""
+    epochs: int | Literal["auto"] | None
+    """The run's length. Auto follows the size of the dataset."""
+    steps: int | None
+    """The run's length in steps, in place of --epochs."""
+    minutes: float | None
+    """Time a few steps, and take as many as fit in this many minutes."""
+    epoch_steps: int | Literal["auto"] | None
+    """Steps in an epoch. Auto is one pass over the training data."""
+    batch_size: int | Literal["auto"] | None
+    """Samples in a step, over all processes and accumulation."""
+    accumulate: int | Literal["auto"] | None
+    """Compute each batch in this many pieces. Auto is 1, if that fits."""
+    patience: int
+    """Stop after this many evaluations without a new best; 0 for never."""
     optimizer: Literal["sgd", "nag", "adam", "adamw"]
     """For the supernet's weights."""
+    lr: float | Literal["auto"] | None
+    """The peak rate. Auto follows the optimiser, backbone and batch."""
+    momentum: float
+    """For sgd and nag."""
+    betas: Sequence[float] | float | str
+    """For adam and adamw."""
+    weight_decay: float | Literal["auto"] | None
+    """Auto is 0.05 for adamw, 0 for adam and else 0.0005."""
     clip: float
     """The largest norm of the weights' gradient; 0 for no clipping."""
+    head_lr_factor: float | Literal["auto"] | None
+    """The rate of all but the backbone, as a multiple of --lr. Auto follows the job and the backbone."""
+    layer_decay: float | Literal["auto"] | None
+    """Each backbone layer's rate as a share of the next one's. Auto is 0.8 for a pretrained transformer, else 1."""
+    schedule: Literal["cosine", "step", "poly", "constant"]
+    """How the rate falls."""
+    warmup: float | Literal["auto"] | None
+    """Epochs of rising rate. Auto is a half, within 10 to 500 steps."""
+    milestones: Sequence[float] | float | str
+    """The epochs after which the step schedule decays. Values below 1 are shares of the run."""
+    decay_factor: float
+    """What the step schedule multiplies the rate by at each milestone."""
+    final_lr: float
+    """The rate that cosine and poly end at, and that step never passes."""
+    ema: float | Literal["auto"] | None
+    """Evaluate and save a moving average of the weights with this decay; 0 for none. Auto follows the job."""
+    compile: Literal["on", "off"] | bool | Literal["auto"] | None
+    """torch.compile. Auto uses it on a GPU, when the run is long enough to gain."""
+    sync_batchnorm: bool
+    """Take BatchNorm's statistics over the batches of all processes."""
     flip: Literal["none", "horizontal", "vertical", "both"] | Literal["auto"] | None
     """Auto is horizontal where the data shows that a mirror changes no class, and else none."""
     color: float | Literal["auto"] | None
@@ -719,6 +1108,24 @@ def train(
 
 @overload
 def train(
+    task: Literal["anomaly"],
+    data: str | os.PathLike[str],
+    *,
+    extensions: Sequence[Extension] = (),
+    criterion: Criterion | None = None,
+    transform: Transform | None = None,
+    **options: Unpack[AnomalyOptions],
+) -> training.Run:
+    """Train a model, or continue the run in `out`.
+
+    `task` is a job's name or a job. The options are the command's, with underscores, and `config` among them.
+    `extensions` run after the built-in ones. `criterion(outputs, targets)` returns a batch's mean loss, and replaces
+    that of classify, video or segment. `transform(images)` changes each batch of pictures after augmentation.
+    Raises `UserError` for what the user can fix, and `Interrupted` after saving when a signal arrives.
+    """
+
+@overload
+def train(
     task: Literal["search"],
     data: str | os.PathLike[str],
     *,
@@ -813,6 +1220,12 @@ def check(task: Literal["pose"], data: str | os.PathLike[str], **options: Unpack
 
 @overload
 def check(task: Literal["track"], data: str | os.PathLike[str], **options: Unpack[TrackOptions]) -> checking.Findings:
+    """Say what `train` would see with these options, and draw a sheet of its samples in the run folder."""
+
+@overload
+def check(
+    task: Literal["anomaly"], data: str | os.PathLike[str], **options: Unpack[AnomalyOptions]
+) -> checking.Findings:
     """Say what `train` would see with these options, and draw a sheet of its samples in the run folder."""
 
 @overload
@@ -938,6 +1351,19 @@ def audit(
     *,
     model: str | os.PathLike[str] | None = None,
     **options: Unpack[TrackOptions],
+) -> auditing.Audit:
+    """Find near copies, doubtful labels and odd pictures, and write audit.html and audit.csv in the run folder.
+
+    The options are those of `train`. Boxes and masks are doubted where a trained `model` contradicts them.
+    """
+
+@overload
+def audit(
+    task: Literal["anomaly"],
+    data: str | os.PathLike[str],
+    *,
+    model: str | os.PathLike[str] | None = None,
+    **options: Unpack[AnomalyOptions],
 ) -> auditing.Audit:
     """Find near copies, doubtful labels and odd pictures, and write audit.html and audit.csv in the run folder.
 

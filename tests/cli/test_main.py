@@ -127,7 +127,7 @@ def test_only_the_options_of_the_models_job_are_suggested(photos, command):
         ("--topk", "Did you mean --top-k?"),
         ("--jsn", "Did you mean --json?"),
         ("--batch", "Did you mean --eval-batch-size?"),
-        ("--conf", "There is no option --conf."),
+        ("--conf", "Did you mean --threshold?"),
         ("--tiles", "There is no option --tiles."),
         ("--tile", "There is no option --tile for a model of the job classify."),
     ]:

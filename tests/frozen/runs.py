@@ -82,6 +82,8 @@ def write_data(task, root):
             (root / f"{number}.txt").write_text(" ".join(map(str, [number % 3, *row])))
             if task == "pose":
                 (root / "data.yaml").write_text("nc: 3\nkpt_shape: [3, 2]\n")
+        elif task == "anomaly":
+            save(picture, root / f"{number}.png")
         elif task == "multitask":
             save(picture, root / f"{number}.png")
             rows.append(f"{number}.png,{name},{side + 0.5}")

@@ -34,7 +34,7 @@ def test_its_flags_are_kept(release, capsys):
             listed += len(flags)
             match heading.split(": "):
                 case ["train", _]:
-                    commands = [("train", task) for task in registry.TRAINABLE]
+                    commands = [("train", task) for task in registry.TRAINABLE if f"{task}: train" in sections]
                 case [task, "train"]:
                     commands = [("search",) if task == "search" else ("train", task)]
                 case [*_, command]:

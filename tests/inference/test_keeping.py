@@ -132,7 +132,7 @@ def test_a_predicted_table_of_videos_trains_and_keeps_each_video_on_one_side(pho
         videos.write(Path(f"clips/{number}.mp4"), [texture(rng, (40 * frame, 99, 99), 32) for frame in range(5)])
     treadle.load(train(photos, steps=1)).predict("clips", format="csv", out="labels", every=2)
     header, *rows = csv.reader(Path("labels/predictions.csv").read_text("utf-8-sig").splitlines())
-    corrected = [[path, frame, time, f"at{frame}", score] for path, frame, time, _, score in rows]
+    corrected = [[path, frame, time, f"at{frame}", *rest] for path, frame, time, _, *rest in rows]
     Path("labels/predictions.csv").write_text("\n".join(map(delimiter.join, [header, *corrected])))
 
     run = train("labels/predictions.csv", steps=1, out="second", cache_dir="cache")

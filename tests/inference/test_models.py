@@ -32,8 +32,8 @@ def test_a_model_describes_itself(photos):
 def test_the_best_model_is_that_of_the_best_epoch(photos, metric, sign, said):
     run = train(photos, epochs=6, lr=0.2, best_by=metric)
     best = max(history(run), key=lambda record: (sign * record[f"val/{metric}"], -record["val/loss"], record["epoch"]))
-    points = {f"val/{name}": value for name, value in run.metrics.items() if not name.endswith(("_low", "_high"))}
-    assert points.items() <= best.items()
+    assert all(run.metrics[name] == best[f"val/{name}"] for name in ("top1", "macro_f1", "samples"))
+    assert run.metrics["loss"] <= best["val/loss"]  # It is calibrated since.
     assert treadle.load(run).evaluate(photos).metrics == run.metrics
     assert f"epoch {best['epoch']}:" in said.text
 

@@ -18,6 +18,7 @@ from treadle import UserError
 from treadle.cli.main import main
 from treadle.inference.onnx import writing
 from treadle.inference.onnx.comparison import Measures, Trial
+from treadle.inference.onnx.products import round_compensating
 from treadle.inference.onnx.quantisation import quantise, round_balanced
 from treadle.inference.onnx.runtime import Session
 from treadle.jobkit.graphs import Graph
@@ -157,3 +158,25 @@ def test_only_treadles_exports_open_and_those_of_earlier_releases_do(halved, col
     for name, message in (("foreign.onnx", "not a Treadle model"), ("cut.onnx", "cannot open")):
         with pytest.raises(UserError, match=message):
             treadle.load(name)
+
+
+def test_a_product_with_an_outlying_channel_survives_int8():
+    torch.manual_seed(0)
+    network = nn.Sequential(nn.Linear(8, 16), nn.Linear(16, 12), nn.Linear(12, 4)).requires_grad_(False)
+    network[0].weight[0] *= 500
+    network[1].weight[:, 0] /= 500
+    (path,) = writing.write_onnx(network, [Graph(network, {"x": (9, 8)}, ("y",))], {}, Path("a.onnx"))
+    inputs = torch.rand(16, 1, 9, 8)
+    writing.ir.save(quantise(path, [[own.numpy()] for own in inputs]), "b.onnx")
+    assert weight_types(onnx.load("b.onnx").graph).count(np.int8) == 2
+    assert Session(Path("b.onnx"))([inputs[:, 0].numpy()])[0] == pytest.approx(network(inputs[:, 0]), abs=0.01)
+
+
+def test_compensated_rounding_beats_the_nearest_where_channels_vary_together():
+    rng = np.random.default_rng(0)
+    inputs = rng.normal(size=(2000, 10)) @ rng.normal(size=(10, 100)) + rng.normal(0, 0.1, (2000, 100))
+    exact = rng.normal(0, 20, (100, 30))
+    whole = round_compensating(exact, inputs.T @ inputs, 64)
+    assert (whole == whole.round()).all()
+    assert np.abs(whole).max() <= 64
+    assert (inputs @ (whole - exact)).var() < 0.3 * (inputs @ (exact.round().clip(-64, 64) - exact)).var()

@@ -36,7 +36,7 @@ def test_probabilities_cover_every_class_in_order(model, sideways):
     assert tuple(prediction.probabilities) == model.classes
     assert sum(prediction.probabilities.values()) == pytest.approx(1)
     assert prediction.probabilities[prediction.label] == prediction.score == max(prediction.probabilities.values())
-    assert prediction.plain().keys() == {"path", "width", "height", "label", "score", "top"}
+    assert prediction.plain().keys() == {"path", "width", "height", "label", "score", "unsure", "unfamiliar", "top"}
 
 
 def test_the_size_is_the_upright_one_and_bytes_predict_as_their_file(model, sideways):

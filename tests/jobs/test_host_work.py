@@ -22,7 +22,7 @@ def test_detections_are_matched_once_for_the_metrics_and_the_report(monkeypatch)
     assert (
         "Precision against recall" in (train("digits", "detect", size=64, **BRIEF).folder / "report.html").read_text()
     )
-    assert len(calls) == 1
+    assert len(calls) == 2  # Before the model is calibrated, and after.
 
 
 def test_masks_are_scored_in_batches_and_read_back_once(tmp_path, monkeypatch):

@@ -97,6 +97,7 @@ def test_a_rare_class_is_too_little_to_fine_tune_on():
 
 # These say what the data is, where the work is done, or which backbone it is.
 ELSEWHERE = {*Operation.model_fields, *SplitOptions.model_fields, "label_column", "targets", "stills", "second_stream"}
+ELSEWHERE |= {"good"}
 ELSEWHERE |= {"backbone", "network", "weights", "teacher", "unlabelled", "pretrained", "minutes"}
 # Another value for each of the rest, where it is not the next choice, or the other one of a switch.
 OTHER = {
@@ -109,7 +110,7 @@ OTHER = {
     "frame_stride": 3, "output_stride": 16, "class_weights": ("none",), "ignore": 9, "base_size": 256,
     "scale": (0.5, 2), "mosaic": 0.1, "max_detections": 77, "tile": 256, "negative_pairs": 0.3, "patch_pairs": 0.3,
     "box_weight": 2, "choice_fraction": 0.3, "max_skips": 2, "arch_lr": 0.5, "arch_weight_decay": 0.5,
-    "candidates": 7, "max_flops": 1e9, "max_params": 1e9,
+    "false_alarms": 0.2, "candidates": 7, "max_flops": 1e9, "max_params": 1e9,
 }  # fmt: skip
 LENGTH = {"epochs", "warmup", "eval_every", "compile", "arch_lr"}
 BATCH = LENGTH | {"lr", "epoch_steps"}

@@ -14,6 +14,7 @@ from tests.frozen.test_runs import leaves
 from tests.support import CrashAt, history, same, train, untimed, weights, write_photos
 from tests.test_contract import BRIEF, JOBS
 from treadle.data.sources import features as feature_cache
+from treadle.inference.model_file import ModelMetadata
 from treadle.jobs.video.encoders import MotionBackbone
 from treadle.nn.backbone import Backbone, SimplePyramid
 
@@ -157,7 +158,8 @@ def test_embeddings_are_what_the_head_decides_on(task):
     lines = [json.loads(line)["embedding"] for line in Path("out/predictions.jsonl").read_text().splitlines()]
     assert np.load("out/embeddings.npy").tolist() == lines == [own.embedding.tolist() for own in predictions]
     head = model.network.heads[0] if task == "video" else model.network.head
-    likeliest = head(torch.tensor(lines))[:, :3].softmax(1).amax(1).tolist()
+    (calibration, *_) = ModelMetadata.read(model.path).spec["calibrations"].values()
+    likeliest = (calibration["scale"] * head(torch.tensor(lines)))[:, :3].softmax(1).amax(1).tolist()
     assert likeliest == pytest.approx(
         [own.scores["colour"] if task == "multitask" else own.score for own in predictions], abs=1e-5
     )

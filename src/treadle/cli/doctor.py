@@ -31,7 +31,7 @@ from treadle.errors import UserError
 from treadle.inference.model_file import read_weights
 from treadle.jobkit import foundation
 from treadle.jobkit.foundation_job import FoundationJob
-from treadle.jobkit.job import BACKBONE, AnyJob
+from treadle.jobkit.job import BACKBONE, AnyJob, FitJob
 from treadle.jobs import registry
 from treadle.messages import escape_controls, log
 from treadle.run_folder import LAST, read_history
@@ -108,7 +108,8 @@ def examine(job: str, asked: DoctorOptions, device: torch.device) -> TrialResult
     outcome, began = TrialResult(job), time.monotonic()
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, _collect(outcome.warnings):
         try:
-            _exercise(outcome, asked, device, Path(folder))
+            exercise = _exercise_fit if isinstance(registry.job_named(job), FitJob) else _exercise
+            exercise(outcome, asked, device, Path(folder))
         except (UserError, _FailedError) as error:
             outcome.problem = str(error)
         except Exception as error:
@@ -135,10 +136,24 @@ class _StopMidway(Extension):
 
 def default_architectures(job: AnyJob) -> list[dict[str, Any]]:
     """List the options of each network that a job may choose by itself. Each has operators of its own."""
+    if isinstance(job, FitJob):
+        return [{"backbone": BACKBONE}, {"backbone": foundation.BACKBONE}]
     if not isinstance(job, FoundationJob):
         return [] if job.name == "search" else [{"backbone": BACKBONE}]
     network = {"network": job.foundation_network} if job.foundation_network else {}
     return [{"backbone": BACKBONE}, {"backbone": foundation.BACKBONE, "tune_backbone": "all", **network}]
+
+
+def _exercise_fit(outcome: TrialResult, asked: DoctorOptions, device: torch.device, folder: Path) -> None:
+    job = registry.job_named(outcome.job)
+    sample = next(iter(job.inputs_in(digits.write_once(Cache(None, 0), job.name, job.write_digits))))
+    for number, architecture in enumerate(default_architectures(job)):
+        options: dict[str, Any] = {"pretrained": False, "size": 56} | architecture | asked.plain()
+        run = treadle.train(job.name, digits.NAME, **options, out=folder / str(number))
+        outcome.samples_per_second = round(next(read_history(run.folder))["samples_per_second"], 1)
+        if not all(tensor.isfinite().all() for tensor in read_weights(run.model).values()):
+            raise _FailedError(f"The fit is not finite with {architecture['backbone']}.")
+        treadle.load(run, device=asked.device).predict(sample)
 
 
 def _exercise(outcome: TrialResult, asked: DoctorOptions, device: torch.device, folder: Path) -> None:

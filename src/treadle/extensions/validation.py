@@ -49,6 +49,7 @@ class KeepBest(Extension):
     """Keeps the trained weights, the metrics and the step of the evaluation that is the best so far by `metric`.
 
     A tie goes to the lower loss, or else to the later step. `improved` says whether the latest one beat all before.
+    When a run ends, `metrics` become the calibrated model's, and `measured` gets the fields of its spec.
     """
 
     state_key = "KeepBest"
@@ -57,25 +58,30 @@ class KeepBest(Extension):
         self._model, self._metric, self._sign = model, metric, -1 if lower_is_better else 1
         self.weights: Weights = {}
         self.metrics: dict[str, float] = {}
+        self.measured: dict[str, Any] = {}
         self.step, self.improved = 0, False
+        self._ranked = self.metrics
 
     def after_epoch(self, loop: Loop) -> None:
         if not (metrics := validation_metrics(loop)):
             return
-        new, best = self._rank(metrics), self._rank(self.metrics)
+        new, best = self._rank(metrics), self._rank(self._ranked)
         self.improved = not self.metrics or self._metric == LATEST or new[0] > best[0]
         if self.improved or new >= best:
             self.weights, self.metrics, self.step = snapshot(trained_state(self._model)), metrics, loop.step
+            self._ranked, self.measured = metrics, {}
 
     def _rank(self, metrics: dict[str, float]) -> list[float]:
         keys = self._sign * metrics.get(self._metric, math.nan), -metrics.get("loss", math.nan)
         return [-math.inf if math.isnan(key) else key for key in keys]
 
     def state_dict(self) -> dict[str, Any]:
-        return {"weights": self.weights, "metrics": self.metrics, "step": self.step}
+        kept = {"weights": self.weights, "metrics": self.metrics, "step": self.step}
+        return kept | {"ranked": self._ranked, "measured": self.measured}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.weights, self.metrics, self.step = state["weights"], state["metrics"], state["step"]
+        self._ranked, self.measured = state.get("ranked", self.metrics), state.get("measured", {})
 
 
 class StopEarly(Extension):

@@ -9,6 +9,7 @@ from treadle.inference.prediction_types import (
     Classification,
     Detection,
     Embedding,
+    Inspection,
     Instances,
     Poses,
     Segmentation,
@@ -35,6 +36,8 @@ def load(model: str | os.PathLike[str], *, job: Literal["instance"], device: str
 def load(model: str | os.PathLike[str], *, job: Literal["pose"], device: str = "auto") -> Model[Poses]: ...
 @overload
 def load(model: str | os.PathLike[str], *, job: Literal["track"], device: str = "auto") -> Model[Trajectory]: ...
+@overload
+def load(model: str | os.PathLike[str], *, job: Literal["anomaly"], device: str = "auto") -> Model[Inspection]: ...
 @overload
 def load(model: str | os.PathLike[str], *, job: None = None, device: str = "auto") -> Model: ...
 @overload

@@ -102,7 +102,7 @@ class WithTorch:
         options = options.resolve(eval_batch_size=eval_batch_size(self.spec.preprocessing.size, device))
         with as_user_errors(INFERENCE_REMEDY):
             self._place(device)
-            scores = Exam.of(self.job, self.spec, chosen.samples, seen, options, context).scores(self.network)
+            scores = Exam(self.job, self.spec, chosen.samples, seen, options, context).scores(self.network)
         if context.skips:
             log.warning(f"{context.skips}.")
         return scores

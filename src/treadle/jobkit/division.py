@@ -8,7 +8,7 @@ import numpy as np
 from treadle.config.options import flag
 from treadle.config.recipe import BaseRecipe, TaughtRecipe
 from treadle.data import splits
-from treadle.data.holding_out import HoldOut, usual_fraction
+from treadle.data.holding_out import HoldOut
 from treadle.data.listing import Samples
 from treadle.data.reading import unused
 from treadle.data.samples import UNSPLIT
@@ -43,7 +43,7 @@ def divide(data: RunData, rule: HoldOut) -> tuple[Splits[Any], BaseRecipe]:
         val = datasets.usable(job, data.other, [val_name or UNSPLIT], context, run)
         divided, recipe = _with_given_val(data, divided, val), recipe.resolve(val_split=val_name or None)
     else:
-        recipe = recipe.resolve(val_fraction=usual_fraction(len(divided.train)))
+        recipe = recipe.resolve(val_fraction=job.val_fraction(divided.train))
         divided = _with_held_out_val(data, divided, recipe.val_fraction)
     if not (train := data.exclusions.from_training(divided.train)):
         raise datasets.nothing_left(recipe)
@@ -118,7 +118,7 @@ def _with_held_out_val(data: RunData, divided: Splits[Any], fraction: float) -> 
         )
     if held.any():
         log.info(f"Holding out {held.sum():,} of {count(len(train), 'sample')} for validation, as listed in split.csv.")
-    else:
+    elif data.job.val_fraction(train):
         log.warning("No samples are held out for validation, so the model will not be evaluated.")
     return replace(divided, train=train.where(~held), val=train[held], held_out=bool(held.any()), grouped=train)
 

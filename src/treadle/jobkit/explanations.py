@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from treadle.data.sources import images
-from treadle.jobkit.prediction import Prediction
+from treadle.jobkit.prediction import WaryPrediction
+from treadle.jobkit.trust.stored import UNSURE
 from treadle.report.pictures import in_a_row, with_caption
 
 Embeddings = NDArray[np.float32]
@@ -21,10 +22,17 @@ GLOW, MOST_GLOW, DIMMED = (255, 170, 0), 0.7, 0.6
 
 
 @dataclass(frozen=True)
-class PooledPrediction(Prediction):
-    """With the option `embeddings`, `embedding` has the backbone's pooled features, which the head decided on."""
+class PooledPrediction(WaryPrediction):
+    """An answer is `unsure` if its score is too low or its input is unfamiliar. None means that the model cannot tell.
 
+    With the option `embeddings`, `embedding` has the backbone's pooled features, which the head decided on.
+    """
+
+    unsure: bool | None = field(default=None, kw_only=True)
     embedding: Embeddings | None = field(default=None, kw_only=True, repr=False, compare=False)
+
+    def flags(self) -> dict[str, bool]:
+        return super().flags() if self.unsure is None else {UNSURE: self.unsure} | super().flags()
 
     def plain(self) -> dict[str, Any]:
         return super().plain() | self.plain_embedding()

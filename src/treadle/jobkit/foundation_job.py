@@ -52,6 +52,9 @@ class Pooled(Network):
             return weights | {"head.weight": F.pad(head, (0, head.shape[-1]))}
         return weights
 
+    def pooled_heads(self) -> list[nn.Module]:
+        return [self.head]
+
     def forward(self, images: Tensor, features: Tensor | None = None) -> Tensor:
         return self.head(self.dropout(self.backbone(self.normalise(images)) if features is None else features))
 

@@ -18,6 +18,8 @@ ComputeFor = Callable[[nn.Module], Compute]
 
 Outputs = Sequence[np.ndarray]
 
+USUAL_NOISE = 0.01
+
 
 class Exported(nn.Module):
     """An `.onnx` file, where a network is expected. Called, it gives its graph's first output."""
@@ -75,13 +77,15 @@ class Graph:
     set. `translations` has the ONNX form of custom operators, and `agrees` compares ONNX Runtime's outputs with ours.
     """
 
-    compute: Callable[..., Tensor | tuple[Tensor, ...]]
+    compute: TensorFunction
     inputs: Mapping[str, tuple[int, ...]]
     outputs: tuple[str, ...]
     part: str = ""
     side_step: int = 0
     translations: dict[Any, Any] = field(default_factory=dict)
     agrees: Callable[[Outputs, Outputs], bool] = all_close
+    most_noise: float = USUAL_NOISE
+    """What int8 may add: the error's variance in the outputs of the last layers, as a share of their own."""
 
 
 def image_input(spec: Spec) -> dict[str, tuple[int, ...]]:

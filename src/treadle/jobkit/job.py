@@ -13,6 +13,7 @@ from torch import nn
 from treadle.config.recipe import BaseRecipe, Draft, JobOptions, Recipe
 from treadle.data.context import DataContext
 from treadle.data.formats.folders import images_under
+from treadle.data.holding_out import usual_fraction
 from treadle.data.listing import Samples
 from treadle.data.samples import Dataset, Sample, Target
 from treadle.data.scan import scan_samples
@@ -148,6 +149,8 @@ class BaseJob(ABC, Generic[B, S, Target]):
     """The names that stand for backbones which the job builds itself."""
     run_files: tuple[str, ...] = ()
     """The files that the job writes to a run folder, beside those that every run has."""
+    is_calibrated = False
+    """Whether a run ends by calibrating the model. The job's `compute` and `graphs` then apply that, `with_flags`."""
     predictor: type[Predictor[Any]] | None = None
     """What predicts over `compute`, and over an `.onnx` file alike. A job without one has a `predict` of its own."""
 
@@ -162,6 +165,10 @@ class BaseJob(ABC, Generic[B, S, Target]):
     def inspect(self, samples: Samples[Target], context: DataContext) -> Iterable[Sample[Target]]:
         """Fill in the samples' facts, and leave out those that cannot be used."""
         return scan_samples(samples, context)
+
+    def val_fraction(self, train: Samples[Target]) -> float:
+        """Choose the share to hold out, where the dataset has no validation data and the user names no share."""
+        return usual_fraction(len(train))
 
     def divide(self, splits: Splits[Target], recipe: B, context: DataContext) -> Splits[Target]:
         """Return what the run trains and validates on, given the dataset's splits."""
@@ -184,6 +191,10 @@ class BaseJob(ABC, Generic[B, S, Target]):
     @abstractmethod
     def network(self, spec: S, pretrained: bool) -> Network:
         """Build a new network, on the CPU."""
+
+    def promises(self, recipe: B, spec: S) -> list[tuple[str, str]]:
+        """Return further lines of the closing summary, each with its title."""
+        return []
 
     def next_command(self, recipe: B, data: Path) -> list[str]:
         """Return the arguments of the command that the closing summary suggests."""

@@ -5,7 +5,7 @@ import math
 from abc import ABC, abstractmethod
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from html import escape
 from itertools import groupby, islice
 from pathlib import Path
@@ -22,6 +22,7 @@ from treadle.data.sources.images import DamagedImageError, Decoder, InMemoryImag
 from treadle.data.sources.preprocessors import Stretched
 from treadle.errors import UserError
 from treadle.jobkit.spec import Spec
+from treadle.jobkit.trust.stored import UNFAMILIAR
 from treadle.report.pictures import with_caption
 from treadle.torch_types import Device
 
@@ -107,6 +108,25 @@ class Prediction(_AboutInput):
         picture.thumbnail(NOTEBOOK_SIZE)
         picture.save(png := io.BytesIO(), "PNG")
         return f'<img src="data:image/png;base64,{b64encode(png.getvalue()).decode()}"><pre>{escape(repr(self))}</pre>'
+
+
+@dataclass(frozen=True)
+class WaryPrediction(Prediction):
+    """`unfamiliar` says that the input is unlike the training data. It is None for a model that cannot tell."""
+
+    unfamiliar: bool | None = field(default=None, kw_only=True)
+
+    def flags(self) -> dict[str, bool]:
+        return {} if self.unfamiliar is None else {UNFAMILIAR: self.unfamiliar}
+
+    def with_warning(self, answer: str) -> str:
+        raised = [name for name, is_raised in self.flags().items() if is_raised]
+        return f"{answer}  ({', '.join(raised)})" if raised else answer
+
+
+def is_mostly(flags: Sequence[bool]) -> bool:
+    """Say whether most of an input's tiles or views are flagged."""
+    return 2 * sum(flags) > len(flags)
 
 
 def eval_batch_size(size: Size, device: Device) -> int:
@@ -203,6 +223,10 @@ class Predictor(ABC, Generic[S]):
     @classmethod
     def inputs_in(cls, folder: Path) -> Iterable[Path]:
         return clips_under(folder) if cls.takes_clips else images_under(folder)
+
+    def known(self, unfamiliar: bool) -> bool | None:
+        """Return the flag as a prediction has it."""
+        return unfamiliar if self.spec.familiarity else None
 
     @abstractmethod
     def predict(self, compute: Compute, inputs: Sequence[Input]) -> Iterator[Prediction]:

@@ -16,9 +16,10 @@ from treadle.data.augment.colour import as_floats
 from treadle.data.listing import Samples
 from treadle.data.sources.store import Store
 from treadle.engine import distributed
-from treadle.engine.evaluation import Evaluation, Result, Scores, unit_results
+from treadle.engine.evaluation import Evaluation, Result, Scores
 from treadle.jobkit.explanations import Explanation
 from treadle.jobkit.resampling import Bootstrap, Resampling
+from treadle.jobkit.trust.stored import Calibration
 from treadle.nn import evidence
 from treadle.report.figures import Figure, confusion, gallery
 from treadle.report.pictures import in_a_row
@@ -38,6 +39,14 @@ class Scoring(Evaluation[Result]):
     def final_figures(self, model: nn.Module, results: list[Result]) -> list[Figure]:
         """Make the same when the run ends, with the `model` that gave the results at hand to explain them."""
         return self.figures(results)
+
+    def calibrations(self, results: list[Result]) -> dict[str, Calibration]:
+        """Fit the calibration of each head that gives scores, from the results of a model that has none."""
+        return {}
+
+    def taken_from(self, other: Any, results: list[Result]) -> list[Result] | None:
+        """Give this scoring's results from those of an `other` on more samples, where that saves scoring again."""
+        return None
 
     def meanings(self) -> Mapping[str, str | None]:
         """Return a line that explains each metric, or None for one that means nothing on this data and is not shown."""
@@ -140,9 +149,8 @@ def _entries(result: object) -> int | None:
     return len(result) if isinstance(result, list) else None
 
 
-def score_model(model: nn.Module, scoring: Scoring[Any], preferred: Iterable[str]) -> Scores:
-    """Compute the model's scores, with the interval of the first of the `preferred` metrics."""
-    results = unit_results(model, scoring)
+def scores_of(scoring: Scoring[Result], results: list[Result], preferred: Iterable[str]) -> Scores:
+    """Compute the scores, with the interval of the first of the `preferred` metrics."""
 
     def conclude() -> Scores:
         scores = scoring.merge(results)

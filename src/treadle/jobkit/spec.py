@@ -1,5 +1,6 @@
 """What a stored model says about itself, beside its weights. Reading that needs no timm, and only making it does."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
@@ -8,6 +9,7 @@ from treadle.data.listing import Samples
 from treadle.data.sources.deep_images import Levels, levels_of
 from treadle.data.sources.images import Decoder, Size
 from treadle.data.sources.preprocessors import Centred, Stretched
+from treadle.jobkit.trust.stored import UNFAMILIAR, UNSURE, Calibration, Familiarity
 from treadle.messages import log
 from treadle.nn.stored_timm import TimmModel
 
@@ -63,6 +65,9 @@ class Spec(BaseModel):
     """How to build a backbone that came from a hub or a folder, so that the model needs neither."""
     peaks: bool = False
     """Whether a transformer's pooled features are followed by each channel's maximum over the patches."""
+    calibrations: dict[str, Calibration] = {}
+    """By the name of a head, which is empty for a model's only one."""
+    familiarity: Familiarity | None = None
 
     def __init__(self, **fields: Any) -> None:
         """Make a new spec, and describe an external backbone in it.
@@ -76,3 +81,24 @@ class Spec(BaseModel):
         super().__init__(**fields)
 
     __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]  # Or validation would call it too.
+
+    def calibration(self, head: str = "") -> Calibration:
+        return self.calibrations.get(head) or Calibration()
+
+    def sure_from(self, asked: float | None, head: str = "") -> float | None:
+        """Return the score below which a head's class is unsure: the one `asked` for, or else any of the model's."""
+        return (self.calibration(head).sure_from or None) if asked is None else asked
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        """The names of the outputs that follow a graph's answers. Each has a truth value for each input."""
+        if not self.familiarity:
+            return ()
+        can_doubt = any(calibration.sure_from for calibration in self.calibrations.values())
+        return (UNSURE, UNFAMILIAR) if can_doubt else (UNFAMILIAR,)
+
+    def split_flags(self, outputs: Sequence[Any]) -> tuple[Sequence[Any], list[bool]]:
+        """Part a graph's answers from whether each of its inputs is unfamiliar."""
+        if not self.flags:
+            return outputs, [False] * len(outputs[0])
+        return outputs[: -len(self.flags)], outputs[-1].tolist()

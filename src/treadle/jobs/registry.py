@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from treadle.jobkit.job import AnyJob
     from treadle.jobkit.prediction import Predictor
 
-TRAINABLE = ("classify", "multitask", "face", "video", "segment", "detect", "instance", "pose", "track")
+TRAINABLE = ("classify", "multitask", "face", "video", "segment", "detect", "instance", "pose", "track", "anomaly")
 SEARCH = "search"
 NAMES = (*TRAINABLE, SEARCH)
 

@@ -1,6 +1,6 @@
 """The shape that every job's network has."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -32,6 +32,10 @@ class Network(nn.Module):
             self.backbone = Backbone(self.backbone, inputs)  # It is called as before, and keeps its names.
         for backbone in self.backbones():
             backbone.freeze()
+
+    def pooled_heads(self) -> Sequence[nn.Module]:
+        """List the layers that decide on pooled features, in a network that has such."""
+        return ()
 
     def backbone_features(self, inputs: Tensor) -> Tensor:
         """Compute what a frozen backbone contributes.

@@ -25,9 +25,9 @@ def unseen_meanings(metrics: Record) -> dict[str, str]:
 
 def score_lines(metrics: Record, shown: Mapping[str, str]) -> list[str]:
     """Put the `shown` metrics into words. Where training has relatives of some samples, the others' score leads."""
-    everything = "  ".join(f"{name} {text}" for name, text in shown.items() if not name.startswith(UNSEEN))
+    everything, *further = _in_lines(shown)
     if (unseen := metrics.get(UNSEEN + SAMPLES)) is None:
-        return [everything]
+        return [everything, *further]
     seen = f"{metrics[SAMPLES] - unseen:,}" if SAMPLES in metrics else "the others"
     scores = [(name, text) for name, text in shown.items() if name.startswith(UNSEEN) and name != UNSEEN + SAMPLES]
     if not scores:
@@ -35,10 +35,23 @@ def score_lines(metrics: Record, shown: Mapping[str, str]) -> list[str]:
             f"No score for new data: {'too few samples' if unseen else 'no sample'} without a near copy or other "
             "relative in training.",
             f"Too high for that reason: {everything}",
+            *further,
         ]
     name, text = scores[0]
     return [
         f"{name.removeprefix(UNSEEN)} {text} on the {count(int(unseen), 'sample')} with no near copy or other relative "
         "in training",
         f"Counting the {seen} with one too: {everything}",
+        *further,
     ]
+
+
+def _in_lines(shown: Mapping[str, str]) -> list[str]:
+    """Join the metrics of all samples. Each that has an interval begins a line."""
+    lines: list[list[str]] = [[]]
+    for name, text in shown.items():
+        if not name.startswith(UNSEEN):
+            if " " in text and lines[-1]:
+                lines.append([])
+            lines[-1].append(f"{name} {text}")
+    return ["  ".join(line) for line in lines]

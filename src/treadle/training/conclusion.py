@@ -7,11 +7,11 @@ import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
 from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
 
 from treadle import files
@@ -38,6 +38,7 @@ from treadle.report.headline import headline, score_lines
 from treadle.report.runs import chose_epoch, shown_metrics
 from treadle.report.verdict import Verdict
 from treadle.run_folder import BEST, REPORT, SKIPPED, Record
+from treadle.training.calibrating import calibrated
 from treadle.training.saving import VALIDATION_FIGURES
 from treadle.training.setup import Setup
 
@@ -96,6 +97,9 @@ def summarise(
         lines += [("", line) for line in (*others, *verdict.warnings)]
         if chose_epoch(setup.recipe.plain()):
             lines.append(("", "Validation also chose the epoch, so new data may score a little lower."))
+    if answers := _answers(metrics, "clips" if setup.job.takes_clips else "pictures"):
+        lines.append(("Sure", answers))
+    lines += setup.job.promises(setup.recipe, setup.plan.spec)
     if verdict.test:
         first, *others = _scores(verdict.test, {})
         lines += [("Test", first), *(("", line) for line in others)]
@@ -111,8 +115,20 @@ def summarise(
     return "".join(f"\n{name:7}{text}" for name, text in lines)
 
 
+def _answers(metrics: Record, inputs: str) -> str:
+    if (answered := metrics.get("answered")) is None:
+        return ""
+    if not answered:
+        return f"answers no {inputs}: it is unsure of all"
+    return f"answers {_percent(answered)} of {inputs}, and is right on {_percent(metrics['answered_right'])} of those"
+
+
+def _percent(share: float) -> str:
+    return f"{min(share, 0.999):.1%}" if 0.99 < share < 1 else f"{share:.0%}"
+
+
 def _scores(metrics: Record, meanings: Mapping[str, str | None]) -> list[str]:
-    shown = shown_metrics(metrics, meanings)
+    shown = shown_metrics(metrics, {**meanings, "answered": None, "answered_right": None})
     return score_lines(metrics, {name: text for name, text in shown.items() if isinstance(metrics[name], float)})
 
 
@@ -121,24 +137,15 @@ def _command(arguments: list[str]) -> str:
 
 
 class Conclude(Extension):
-    """Adds the interval to the best model's metrics, and writes the verdict and the final figures.
+    """Calibrates the best model, adds the interval to its metrics, and writes the verdict and the final figures.
 
-    It also scores the `test` split, if there is one, which nothing else in a run has seen.
+    It also scores the test split, if there is one, which nothing else in a run has seen.
     """
 
     state_key = "Conclude"
 
-    def __init__(
-        self,
-        run: Path,
-        model: nn.Module,
-        exam: Exam,
-        validate: Validate,
-        best: KeepBest,
-        test: Exam | None,
-    ) -> None:
-        self._run, self._model, self._scoring = run, model, exam.scoring
-        self._exam, self._test = exam, test
+    def __init__(self, setup: Setup, model: Any, exam: Exam, validate: Validate, best: KeepBest) -> None:
+        self._setup, self._run, self._model, self._exam = setup, setup.recipe.out, model, exam
         self._validate, self._best = validate, best
         self._results: list[Any] = []
 
@@ -147,21 +154,28 @@ class Conclude(Extension):
             self._results = self._validate.results
 
     def after_training(self, loop: Loop) -> None:
+        exam, test = self._exam, self._setup.test
         with nullcontext() if self._results and self._best.step == loop.step else self._best_weights():
             # A best model from before a resume is scored again: results are too large to keep in every checkpoint.
             with as_user_errors(INFERENCE_REMEDY):
-                results = self._results or unit_results(self._model, self._scoring)
-                unseen = self._exam.unseen_metrics(self._model)
-                test = headline(self._test.scores(self._model).metrics) if self._test else {}
-            distributed.run_on_main(lambda: figures.save(self._run, VALIDATION_FIGURES, self._figures(results)))
-        self._best.metrics = distributed.run_on_main(lambda: self._conclude(results, unseen, test))
+                results = self._results or unit_results(self._model, exam.scoring)
+                if self._setup.job.is_calibrated:
+                    spec = distributed.run_on_main(partial(calibrated, self._setup, exam, self._model, results))
+                    exam, test = exam.of(spec), test and test.of(spec)
+                    results = unit_results(self._model, exam.scoring)
+                unseen = exam.unseen_metrics(self._model, results)
+                tested = headline(test.scores(self._model).metrics) if test else {}
+            distributed.run_on_main(lambda: figures.save(self._run, VALIDATION_FIGURES, self._figures(exam, results)))
+        self._best.metrics, self._best.measured = distributed.run_on_main(
+            lambda: self._conclude(exam, results, unseen, tested)
+        )
 
-    def _figures(self, results: list[Any]) -> list[Figure]:
+    def _figures(self, exam: Exam, results: list[Any]) -> list[Figure]:
         try:
-            return self._scoring.final_figures(self._model, results)
+            return exam.scoring.final_figures(self._model, results)
         except RuntimeError as error:  # Such as a user's network that has no gradient for its input.
             log.warning(f"The report cannot show where the model looked ({first_line(error)}).")
-            return self._scoring.figures(results)
+            return exam.scoring.figures(results)
 
     @contextmanager
     def _best_weights(self) -> Iterator[None]:
@@ -172,11 +186,13 @@ class Conclude(Extension):
         finally:
             self._model.load_state_dict(last, strict=False)
 
-    def _conclude(self, results: list[Any], unseen: Record, test: Record) -> dict[str, float]:
-        scores = self._scoring.merge(results)
-        estimate = estimate_interval(self._scoring, results, scores.metrics, self._exam.preferred)
+    def _conclude(self, exam: Exam, results: list[Any], unseen: Record, test: Record) -> tuple[Record, dict[str, Any]]:
+        """Write the verdict. Return the metrics, and the fields of the spec that were measured."""
+        scores = exam.scoring.merge(results)
+        estimate = estimate_interval(exam.scoring, results, scores.metrics, exam.preferred)
         metrics = with_interval(scores.metrics, estimate) | unseen
         as_stored = json.loads(files.to_json(metrics))
         warnings = cautions(replace(scores, metrics=metrics))
         Verdict(metrics=as_stored, estimate=estimate, warnings=warnings, test=test).write(self._run)
-        return metrics
+        measured = exam.spec.model_dump(mode="json", include={"calibrations", "familiarity"})
+        return metrics, measured | ({"thresholds": scores.thresholds} if scores.thresholds else {})

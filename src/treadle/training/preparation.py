@@ -128,7 +128,7 @@ def prepare(
 def _exam(data: RunData, plan: AnyPlan, samples: Samples[Any], train: Samples[Any]) -> Exam:
     options = data.job.options.eval.parse({name: getattr(plan.recipe, name) for name in DataOperation.model_fields})
     options = options.resolve(eval_batch_size=eval_batch_size(plan.spec.preprocessing.size, data.context.device))
-    return Exam.of(data.job, plan.spec, samples, data.relations.related(samples, train), options, data.context)
+    return Exam(data.job, plan.spec, samples, data.relations.related(samples, train), options, data.context)
 
 
 def _choose_metric(draft: Draft[Any], metrics: dict[str, bool]) -> None:

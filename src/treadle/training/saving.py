@@ -82,7 +82,7 @@ class SaveModels(Extension):
                 self._write_later(loop, BEST, weights, {})
 
     def after_training(self, loop: Loop) -> None:
-        """Write the metrics again. The best model's metrics have gained their interval."""
+        """Write the best model again, with its calibration and its interval."""
         if self._best and distributed.is_main():
             self._write_later(loop, BEST, self._best.weights, self._best.metrics)
         distributed.run_on_main(loop.writer.flush)  # Later extensions read the finished model and its metrics.
@@ -122,7 +122,8 @@ class SaveModels(Extension):
 
     def _described(self, name: str, metrics: Record) -> ModelMetadata:
         chosen = {"thresholds": thresholds} if (thresholds := self._thresholds.get(name)) else {}
-        return replace(self._metadata, spec=self._metadata.spec | chosen, metrics=metrics)
+        measured = self._best.measured if self._best and name == BEST else {}
+        return replace(self._metadata, spec=self._metadata.spec | chosen | measured, metrics=metrics)
 
     def _write(self, name: str, weights: Weights, metadata: ModelMetadata) -> None:
         model_file.save(self._run / name, weights, metadata)

@@ -11,6 +11,7 @@ import torch
 
 from treadle.config import recipe_file
 from treadle.config.recipe import BaseRecipe, Recipe
+from treadle.data.listing import Samples
 from treadle.data.samples import Skips
 from treadle.data.splits import Splits
 from treadle.engine import distributed
@@ -45,6 +46,7 @@ class Setup:
     skips: Skips
     device: torch.device
     test_split: str
+    train: Samples[Any]
 
 
 def set_up(job: AnyJob, data: Path, asked: BaseRecipe, overrides: Overrides, device: torch.device) -> Setup:
@@ -80,9 +82,8 @@ def set_up(job: AnyJob, data: Path, asked: BaseRecipe, overrides: Overrides, dev
     current = replace(stored or new, recipe=defining, meanings=meanings, inherited=pack_digests(splits.rule.barred))
     current = replace(current, teacher=teacher.digest if teacher else "")
     metadata = _metadata(current, spec, splits)
-    setup = Setup(
-        job, recipe, current, plan, network, prepared.exam, prepared.test, metadata, prepared.skips, device, splits.test
-    )
+    exams, train = (prepared.exam, prepared.test), splits.train
+    setup = Setup(job, recipe, current, plan, network, *exams, metadata, prepared.skips, device, splits.test, train)
     distributed.run_on_main(lambda: _describe(setup, splits, resumes))
     return setup
 

@@ -147,7 +147,7 @@ def _extensions(
         validate, metrics = Validate(model, exam.scoring), setup.job.metrics(setup.plan.spec)
         best = KeepBest(model, recipe.best_by, metrics[recipe.best_by])
         judging = [validate, best, saving.SaveFigures(run, exam.scoring, validate, best)]
-        judging += [Conclude(run, model, exam, validate, best, setup.test)]
+        judging += [Conclude(setup, model, exam, validate, best)]
         judging += [StopEarly(best, learning.patience)] if learning.patience else []
     elif learning.patience:
         log.warning("--patience has no effect, because this run does not evaluate.")

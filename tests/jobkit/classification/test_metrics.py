@@ -12,7 +12,9 @@ from treadle.data.samples import Sample
 from treadle.data.sources.store import Store
 from treadle.engine.evaluation import evaluate
 from treadle.jobkit.classification.evaluation import ClassifyEvaluation
+from treadle.jobkit.classification.recipe import ClassificationEvalOptions
 from treadle.jobkit.prediction import Compute
+from treadle.jobkit.spec import Spec
 
 
 class Logits(Store):
@@ -30,7 +32,8 @@ def test_metrics_equal_scikit_learns_at_any_batch_size(seed, samples, batch):
     logits, labels = rng.normal(size=(samples, 8)), rng.integers(7, size=samples)
     listed = Samples.of(Sample("", Path(), classes[label], classes[label]) for label in labels)
     compute = Compute({"": lambda values: [values.softmax(1).numpy()]})
-    evaluation = ClassifyEvaluation(lambda _: compute, Logits(logits), listed, classes, batch, torch.device("cpu"))
+    spec, options = Spec.model_construct(classes=classes), ClassificationEvalOptions(eval_batch_size=batch)
+    evaluation = ClassifyEvaluation(lambda _: compute, Logits(logits), listed, spec, options, torch.device("cpu"))
     scores = evaluate(torch.nn.Identity(), evaluation)
     guesses, probabilities = logits.argmax(1), torch.tensor(logits).softmax(1).numpy()
     assert scores.metrics == pytest.approx(

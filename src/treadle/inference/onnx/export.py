@@ -34,7 +34,7 @@ def export(
 
     def in_8_bits(paths: Mapping[str, Path]) -> dict[str, ir.Model]:
         examples = quantisation.record_inputs(paths, on_training_data())
-        return {part: quantise(path, examples[part]) for part, path in paths.items()}
+        return {graph.part: quantise(paths[graph.part], examples[graph.part], graph.most_noise) for graph in graphs}
 
     network = copy.deepcopy(network).cpu()
     graphs = job.graphs(network, spec)

@@ -4,12 +4,23 @@ import numpy as np
 import onnx_ir as ir
 
 WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+LEAST_TABLE_SIDE, MOST_IN_A_TABLE = 32, 16
 
 
 def weights_of(node: ir.Node) -> ir.Value | None:
     """Return a layer's weights, or none for a node that is no layer, such as the product of two activations."""
     weights = node.inputs[1] if node.op_type in WEIGHTED else None
     return weights if weights and weights.is_initializer() else None
+
+
+def _is_table(constant: ir.Value) -> bool:
+    """Say whether a constant is a wide matrix of small floats: embeddings of positions are, and anchors are not."""
+    if constant.dtype != ir.DataType.FLOAT or constant.const_value is None:
+        return False
+    values = constant.const_value.numpy()
+    return (
+        values.squeeze().ndim > 1 and values.shape[-1] >= LEAST_TABLE_SIDE and np.abs(values).max() <= MOST_IN_A_TABLE
+    )
 
 
 def halve_weights(model: ir.Model) -> ir.Model:
@@ -19,7 +30,9 @@ def halve_weights(model: ir.Model) -> ir.Model:
     keep their precision.
     """
     graph = model.graph
-    for weights in dict.fromkeys(filter(None, map(weights_of, graph))):
+    for weights in dict.fromkeys(
+        [*filter(None, map(weights_of, graph)), *filter(_is_table, graph.initializers.values())]
+    ):
         assert weights.const_value is not None
         values = weights.const_value.numpy()
         if np.abs(values).max() <= np.finfo(np.float16).max:

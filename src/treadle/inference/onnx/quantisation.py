@@ -13,9 +13,11 @@ import onnx_ir as ir
 
 from treadle.data.listing import Samples
 from treadle.engine.evaluation import Evaluation
+from treadle.inference.onnx import products
 from treadle.inference.onnx.layers import halve_weights, weights_of
+from treadle.inference.onnx.products import values_of
 from treadle.inference.onnx.runtime import Session, as_graph_input, compute_with, path_of_weights
-from treadle.jobkit.graphs import Exported
+from treadle.jobkit.graphs import USUAL_NOISE, Exported
 from treadle.messages import count, log
 
 MOST_INPUTS, MOST_BYTES = 128, 2**28
@@ -27,8 +29,6 @@ GraphInputs = list[np.ndarray]
 BETWEEN_LAYERS = ("Add", "Clip", "Concat", "MaxPool", "Relu", "Resize")
 # After these, a rounding error may change which rows there are, and so its size says nothing.
 SELECTING = ("ArgMax", "NonMaxSuppression", "NonZero", "TopK")
-MOST_NOISE = 0.01
-"""The error's variance in the outputs of the last layers, as a share of their own."""
 EXAMPLES_FOR_NOISE = 8
 # Of a weight, either side of 0. With more, sums overflow on processors without VNNI.
 MOST_STEPS = 64
@@ -87,7 +87,7 @@ def _with_sums_kept(exact: np.ndarray, whole: np.ndarray) -> np.ndarray:
     return whole + np.sign(lacking) * (ranks < np.abs(lacking))
 
 
-def quantise(path: Path, examples: Sequence[GraphInputs]) -> ir.Model:
+def quantise(path: Path, examples: Sequence[GraphInputs], most_noise: float = USUAL_NOISE) -> ir.Model:
     """Quantise the graph in this file, whose folder is for scratch. What stays in floats is stored in 16 bits.
 
     The last layers always do. If the others together make too much noise, each kind of them is tried alone, and the
@@ -96,11 +96,11 @@ def quantise(path: Path, examples: Sequence[GraphInputs]) -> ir.Model:
     """
     trials = _Trials(path, examples)
     kinds = list(trials.kinds)
-    if kinds and trials.noise(kinds) > MOST_NOISE:
+    if kinds and trials.noise(kinds) > most_noise:
         log.info("Some layers do not survive int8. Looking for them.")
         alone = {kind: trials.noise([kind]) for kind in kinds}
         kinds.sort(key=alone.__getitem__)
-        kinds = kinds[: np.searchsorted(np.cumsum([alone[kind] for kind in kinds]), MOST_NOISE)]
+        kinds = kinds[: np.searchsorted(np.cumsum([alone[kind] for kind in kinds]), most_noise)]
     layers = [layer for kind in kinds for layer in trials.kinds[kind]]
     log.info(f"{len(layers)} of {count(trials.layers, 'layer')} are in int8, from {count(len(examples), 'example')}.")
     model = ir.load(trials.quantise(kinds) if kinds else path)
@@ -120,12 +120,20 @@ class _Trials:
         self.kinds: dict[str, list[ir.Node]] = {}
         for layer, weights in inner.items():
             self.kinds.setdefault(str(weights.shape), []).append(layer)
+        measured = products.measure(model, inner, examples, path.with_name(f"measured-{path.name}"))
+        for layer, inputs in measured.items():
+            products.smooth(graph, layer, inner[layer], inputs)
+        self._grams = {layer.name: inputs.gram for layer, inputs in measured.items() if inputs.gram is not None}
         self._watched = [layer.outputs[0] for layer in last]
         graph.outputs.extend(value for value in self._watched if value not in graph.outputs)
         ir.save(model, self._source, external_data=path_of_weights(self._source).name)
         self._wanted = self._last_outputs(self._source)
         self._rounded: dict[ir.Value, np.ndarray] = {}
-        self._kernels = {layer.name: weights for layer, weights in inner.items() if layer.op_type == "Conv"}
+        self._rounded_with_care = {
+            layer.name: weights
+            for layer, weights in inner.items()
+            if layer.op_type == "Conv" or layer.name in self._grams
+        }
 
     def noise(self, kinds: Collection[str]) -> float:
         found = self._last_outputs(self.quantise(kinds))
@@ -142,15 +150,19 @@ class _Trials:
     def quantise(self, kinds: Collection[str]) -> Path:
         model = ir.load(self._rounded_to_nearest(kinds))
         for layer in model.graph:
-            if layer.name in self._kernels and (stored := _in_integers(layer)):
-                (integers, scales), weights = stored, self._kernels[layer.name]
+            if (weights := self._rounded_with_care.get(layer.name)) and (stored := _in_integers(layer)):
+                integers, scales = stored
                 if weights not in self._rounded:
-                    steps = _values(weights) / _values(scales).reshape(-1, *[1] * (_values(weights).ndim - 1))
-                    self._rounded[weights] = round_balanced(steps).clip(-MOST_STEPS, MOST_STEPS).astype(np.int8)
+                    self._rounded[weights] = self._round(layer, values_of(weights), values_of(scales)).astype(np.int8)
                 integers.const_value = ir.tensor(self._rounded[weights], name=integers.name)
         out = self._source.with_name(f"balanced-{self._source.name}")
         ir.save(model, out, external_data=path_of_weights(out).name)
         return out
+
+    def _round(self, layer: ir.Node, weights: np.ndarray, scales: np.ndarray) -> np.ndarray:
+        if layer.name in self._grams:
+            return products.round_compensating(weights / scales, self._grams[layer.name], MOST_STEPS)
+        return round_balanced(weights / scales.reshape(-1, *[1] * (weights.ndim - 1))).clip(-MOST_STEPS, MOST_STEPS)
 
     def _rounded_to_nearest(self, kinds: Collection[str]) -> Path:
         out = self._source.with_name(f"int8-{self._source.name}")
@@ -186,11 +198,6 @@ def _in_integers(layer: ir.Node) -> tuple[ir.Value, ir.Value] | None:
     widening = weights.producer() if (weights := layer.inputs[1]) else None
     integers, scales, *_ = widening.inputs if widening else (None, None)
     return (integers, scales) if integers and scales else None
-
-
-def _values(constant: ir.Value) -> np.ndarray:
-    assert constant.const_value is not None
-    return constant.const_value.numpy()
 
 
 def _inner_and_last_layers(graph: ir.Graph) -> tuple[dict[ir.Node, ir.Value], list[ir.Node]]:

@@ -41,7 +41,9 @@ def _answers(prediction: Prediction) -> dict[str, Any]:
         remedy = "Leave it out" if isinstance(prediction, Trajectory) else "Use --format coco or --format yolo"
         raise UserError(f"--format csv holds one answer for each picture, and this model gives more. {remedy}.")
     if isinstance(prediction, Targets):
-        return prediction.targets
+        return prediction.targets | {
+            name: flag for name, flag in prediction.flags().items() if name not in prediction.targets
+        }
     about_input = prediction.about_input()
     fields = {name: value for name, value in prediction.plain().items() if name not in about_input}
     return {name: value for name, value in fields.items() if isinstance(value, str | int | float)}

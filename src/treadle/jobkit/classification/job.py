@@ -1,6 +1,6 @@
 """Reading, feeding, scoring and predicting, for any network that maps a picture to class logits."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from treadle.config.inference import EvalOptions
 from treadle.data.arrays import Pixels, Rows
 from treadle.data.context import DataContext
 from treadle.data.listing import Samples
@@ -24,12 +23,13 @@ from treadle.jobkit.classification import layouts
 from treadle.jobkit.classification.batches import ClassBatches, aspects_to_restore, augment, preprocessing_for
 from treadle.jobkit.classification.evaluation import METRICS, ClassifyEvaluation
 from treadle.jobkit.classification.predictor import ClassPredictor
-from treadle.jobkit.classification.recipe import ClassificationRecipe
+from treadle.jobkit.classification.recipe import ClassificationEvalOptions, ClassificationRecipe
 from treadle.jobkit.graphs import Graph, as_network_input, image_input, on_arrays, with_features
 from treadle.jobkit.job import Job, Plan, S
 from treadle.jobkit.pipeline import Pipeline
 from treadle.jobkit.prediction import EVIDENCE, Compute
-from treadle.jobkit.spec import Preprocessing
+from treadle.jobkit.spec import Preprocessing, Spec
+from treadle.jobkit.trust.familiarity import Doubting, with_flags
 from treadle.nn import evidence
 from treadle.nn.network import Network
 from treadle.report import pictures
@@ -87,26 +87,39 @@ class ClassificationJob(Job[L, S, str]):
         return METRICS
 
     def evaluation(
-        self, spec: S, samples: Samples[str], options: EvalOptions, context: DataContext
+        self, spec: S, samples: Samples[str], options: ClassificationEvalOptions, context: DataContext
     ) -> ClassifyEvaluation:
         store, kept = open_store(samples, spec.preprocessing.framing(context.max_pixels), context)
         compute_for = self.compute_for(spec, options, context)
-        return ClassifyEvaluation(compute_for, store, kept, spec.classes, options.eval_batch_size, context.device)
+        return ClassifyEvaluation(compute_for, store, kept, spec, options, context.device)
 
     def compute(self, network: Any, spec: S, options: Any, device: torch.device) -> Compute:
         def probabilities(images: Tensor) -> Tensor:
-            return network(images).cpu().double().softmax(1)
+            return spec.calibration().of_classes(network(images).cpu().double().softmax(1))
 
         def heats(pixels: Pixels, numbers: Sequence[int]) -> Sequence[np.ndarray]:
             return evidence.maps(network, as_network_input(pixels, device), list(map(evidence.for_class, numbers)))
 
         wants_features = getattr(options, "embeddings", False)
         function = with_features(probabilities, [network.head]) if wants_features else probabilities
-        return Compute({"": on_arrays(function, device), EVIDENCE: heats})
+        return Compute({"": on_arrays(with_flags(function, network, spec, doubting(spec)), device), EVIDENCE: heats})
 
     def sketches(self, plan: Plan[L, S], batch: Batch) -> Iterator[Sketch]:
         for image, shares in zip(batch["images"], batch["targets"].cpu().numpy(), strict=True):
             yield pictures.from_floats(image), " + ".join(plan.spec.classes[number] for number in shares.nonzero()[0])
 
     def graphs(self, network: Network, spec: S) -> list[Graph]:
-        return [Graph(lambda images: network(images).softmax(1), image_input(spec), ("probabilities",))]
+        return [class_graph(lambda images: network(images).softmax(1), image_input(spec), network, spec)]
+
+
+def doubting(spec: Spec) -> Doubting:
+    return lambda outputs: outputs[0].amax(1) < spec.calibration().sure_from
+
+
+def class_graph(
+    probabilities: Callable[[Tensor], Tensor], inputs: Mapping[str, tuple[int, ...]], network: Network, spec: Spec
+) -> Graph:
+    def calibrated(batch: Tensor) -> Tensor:
+        return spec.calibration().of_classes(probabilities(batch))
+
+    return Graph(with_flags(calibrated, network, spec, doubting(spec)), inputs, ("probabilities", *spec.flags))

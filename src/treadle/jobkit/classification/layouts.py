@@ -65,7 +65,10 @@ def labels_of(samples: Samples[Any]) -> list[str]:
 def classes_of(train: Samples[Any]) -> tuple[str, ...]:
     classes = tuple(labels_of(train))
     if len(classes) < 2:
-        raise UserError(f"The training data has only the class {classes[0]}. Add samples of another class.")
+        raise UserError(
+            f"The training data has only the class {classes[0]}. Add samples of another class, or learn from good "
+            "pictures alone with: treadle train anomaly"
+        )
     return classes
 
 

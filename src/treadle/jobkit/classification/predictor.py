@@ -32,21 +32,34 @@ class Classification(ExplainedPrediction):
     probabilities: dict[str, float] = field(default_factory=dict, repr=False, compare=False)
 
     def __str__(self) -> str:
-        return "  ".join(f"{guess.label} {guess.score:.3f}" for guess in self.top or [Guess(self.label, self.score)])
+        guesses = self.top or [Guess(self.label, self.score)]
+        return self.with_warning("  ".join(f"{guess.label} {guess.score:.3f}" for guess in guesses))
 
     def plain(self) -> dict[str, Any]:
         """Return the JSON form. Without `probabilities`, which would make each line as long as the list of classes."""
         top = {"top": list(map(asdict, self.top))} if self.top else {}
-        return {**self.about_input(), "label": self.label, "score": self.score, **top, **self.plain_embedding()}
+        answer = {"label": self.label, "score": self.score, **self.flags(), **top}
+        return {**self.about_input(), **answer, **self.plain_embedding()}
 
 
 def classification(
-    path: Path | None, classes: Sequence[str], top_k: int | None, chances: Floats, embedding: Embeddings | None = None
+    path: Path | None, predictor: Predictor[Any], unfamiliar: bool, chances: Floats, embedding: Embeddings | None = None
 ) -> Classification:
     """Make the prediction from one sample's probabilities."""
-    probabilities = dict(zip(classes, chances.tolist(), strict=True))
-    top = [Guess(classes[number], probabilities[classes[number]]) for number in rank_classes(chances, top_k or 1)]
-    return Classification(path, top[0].label, top[0].score, top if top_k else None, probabilities, embedding=embedding)
+    spec, top_k = predictor.spec, predictor.options.top_k
+    probabilities = dict(zip(spec.classes, chances.tolist(), strict=True))
+    top = [Guess(spec.classes[number], float(chances[number])) for number in rank_classes(chances, top_k or 1)]
+    least = spec.sure_from(predictor.options.threshold)
+    return Classification(
+        path,
+        top[0].label,
+        top[0].score,
+        top if top_k else None,
+        probabilities,
+        unsure=None if least is None else unfamiliar or top[0].score < least,
+        unfamiliar=predictor.known(unfamiliar),
+        embedding=embedding,
+    )
 
 
 def rank_classes(scores: Floats, top: int) -> Rows:
@@ -62,8 +75,9 @@ class ClassPredictor(Predictor[Spec]):
     def predict(self, compute: Compute, inputs: Sequence[Input]) -> Iterator[Classification]:
         framing = self.spec.preprocessing.framing(self.context.max_pixels)
         for paths, batch, sizes in fitted_batches(inputs, framing, self.options.eval_batch_size, self.context):
-            for path, pixels, size, *outputs in zip(paths, batch, sizes, *compute(batch), strict=True):
-                prediction = classification(path, self.spec.classes, self.options.top_k, *outputs)
+            outputs, flags = self.spec.split_flags(compute(batch))
+            for path, pixels, size, unfamiliar, *answer in zip(paths, batch, sizes, flags, *outputs, strict=True):
+                prediction = classification(path, self, unfamiliar, *answer)
                 if self.options.explain:
                     window = tuple(np.divide(framing.part(size), size * 2).tolist())
                     prediction = replace(prediction, explanations=self._explain(compute, pixels, window, prediction))

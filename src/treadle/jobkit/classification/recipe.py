@@ -4,8 +4,8 @@ from typing import Any, ClassVar
 
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from treadle.config.inference import EmbeddingOptions, ExplanationOptions
-from treadle.config.options import BelowOne, option
+from treadle.config.inference import EmbeddingOptions, EvalOptions, ExplanationOptions
+from treadle.config.options import AUTO, Auto, BelowOne, Options, Share, option
 from treadle.config.recipe import Cropping, CroppingRecipe
 
 
@@ -23,7 +23,16 @@ class ClassificationRecipe(Mixing, CroppingRecipe):
     label_smoothing: BelowOne = option(0.1, "The share of each target that is spread over all classes.")
 
 
-class ClassificationPredictOptions(EmbeddingOptions):
+class Answering(Options):
+    title = "Classification"
+    threshold: Auto[Share] = option(AUTO, "An answer with a lower score is unsure. Auto is the model's own.")
+
+
+class ClassificationEvalOptions(Answering, EvalOptions):
+    pass
+
+
+class ClassificationPredictOptions(Answering, EmbeddingOptions):
     title = "Classification"
     top_k: PositiveInt | None = option(None, "List this many of the likeliest classes too.")
 

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
-from treadle.data.arrays import Floats, Rows
+from treadle.data.arrays import Flags, Floats, Rows
 from treadle.data.listing import Samples
 from treadle.data.sources.store import Watch, open_store
 from treadle.data.structures.boxes import Objects, ObjectTable, with_table
@@ -22,6 +22,9 @@ from treadle.jobkit.objects.predictor import Letterboxed, ObjectPredictor, fit_w
 from treadle.jobkit.objects.spec import DetectorSpec
 from treadle.jobkit.resampling import Bootstrap
 from treadle.jobkit.scoring import BatchScoring
+from treadle.jobkit.thresholds import Candidates
+from treadle.jobkit.trust import calibration
+from treadle.jobkit.trust.stored import Calibration
 from treadle.messages import count, log
 from treadle.report import figures, pictures
 from treadle.report.figures import LARGE_TILE_SIZE, Chart, Figure, per_class
@@ -30,6 +33,7 @@ WORST_SHOWN, CLASS_CURVES_SHOWN = 6, 7
 MISSED, FALSE = (255, 200, 0), (255, 40, 40)
 # Beyond this, captions would hide the objects that they are about.
 MOST_CAPTIONS = 12
+CALIBRATED_PER_OBJECT = 3
 
 
 def object_figures(
@@ -134,6 +138,10 @@ class DetectEvaluation(BatchScoring[Detections]):
         used = self._thresholds(matching)
         return replace(matching.scores(used), thresholds=dict(zip(self._spec.classes, used.tolist(), strict=True)))
 
+    def calibrations(self, results: list[Detections]) -> dict[str, Calibration]:
+        candidates = self._matching(results).candidates
+        return {"": calibration.for_each(*_worth_calibrating(candidates))}
+
     def meanings(self) -> dict[str, str]:
         return self._matching_type.meanings | thresholds.MEANINGS
 
@@ -154,6 +162,8 @@ class DetectEvaluation(BatchScoring[Detections]):
     def figures(self, results: list[Detections]) -> list[Figure]:
         matching = self._matching(results)
         shown = object_figures(matching, self._thresholds(matching), self.samples, self._without_padding)
+        if self._spec.calibrations and matching.candidates.scores.size:
+            shown.insert(-1, calibration.reliability_chart(*_worth_calibrating(matching.candidates)))
         return [per_class(self.merge(results).per_class), *shown]
 
     def _without_padding(self, row: int) -> Image.Image:
@@ -161,6 +171,12 @@ class DetectEvaluation(BatchScoring[Detections]):
         size = facts.width, facts.height
         shown = self.picture(row).crop((0, 0, *self._letterboxed.shown(size)))
         return shown.resize(fit_within(size, self._letterboxed.size))
+
+
+def _worth_calibrating(candidates: Candidates) -> tuple[Floats, Flags]:
+    """Return the best boxes' scores and hits. The rest are many, nearly all wrong, and never reported."""
+    best = np.argsort(-candidates.scores, kind="stable")[: CALIBRATED_PER_OBJECT * int(candidates.wanted.sum())]
+    return candidates.scores[best], candidates.hits[best]
 
 
 def _check(samples: Samples[Objects], spec: DetectorSpec) -> None:

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 from PIL import Image
+from torch import Tensor
 
 from treadle.config.recipe import Draft
 from treadle.data.context import DataContext
@@ -25,7 +26,7 @@ from treadle.jobkit.defaults import Pace
 from treadle.jobkit.doubts import AuditsWithModel, Doubt
 from treadle.jobkit.foundation import Budget, Suitability
 from treadle.jobkit.foundation_job import FoundationJob
-from treadle.jobkit.graphs import Graph, image_input, on_arrays
+from treadle.jobkit.graphs import Graph, TensorFunction, image_input, on_arrays
 from treadle.jobkit.job import Plan
 from treadle.jobkit.mirroring import Examples
 from treadle.jobkit.objects import decide, doubts
@@ -41,6 +42,7 @@ from treadle.jobkit.objects.spec import DetectorSpec
 from treadle.jobkit.pipeline import Pipeline
 from treadle.jobkit.prediction import Compute
 from treadle.jobkit.spec import Preprocessing
+from treadle.jobkit.trust.familiarity import with_flags
 from treadle.messages import log, some
 from treadle.report import pictures
 from treadle.report.pictures import Sketch
@@ -55,6 +57,7 @@ class ObjectJob(FoundationJob[R, S, Objects], AuditsWithModel):
     predictor: type[ObjectPredictor[Any]] = ObjectPredictor
     matching: type[Matching] = Matching
     profile = BOXES
+    is_calibrated = True
 
     def spec(self, recipe: R, splits: Splits[Objects], **shared: Any) -> S:
         """Make the spec, from the fields that every detector has."""
@@ -150,7 +153,8 @@ class ObjectJob(FoundationJob[R, S, Objects], AuditsWithModel):
         least = 0.0
         if isinstance(options, ObjectPredictOptions):  # It saves time to leave out what will not be reported.
             least = min(*spec.class_thresholds(options.threshold).tolist(), SCORE_THAT_SHOWS_A_FULL_LIST)
-        return Compute({"": on_arrays(partial(network.detect, overlap=options.iou, least=least), device)})
+        as_given = float(spec.calibration().inverse().of_each(np.array(least * 0.999)))
+        return Compute({"": on_arrays(_finding(network, spec, options.iou, as_given), device)})
 
     def census(self, spec: S, samples: Samples[Objects]) -> dict[str, int]:
         counts = ObjectTable.of(samples).census(crowds=False)
@@ -172,6 +176,7 @@ class ObjectJob(FoundationJob[R, S, Objects], AuditsWithModel):
     ) -> Iterator[Doubt]:
         rows = {Path(location): row for row, location in enumerate(samples.locations())}
         options = options.replace(threshold=doubts.LEAST_SCORE)
+        spec = spec.model_copy(update={"calibrations": {}})  # The doubts' limits are for the network's own scores.
         compute = self.compute_for(spec, options, context)(network)
         for found in self.predictor(spec, options, context).predict(compute, list(rows)):
             assert found.path
@@ -179,6 +184,13 @@ class ObjectJob(FoundationJob[R, S, Objects], AuditsWithModel):
 
     def graphs(self, network: Any, spec: S) -> list[Graph]:
         translations = {torch.ops.treadle.survivors.default: survivors_in_onnx}
-        return [
-            Graph(network.detect, image_input(spec), spec.outputs, translations=translations, agrees=same_detections)
-        ]
+        finding, outputs = _finding(network, spec), (*spec.outputs, *spec.flags)
+        return [Graph(finding, image_input(spec), outputs, translations=translations, agrees=same_detections)]
+
+
+def _finding(network: Any, spec: DetectorSpec, overlap: float | None = None, least: float = 0) -> TensorFunction:
+    def find(images: Tensor) -> tuple[Tensor, ...]:
+        boxes, labels, scores, *details = network.detect(images, overlap, least)
+        return boxes, labels, spec.calibration().of_each(scores), *details
+
+    return with_flags(find, network, spec)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,7 @@ from PIL import Image
 from treadle.data.arrays import Floats, Rows
 from treadle.data.sources import images
 from treadle.data.structures import outlines
-from treadle.jobkit.prediction import Prediction
+from treadle.jobkit.prediction import WaryPrediction
 from treadle.report.pictures import with_boxes
 from treadle.torch_types import Tensor
 
@@ -36,18 +36,21 @@ class Boxes:
     cut_short: bool = False
     masks: NDArray[np.object_] | None = None
     keypoints: Floats | None = None
+    unfamiliar: bool = False
 
     @classmethod
     def joined(cls, parts: Sequence["Boxes"]) -> "Boxes":
-        columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in parts[0]._columns()}
-        joined = cls(**columns, cut_short=any(part.cut_short for part in parts))
+        columns: dict[str, Any] = {
+            name: np.concatenate([getattr(part, name) for part in parts]) for name in parts[0]._columns()
+        }
+        joined = replace(parts[0], cut_short=any(part.cut_short for part in parts), **columns)
         return joined[np.argsort(-joined.scores, kind="stable")]
 
     def __len__(self) -> int:
         return len(self.scores)
 
     def __getitem__(self, kept: np.ndarray | list[int]) -> "Boxes":
-        return Boxes(**{name: column[kept] for name, column in self._columns().items()}, cut_short=self.cut_short)
+        return replace(self, **{name: column[kept] for name, column in self._columns().items()})
 
     def by_masks(self, overlap: float) -> "Boxes":
         """Refine the objects by their masks.
@@ -65,7 +68,7 @@ class Boxes:
                 kept.append(row)
         return replace(self, corners=corners)[kept]
 
-    def _columns(self) -> dict[str, np.ndarray]:
+    def _columns(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
 
 
@@ -74,7 +77,7 @@ def windows_around(boxes: Corners) -> Corners:
 
 
 @dataclass(frozen=True)
-class Detection(Prediction):
+class Detection(WaryPrediction):
     """Boxes as x1, y1, x2, y2 in the upright input's pixels, best first, with their classes and scores."""
 
     boxes: list[list[float]]
@@ -96,7 +99,7 @@ class Detection(Prediction):
         counts = Counter(self.labels).most_common()
         # A count and a class that is itself a number would read as one number.
         phrases = (f"{count} x {label}" if label[:1].isdigit() else f"{count} {label}" for label, count in counts)
-        return ", ".join(phrases) or "nothing"
+        return self.with_warning(", ".join(phrases) or "nothing")
 
     def overlay(self, picture: Image.Image) -> Image.Image:
         return with_boxes(picture, self.boxes, self.labels, self.scores)

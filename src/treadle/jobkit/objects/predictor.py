@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import islice, product
 from pathlib import Path
@@ -20,7 +20,7 @@ from treadle.data.structures.outlines import Region
 from treadle.errors import UserError, did_you_mean
 from treadle.jobkit.objects.prediction import Boxes, Detection, windows_around
 from treadle.jobkit.objects.spec import NMS_OVERLAP, DetectorSpec
-from treadle.jobkit.prediction import Compute, Input, Predictor, decode_inputs, fitted_batches
+from treadle.jobkit.prediction import Compute, Input, Predictor, decode_inputs, fitted_batches, is_mostly
 from treadle.jobkit.spec import Spec
 from treadle.messages import log, some
 
@@ -164,6 +164,8 @@ class ObjectPredictor(Predictor[S]):
             if name not in spec.classes:
                 hint = did_you_mean(name, spec.classes) or f" It has {some(spec.classes, 10)}."
                 raise UserError(f"--classes {name}: the model has no such class.{hint}")
+        # What the training data is like is known only for the way in which the run looked at it.
+        self._looks_as_trained = options.size in (None, spec.preprocessing.size) and options.tile in (None, spec.tile)
         spec = spec.resized(options.size) if options.size else spec
         spec = spec if options.tile is None else spec.model_copy(update={"tile": options.tile})
         super().__init__(spec, options, context)
@@ -177,9 +179,9 @@ class ObjectPredictor(Predictor[S]):
             if found.cut_short:
                 log.warning(f"{path or 'An image'} has more objects than the model's --max-detections.")
             labels = [self.spec.classes[label] for label in found.labels]
-            yield self.prediction(
-                found, path=path, boxes=found.corners.tolist(), labels=labels, scores=found.scores.tolist()
-            )
+            objects = {"boxes": found.corners.tolist(), "labels": labels, "scores": found.scores.tolist()}
+            unfamiliar = self.known(found.unfamiliar) if self._looks_as_trained else None
+            yield self.prediction(found, path=path, **objects, unfamiliar=unfamiliar)
 
     def prediction(self, found: Boxes, **shared: Any) -> Detection:
         """Make the prediction, given the fields that every `Detection` has."""
@@ -214,13 +216,17 @@ class ObjectPredictor(Predictor[S]):
                 pixels = np.stack([on_grey(picture.crop(view.window), shown, size) for view in batch])
                 yield from self._in_pictures(compute(pixels), batch)
 
-        found = each()
-        rows = [stitch(list(islice(found, len(across))), across, axis=0) for _ in down]
-        return stitch(rows, down, axis=1)
+        found = list(each())
+        rows = [
+            stitch(found[start : start + len(across)], across, axis=0) for start in range(0, len(found), len(across))
+        ]
+        return replace(stitch(rows, down, axis=1), unfamiliar=is_mostly([part.unfamiliar for part in found]))
 
     def _in_pictures(self, outputs: Sequence[np.ndarray], views: Sequence[_View]) -> Iterator[Boxes]:
-        for view, *rows in zip(views, *outputs, strict=True):
-            yield self._in_picture(view, **dict(zip(self.spec.outputs, rows, strict=True)))
+        outputs, flags = self.spec.split_flags(outputs)
+        for view, unfamiliar, *rows in zip(views, flags, *outputs, strict=True):
+            found = self._in_picture(view, **dict(zip(self.spec.outputs, rows, strict=True)))
+            yield replace(found, unfamiliar=unfamiliar)
 
     def _in_picture(
         self,

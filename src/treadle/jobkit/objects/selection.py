@@ -87,5 +87,6 @@ def same_detections(ours: Outputs, theirs: Outputs) -> bool:
     details = (
         np.isclose(detail, other[twins], 1e-2, 1e-2)[ours[2] > 0]
         for detail, other in zip(ours[3:], theirs[3:], strict=True)
+        if detail.ndim > 1  # The others are flags of whole images.
     )
     return all(agreed.sum() >= 0.9 * agreed.size for agreed in (matched, *details))

@@ -1,5 +1,6 @@
 """The parts of `classify`, put together."""
 
+import shlex
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -32,7 +33,10 @@ from treadle.jobkit.teaching import TaughtJob
 from treadle.jobs.classify import model
 from treadle.jobs.classify.model import ClassifierSpec
 from treadle.jobs.classify.recipe import CELLS, LINEAR, OPTIONS, ClassifyRecipe
+from treadle.messages import count, log
 from treadle.nn.network import Network
+
+FEWEST_OF_A_FAULT, SHARE_OF_THE_GOOD = 10, 0.8
 
 
 class Classify(
@@ -44,6 +48,7 @@ class Classify(
     options = OPTIONS
     spec_type = ClassifierSpec
     own_backbones = (CELLS,)
+    is_calibrated = True
 
     def default_backbone(self, recipe: ClassifyRecipe) -> str:
         return super().default_backbone(recipe) if recipe.network == LINEAR else CELLS
@@ -55,6 +60,7 @@ class Classify(
     def decide(self, draft: Draft[ClassifyRecipe], splits: Splits[str], budget: Budget) -> Pace:
         if draft.recipe.network != LINEAR:
             model.choose_shape(draft, splits.train)
+        _suggest_anomaly(splits.train)
         defaults.choose_pooled_training(draft, splits.all_training(), budget)
         if draft.recipe.cache_features == "on":
             draft.choose("mirror images would double the features to compute, and add little", flip="none")
@@ -126,6 +132,18 @@ class Classify(
             network.drops_paths = True
             updates.insert(0, ScheduledValue(network.drop_path, lambda step, length: recipe.drop_path * step / length))
         return updates, extensions
+
+
+def _suggest_anomaly(train: Samples[str]) -> None:
+    """Point to `anomaly` where nearly all samples are of one class, and another has almost none."""
+    labels, codes = train.coded(lambda annotation: annotation.label)
+    counts = np.bincount(codes)
+    if len(labels) > 1 and counts.min() < FEWEST_OF_A_FAULT and counts.max() >= SHARE_OF_THE_GOOD * len(train):
+        log.warning(
+            f"With {count(int(counts.min()), 'sample')} of {labels[counts.argmin()]}, a classifier will miss what "
+            "looks different. To flag whatever is unlike the usual pictures, use: treadle train anomaly DATA --good "
+            f"{shlex.quote(labels[counts.argmax()])}"
+        )
 
 
 def _with_class_shares(views: Views, classes: int, batch: Batch) -> Batch:

@@ -45,6 +45,9 @@ class SearchedClassifier(Network):
         self.register_buffer("drop_path", torch.zeros(()), persistent=False)
         self.drops_paths = False
 
+    def pooled_heads(self) -> list[nn.Module]:
+        return [self.head]
+
     def forward(self, images: Tensor) -> Any:
         drop = self.drop_path if self.training and self.drops_paths else None
         features, middle = self.backbone.encode(images, drop=drop)

@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt, mode
 
 from treadle.config.options import AUTO, Auto, BelowOne, Options, option
 from treadle.config.recipe import JobOptions, TaughtRecipe
-from treadle.jobkit.classification.recipe import ClassificationRecipe, PicturePredictOptions
+from treadle.jobkit.classification.recipe import ClassificationEvalOptions, ClassificationRecipe, PicturePredictOptions
 
 LINEAR = "linear"
 CELLS = "cells"
@@ -41,4 +41,4 @@ class ClassifyRecipe(TaughtRecipe, CellOptions, ClassificationRecipe):
         return self
 
 
-OPTIONS = JobOptions("which class a picture shows", ClassifyRecipe, predict=PicturePredictOptions)
+OPTIONS = JobOptions("which class a picture shows", ClassifyRecipe, ClassificationEvalOptions, PicturePredictOptions)

@@ -16,6 +16,8 @@ from treadle.jobkit.resampling import Bootstrap, mean_ap_bootstrap, weighted_mea
 from treadle.jobkit.scoring import BatchScoring
 from treadle.jobkit.thresholds import MEANINGS as RATE_MEANINGS
 from treadle.jobkit.thresholds import Candidates
+from treadle.jobkit.trust import calibration
+from treadle.jobkit.trust.stored import Calibration
 from treadle.jobs.multitask.recipe import MultitaskEvalOptions
 from treadle.jobs.multitask.spec import Head, MultitaskSpec, spans
 from treadle.jobs.multitask.targets import Entry, encode
@@ -44,11 +46,13 @@ class MultitaskEvaluation(BatchScoring[Floats]):
         self._heads, self._targets = spec.heads, encode(spec.heads, [sample.target for sample in samples])
         for head, span in zip(spec.heads, spans(spec.heads), strict=True):
             self._targets[:, span] = self._targets[:, span] * head.std + head.mean
-        self._compute_for = compute_for
+        self._compute_for, self._spec, self._sure_from = compute_for, spec, spec.sure_columns(options.threshold)
         self._given_thresholds = spec.class_thresholds(options.threshold)
 
     def score_batch(self, model: nn.Module, pixels: Tensor, rows: Rows) -> Floats:
-        return np.column_stack(self._compute_for(model)(pixels)).astype(np.float64)
+        """Compute the heads' answers, and in a last column whether the picture is unfamiliar."""
+        answers, unfamiliar = self._spec.split_flags(self._compute_for(model)(pixels))
+        return np.column_stack([*answers, unfamiliar]).astype(np.float64)
 
     def merge(self, results: list[Floats]) -> Scores:
         metrics = head_scores(self._heads, np.concatenate(results), self._targets)
@@ -66,8 +70,29 @@ class MultitaskEvaluation(BatchScoring[Floats]):
                 metrics |= {f"{head.name}/{name}": rate for name, rate in candidates.mean_rates(thresholds).items()}
             per_class |= _per_label(head, candidates, thresholds, names)
             never += candidates.never_reported(thresholds, names)
+        metrics |= self._answer_rates(results)
         metrics["samples"] = metrics.pop("samples")  # Last, as in every job.
         return Scores(metrics, per_class, tuple(never), used, baselines=dict(self._baselines()))
+
+    def _answer_rates(self, results: list[Floats]) -> dict[str, float]:
+        """Count a picture as right if all of its classes are."""
+        unsure, hits = _unfamiliar(results), np.ones(len(self._targets), bool)
+        for head, span, predicted in self._by_head(results):
+            if head.name in self._sure_from:
+                unsure |= predicted.max(axis=1) < self._sure_from[head.name]
+                hits &= _by_row(head, predicted, self._targets[:, span]) != 0
+        return calibration.answer_rates(hits, unsure) if self._sure_from else {}
+
+    def calibrations(self, results: list[Floats]) -> dict[str, Calibration]:
+        fitted = {}
+        for head, span, predicted in self._by_head(results):
+            targets = self._targets[:, span]
+            known = ~np.isnan(targets)
+            if head.kind == "tags":
+                fitted[head.name] = calibration.for_each(predicted[known], targets[known] == 1)
+            elif head.kind == "class" and (rows := known[:, 0]).any():
+                fitted[head.name] = calibration.for_classes(predicted[rows], targets[rows].argmax(axis=1))
+        return fitted
 
     def _baselines(self) -> Iterator[tuple[str, tuple[str, float]]]:
         for head, span in zip(self._heads, spans(self._heads), strict=True):
@@ -81,7 +106,7 @@ class MultitaskEvaluation(BatchScoring[Floats]):
         for head in self._heads:
             of_head = {METRIC[head.kind]: MEANINGS[head.kind]} | (RATE_MEANINGS if head.kind == "tags" else {})
             meanings |= {f"{head.name}/{name}": meaning for name, meaning in of_head.items()}
-        return meanings
+        return meanings | calibration.MEANINGS
 
     def resampling(self, results: list[Floats], metric: str) -> Bootstrap:
         return score_bootstrap(self._heads, np.concatenate(results), self._targets)
@@ -90,7 +115,20 @@ class MultitaskEvaluation(BatchScoring[Floats]):
         return self.figures(results, model)
 
     def figures(self, results: list[Floats], model: nn.Module | None = None) -> list[Figure]:
-        return [figure for answers in self._by_head(results) for figure in self._figures_of(*answers, model)]
+        return [
+            figure
+            for answers in self._by_head(results)
+            for figure in (*self._figures_of(*answers, model), *self._trust_charts(*answers, _unfamiliar(results)))
+        ]
+
+    def _trust_charts(self, head: Head, span: slice, predicted: Floats, unfamiliar: Flags) -> list[Chart]:
+        if head.name not in self._spec.calibrations:
+            return []
+        candidates, of = _candidates(head, predicted, self._targets[:, span]), f": {head.name}"
+        if head.name not in self._sure_from:
+            return [calibration.reliability_chart(candidates.scores, candidates.hits, of)]
+        unfamiliar = unfamiliar[~np.isnan(self._targets[:, span.start])]
+        return calibration.class_charts(candidates.scores, candidates.hits, unfamiliar, self._sure_from[head.name], of)
 
     def _by_head(self, results: list[Floats]) -> Iterator[tuple[Head, slice, Floats]]:
         answers = np.concatenate(results)
@@ -117,6 +155,10 @@ class MultitaskEvaluation(BatchScoring[Floats]):
         scores = _per_label(head, candidates, self._thresholds(candidates, span), head.labels)
         table = figures.per_class(scores, f"Scores by tag: {head.name}")
         return [table, candidates.chart(f"Choosing a threshold: {head.name}")]
+
+
+def _unfamiliar(results: list[Floats]) -> Flags:
+    return np.concatenate(results)[:, -1] == 1
 
 
 def _candidates(head: Head, predicted: Floats, targets: Floats) -> Candidates:

@@ -10,6 +10,7 @@ from treadle.data import spelling
 from treadle.data.formats.grids import flag
 from treadle.data.related.stated import GROUP_COLUMN
 from treadle.errors import UserError, did_you_mean
+from treadle.jobkit.trust.stored import UNFAMILIAR, UNSURE
 from treadle.jobs.multitask.spec import Head, Kind
 from treadle.jobs.multitask.targets import TAG_SEPARATORS, Entry, is_number, read_numbers, tags
 from treadle.messages import count, log, some
@@ -94,6 +95,8 @@ def _why_useless(column: str, values: list[str]) -> str:
     distinct = set(values)
     if len({spelling.key(value) if len(value) > 1 else value for value in distinct}) < 2:
         return "has one value" if distinct else "is empty"
+    if column in (UNSURE, UNFAMILIAR):
+        return "is one of predict's flags"
     if is_named_like_an_id(column) or GROUP_COLUMN.fullmatch(column):
         return "is named like an id"
     if len(values) >= FEWEST_ROWS_TO_TELL_AN_ID:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,9 +27,10 @@ from treadle.jobkit.job import Plan
 from treadle.jobkit.pipeline import Views
 from treadle.jobkit.prediction import EVIDENCE, Compute
 from treadle.jobkit.spec import Preprocessing
+from treadle.jobkit.trust.familiarity import with_flags
 from treadle.jobs.multitask import heads, layouts, targets
 from treadle.jobs.multitask.evaluation import METRIC, MultitaskEvaluation
-from treadle.jobs.multitask.objective import HeadLosses, evidence_target, to_answers
+from treadle.jobs.multitask.objective import HeadLosses, evidence_target, is_doubtful, to_answers
 from treadle.jobs.multitask.predictor import TargetPredictor
 from treadle.jobs.multitask.recipe import OPTIONS, MultitaskEvalOptions, MultitaskRecipe
 from treadle.jobs.multitask.spec import Head, MultitaskSpec, spans
@@ -45,6 +47,7 @@ class Multitask(PooledJob[MultitaskRecipe, MultitaskSpec, Entry]):
     options = OPTIONS
     spec_type = MultitaskSpec
     predictor = TargetPredictor
+    is_calibrated = True
 
     def write_digits(self, folder: Path) -> None:
         layouts.write_digits(folder)
@@ -130,14 +133,16 @@ class Multitask(PooledJob[MultitaskRecipe, MultitaskSpec, Entry]):
 
     def compute(self, network: Any, spec: MultitaskSpec, options: Any, device: torch.device) -> Compute:
         def answers(images: Tensor) -> tuple[Tensor, ...]:
-            return to_answers(spec.heads, network(images).cpu().double())
+            return to_answers(spec, network(images).cpu().double())
 
         def heats(pixels: Pixels, numbers: Sequence[int]) -> Sequence[np.ndarray]:
             wanted = [evidence_target(spec.heads, number) for number in numbers]
             return evidence.maps(network, as_network_input(pixels, device), wanted)
 
         function = with_features(answers, [network.head]) if getattr(options, "embeddings", False) else answers
-        return Compute({"": on_arrays(function, device), EVIDENCE: heats})
+        return Compute(
+            {"": on_arrays(with_flags(function, network, spec, partial(is_doubtful, spec)), device), EVIDENCE: heats}
+        )
 
     def census(self, spec: MultitaskSpec, samples: Samples[Entry]) -> dict[str, int]:
         encoded = targets.encode(spec.heads, [sample.target for sample in samples])
@@ -156,7 +161,10 @@ class Multitask(PooledJob[MultitaskRecipe, MultitaskSpec, Entry]):
 
     def graphs(self, network: Network, spec: MultitaskSpec) -> list[Graph]:
         names = tuple(f"targets/{head.name}" for head in spec.heads)
-        return [Graph(lambda images: to_answers(spec.heads, network(images)), image_input(spec), names)]
+        answers = with_flags(
+            lambda images: to_answers(spec, network(images)), network, spec, partial(is_doubtful, spec)
+        )
+        return [Graph(answers, image_input(spec), (*names, *spec.flags))]
 
 
 def _heads(recipe: MultitaskRecipe, splits: Splits[Entry]) -> tuple[Head, ...]:

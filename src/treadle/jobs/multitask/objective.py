@@ -11,6 +11,7 @@ from torch import Tensor
 from treadle.engine.batch_loader import Batch
 from treadle.engine.devices import at_least_fp32
 from treadle.engine.objective import Forward, Objective
+from treadle.jobkit.trust.stored import Calibration
 from treadle.jobs.multitask.spec import Head, MultitaskSpec, spans
 from treadle.nn import evidence
 
@@ -18,10 +19,20 @@ from treadle.nn import evidence
 HUBER_WIDTH = 0.1
 
 
-def to_answers(heads: Sequence[Head], outputs: Tensor) -> tuple[Tensor, ...]:
+def to_answers(spec: MultitaskSpec, outputs: Tensor) -> tuple[Tensor, ...]:
     """Give each head's part of a batch of outputs: probabilities, or a number in its column's unit."""
-    parts = zip(heads, outputs.split([head.width for head in heads], 1), strict=True)
-    return tuple(_to_answer(head, part) for head, part in parts)
+    parts = zip(spec.heads, outputs.split([head.width for head in spec.heads], 1), strict=True)
+    return tuple(_to_answer(head, spec.calibration(head.name), part) for head, part in parts)
+
+
+def is_doubtful(spec: MultitaskSpec, answers: Sequence[Tensor]) -> Tensor:
+    """Say of each sample whether any column's class has too low a score."""
+    margins = [
+        chances.amax(1) - spec.calibration(head.name).sure_from
+        for head, chances in zip(spec.heads, answers, strict=False)
+        if head.kind == "class"
+    ]
+    return torch.stack(margins).amin(0) < 0
 
 
 def evidence_target(heads: Sequence[Head], number: int) -> evidence.OutputSelector:
@@ -37,14 +48,14 @@ def evidence_target(heads: Sequence[Head], number: int) -> evidence.OutputSelect
             return itemgetter(number)
 
 
-def _to_answer(head: Head, outputs: Tensor) -> Tensor:
+def _to_answer(head: Head, calibration: Calibration, outputs: Tensor) -> Tensor:
     match head.kind:
         case "class":
-            return outputs.softmax(1)
+            return calibration.of_classes(outputs.softmax(1))
         case "number":
             return outputs[:, 0] * head.std + head.mean
         case "tags":
-            return outputs.sigmoid()
+            return calibration.of_each(outputs.sigmoid())
 
 
 @dataclass(frozen=True)

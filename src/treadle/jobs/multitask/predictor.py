@@ -1,7 +1,7 @@
 """Predicting each column of a picture."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,7 @@ class Targets(ExplainedPrediction):
     scores: dict[str, Any]
 
     def __str__(self) -> str:
-        return "  ".join(f"{name} {format_answer(value)}" for name, value in self.targets.items())
+        return self.with_warning("  ".join(f"{name} {format_answer(value)}" for name, value in self.targets.items()))
 
 
 def format_answer(value: str | float | list[str]) -> str:
@@ -40,8 +40,18 @@ class TargetPredictor(Predictor[MultitaskSpec]):
     def predict(self, compute: Compute, inputs: Sequence[Input]) -> Iterator[Targets]:
         stretched = self.spec.preprocessing.stretching(self.context.max_pixels)
         for paths, batch, _ in fitted_batches(inputs, stretched, self.options.eval_batch_size, self.context):
-            for path, pixels, *outputs in zip(paths, batch, *compute(batch), strict=True):
-                yield self._prediction(compute, path, pixels, outputs)
+            outputs, flags = self.spec.split_flags(compute(batch))
+            for path, pixels, unfamiliar, *answers in zip(paths, batch, flags, *outputs, strict=True):
+                prediction = self._prediction(compute, path, pixels, answers)
+                yield replace(
+                    prediction, unsure=self._is_unsure(prediction, unfamiliar), unfamiliar=self.known(unfamiliar)
+                )
+
+    def _is_unsure(self, prediction: Targets, unfamiliar: bool) -> bool | None:
+        least = self.spec.sure_columns(self.options.threshold)
+        if not least:
+            return self.known(unfamiliar)
+        return unfamiliar or any(prediction.scores[name] < score for name, score in least.items())
 
     def _prediction(self, compute: Compute, path: Path | None, pixels: Pixels, outputs: list[np.ndarray]) -> Targets:
         embedding = outputs.pop() if self.options.embeddings else None

@@ -2,9 +2,11 @@
 
 from typing import Any, ClassVar, Literal
 
-from treadle.config.inference import EmbeddingOptions, EvalOptions, ExplanationOptions, threshold_option
+from treadle.config.inference import EmbeddingOptions, EvalOptions, ExplanationOptions
 from treadle.config.options import AUTO, Auto, BelowOne, Names, Share, option
 from treadle.config.recipe import Crop, CroppingRecipe, JobOptions
+
+THRESHOLD = "A tag with a lower score is left out, and a class is unsure. Auto is the model's own for each."
 
 
 class MultitaskRecipe(CroppingRecipe):
@@ -22,12 +24,12 @@ class MultitaskRecipe(CroppingRecipe):
 
 class MultitaskPredictOptions(EmbeddingOptions, ExplanationOptions):
     title = "Targets"
-    threshold: Auto[Share] = threshold_option("tags")
+    threshold: Auto[Share] = option(AUTO, THRESHOLD)
 
 
 class MultitaskEvalOptions(EvalOptions):
     title = "Targets"
-    threshold: Auto[Share] = threshold_option("tags", scoring=True)
+    threshold: Auto[Share] = option(AUTO, THRESHOLD)
 
 
 OPTIONS = JobOptions(

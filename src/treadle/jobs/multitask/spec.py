@@ -43,6 +43,11 @@ class MultitaskSpec(ThresholdSpec):
     usual_threshold = 0.5
     heads: tuple[Head, ...]
 
+    def sure_columns(self, asked: float | None) -> dict[str, float]:
+        """Return, for each column of classes that has one, the score below which it is unsure."""
+        scores = {head.name: self.sure_from(asked, head.name) for head in self.heads if head.kind == "class"}
+        return {name: score for name, score in scores.items() if score is not None}
+
 
 def spans(heads: Sequence[Head]) -> list[slice]:
     """Give each head's columns, in the targets and in the network's output alike."""

@@ -15,7 +15,7 @@ from pydantic import (
 
 from treadle.config.options import AUTO, Auto, BelowOne, option
 from treadle.config.recipe import JobOptions
-from treadle.jobkit.classification.recipe import ClassificationRecipe, PicturePredictOptions
+from treadle.jobkit.classification.recipe import ClassificationEvalOptions, ClassificationRecipe, PicturePredictOptions
 
 
 def _expand_suffix(value: Any) -> Any:
@@ -66,4 +66,6 @@ class SearchRecipe(ClassificationRecipe):
         return self
 
 
-OPTIONS = JobOptions("find a network for a classification dataset", SearchRecipe, predict=PicturePredictOptions)
+OPTIONS = JobOptions(
+    "find a network for a classification dataset", SearchRecipe, ClassificationEvalOptions, PicturePredictOptions
+)

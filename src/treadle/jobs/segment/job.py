@@ -33,6 +33,7 @@ from treadle.jobkit.pipeline import Pipeline, Views
 from treadle.jobkit.prediction import Compute
 from treadle.jobkit.spec import Preprocessing
 from treadle.jobkit.teaching import TaughtJob
+from treadle.jobkit.trust.familiarity import with_flags
 from treadle.jobs.segment import classes, decide, evaluation, layouts
 from treadle.jobs.segment.batches import (
     MaskBatches,
@@ -70,6 +71,7 @@ class Segment(
     name = "segment"
     options = OPTIONS
     spec_type = SegmenterSpec
+    is_calibrated = True
     predictor = MaskPredictor
     foundation_network = "light"
 
@@ -159,7 +161,9 @@ class Segment(
         def probabilities(images: Tensor) -> Tensor:
             return logits_of(network, spec, images).softmax(1)
 
-        return Compute({"": on_arrays(probabilities, device, to_host=False)}, fixed_size(spec))
+        return Compute(
+            {"": on_arrays(with_flags(probabilities, network, spec), device, to_host=False)}, fixed_size(spec)
+        )
 
     def census(self, spec: SegmenterSpec, samples: Samples[Mask]) -> dict[str, int]:
         pixels = classes.pixels_per_class(samples, classes.numbering(spec.legend, samples))
@@ -182,13 +186,14 @@ class Segment(
         )
 
     def graphs(self, network: Network, spec: SegmenterSpec) -> list[Graph]:
-        compute = partial(exported_probabilities, network, spec)
+        compute = with_flags(partial(exported_probabilities, network, spec), network, spec)
+        outputs = ("probabilities", *spec.flags)
         if exported_size(spec):
-            return [Graph(compute, image_input(spec), ("probabilities",))]
+            return [Graph(compute, image_input(spec), outputs)]
         sides = (
             max(side, 2 * STRIDE) for side in spec.preprocessing.size[::-1]
         )  # An example of one step would fix it.
-        return [Graph(compute, {"images": (3, *sides)}, ("probabilities",), side_step=1)]
+        return [Graph(compute, {"images": (3, *sides)}, outputs, side_step=1)]
 
 
 def _labelled(splits: Splits[Mask]) -> list[Sample[Mask]]:

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -19,7 +19,7 @@ from treadle.data.sources.images import Size
 from treadle.data.structures import masks
 from treadle.data.structures.masks import COLOUR, Legend
 from treadle.environment import usable_cores
-from treadle.jobkit.prediction import Compute, Input, Prediction, Predictor, decode_inputs
+from treadle.jobkit.prediction import Compute, Input, Predictor, WaryPrediction, decode_inputs, is_mostly
 from treadle.jobs.segment.spec import STRIDE, SegmenterSpec, equal_spans, working_scale
 from treadle.report.pictures import class_colour, with_mask
 
@@ -35,7 +35,7 @@ Array = Any
 
 
 @dataclass(frozen=True, eq=False)
-class Segmentation(Prediction):
+class Segmentation(WaryPrediction):
     """`mask` has each pixel's position in the model's `classes`; `shares` the part of the image that each covers."""
 
     mask: Pixels = field(repr=False)
@@ -43,13 +43,13 @@ class Segmentation(Prediction):
     colours: Colours = field(repr=False)
 
     def __str__(self) -> str:
-        return "  ".join(f"{name} {share:.1%}" for name, share in self.shares.items())
+        return self.with_warning("  ".join(f"{name} {share:.1%}" for name, share in self.shares.items()))
 
     def overlay(self, picture: Image.Image) -> Image.Image:
         return with_mask(picture, self.mask, self.colours)
 
     def plain(self) -> dict[str, Any]:
-        return {**self.about_input(), "shares": self.shares}
+        return {**self.about_input(), "shares": self.shares, **self.flags()}
 
     def save(self, stem: Path, image: Callable[[], Image.Image]) -> dict[str, str]:
         mask, overlay = Path(f"{stem}.png"), Path(f"{stem}.overlay.jpg")
@@ -96,7 +96,20 @@ class MaskPredictor(Predictor[SegmenterSpec]):
     def predict(self, compute: Compute, inputs: Sequence[Input]) -> Iterator[Segmentation]:
         decoder = self.spec.preprocessing.decoder(self.context.max_pixels)
         for path, image in decode_inputs(inputs, decoder, lambda image: image, self.context):
-            yield segmentation(path, self.mask(compute, image), self.spec.legend)
+            yield self._prediction(compute, path, image)
+
+    def _prediction(self, compute: Compute, path: Path | None, image: Image.Image) -> Segmentation:
+        flags: list[bool] = []
+
+        def noting_flags(batch: Floats) -> Sequence[Array]:
+            outputs = compute(batch)
+            flags.extend(self.spec.split_flags(outputs)[1])
+            return outputs
+
+        mask = self.mask(replace(compute, parts={"": noting_flags}), image)
+        # What the training data is like is known only at the scale of the run.
+        unfamiliar = self.known(is_mostly(flags)) if tuple(self.options.scales) == (1,) else None
+        return replace(segmentation(path, mask, self.spec.legend), unfamiliar=unfamiliar)
 
     def mask(self, compute: Compute, image: Image.Image) -> Pixels:
         numbers = np.empty((image.height, image.width), np.uint8)
@@ -144,7 +157,7 @@ class MaskPredictor(Predictor[SegmenterSpec]):
         batch = np.full((len(views), height, width, 3), GREY, np.float32)
         for canvas, view in zip(batch, views, strict=True):
             np.divide(view, 255, out=canvas[: view.shape[0], : view.shape[1]], dtype=np.float32)
-        (outputs,) = compute(batch.transpose(0, 3, 1, 2))
+        outputs, *_ = compute(batch.transpose(0, 3, 1, 2))
         estimates = [outputs[row, :, : view.shape[0], : view.shape[1]] for row, view in enumerate(views)]
         if not self.options.flip:
             return estimates

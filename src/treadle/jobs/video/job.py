@@ -27,6 +27,7 @@ from treadle.errors import UserError
 from treadle.jobkit import linear_probe
 from treadle.jobkit.classification.batches import aspects_to_restore, preprocessing_for
 from treadle.jobkit.classification.evaluation import METRICS
+from treadle.jobkit.classification.job import class_graph, doubting
 from treadle.jobkit.classification.layouts import class_numbers, classes_of
 from treadle.jobkit.defaults import Pace
 from treadle.jobkit.foundation import Budget, Suitability
@@ -35,6 +36,7 @@ from treadle.jobkit.graphs import Graph, on_arrays, with_features
 from treadle.jobkit.job import Plan
 from treadle.jobkit.pipeline import Pipeline, Transform, Views
 from treadle.jobkit.prediction import Compute
+from treadle.jobkit.trust.familiarity import with_flags
 from treadle.jobs.video import decide, encoders, layouts
 from treadle.jobs.video.batches import ClipBatches, Frames, augment, open_reel, transform_frames
 from treadle.jobs.video.evaluation import VideoEvaluation
@@ -59,6 +61,7 @@ class Video(PooledJob[VideoRecipe, VideoSpec, Footage]):
     spec_type = VideoSpec
     predictor = VideoPredictor
     takes_clips = True
+    is_calibrated = True
     foundation_network = "motion"
     own_backbones = OWN_BACKBONES
 
@@ -143,18 +146,20 @@ class Video(PooledJob[VideoRecipe, VideoSpec, Footage]):
         store, kept = open_store(samples, Viewer(spec, context.max_pixels, options.clips, options.crops), context)
         videos_at_once = math.ceil(options.eval_batch_size / (spec.segments * spec.frames))
         compute_for = self.compute_for(spec, options, context)
-        return VideoEvaluation(compute_for, spec, store, kept, videos_at_once, context.device)
+        return VideoEvaluation(
+            compute_for, store, kept, spec, options.replace(eval_batch_size=videos_at_once), context.device
+        )
 
     def compute(self, network: Any, spec: VideoSpec, options: Any, device: torch.device) -> Compute:
         if options.fusion and spec.fusion in (None, "joint"):
             raise UserError("--fusion needs a model of two networks, and this has one. Leave it out.")
 
         def probabilities(clips: Tensor) -> Tensor:
-            return fuse(network(clips).cpu().double(), options.fusion or spec.fusion)
+            return spec.calibration().of_classes(fuse(network(clips).cpu().double(), options.fusion or spec.fusion))
 
         wants_features = getattr(options, "embeddings", False)
         function = with_features(probabilities, network.heads) if wants_features else probabilities
-        return Compute({"": on_arrays(function, device)})
+        return Compute({"": on_arrays(with_flags(function, network, spec, doubting(spec)), device)})
 
     def sketches(self, plan: Plan[VideoRecipe, VideoSpec], batch: Batch) -> Iterator[Sketch]:
         for clip, label in zip(batch["clips"], batch["labels"], strict=True):
@@ -162,7 +167,7 @@ class Video(PooledJob[VideoRecipe, VideoSpec, Footage]):
 
     def graphs(self, network: Network, spec: VideoSpec) -> list[Graph]:
         shape = spec.segments, spec.frames, sum(spec.channels), *spec.preprocessing.size[::-1]
-        return [Graph(lambda clips: fuse(network(clips), spec.fusion), {"clips": shape}, ("probabilities",))]
+        return [class_graph(lambda clips: fuse(network(clips), spec.fusion), {"clips": shape}, network, spec)]
 
 
 JOB = Video()

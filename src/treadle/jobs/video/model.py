@@ -54,6 +54,9 @@ class VideoClassifier(Network):
         pairs = zip(self._encoders, streams, strict=True)
         return [encoder.encode(stream).unflatten(0, (-1, clips.shape[1])) for encoder, stream in pairs]
 
+    def pooled_heads(self) -> list[nn.Module]:
+        return list(self.heads)
+
     def head_parameters(self) -> Iterator[nn.Parameter]:
         return self.heads.parameters()
 

@@ -15,7 +15,7 @@ from treadle.data.sources.images import DamagedImageError
 from treadle.data.sources.preprocessors import Preprocessor
 from treadle.errors import UserError
 from treadle.jobkit.classification.predictor import Classification, classification
-from treadle.jobkit.prediction import Compute, Input, Predictor, clips_of
+from treadle.jobkit.prediction import Compute, Input, Predictor, clips_of, is_mostly
 from treadle.jobs.video.batches import Frames, files_behind
 from treadle.jobs.video.layouts import Footage, Partners, require_streams, streams_of
 from treadle.jobs.video.spec import VideoSpec
@@ -71,9 +71,9 @@ class VideoPredictor(Predictor[VideoSpec]):
             if isinstance(views, DamagedImageError):
                 self.context.skips.add(path or Path(), str(views))
                 continue
-            (chances,), *features = mean_over_views(compute, views[None])
+            ((chances,), *features), (unfamiliar,) = mean_over_views(compute, self.spec, views[None])
             embedding = np.concatenate([segments[0].mean(0) for segments in features]) if features else None
-            yield classification(path, self.spec.classes, self.options.top_k, chances, embedding)
+            yield classification(path, self, unfamiliar, chances, embedding)
 
     def _load(
         self, partners: Partners | None, is_alone: bool, source: tuple[Path | None, Clip]
@@ -92,10 +92,17 @@ class VideoPredictor(Predictor[VideoSpec]):
             return error
 
 
-def mean_over_views(compute: Compute, pixels: Any) -> list[np.ndarray]:
-    """Average each output over a batch of videos' views. One goes through at a time, so more take no more memory."""
-    by_view = [compute(pixels[:, view]) for view in range(pixels.shape[1])]
-    return [np.mean(output, axis=0) for output in zip(*by_view, strict=True)]
+def mean_over_views(compute: Compute, spec: VideoSpec, pixels: Any) -> tuple[list[np.ndarray], list[bool]]:
+    """Average each output over a batch of videos' views, and say which videos are unfamiliar.
+
+    One view goes through at a time, so more take no more memory.
+    """
+    by_view, flags = zip(*(spec.split_flags(compute(pixels[:, view])) for view in range(pixels.shape[1])), strict=True)
+    chances, *features = map(np.stack, zip(*by_view, strict=True))
+    calibration = spec.calibration()
+    # The mean is of the network's own probabilities, so that calibrating changes no answer.
+    mean = calibration.of_classes(calibration.inverse().of_classes(chances).mean(axis=0))
+    return [mean, *(values.mean(axis=0) for values in features)], list(map(is_mostly, zip(*flags, strict=True)))
 
 
 PREDICTOR = VideoPredictor

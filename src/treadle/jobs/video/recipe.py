@@ -4,10 +4,9 @@ from typing import Annotated, Literal, Self, get_args
 
 from pydantic import Field, PositiveInt, model_validator
 
-from treadle.config.inference import EvalOptions
 from treadle.config.options import AUTO, Auto, BelowOne, Location, Options, option
 from treadle.config.recipe import CroppingRecipe, JobOptions
-from treadle.jobkit.classification.recipe import ClassificationPredictOptions
+from treadle.jobkit.classification.recipe import ClassificationEvalOptions, ClassificationPredictOptions
 
 VideoNetworkName = Literal[
     "motion", "tsn", "i3d", "c3d", "r3d_18", "mc3_18", "r2plus1d_18", "s3d", "mvit_v1_b", "mvit_v2_s", "swin3d_t",
@@ -70,7 +69,7 @@ class ViewOptions(Options):
     second_stream: Location | None = option(None, "The second stream's tree, or for predict its one clip.")
 
 
-class VideoEvalOptions(ViewOptions, EvalOptions):
+class VideoEvalOptions(ViewOptions, ClassificationEvalOptions):
     pass
 
 

@@ -1,0 +1,1 @@
+"""Inspection: learning what good looks like, from good pictures alone."""
