@@ -87,11 +87,17 @@ def multitask(model, picture):
 
 
 def detect(model, picture):
-    """Also for `instance` and `pose`, whose objects have a mask or keypoints too."""
+    """Also for `instance`, `pose` and `rotated`, whose objects have a mask, keypoints or corners too."""
     objects = in_tiles(model, picture) if model.spec.get("tile") else in_whole(model, picture)
     found = {name: [own[name] for own in objects] for name in model.outputs}
     found["labels"] = [model.classes[label] for label in found["labels"]]
+    found |= {"angles": list(map(angle, found["corners"]))} if "corners" in found else {}
     return found | ({"masks": list(map(run_lengths, found["masks"]))} if "masks" in found else {})
+
+
+def angle(corners):
+    x, y = max(np.diff(corners[:3], axis=0), key=np.linalg.norm)
+    return (math.degrees(math.atan2(y, x)) + 90) % 180 - 90
 
 
 def in_whole(model, picture):
@@ -114,6 +120,8 @@ def in_window(model, picture, window, shown):
             own["boxes"] = np.concatenate([first, last])
             if "keypoints" in own:
                 own["keypoints"] = own["keypoints"] * (*growth, 1) + (*low, 0)
+            if "corners" in own:
+                own["corners"] = own["corners"] * growth + low
             if "masks" in own:
                 own["masks"] = pasted(own["masks"], whole + (whole - whole[::-1]) / 8, low, high, picture.size)
                 if any(is_repeat(own, better) for better in objects):
@@ -209,6 +217,8 @@ def united(surer, other):
     both = surer | {"boxes": np.concatenate([boxes[:, :2].min(0), boxes[:, 2:].max(0)])}
     if "masks" in both:
         both["masks"] = surer["masks"] | other["masks"]
+    if "corners" in both:  # Treadle takes the smallest rectangle around both.
+        both["corners"] = max(surer, other, key=lambda own: np.ptp(own["corners"], axis=0).prod())["corners"]
     if "keypoints" in both:
         ours, theirs = surer["keypoints"], other["keypoints"]
         both["keypoints"] = np.where(ours[:, 2:] >= theirs[:, 2:], ours, theirs)
@@ -281,6 +291,7 @@ JOBS = {
     "detect": detect,
     "instance": detect,
     "pose": detect,
+    "rotated": detect,
     "segment": segment,
     "anomaly": anomaly,
 }

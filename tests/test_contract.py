@@ -66,6 +66,9 @@ CASES = {
     "detect": Case("map50", 0.15, SMALL, {"steps": 250, "mosaic": 0, **SCENES}, OF_OBJECTS, {"mosaic": 0.8}),
     "instance": Case("mask_map50", 0.1, FEW, {"steps": 250, **DETAILED}, OF_OBJECTS, {"mosaic": 0.8, "tile": 64}),
     "pose": Case("pck", 0.2, FEW, {"steps": 150, **DETAILED}, OF_OBJECTS, {"mosaic": 0.8, "flip": "both"}),
+    "rotated": Case(
+        "rotated_map50", 0.1, SMALL, {"steps": 250, **DETAILED}, OF_OBJECTS, {"mosaic": 0.8, "turns": True}
+    ),
     "track": Case(
         "success", 0.6, SMALL | {"size": 95}, {"steps": 100}, "table chart gallery", {}, {"box": "9,9,20,20"}
     ),

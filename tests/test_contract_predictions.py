@@ -35,7 +35,7 @@ def model(task, tmp_path_factory):
 
 @pytest.fixture
 def predict(task, model):
-    options = CASES[task].predicting | ({"threshold": 0} if task in ("detect", "instance", "pose") else {})
+    options = CASES[task].predicting | ({"threshold": 0} if task in ("detect", "instance", "pose", "rotated") else {})
     return lambda *inputs, **more: model.predict(*inputs, **options, **more)
 
 

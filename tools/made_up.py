@@ -42,6 +42,10 @@ def write_sample(job, root, number, label, size, share):
             f"images/{name}": picture,
             f"labels/{number}.txt": f"{label} {low} {low} {high} {low} {high} {high} {low} {high}",
         },
+        "rotated": {
+            name: picture,
+            f"{number}.txt": f"{left} {top} {right} {top} {right} {bottom} {left} {bottom} c{label}",
+        },
         "pose": {
             f"images/{name}": picture,
             f"labels/{number}.txt": f"{box} {low} 0.5 2 {high} 0.5 2",

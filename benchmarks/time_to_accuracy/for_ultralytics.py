@@ -15,7 +15,7 @@ import torch
 import yaml
 from torchvision.models import ResNet18_Weights
 
-from treadle.data.structures import outlines, tracing
+from treadle.data.structures import outlines, rectangles, tracing
 from treadle.data.structures.boxes import classes_in
 
 
@@ -30,6 +30,7 @@ TASKS = {
     "detect": Task("detect", "metrics/mAP50-95(B)", ["Detect", ["nc"]]),
     "instance": Task("segment", "metrics/mAP50-95(M)", ["Segment", ["nc", 32, 64]]),
     "pose": Task("pose", "metrics/mAP50-95(P)", ["Pose", ["nc", "kpt_shape"]]),
+    "rotated": Task("obb", "metrics/mAP50-95(B)", ["OBB", ["nc", 1]]),
 }
 RESNET = [512, "resnet18", "DEFAULT", True, 2]
 
@@ -59,11 +60,13 @@ def save_weights(torch_home):
     torch.save(model.state_dict(), folder / Path(ResNet18_Weights.DEFAULT.url).name)
 
 
-def rows(target, classes):
+def rows(job, target, classes):
     for place, box in enumerate(target.boxes):
         first, last = target.corners()[place].reshape(2, 2)
         points = np.array([(first + last) / 2, last - first])
-        if target.outlines:
+        if job == "rotated":
+            points = rectangles.read(target.outlines)[place]
+        elif target.outlines:
             rings = tracing.polygons(outlines.pixels(target.regions()[place]))
             if not rings:
                 continue
@@ -83,7 +86,7 @@ def save_objects(job, source, root):
             (root / kind / split).mkdir(parents=True)
         for number, sample in enumerate(samples):
             objects.picture(sample).save(root / f"images/{split}/{number}.jpg", quality=95)
-            (root / f"labels/{split}/{number}.txt").write_text("".join(rows(sample.target, classes)))
+            (root / f"labels/{split}/{number}.txt").write_text("".join(rows(job, sample.target, classes)))
     config = {"path": str(root), "train": "images/train", "val": "images/val", "names": list(classes)}
     if skeleton:
         config["kpt_shape"] = [len(skeleton.names), 3]

@@ -18,6 +18,7 @@ READERS = {
     "detect": (detection.read, settling.settle_boxes),
     "instance": (detection.read_outlines, settling.settle_outlines),
     "pose": (detection.read_keypoints, settling.settle_keypoints),
+    "rotated": (detection.read_rectangles, settling.settle_rectangles),
 }
 
 

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
         Inspection,
         Instances,
         Poses,
+        RotatedBoxes,
         Segmentation,
         Targets,
         Trajectory,
@@ -37,9 +38,9 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Audit", "Classification", "Comparison", "Detection", "Embedding", "Extension", "Findings", "History", "Inspection",
-    "Instances", "Interrupted", "Loop", "Model", "Poses", "Prediction", "Progress", "Run", "Schedule", "Scores",
-    "Segmentation", "Supervised", "Targets", "Trajectory", "Update", "UserError", "audit", "check", "every", "jobs",
-    "load", "search", "train",
+    "Instances", "Interrupted", "Loop", "Model", "Poses", "Prediction", "Progress", "RotatedBoxes", "Run", "Schedule",
+    "Scores", "Segmentation", "Supervised", "Targets", "Trajectory", "Update", "UserError", "audit", "check", "every",
+    "jobs", "load", "search", "train",
 ]  # fmt: skip
 
 # Imported on first use, so that `treadle --help` does not wait for torch.
@@ -61,6 +62,7 @@ _MODULES = {
         "Inspection",
         "Instances",
         "Poses",
+        "RotatedBoxes",
         "Segmentation",
         "Targets",
         "Trajectory",

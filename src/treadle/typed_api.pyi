@@ -596,7 +596,7 @@ class DetectOptions(CommonOptions, total=False):
     mosaic: float | Literal["auto"] | None
     """The share of samples that are made of four images. Auto is 0.5, unless the network does better without."""
     max_detections: int | Literal["auto"] | None
-    """The most boxes predicted for one image or tile. Auto is 300, or twice the most in the training data."""
+    """The most boxes that the network lists at once. Auto is 300, or twice the most in the training data."""
     tile: int | Literal["auto"] | None
     """Cut images into overlapping tiles with a longer side of this many pixels; 0 for whole images. Auto tiles where
     objects would be too small in a whole image."""
@@ -670,7 +670,7 @@ class InstanceOptions(CommonOptions, total=False):
     mosaic: float | Literal["auto"] | None
     """The share of samples that are made of four images. Auto is 0.5, unless the network does better without."""
     max_detections: int | Literal["auto"] | None
-    """The most objects predicted for one image or tile. Auto is 30, or twice the most in the training data."""
+    """The most objects that the network lists at once. Auto is 30, or twice the most in the training data."""
     tile: int | Literal["auto"] | None
     """Cut images into overlapping tiles with a longer side of this many pixels; 0 for whole images. Auto tiles where
     objects would be too small in a whole image."""
@@ -744,10 +744,86 @@ class PoseOptions(CommonOptions, total=False):
     mosaic: float | Literal["auto"] | None
     """The share of samples that are made of four images. Auto is 0.5, unless the network does better without."""
     max_detections: int | Literal["auto"] | None
-    """The most objects predicted for one image or tile. Auto is 30, or twice the most in the training data."""
+    """The most objects that the network lists at once. Auto is 30, or twice the most in the training data."""
     tile: int | Literal["auto"] | None
     """Cut images into overlapping tiles with a longer side of this many pixels; 0 for whole images. Auto tiles where
     objects would be too small in a whole image."""
+
+class RotatedOptions(CommonOptions, total=False):
+    """The options of rotated."""
+
+    backbone: str | None
+    """A timm model, by name, as hf-hub:OWNER/NAME or as a folder; or facebook/dinov2-small and its siblings. Auto takes
+    that of --weights, or else follows the data and the device."""
+    network: Literal["onestage"]
+    """Treadle's own detector, with an angle for each box."""
+    pretrained: bool
+    """Download the backbone's pretrained weights, unless --weights is given."""
+    size: Sequence[int] | int | str | None
+    """The network's input, as N or WxH. Auto follows the images and the device."""
+    tune_backbone: Literal["all", "none"] | Literal["auto"] | None
+    """Whether the backbone trains. Auto follows --weights; for DINOv2, the data and the device; and else is all."""
+    epochs: int | Literal["auto"] | None
+    """The run's length. Auto follows the size of the dataset."""
+    steps: int | None
+    """The run's length in steps, in place of --epochs."""
+    minutes: float | None
+    """Time a few steps, and take as many as fit in this many minutes."""
+    epoch_steps: int | Literal["auto"] | None
+    """Steps in an epoch. Auto is one pass over the training data."""
+    batch_size: int | Literal["auto"] | None
+    """Samples in a step, over all processes and accumulation."""
+    accumulate: int | Literal["auto"] | None
+    """Compute each batch in this many pieces. Auto is 1, if that fits."""
+    patience: int
+    """Stop after this many evaluations without a new best; 0 for never."""
+    optimizer: Literal["sgd", "nag", "adam", "adamw"]
+    """nag is SGD with Nesterov momentum."""
+    lr: float | Literal["auto"] | None
+    """The peak rate. Auto follows the optimiser, backbone and batch."""
+    momentum: float
+    """For sgd and nag."""
+    betas: Sequence[float] | float | str
+    """For adam and adamw."""
+    weight_decay: float | Literal["auto"] | None
+    """Auto is 0.05 for adamw, 0 for adam and else 0.0005."""
+    clip: float | Literal["auto"] | None
+    """The largest norm of the whole gradient; 0 for no clipping. Auto is 0, unless the network needs more."""
+    head_lr_factor: float | Literal["auto"] | None
+    """The rate of all but the backbone, as a multiple of --lr. Auto follows the job and the backbone."""
+    layer_decay: float | Literal["auto"] | None
+    """Each backbone layer's rate as a share of the next one's. Auto is 0.8 for a pretrained transformer, else 1."""
+    schedule: Literal["cosine", "step", "poly", "constant"]
+    """How the rate falls."""
+    warmup: float | Literal["auto"] | None
+    """Epochs of rising rate. Auto is a half, within 10 to 500 steps."""
+    milestones: Sequence[float] | float | str
+    """The epochs after which the step schedule decays. Values below 1 are shares of the run."""
+    decay_factor: float
+    """What the step schedule multiplies the rate by at each milestone."""
+    final_lr: float
+    """The rate that cosine and poly end at, and that step never passes."""
+    ema: float | Literal["auto"] | None
+    """Evaluate and save a moving average of the weights with this decay; 0 for none. Auto follows the job."""
+    compile: Literal["on", "off"] | bool | Literal["auto"] | None
+    """torch.compile. Auto uses it on a GPU, when the run is long enough to gain."""
+    sync_batchnorm: bool
+    """Take BatchNorm's statistics over the batches of all processes."""
+    flip: Literal["none", "horizontal", "vertical", "both"] | Literal["auto"] | None
+    """Auto is horizontal where the data shows that a mirror changes no class, and else none."""
+    color: float
+    """How far brightness, contrast and saturation vary."""
+    scale: Sequence[float] | float | str | None
+    """The least and most random scale around that at which an image fits. Auto is 0.75 1.33, less in tiles."""
+    mosaic: float | Literal["auto"] | None
+    """The share of samples that are made of four images. Auto is 0.5, unless the network does better without."""
+    max_detections: int | Literal["auto"] | None
+    """The most boxes that the network lists at once. Auto is 300, or twice the most in the training data."""
+    tile: int | Literal["auto"] | None
+    """Cut images into overlapping tiles with a longer side of this many pixels; 0 for whole images. Auto tiles where
+    objects would be too small in a whole image."""
+    turns: bool
+    """Turn by random right angles, for aerial and microscope images."""
 
 class TrackOptions(CommonOptions, total=False):
     """The options of track."""
@@ -1090,6 +1166,24 @@ def train(
 
 @overload
 def train(
+    task: Literal["rotated"],
+    data: str | os.PathLike[str],
+    *,
+    extensions: Sequence[Extension] = (),
+    criterion: Criterion | None = None,
+    transform: Transform | None = None,
+    **options: Unpack[RotatedOptions],
+) -> training.Run:
+    """Train a model, or continue the run in `out`.
+
+    `task` is a job's name or a job. The options are the command's, with underscores, and `config` among them.
+    `extensions` run after the built-in ones. `criterion(outputs, targets)` returns a batch's mean loss, and replaces
+    that of classify, video or segment. `transform(images)` changes each batch of pictures after augmentation.
+    Raises `UserError` for what the user can fix, and `Interrupted` after saving when a signal arrives.
+    """
+
+@overload
+def train(
     task: Literal["track"],
     data: str | os.PathLike[str],
     *,
@@ -1219,6 +1313,12 @@ def check(task: Literal["pose"], data: str | os.PathLike[str], **options: Unpack
     """Say what `train` would see with these options, and draw a sheet of its samples in the run folder."""
 
 @overload
+def check(
+    task: Literal["rotated"], data: str | os.PathLike[str], **options: Unpack[RotatedOptions]
+) -> checking.Findings:
+    """Say what `train` would see with these options, and draw a sheet of its samples in the run folder."""
+
+@overload
 def check(task: Literal["track"], data: str | os.PathLike[str], **options: Unpack[TrackOptions]) -> checking.Findings:
     """Say what `train` would see with these options, and draw a sheet of its samples in the run folder."""
 
@@ -1338,6 +1438,19 @@ def audit(
     *,
     model: str | os.PathLike[str] | None = None,
     **options: Unpack[PoseOptions],
+) -> auditing.Audit:
+    """Find near copies, doubtful labels and odd pictures, and write audit.html and audit.csv in the run folder.
+
+    The options are those of `train`. Boxes and masks are doubted where a trained `model` contradicts them.
+    """
+
+@overload
+def audit(
+    task: Literal["rotated"],
+    data: str | os.PathLike[str],
+    *,
+    model: str | os.PathLike[str] | None = None,
+    **options: Unpack[RotatedOptions],
 ) -> auditing.Audit:
     """Find near copies, doubtful labels and odd pictures, and write audit.html and audit.csv in the run folder.
 

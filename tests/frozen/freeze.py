@@ -21,7 +21,9 @@ from tests.support import InterruptAt, history, write_photos
 SMALL = {"backbone": "test_resnet", "pretrained": False}
 CELLS = {"cells": 3, "channels": 2, "size": 8, "batch_size": 4, "device": "cpu", "precision": "fp32"}
 NETWORKS = {
-    "classify": ["linear"],
+    "classify": ["linear", "calibrated"],
+    "anomaly": ["bank"],
+    "rotated": ["onestage"],
     "multitask": ["linear"],
     "face": ["embedding", "mobilefacenet"],
     "video": ["tsn", "i3d", "motion"],
@@ -37,14 +39,18 @@ TRAINING = {
     "mobilefacenet": {"pretrained": False},
     "supernet": CELLS | {"space": "nas-bench-201"},
 }
+WHOLE_OPTIONS = {"calibrated": SMALL | {"steps": 30, "val_fraction": 0.02}, "bank": SMALL | {"size": 32}}
 EXAMPLES = ("autoencoder.py", "custom_extension.py", "own_model.py")
 PAGES = ("options.md", "python.md")
-PREDICTING = {"track": {"box": "20,20,16,24"}} | {task: {"threshold": 0} for task in ("detect", "instance", "pose")}
+PREDICTING = {"track": {"box": "20,20,16,24"}} | {
+    task: {"threshold": 0} for task in ("detect", "instance", "pose", "rotated")
+}
 
 
 def outline(task, network, scratch):
-    options = TRAINING.get(network, SMALL) | {"network": network, "steps": 1, "batch_size": 2, "eval_every": 0}
-    path = treadle.train(task, "digits", **options, val_fraction=0, out=scratch / network / task).model
+    brief = {"network": network, "steps": 1, "batch_size": 2, "eval_every": 0, "val_fraction": 0}
+    options = WHOLE_OPTIONS.get(network) or TRAINING.get(network, SMALL) | brief
+    path = treadle.train(task, "digits", **options, out=scratch / network / task).model
     with safe_open(path, "np") as file:
         entry = {"name": f"{task}-{network}", "metadata": file.metadata(), "options": PREDICTING.get(task, {})}
     entry["frames"] = 2 if task in ("video", "track") else 1

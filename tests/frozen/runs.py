@@ -40,6 +40,7 @@ RUNS = {
     "detect-tiles": ("detect", SMALL | {"tile": SIDE}),
     "instance": ("instance", SMALL | {"max_detections": 4}),
     "pose": ("pose", SMALL | {"max_detections": 4}),
+    "rotated": ("rotated", SMALL | {"size": 64, "turns": True}),
     "track": ("track", SMALL | {"size": 95}),
     "search-darts": ("search", SEARCH),
     "search-second-order": ("search", SEARCH | {"second_order": True}),
@@ -75,10 +76,10 @@ def write_data(task, root):
             save(picture, root / f"images/{number}.png")
             mask = (np.asarray(picture) == colour).all(axis=2) * (1 + number % 3)
             save(Image.fromarray(mask.astype(np.uint8)), root / f"masks/{number}.png")
-        elif task in ("detect", "instance", "pose"):
+        elif task in ("detect", "instance", "pose", "rotated"):
             save(picture, root / f"{number}.png")
             box, corners = [x + side / 2, y + side / 2, side, side], [x, y, x + side, y, x + side, y + side]
-            row = np.divide({"detect": box, "instance": corners, "pose": box + corners}[task], SIDE)
+            row = np.divide({"detect": box, "pose": box + corners}.get(task, corners), SIDE)
             (root / f"{number}.txt").write_text(" ".join(map(str, [number % 3, *row])))
             if task == "pose":
                 (root / "data.yaml").write_text("nc: 3\nkpt_shape: [3, 2]\n")

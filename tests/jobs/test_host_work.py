@@ -8,7 +8,7 @@ from PIL import Image
 import treadle
 from tests.simulator import simulated
 from tests.support import train
-from treadle.jobkit.objects.metrics import CocoMatching
+from treadle.jobkit.objects.coco import CocoMatching
 from treadle.jobs import registry
 from treadle.jobs.segment.model import PyramidSegmenter
 from treadle.jobs.track.predictor import follow

@@ -12,6 +12,7 @@ from treadle.inference.prediction_types import (
     Inspection,
     Instances,
     Poses,
+    RotatedBoxes,
     Segmentation,
     Targets,
     Trajectory,
@@ -34,6 +35,8 @@ def load(model: str | os.PathLike[str], *, job: Literal["detect"], device: str =
 def load(model: str | os.PathLike[str], *, job: Literal["instance"], device: str = "auto") -> Model[Instances]: ...
 @overload
 def load(model: str | os.PathLike[str], *, job: Literal["pose"], device: str = "auto") -> Model[Poses]: ...
+@overload
+def load(model: str | os.PathLike[str], *, job: Literal["rotated"], device: str = "auto") -> Model[RotatedBoxes]: ...
 @overload
 def load(model: str | os.PathLike[str], *, job: Literal["track"], device: str = "auto") -> Model[Trajectory]: ...
 @overload

@@ -9,12 +9,15 @@ from treadle.jobs.face.predictor import Embedding
 from treadle.jobs.instance.predictor import Instances
 from treadle.jobs.multitask.predictor import Targets
 from treadle.jobs.pose.predictor import Poses
+from treadle.jobs.rotated.predictor import RotatedBoxes
 from treadle.jobs.segment.predictor import Segmentation
 from treadle.jobs.track.prediction import Trajectory
 
 if TYPE_CHECKING:
 
-    class AnyPrediction(Classification, Embedding, Inspection, Instances, Poses, Segmentation, Targets, Trajectory):
+    class AnyPrediction(
+        Classification, Embedding, Inspection, Instances, Poses, RotatedBoxes, Segmentation, Targets, Trajectory
+    ):
         """To a type checker, the prediction of a model whose job is not named: it may have any job's fields."""
 
         scores: Any

@@ -12,7 +12,19 @@ if TYPE_CHECKING:
     from treadle.jobkit.job import AnyJob
     from treadle.jobkit.prediction import Predictor
 
-TRAINABLE = ("classify", "multitask", "face", "video", "segment", "detect", "instance", "pose", "track", "anomaly")
+TRAINABLE = (
+    "classify",
+    "multitask",
+    "face",
+    "video",
+    "segment",
+    "detect",
+    "instance",
+    "pose",
+    "rotated",
+    "track",
+    "anomaly",
+)
 SEARCH = "search"
 NAMES = (*TRAINABLE, SEARCH)
 

@@ -1,6 +1,6 @@
 """The shape that every job's network has."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +15,13 @@ class Network(nn.Module):
 
     class_weights: tuple[str, ...] = ()
     """Prefixes of the weights that mean something only for one list of classes."""
+
+    def row_meanings(self, name: str, rows: int, classes: Sequence[str]) -> list[Hashable]:
+        """Say what each row of one of the `class_weights` stands for. A row keeps its weights as classes come and go.
+
+        By default there is one for each class, and any after those are known by their place.
+        """
+        return [*classes, *range(rows - len(classes))]
 
     def adapted(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
         """Return another network's weights, under the names and in the shapes that this one can take."""

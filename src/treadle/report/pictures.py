@@ -2,8 +2,10 @@
 
 import colorsys
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
+from itertools import count
 from pathlib import Path
 from typing import Any
 from zlib import crc32
@@ -52,7 +54,7 @@ def legible(picture: Image.Image) -> tuple[Image.Image, float]:
 
 
 def with_boxes(
-    picture: Image.Image, boxes: Iterable[Sequence[float]], labels: Iterable[str], scores: Sequence[float] = ()
+    picture: Image.Image, boxes: Iterable[Any], labels: Iterable[str], scores: Sequence[float] = ()
 ) -> Image.Image:
     """Make a copy with each box (x1, y1, x2, y2) in its label's colour. Earlier boxes lie on top."""
     line = max(1, round(max(picture.size) / 400))
@@ -64,11 +66,17 @@ def with_boxes(
 
 
 def with_marks(picture: Image.Image, marks: Sequence[tuple[Any, str, Colour]], line: int, letters: int) -> Image.Image:
-    """Make a copy with each box (x1, y1, x2, y2), and its caption if it has one. Earlier ones lie on top."""
+    """Make a copy with each box, and its caption if it has one. Earlier ones lie on top.
+
+    A box is x1, y1, x2, y2, or else a row of x and y for each corner.
+    """
     picture = picture.copy()
     pen = ImageDraw.Draw(picture)
     for box, _, colour in reversed(marks):
-        pen.rectangle(tuple(box), outline=colour, width=line)
+        if np.ndim(box) == 1:
+            pen.rectangle(tuple(box), outline=colour, width=line)
+        else:
+            pen.line([*map(tuple, box), *map(tuple, box[:2])], colour, line, "curve")
     corners = _caption_corners([box for box, _, _ in marks], letters, line)
     for (_, caption, colour), (left, top) in reversed(list(zip(marks, corners, strict=True))):
         if text := " ".join(printable(caption).split()):
@@ -83,10 +91,9 @@ def _caption_corners(boxes: Sequence[Any], letters: int, line: int) -> Floats:
 
     Above each box, where it hides no small object. Boxes that start at one place have theirs one below another.
     """
-    corners = np.array([box[:2] for box in boxes], np.float64).reshape(-1, 2)
-    earlier = [
-        (abs(corners[:number] - corner) < letters / 2).all(axis=1).sum() for number, corner in enumerate(corners)
-    ]
+    corners = np.array([np.reshape(box, (-1, 2)).min(axis=0) for box in boxes], np.float64).reshape(-1, 2)
+    places = defaultdict[tuple[float, ...], Iterator[int]](count)
+    earlier = [next(places[tuple(place)]) for place in (corners // letters).tolist()]
     rows = np.minimum(earlier, MOST_STACKED_CAPTIONS - 1)
     corners[:, 1] = (corners[:, 1] - letters - 2 * line).clip(min=0) + rows * letters
     return corners
@@ -121,13 +128,15 @@ def with_mask(picture: Image.Image, mask: Pixels, colours: Sequence[Colour]) -> 
     return Image.blend(picture, Image.fromarray(palette[mask]).resize(picture.size, Image.Resampling.NEAREST), 0.5)
 
 
-def with_regions(picture: Image.Image, regions: Iterable[np.ndarray]) -> Image.Image:
-    """Make a copy with each mask of booleans tinted in a colour of its own, so that neighbours of one class stand
-    apart.
+def with_regions(picture: Image.Image, regions: Iterable[tuple[np.ndarray, tuple[int, int]]]) -> Image.Image:
+    """Make a copy with each region in a tint of its own, so that neighbours of one class stand apart.
+
+    A region is a mask of booleans, and the place of its top left corner.
     """
     tinted = picture.copy()
-    for number, inside in enumerate(regions):
-        tinted.paste(class_colour(number), mask=Image.fromarray(inside))
+    for number, (inside, corner) in enumerate(regions):
+        if inside.size:
+            tinted.paste(class_colour(number), corner, Image.fromarray(inside))
     return Image.blend(picture, tinted, 0.5)
 
 

@@ -11,6 +11,7 @@ from timm.layers import resample_abs_pos_embed
 from torch import Tensor
 
 from treadle.config.recipe import BaseRecipe, Draft
+from treadle.data import spelling
 from treadle.data.arrays import Digests
 from treadle.engine.frozen import Weights
 from treadle.errors import UserError
@@ -74,16 +75,44 @@ def load_into(network: Network, spec: Spec, source: Path) -> bool:
         for name, tensor in offered.items()
         if name in wanted and tensor.shape == wanted[name].shape and not name.startswith(outdated)
     }
+    kept = _remaining_rows(network, spec, metadata.spec, offered) if metadata and outdated else {}
     backbone = [name for name, _ in network.named_parameters() if name.startswith("backbone.")]
     if sum(name in fitting for name in backbone) < len(backbone) / 2:
         raise UserError(f"--weights {path} holds another network's weights. Give the --backbone that they belong to.")
-    network.load_state_dict(fitting, strict=False)
+    network.load_state_dict(fitting | kept, strict=False)
     log.info(f"Loaded {count(len(fitting), 'tensor')} from {path}.")
-    if fresh := [name for name in wanted if name not in fitting]:
+    if kept:
+        log.info("The classes that remain keep their weights.")
+    if fresh := [name for name in wanted if name not in fitting and name not in kept]:
         log.info(f"Not loaded, so starting afresh: {some(fresh)}.")
     if unused := [name for name in offered if name not in wanted]:
         log.info(f"Not loaded, having no place in this network: {some(unused)}.")
-    return not fresh
+    return not (fresh or kept)
+
+
+def _remaining_rows(network: Network, spec: Spec, parent: dict[str, Any], offered: Weights) -> Weights:
+    """Return the network's class weights, with the parent's rows for the classes that both have."""
+    places = spelling.places(parent["classes"], spec.classes)
+    if (
+        parent["network"] != spec.network
+        or max(places, default=-1) < 0
+        or _points(parent) != _points(spec.model_dump())
+    ):
+        return {}
+    # Those that have gone get names that nothing has.
+    classes = [spec.classes[place] if place >= 0 else f"\0{row}" for row, place in enumerate(places)]
+    kept = {}
+    for name, ours in network.state_dict().items():
+        theirs = offered.get(name)
+        if name.startswith(network.class_weights) and theirs is not None and theirs.shape[1:] == ours.shape[1:]:
+            known = dict(zip(network.row_meanings(name, len(theirs), classes), theirs.to(ours), strict=False))
+            meanings = network.row_meanings(name, len(ours), spec.classes)
+            kept[name] = torch.stack([known.get(meaning, row) for meaning, row in zip(meanings, ours, strict=False)])
+    return kept
+
+
+def _points(spec: dict[str, Any]) -> list[str]:
+    return list((spec.get("skeleton") or {}).get("names", ()))
 
 
 def _has_the_same_head(parent: dict[str, Any], spec: Spec) -> bool:

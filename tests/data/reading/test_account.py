@@ -164,7 +164,7 @@ def test_a_run_inside_the_dataset_is_no_part_of_it(monkeypatch):
         ("detect", "via.json", {"a.png1": {"regions": [{"shape_attributes": {}}]}}, "VGG Image Annotator"),
         ("detect", "a.json", [{"image": "a.png", "annotations": [{"coordinates": {}}]}], "Create ML"),
         ("detect", "a.txt", "Car 0.00 0 -1.5 1 2 3 4 1.5 1.6 3.9 1 1 9 -1.5\n", "KITTI"),
-        ("detect", "a.txt", "1 2 3 4 5 6 7 8 plane 0\n", "DOTA"),
+        ("pose", "a.txt", "1 2 3 4 5 6 7 8 plane 0\n", "DOTA"),
         ("track", "annotations.xml", '<annotations><track id="0"></track></annotations>', "CVAT for video"),
         ("classify", "train.tfrecord", "x", "TFRecord"),
         ("classify", "labels.xls", "x", "Save it as .xlsx"),

@@ -7,6 +7,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from scipy import ndimage
 
 import treadle
 from tests.jobkit.objects import shapes
@@ -15,9 +16,11 @@ from treadle.data.structures import outlines
 from treadle.errors import UserError
 from treadle.jobkit.graphs import on_arrays
 from treadle.jobkit.objects.prediction import windows_around
-from treadle.jobkit.objects.predictor import ObjectPredictor, spans
-from treadle.jobkit.objects.recipe import ObjectEvalOptions
+from treadle.jobkit.objects.predictor import ObjectPredictor
+from treadle.jobkit.objects.recipe import ObjectEvalOptions, ObjectPredictOptions
 from treadle.jobkit.objects.regions import MAP_SIDE, crops
+from treadle.jobkit.objects.spec import DetectorSpec
+from treadle.jobkit.objects.tiles import spans
 from treadle.jobkit.prediction import Compute
 from treadle.jobs.instance.predictor import InstanceSpec
 
@@ -101,3 +104,34 @@ def test_objects_that_are_large_enough_are_not_tiled(said):
     shapes.write(Path("data"), size=(640, 320), side=120)
     treadle.check("detect", "data", **TINY | {"size": 96})
     assert "tiles" not in said.text
+
+
+def first_blobs(pixels):
+    """Finds the white and then the red squares, in a list of ten."""
+    boxes, labels, scores = (
+        np.zeros((len(pixels), 10, 4)),
+        np.zeros((len(pixels), 10), int),
+        np.zeros((len(pixels), 10)),
+    )
+    for image, own in enumerate(pixels):
+        for row, (down, across) in enumerate(ndimage.find_objects(ndimage.label(own[..., 0] > 200)[0])[:10]):
+            boxes[image, row], scores[image, row] = (across.start, down.start, across.stop, down.stop), 0.9
+            labels[image, row] = own[down, across, 1].max() < 200
+    return boxes, labels, scores
+
+
+@pytest.mark.parametrize("tile", [0, 200])
+def test_no_confident_object_is_lost_to_the_length_of_the_list(tile, context, said):
+    spec = DetectorSpec(**SPEC.model_dump() | {"classes": ("white", "red"), "max_detections": 10, "tile": tile})
+    spec = spec.model_copy(update={"preprocessing": spec.preprocessing.model_copy(update={"size": (200, 200)})})
+    picture, corners = Image.new("RGB", (200, 200)), [(x, y) for y in range(5, 200, 25) for x in range(5, 200, 25)]
+    for x, y in corners:
+        picture.paste("red" if y > 170 else "white", (x, y, x + 8, y + 8))
+
+    def found(**options):
+        predictor = ObjectPredictor(spec, ObjectPredictOptions(eval_batch_size=2, **options), context)
+        return next(predictor.predict(Compute({"": first_blobs}), [picture]))
+
+    assert sorted(map(tuple, found().xyxy.tolist())) == sorted((x, y, x + 8, y + 8) for x, y in corners)
+    assert found(classes="red").labels == ["red"] * 8
+    assert "too many" not in said.text

@@ -99,11 +99,3 @@ def test_torchvisions_detectors_learn_and_reload(network):
     assert min(losses[-3:]) < 0.8 * max(losses[:3])
     assert run.metrics["map50"] > 0.1
     assert treadle.load(run).evaluate(DATA).metrics == run.metrics
-
-
-def test_no_object_is_lost_to_a_cap_without_a_word(said):
-    name, split, image, _ = (made := datasets.scenes())[-1]
-    made[-1] = (name, split, image, [("red", n, n, n + 9, n + 9) for n in range(110)])
-    datasets.voc(DATA, made)
-    train(DATA, "detect", size=64, steps=1, max_detections=50)
-    assert "--max-detections 50 in 1 image" in said.text

@@ -9,7 +9,7 @@ from pycocotools.cocoeval import COCOeval
 from sklearn.metrics import precision_recall_fscore_support
 
 from treadle.data.structures.boxes import Box, Objects
-from treadle.jobkit.objects.metrics import CocoMatching, Matching
+from treadle.jobkit.objects.metrics import Matching
 from treadle.jobkit.objects.prediction import Boxes
 
 CLASSES, ALL = "abc", np.zeros(3)
@@ -135,38 +135,12 @@ def test_the_confusion_matrix_agrees_with_precision_and_recall(seed):
         assert [row["precision"], row["recall"], row["f1"], row["objects"]] == pytest.approx(np.ravel(expected))
 
 
-def coco_fields(kind, x1, y1, x2, y2):
-    fields = {"bbox": xywh(x1, y1, x2, y2), "area": (x2 - x1) * (y2 - y1)}
-    shapes = {
-        "segm": {"segmentation": [[x1, y1, x2, y1, x2, y2]]},
-        "keypoints": {"keypoints": [x1, y1, 2, x2, y2, 2], "num_keypoints": 2},
-    }
-    return fields | shapes.get(kind, {})
-
-
-def coco_matching(kind, truths, found):
-    objects = [
-        (image, CLASSES.index(box.label), coco_fields(kind, *box[1:5]) | {"iscrowd": int(box.crowd)})
-        for image, own in enumerate(truths)
-        for box in own.boxes
-    ]
-    detections = [
-        (image, label, coco_fields(kind, *corners) | {"score": score})
-        for image, own in enumerate(found)
-        for corners, label, score in zip(own.corners.tolist(), own.labels.tolist(), own.scores.tolist(), strict=True)
-    ]
-    return CocoMatching(
-        kind, objects, detections, [{"width": 80, "height": 80}] * len(truths), 3, 100, sigmas=[0.2, 0.2]
-    )
-
-
-@pytest.mark.parametrize("kind", ["bbox", "segm", "keypoints"])
 @given(seed=st.integers(0, 10_000))
-def test_a_resample_scores_as_the_evaluator_does_on_repeated_pictures(kind, seed):
+def test_a_resample_scores_as_repeated_pictures_do(seed):
     case, copies = random_case(seed), np.array([2, 0, 1, 3, 1])
-    precisions = coco_matching(kind, *([own[n] for n in np.arange(5).repeat(copies)] for own in case)).precisions
+    precisions = Matching(*([own[n] for n in np.arange(5).repeat(copies)] for own in case), CLASSES).coco.precisions
     with np.errstate(invalid="ignore"):
-        resampled = coco_matching(kind, *case).bootstrap().statistic(copies[None].astype(float))
+        resampled = Matching(*case, CLASSES).coco.bootstrap().statistic(copies[None].astype(float))
     assert resampled == pytest.approx([precisions[precisions >= 0].mean()], abs=0.01)  # COCO reads 101 recalls.
 
 

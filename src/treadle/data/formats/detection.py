@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from treadle.data.context import DataContext
-from treadle.data.formats import coco, object_masks, object_tables, voc, yolo
+from treadle.data.formats import coco, dota, object_masks, object_tables, voc, yolo
 from treadle.data.formats.objects import Wanted
 from treadle.data.formats.tools import exports
 from treadle.data.reading import recognition
@@ -18,6 +18,7 @@ from treadle.data.structures.boxes import Objects, ObjectTable
 WITH_BOXES: list[Layout[Objects]] = [
     Layout("coco", coco.read),
     Layout("voc", voc.read),
+    Layout("dota", dota.read),
     Layout("yolo", yolo.read),
     *(Layout(name, partial(exports.objects, tool=tool)) for name, tool in exports.TOOLS.items()),
     Layout("table", object_tables.boxes),
@@ -36,6 +37,11 @@ WITH_INSTANCES: list[Layout[Objects]] = [
     # Outlines in a file of annotations say more than pictures that were drawn from them.
     Layout("masks", object_masks.read, last_resort=True),
 ]
+WITH_RECTANGLES: list[Layout[Objects]] = [
+    Layout("coco", partial(coco.read, wanted="outlines")),
+    *WITH_BOXES[1:-1],
+    *WITH_INSTANCES[-2:],
+]
 WITH_KEYPOINTS: list[Layout[Objects]] = [
     Layout("coco", partial(coco.read, wanted="keypoints")),
     Layout("yolo", partial(yolo.read, wanted="keypoints")),
@@ -44,6 +50,10 @@ WITH_KEYPOINTS: list[Layout[Objects]] = [
 NO_OUTLINES = (
     "Found no objects with outlines in {}. Give a COCO dataset with segmentations, a YOLO dataset with polygons, a "
     "labelme, CVAT or Label Studio export, or a PNG for each image with an id for each object."
+)
+NO_RECTANGLES = (
+    "Found no turned boxes or outlines in {}. Give a DOTA, YOLO-OBB or roLabelImg dataset, a labelme, CVAT or Label "
+    "Studio export, or a COCO dataset with segmentations."
 )
 NO_KEYPOINTS = (
     "Found no objects with keypoints in {}. Give a COCO dataset with keypoints, a YOLO dataset whose data.yaml has "
@@ -66,6 +76,11 @@ def read(source: Path, context: DataContext, split_names: Collection[str]) -> Da
 def read_outlines(source: Path, context: DataContext, split_names: Collection[str]) -> Dataset[Objects]:
     layouts = [_only_with("outlines", layout) for layout in WITH_INSTANCES]
     return recognition.read(source, context, split_names, layouts, NO_OUTLINES, ["outlines"])
+
+
+def read_rectangles(source: Path, context: DataContext, split_names: Collection[str]) -> Dataset[Objects]:
+    layouts = [_only_with("outlines", layout) for layout in WITH_RECTANGLES]
+    return recognition.read(source, context, split_names, layouts, NO_RECTANGLES, ["rectangles"])
 
 
 def read_keypoints(source: Path, context: DataContext, split_names: Collection[str]) -> Dataset[Objects]:

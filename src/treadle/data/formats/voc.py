@@ -1,5 +1,6 @@
-"""Pascal VOC: an XML file per image, and perhaps lists of splits under `ImageSets`."""
+"""Pascal VOC: an XML file per image, and perhaps lists of splits under `ImageSets`. roLabelImg adds turned boxes."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -8,10 +9,12 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from treadle.data.formats.objects import Gatherer
+from treadle.data.formats.tools import shapes
 from treadle.data.reading import documents
 from treadle.data.reading.index import Index, NameList
 from treadle.data.reading.tree import Tree, is_within
 from treadle.data.samples import Dataset, portable
+from treadle.data.structures import outlines
 from treadle.data.structures.boxes import Box, Objects
 from treadle.errors import UserError
 
@@ -115,22 +118,33 @@ def _read_annotations(tree: Tree) -> dict[Path, tuple[Path, Objects]] | None:
 
 
 def _objects(tree: Tree, root: ElementTree.Element, path: Path) -> Objects:
-    boxes = []
+    rows = []
     for number, entry in enumerate(root.findall("object"), 1):
         with tree.dropping_shape(path, f"{path}: object {number}"):
-            boxes.append(_box(entry))
+            rows.append(_object(entry))
+    boxes, drawn = zip(*rows, strict=True) if rows else ((), ())
+    drawn = drawn if any(drawn) else ()
     try:
         frame = int(_number(root, "size/width")), int(_number(root, "size/height"))
     except (ValueError, OverflowError):
-        return Objects(tuple(boxes))
-    return Objects(tuple(boxes), frame if min(frame) > 1 else None)
+        return Objects(boxes, outlines=drawn)
+    return Objects(boxes, frame if min(frame) > 1 else None, drawn)
 
 
-def _box(entry: ElementTree.Element) -> Box:
+def _object(entry: ElementTree.Element) -> tuple[Box, bytes]:
+    """Read an object's box, and its outline if it is turned."""
+    is_difficult = entry.findtext("difficult", "").strip().lower() in ("1", "true")
     with suppress(ValueError):
-        x1, y1, x2, y2 = (_number(entry, f"bndbox/{side}") for side in ("xmin", "ymin", "xmax", "ymax"))
         if label := portable(entry.findtext("name", "").strip()):
-            return Box(label, x1, y1, x2, y2, entry.findtext("difficult", "").strip().lower() in ("1", "true"))
+            if entry.find("robndbox") is None:
+                x1, y1, x2, y2 = (_number(entry, f"bndbox/{side}") for side in ("xmin", "ymin", "xmax", "ymax"))
+                return Box(label, x1, y1, x2, y2, is_difficult), b""
+            x, y, width, height, angle = (
+                _number(entry, f"robndbox/{name}") for name in ("cx", "cy", "w", "h", "angle")
+            )
+            corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
+            shape = shapes.rectangle(label, corners, math.degrees(angle))
+            return shape.box._replace(difficult=is_difficult), outlines.of_polygons(shape.polygons)
     raise ValueError("it needs a name, and a bndbox of four numbers")
 
 

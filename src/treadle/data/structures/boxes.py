@@ -342,10 +342,12 @@ class PictureFrames:
             return outlines.of_polygons([polygon.ravel().tolist() for polygon in moved]), extent
         if (region := outlines.region(written, size)) is None:
             return None
-        inside = outlines.pixels(region)  # Which also checks it.
         if not turn:
+            outlines.cropped(region)  # It checks the runs.
             return outlines.of_region(region), outlines.box(region)
-        inside = inside.T[:: -1 if turn in MIRRORED_DOWN else 1, :: -1 if turn in MIRRORED_ACROSS else 1]
+        inside = outlines.pixels(region).T[
+            :: -1 if turn in MIRRORED_DOWN else 1, :: -1 if turn in MIRRORED_ACROSS else 1
+        ]
         return outlines.of_pixels(inside), outlines.extent(inside)
 
     def _mirrored(self, pictures: NDArray[np.integer]) -> Flags:

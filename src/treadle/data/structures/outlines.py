@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 from faster_coco_eval.core import mask as run_lengths
 from numpy.typing import NDArray
+from PIL import Image
 
 from treadle.data.arrays import Flags, Floats
 from treadle.data.sources.images import Size
@@ -140,13 +141,31 @@ def pixels(found: Region) -> Flags:
         return run_lengths.decode(found).astype(bool)
 
 
+def cropped(found: Region) -> tuple[Flags, tuple[int, int]]:
+    """Return the pixels inside a region's box, and that box's top left corner. The whole picture is never made."""
+    with _unpacking():
+        (plain,) = run_lengths._mask.toUncompressedRLE([found])
+    ends, height = np.cumsum(plain["counts"], dtype=np.int64), found["size"][0]
+    starts, stops = ends[:-1:2], ends[1::2]
+    if not (stops > starts).any():
+        return np.zeros((0, 0), bool), (0, 0)
+    left, top, right, bottom = map(int, box(found))
+    # A run that goes on in the next column makes the box as high as the picture, so each stays one run in it.
+    columns, rows = np.divmod(starts[stops > starts], height)
+    firsts, lengths = (columns - left) * (bottom - top) + rows - top, (stops - starts)[stops > starts]
+    steps = np.zeros((right - left) * (bottom - top) + 1, np.int8)
+    steps[firsts] += 1
+    steps[firsts + lengths] -= 1
+    return steps[:-1].cumsum(dtype=np.int8).astype(bool).reshape(right - left, bottom - top).T, (left, top)
+
+
 def within(outline: bytes, size: Size, window: tuple[int, int, int, int]) -> Flags:
     """Draw the pixels of an outline in a window, which may reach past the picture. Polygons are drawn only there."""
     left, top, right, bottom = window
     if moved := [(polygon - (left, top)).ravel().tolist() for polygon in polygons(outline, size)]:
         return pixels(run_lengths.segmToRle(moved, right - left, bottom - top))
-    whole = pixels(cast(Region, region(outline, size)))[max(0, top) : bottom, max(0, left) : right]
-    return np.pad(whole, np.maximum(0, [(-top, bottom - size[1]), (-left, right - size[0])]))
+    inside, (x, y) = cropped(cast(Region, region(outline, size)))
+    return np.asarray(Image.fromarray(inside).crop((left - x, top - y, right - x, bottom - y)))
 
 
 def place_pixels(inside: Flags, corner: Sequence[int], size: Size) -> Region:
@@ -162,9 +181,9 @@ def union(regions: list[Region]) -> Region:
     return _as_text(run_lengths.merge(regions))
 
 
-def overlaps(regions: list[Region]) -> Floats:
-    """Compute the IoU of each with each."""
-    return np.reshape(run_lengths.iou(regions, regions, [0] * len(regions)), (len(regions), len(regions)))
+def overlaps(found: Region, others: list[Region], crowds: Flags) -> Floats:
+    """Compute the IoU with each of the others. With one of the `crowds`, it is the share of `found` that lies in it."""
+    return np.ravel(run_lengths.iou([found], others, crowds.astype(int).tolist()))
 
 
 def _as_text(found: Region) -> Region:

@@ -14,7 +14,7 @@ from treadle.data.listing import Packed, Samples
 from treadle.data.memo import remember
 from treadle.data.scan import scan_samples
 from treadle.data.sources.cache import fingerprint
-from treadle.data.structures import outlines
+from treadle.data.structures import outlines, rectangles
 from treadle.data.structures.boxes import Objects, ObjectTable, PictureFrames, with_table
 from treadle.data.structures.keypoints import HIDDEN, UNLABELLED, VISIBLE
 from treadle.data.structures.outlines import NO_OUTLINE, Flags
@@ -55,6 +55,22 @@ def settle_outlines(listed: Samples[Objects], context: DataContext) -> Samples[O
     table = _with_details(table, samples, outlines=traced.outlines)
     table.objects["crowd"] = is_crowd
     return _finish(samples, table, frames, traced.corners, context, table.outlines)
+
+
+def settle_rectangles(listed: Samples[Objects], context: DataContext) -> Samples[Objects]:
+    """Settle samples whose objects lie at any angle.
+
+    Beyond `settle_boxes`, each object's outline is the smallest rectangle around what was drawn, or else its box.
+    """
+    samples, table, frames = _scan(listed, context)
+    boxes = frames.boxes(table.corners, table.pictures)
+    key = ["rectangles", bytes(table.outlines.content), table.outlines.edges.tobytes(), boxes.tobytes()]
+    key += [array.tobytes() for array in (table.objects["detail"], table.edges, *frames.arrays())]
+    traced = remember(context.cache, key, lambda: _fit_rectangles(table, frames, boxes))
+    _note(samples, {fault: table.pictures[rows] for fault, rows in traced.faults.items()}, context)
+    table = _with_details(table, samples, outlines=traced.outlines)
+    table.objects["crowd"][[*chain(*traced.faults.values())]] = True
+    return _finish(samples, table, frames, traced.corners, context, table.outlines, may_overhang=True)
 
 
 def settle_keypoints(listed: Samples[Objects], context: DataContext) -> Samples[Objects]:
@@ -124,6 +140,20 @@ def _trace(table: ObjectTable, frames: PictureFrames, corners: Floats) -> _Trace
     return traced._replace(corners=_or_else(corners, traced.corners))
 
 
+def _fit_rectangles(table: ObjectTable, frames: PictureFrames, boxes: Floats) -> _Traced:
+    traced = _trace(table, frames, boxes)
+    fitted = _Traced(
+        Packed(), traced.corners, {fault: rows for fault, rows in traced.faults.items() if fault != NO_OUTLINE}
+    )
+    for row, size in enumerate(frames.sizes[table.pictures].tolist()):
+        corners = rectangles.around_outline(traced.outlines[row], size)
+        if corners is None or len(np.unique(corners, axis=0)) < len(corners):
+            corners = np.zeros((4, 2))  # It is dropped, as an empty box.
+        fitted.outlines.append(outlines.of_polygons([corners.round(2).ravel().tolist()]))
+        fitted.corners[row] = *corners.min(axis=0), *corners.max(axis=0)
+    return fitted
+
+
 def _or_else(corners: Floats, extents: Floats) -> Floats:
     """Fill in missing boxes. An object without a box takes the one around its outline or its points."""
     return np.where(_is_empty(corners)[:, None], extents, corners)
@@ -150,6 +180,7 @@ def _finish(
     drawn: Floats,
     context: DataContext,
     details: Packed | None = None,
+    may_overhang: bool = False,
 ) -> Samples[Objects]:
     """Return the samples with the `drawn` boxes cut to their pictures and sorted.
 
@@ -163,7 +194,7 @@ def _finish(
         OTHER_SIZE: np.flatnonzero(frames.mismatched),
         EMPTY: pictures[is_empty],
         OUTSIDE: pictures[is_gone & ~is_empty],
-        CUT: pictures[is_cut & ~is_gone],
+        CUT: pictures[is_cut & ~is_gone & (not may_overhang)],
     }
     _note(samples, faults, context)
 

@@ -7,6 +7,7 @@ digits.npz has the test set of "Optical Recognition of Handwritten Digits", by E
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from PIL import Image
 
 from treadle.data.arrays import Pixels
 from treadle.data.sources.cache import Cache
-from treadle.data.structures import outlines
+from treadle.data.structures import outlines, rectangles
 from treadle.data.structures.keypoints import VISIBLE
 from treadle.engine.randomness import generator
 
@@ -126,6 +127,19 @@ def write_yolo(root: Path) -> None:
             points = np.argwhere(ink)[:, ::-1]
             first, last = points.min(0) / SIDE, (points.max(0) + 1) / SIDE
             lines.append(" ".join(map(str, [digit, *(first + last) / 2, *(last - first)])))
+        (root / f"{index:03}.txt").write_text("\n".join(lines))
+
+
+def write_dota(root: Path) -> None:
+    """Write the scenes turned at random, with the smallest rectangle around each digit."""
+    rng = generator(0, "angles")
+    for index, scene in enumerate(scenes()):
+        turn = partial(Image.Image.rotate, angle=rng.uniform(-30, 30), resample=Image.Resampling.BILINEAR)
+        turn(scene.image).save(root / f"{index:03}.png")
+        lines = ["imagesource:digits"]
+        for digit, ink in scene.inks:
+            points = np.argwhere(np.asarray(turn(Image.fromarray(ink.astype(np.float32)))).T > 0.5) + 0.5
+            lines.append(" ".join(map(str, [*rectangles.around(points.astype(np.float64)).round(1).ravel(), digit, 0])))
         (root / f"{index:03}.txt").write_text("\n".join(lines))
 
 

@@ -17,7 +17,7 @@ from treadle.data.structures.keypoints import UNLABELLED, VISIBLE, Skeleton
 from treadle.data.structures.outlines import Region
 from treadle.errors import UserError
 from treadle.inference.outputs.folder import OutputFolder
-from treadle.inference.prediction_types import Detection, Instances, Poses, Segmentation
+from treadle.inference.prediction_types import Detection, Instances, Poses, RotatedBoxes, Segmentation
 from treadle.jobkit.prediction import Prediction
 from treadle.jobkit.spec import Spec
 from treadle.jobs.pose.predictor import LEAST_SCORE_DRAWN, PoseSpec
@@ -52,6 +52,8 @@ def labels_of(prediction: Prediction, spec: Spec) -> list[Label]:
     labels = [Label(spec.classes.index(label), corners, score) for label, corners, score in found]
     if isinstance(prediction, Instances):
         return list(map(_with_outline, labels, prediction.runs))
+    if isinstance(prediction, RotatedBoxes):
+        return [replace(label, polygons=[np.array(own)]) for label, own in zip(labels, prediction.corners, strict=True)]
     if isinstance(prediction, Poses):
         size = prediction.width, prediction.height
         return list(map(partial(_with_keypoints, size), labels, np.array(prediction.keypoints)))
@@ -65,7 +67,8 @@ def skeleton_of(spec: Spec) -> Skeleton | None:
 def _with_outline(label: Label, runs: Region) -> Label:
     """Give a label its outline. An object whose mask is empty gets its box, so that there is something to correct."""
     box = label.corners[[0, 1, 2, 1, 2, 3, 0, 3]].reshape(4, 2)
-    return replace(label, polygons=tracing.polygons(outlines.pixels(runs)) or [box])
+    inside, corner = outlines.cropped(runs)
+    return replace(label, polygons=[polygon + corner for polygon in tracing.polygons(inside)] or [box])
 
 
 def _with_keypoints(size: Size, label: Label, points: Floats) -> Label:

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 import torch
 
-from treadle.data.arrays import Floats, Rows
+from treadle.data.arrays import Flags, Floats, Rows
 from treadle.data.augment import geometry
 from treadle.data.augment.colour import GREY, as_floats, random_colours, recolour
 from treadle.data.sources.images import Size
@@ -28,6 +28,7 @@ UNIT_BOX = np.array([0, 0, 1, 1])[:, None, None]
 
 # An object that a crop leaves less of is not worth finding.
 LEAST_VISIBLE_SHARE = 0.25
+MIRRORS_OF_TURNS = np.array([[1, 1], [-1, 1], [-1, -1], [1, -1]])
 QUARTER_CORNERS = np.array([[0, 0], [1, 0], [0, 1], [1, 1]])
 
 
@@ -36,7 +37,7 @@ class Placed(NamedTuple):
 
     `boxes` are cut to `limits`, the part of the output that shows their picture. `wholes` are not, and run backwards
     where the picture is mirrored. `objects` are their rows in the dataset's table. Coordinates run along
-    the first axis, because NumPy is slow over a short last one.
+    the first axis, because NumPy is slow over a short last one. A `swapped` object's picture has its x and y exchanged.
     """
 
     boxes: Floats
@@ -44,6 +45,15 @@ class Placed(NamedTuple):
     limits: Floats
     labels: Rows
     objects: Rows
+    swapped: Rows
+
+
+class Details(Protocol):
+    """What a job learns of each object beside its box."""
+
+    def draw(self, rng: np.random.Generator, samples: int) -> Floats: ...
+
+    def targets(self, drawn: Floats, placed: Placed) -> Batch: ...
 
 
 @dataclass(frozen=True)
@@ -148,7 +158,8 @@ class BoxBatches:
     chips: Chips
     objects: BoxTable
     crowds: BoxTable
-    closeups: Closeups | None = None
+    details: Details | None = None
+    turns: bool = False
 
     def __call__(self, step: int, part: slice) -> Batch:
         recipe, drawn_rows = self.recipe, self.order(step)
@@ -161,42 +172,52 @@ class BoxBatches:
         seams = np.where(is_mosaic, rng.uniform(-0.5, 0.5, (len(drawn_rows), 2)), 1)
         corners = QUARTER_CORNERS[:quarters]
         regions = np.concatenate([np.where(corners, seams[:, None], -1), np.where(corners, 1, seams[:, None])], axis=2)
-        maps = self._maps(rng, rows.ravel(), regions.reshape(-1, 4)).reshape(*rows.shape, 2, 3)
+        turned = generator(recipe.seed, "turns", step).integers(4 if self.turns else 1, size=rows.shape)
+        maps = self._maps(rng, rows.ravel(), regions.reshape(-1, 4), turned.ravel()).reshape(*rows.shape, 2, 3)
+        swapped = turned % 2 == 1
 
         drawn = {
             "rows": rows,
-            "maps": maps,
+            "maps": np.where(swapped[..., None, None], maps[:, :, ::-1], maps),
             "seams": seams,
             "colours": random_colours(rng, len(drawn_rows), recipe.color),
         }
-        placed = self._follow(self.objects, rows[part], maps[part], regions[part], LEAST_VISIBLE_SHARE)
+        placed = self._follow(self.objects, rows[part], maps[part], regions[part], swapped[part], LEAST_VISIBLE_SHARE)
         batch = slice_batch(drawn, part) | slice_batch(
             {"boxes": in_rows(placed.boxes), "labels": placed.labels}, slice(None)
         )
-        if self.closeups:
-            batch |= self.closeups.targets(self.closeups.draw(rng, len(drawn_rows))[part], placed)
+        if self.details:
+            batch |= self.details.targets(self.details.draw(rng, len(drawn_rows))[part], placed)
         if self.crowds.most:
-            crowds = self._follow(self.crowds, rows[part], maps[part], regions[part], 0)
+            crowds = self._follow(self.crowds, rows[part], maps[part], regions[part], swapped[part], 0)
             batch |= slice_batch({"crowd_boxes": in_rows(crowds.boxes), "crowd_labels": crowds.labels}, slice(None))
         return batch
 
-    def _maps(self, rng: np.random.Generator, rows: Rows, regions: Floats) -> Floats:
-        """Make maps under which each region of the output shows a random window of its image."""
+    def _maps(self, rng: np.random.Generator, rows: Rows, regions: Floats, turned: Rows) -> Floats:
+        """Make maps under which each region of the output shows a random window of its image.
+
+        An image that is turned by an odd number of right angles is taken with its x and y exchanged, and then mirrored.
+        So every map is upright.
+        """
         size, chips = np.array(self.recipe.size), self.chips[rows]
         scales = chips.zooms * geometry.random_scales(rng, len(rows), self.recipe.scale)
         middles, halves = (regions[:, :2] + regions[:, 2:]) / 2, (regions[:, 2:] - regions[:, :2]) / 2
-        steps = size / (chips.sizes * scales)
+        steps = size / (np.where(turned[:, None] % 2, chips.sizes[:, ::-1], chips.sizes) * scales)
         shown = geometry.random_windows(rng, steps * halves)[:, :, 2]
         centred = geometry.windows(np.zeros_like(steps), steps)
-        linear = geometry.flip_randomly(rng, centred, self.recipe.flip)[:, :, :2]
+        linear = geometry.flip_randomly(rng, centred, self.recipe.flip)[:, :, :2] * MIRRORS_OF_TURNS[turned, None]
         return np.concatenate([linear, shown[:, :, None] - linear @ middles[:, :, None]], axis=2)
 
-    def _follow(self, table: BoxTable, rows: Rows, maps: Floats, regions: Floats, least: float) -> Placed:
+    def _follow(
+        self, table: BoxTable, rows: Rows, maps: Floats, regions: Floats, swapped: Flags, least: float
+    ) -> Placed:
         """Move the objects as their pictures move.
 
         The objects are padded to the most that any chip has, so that none is ever left out.
         """
         quarters, slots, corners, labels, objects = table[rows.ravel()]
+        is_swapped = swapped.ravel()[quarters]
+        corners = np.where(is_swapped, corners[[1, 0, 3, 2]], corners)
         # Boxes run along the last axis, because NumPy is slow over a short one.
         maps, regions = maps.reshape(-1, 6).T, regions.reshape(-1, 4).T
         edges = (np.array([-1, 1])[:, None, None] - maps[2::3]) / maps[::4]
@@ -216,7 +237,7 @@ class BoxBatches:
         in_pixels = (np.stack([visible, ends, limits]) + 1) / 2 * np.array(self.recipe.size)[:, None]
         boxes, wholes, limits = padded(in_pixels.reshape(3, 4, -1), 0)
         labels = np.where(visible_area > least * whole_area, labels, -1)
-        return Placed(boxes, wholes, limits, padded(labels, -1), padded(objects, 0))
+        return Placed(boxes, wholes, limits, padded(labels, -1), padded(objects, 0), padded(is_swapped, 0))
 
 
 def augment(size: Size, batch: Batch) -> Batch:

@@ -17,8 +17,9 @@ from treadle.data.sources.images import Decoder
 from treadle.data.sources.preprocessors import Stretched, forget_scenes, scene, size_for_most
 from treadle.data.sources.store import Store, open_for_steps, open_store
 from treadle.data.structures.boxes import Objects, ObjectTable
-from treadle.jobkit.objects.predictor import fit_within, spans, tile_size
+from treadle.jobkit.objects.predictor import fit_within
 from treadle.jobkit.objects.recipe import ObjectRecipe
+from treadle.jobkit.objects.tiles import spans, tile_size
 
 # A chip is larger than a tile, so that a random crop of it shows each object at many places.
 CHIP_IN_TILES = 1.5

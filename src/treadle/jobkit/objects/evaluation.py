@@ -25,7 +25,6 @@ from treadle.jobkit.scoring import BatchScoring
 from treadle.jobkit.thresholds import Candidates
 from treadle.jobkit.trust import calibration
 from treadle.jobkit.trust.stored import Calibration
-from treadle.messages import count, log
 from treadle.report import figures, pictures
 from treadle.report.figures import LARGE_TILE_SIZE, Chart, Figure, per_class
 
@@ -78,10 +77,11 @@ def _precision_against_recall(precisions: Floats, classes: Sequence[str]) -> Cha
 
 def _with_errors(picture: Image.Image, width: int, matching: Matching, row: int, outcome: Outcome) -> Image.Image:
     truth, found = matching.truths[row], matching.found[row]
+    true_shapes, found_shapes = matching.outlines(row)
     false = [
-        (found.corners[n], f"{matching.classes[found.labels[n]]} {found.scores[n]:.2f}", FALSE) for n in outcome.false
+        (found_shapes[n], f"{matching.classes[found.labels[n]]} {found.scores[n]:.2f}", FALSE) for n in outcome.false
     ]
-    missed = [(np.array(truth.boxes[n][1:5]), truth.boxes[n].label, MISSED) for n in outcome.missed]
+    missed = [(true_shapes[n], truth.boxes[n].label, MISSED) for n in outcome.missed]
     scale = min(np.divide(figures.LARGE_TILE_SIZE, picture.size))
     picture = picture.resize((max(1, round(picture.width * scale)), max(1, round(picture.height * scale))))
     captioned = {*range(MOST_CAPTIONS // 2), *range(len(false), len(false) + MOST_CAPTIONS // 2)}
@@ -128,7 +128,7 @@ class DetectEvaluation(BatchScoring[Detections]):
         compute = self._compute_for(model)
         if self._watch is None:
             sizes = [(width, height) for width, height in self.samples[rows].sizes.tolist()]
-            return Detections(self._predictor.whole(compute(pixels), sizes))
+            return Detections(self._predictor.whole(compute, pixels, sizes))
         with self._watch.reading(row := int(rows[0]), self.samples[row]):
             picture = self._letterboxed.decoder(self.samples[row].path)
         return Detections([self._predictor.tiled(compute, picture)])
@@ -190,5 +190,3 @@ def _check(samples: Samples[Objects], spec: DetectorSpec) -> None:
         )
     if (table.crowd | table.difficult).all():
         raise UserError(f"Images such as {samples[0].path} have no object to find. Validate on some that do.")
-    if not spec.tile and (full := int((table.counts > spec.max_detections).sum())):
-        log.warning(f"More objects than the model's --max-detections {spec.max_detections} in {count(full, 'image')}.")

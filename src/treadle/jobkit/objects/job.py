@@ -30,7 +30,7 @@ from treadle.jobkit.graphs import Graph, TensorFunction, image_input, on_arrays
 from treadle.jobkit.job import Plan
 from treadle.jobkit.mirroring import Examples
 from treadle.jobkit.objects import decide, doubts
-from treadle.jobkit.objects.batches import BoxBatches, BoxTable, Closeups, augment
+from treadle.jobkit.objects.batches import BoxBatches, BoxTable, Details, augment
 from treadle.jobkit.objects.chips import store_chips
 from treadle.jobkit.objects.decide import BOXES, Profile
 from treadle.jobkit.objects.evaluation import DetectEvaluation
@@ -76,8 +76,8 @@ class ObjectJob(FoundationJob[R, S, Objects], AuditsWithModel):
     def matching_for(self, context: DataContext) -> type[Matching]:
         return self.matching
 
-    def details(self, table: ObjectTable, context: DataContext) -> np.ndarray | None:
-        """Return what there is to learn of each object beside its box, as `Closeups` takes it."""
+    def details(self, table: ObjectTable, objects_per_sample: float, context: DataContext) -> Details | None:
+        """Return what there is to learn of each object beside its box."""
         return None
 
     def with_details(self, spec: S, picture: Image.Image, sample: Batch) -> Image.Image:
@@ -131,10 +131,9 @@ class ObjectJob(FoundationJob[R, S, Objects], AuditsWithModel):
             tile=recipe.tile,
             stretches=stretches,
         )
-        details = self.details(table, context)
-        closeups = None if details is None else Closeups.of(details, objects.mean)
+        details = self.details(table, objects.mean, context)
         order = RandomSampler(len(chips), recipe.batch_size, recipe.seed)
-        batches = BoxBatches(recipe, order, chips, objects, crowds, closeups)
+        batches = BoxBatches(recipe, order, chips, objects, crowds, details, getattr(recipe, "turns", False))
         objective = self.objective(recipe, spec)
         return Plan.of(recipe, spec, Pipeline(store, batches, partial(augment, recipe.size)), objective, len(chips))
 
@@ -169,7 +168,10 @@ class ObjectJob(FoundationJob[R, S, Objects], AuditsWithModel):
                 self.with_details(plan.spec, picture, sample) if is_real.any() else picture
             )
             names = [plan.spec.classes[label] for label in sample["labels"][is_real]]
-            yield pictures.with_boxes(picture, (sample["boxes"][is_real] * scale).tolist(), names), ""
+            yield (
+                pictures.with_boxes(picture, (sample.get("corners", sample["boxes"])[is_real] * scale).tolist(), names),
+                "",
+            )
 
     def audit_with_model(
         self, network: Any, spec: S, samples: Samples[Objects], options: ObjectPredictOptions, context: DataContext

@@ -68,6 +68,7 @@ class Proposals(NamedTuple):
 
 class OneStage(Detector):
     class_weights: tuple[str, ...] = ("classify.",)
+    numbers_in_a_box = 4
 
     def __init__(self, spec: DetectorSpec, pretrained: bool) -> None:
         super().__init__(spec, pretrained)
@@ -76,7 +77,7 @@ class OneStage(Detector):
         self.tower = nn.ModuleList(nn.Conv2d(self.width, self.width, 3, padding=1, bias=False) for _ in range(2))
         self.norms = nn.ModuleList(nn.BatchNorm2d(self.width) for _ in range(len(spec.strides) * len(self.tower)))
         self.classify = nn.Conv2d(self.width, len(spec.classes), 1)
-        self.locate = nn.Conv2d(self.width, 4, 1)
+        self.locate = nn.Conv2d(self.width, self.numbers_in_a_box, 1)
         for layer, bias in ((self.classify, math.log(FIRST_SCORE / (1 - FIRST_SCORE))), (self.locate, 0)):
             nn.init.normal_(layer.weight, std=0.01)
             nn.init.constant_(layer.bias, bias)  # type: ignore[arg-type]
@@ -93,14 +94,18 @@ class OneStage(Detector):
             level = Level(stride, *hidden.shape[2:])
             x, y = ((torch.arange(n, device=hidden.device) + 0.5) * stride for n in (level.columns, level.rows))
             centre = torch.stack(torch.meshgrid(x, y, indexing="xy"), -1).flatten(0, 1)
-            shift, growth = _per_cell(self.locate(hidden)).split(2, -1)
-            middle = centre + shift * stride
-            half = growth.clamp(max=MOST_LOG_GROWTH).exp() * (stride * USUAL_BOX_IN_STRIDES / 2)
             logits.append(_per_cell(self.classify(hidden)))
-            boxes.append(torch.cat([middle - half, middle + half], -1))
+            boxes.append(self.decode(_per_cell(self.locate(hidden)), centre, stride))
             centres.append(centre)
             levels.append(level)
         return Proposals(torch.cat(logits, 1), torch.cat(boxes, 1), torch.cat(centres), levels)
+
+    def decode(self, located: Tensor, centres: Tensor, stride: int) -> Tensor:
+        """Turn the outputs of one map's cells into boxes in the input's pixels."""
+        shift, growth = located.split(2, -1)
+        middle = centres + shift * stride
+        half = growth.clamp(max=MOST_LOG_GROWTH).exp() * (stride * USUAL_BOX_IN_STRIDES / 2)
+        return torch.cat([middle - half, middle + half], -1)
 
     def detect(self, images: Tensor, overlap: float | None = None, least: float = 0) -> tuple[Tensor, ...]:
         return self.select(self(images), overlap, least)

@@ -1,7 +1,7 @@
 """The detectors' losses, and which cell answers for which object."""
 
 from abc import abstractmethod
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import torch
 import torch.nn.functional as F
@@ -28,8 +28,30 @@ class Assignment(NamedTuple):
     quality: Tensor
 
 
+class Shapes(Protocol):
+    """A batch's true objects, in the form that a network proposes them in."""
+
+    def overlaps(self, proposed: Tensor) -> Tensor:
+        """Compute the IoU of each object with some proposals, of shape (batch, objects, proposals, ...)."""
+
+    def losses(self, proposed: Tensor, objects: Tensor) -> Tensor:
+        """Compute the loss of each cell's proposal, given the number of its object."""
+
+
+class Boxed(NamedTuple):
+    boxes: Tensor
+
+    def overlaps(self, proposed: Tensor) -> Tensor:
+        return overlaps(proposed, self.boxes[:, :, None])[0]
+
+    def losses(self, proposed: Tensor, objects: Tensor) -> Tensor:
+        return 1 - overlaps(proposed, self.boxes.gather(1, objects[..., None].expand(-1, -1, 4)))[1]
+
+
 @torch.no_grad()
-def assign(proposals: Proposals, boxes: Tensor, labels: Tensor, real: Tensor) -> Assignment:
+def assign(
+    proposals: Proposals, boxes: Tensor, labels: Tensor, real: Tensor, shapes: Shapes | None = None
+) -> Assignment:
     """Give each object the nearby cells whose proposals are already best in class and overlap.
 
     Only a window of cells around its centre is compared, so the cost does not grow with the image. `boxes` has shape
@@ -37,7 +59,8 @@ def assign(proposals: Proposals, boxes: Tensor, labels: Tensor, real: Tensor) ->
     """
     cells, eligible = _nearby_cells(boxes, proposals.levels)
     image = torch.arange(len(boxes), device=boxes.device)[:, None, None]
-    iou, _ = overlaps(proposals.boxes[image, cells], boxes[:, :, None])
+    shapes = shapes or Boxed(boxes)
+    iou = shapes.overlaps(proposals.boxes[image, cells])
     score = proposals.logits[image, cells, labels[:, :, None]].sigmoid()
     # In logarithms, because the sixth power of a tiny object's first overlaps underflows.
     fit = SCORE_POWER * score.clamp(min=TINY).log() + OVERLAP_POWER * iou.clamp(min=TINY).log()
@@ -96,9 +119,13 @@ class OneStageLosses(Objective):
     def __call__(self, model: Forward, batch: Batch, counts: dict[str, Tensor]) -> dict[str, Tensor]:
         return self.of_proposals(model(batch["images"]), batch, counts)
 
+    def shapes(self, batch: Batch, boxes: Tensor) -> Shapes:
+        return Boxed(boxes)
+
     def of_proposals(self, proposals: Proposals, batch: Batch, counts: dict[str, Tensor]) -> dict[str, Tensor]:
         logits, boxes, labels = proposals.logits, batch["boxes"].to(proposals.boxes), batch["labels"]
-        objects, quality = assign(proposals, boxes, labels.clamp(min=0), labels >= 0)
+        shapes = self.shapes(batch, boxes)
+        objects, quality = assign(proposals, boxes, labels.clamp(min=0), labels >= 0, shapes)
 
         classes = torch.arange(logits.shape[2], device=logits.device)
         wanted = (labels.gather(1, objects)[..., None] == classes) * quality[..., None]
@@ -106,10 +133,10 @@ class OneStageLosses(Objective):
         score_losses = surprise * (wanted - logits.sigmoid()).square()
         if "crowd_boxes" in batch:
             score_losses = score_losses * ((wanted > 0) | ~_in_crowd(proposals.centres, classes, batch))
-        _, generalised = overlaps(proposals.boxes, boxes.gather(1, objects[..., None].expand(-1, -1, 4)))
+        box_losses = shapes.losses(proposals.boxes, objects)
 
         total = QUALITY_PER_OBJECT * counts["objects"].clamp(min=1)
-        score_loss, box_loss = score_losses.sum() / total, ((1 - generalised) * quality).sum() / total
+        score_loss, box_loss = score_losses.sum() / total, (box_losses * quality).sum() / total
         return {"loss": score_loss + BOX_WEIGHT * box_loss, "score_loss": score_loss, "box_loss": box_loss}
 
 

@@ -12,7 +12,7 @@ from PIL import Image
 
 from treadle.data.arrays import Floats, Rows
 from treadle.data.sources import images
-from treadle.data.structures import outlines
+from treadle.data.structures import outlines, pairs
 from treadle.jobkit.prediction import WaryPrediction
 from treadle.report.pictures import with_boxes
 from treadle.torch_types import Tensor
@@ -25,9 +25,10 @@ WINDOW_IN_BOXES = 1.25
 
 @dataclass(frozen=True)
 class Boxes:
-    """Best first, in the picture's pixels. `cut_short` says that --max-detections left out confident ones.
+    """Best first, in the picture's pixels. `cut_short` says that the network's list had no room for some.
 
-    Where the network gives them, each has a `Region` in `masks`, or rows of x, y and a score in `keypoints`.
+    Where the network gives them, each has a `Region` in `masks`, rows of x, y and a score in `keypoints`, or the
+    x and y of four corners in `rectangles`.
     """
 
     corners: Floats
@@ -36,6 +37,7 @@ class Boxes:
     cut_short: bool = False
     masks: NDArray[np.object_] | None = None
     keypoints: Floats | None = None
+    rectangles: Floats | None = None
     unfamiliar: bool = False
 
     @classmethod
@@ -61,11 +63,11 @@ class Boxes:
             return self
         around = np.array([outlines.box(mask) for mask in self.masks], np.float64)
         corners = np.where(around[:, 2:3] > around[:, :1], around, self.corners)
-        repeats = (outlines.overlaps(list(self.masks)) > overlap) & (self.labels[:, None] == self.labels)
-        kept: list[int] = []
-        for row, repeated in enumerate(repeats):
-            if not repeated[kept].any():
-                kept.append(row)
+        near = pairs.of_regions(list(self.masks), list(self.masks))
+        is_alike = (near.overlap > overlap) & (self.labels[near.first] == self.labels[near.second])
+        kept = np.ones(len(self), bool)
+        for later, earlier, _ in zip(*near.where(is_alike & (near.first > near.second)), strict=True):
+            kept[later] &= not kept[earlier]
         return replace(self, corners=corners)[kept]
 
     def _columns(self) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial, reduce
 from itertools import islice, product
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, TypeVar
@@ -20,104 +19,18 @@ from treadle.data.structures.outlines import Region
 from treadle.errors import UserError, did_you_mean
 from treadle.jobkit.objects.prediction import Boxes, Detection, windows_around
 from treadle.jobkit.objects.spec import NMS_OVERLAP, DetectorSpec
+from treadle.jobkit.objects.tiles import spans, stitch_grid, tile_size
 from treadle.jobkit.prediction import Compute, Input, Predictor, decode_inputs, fitted_batches, is_mostly
 from treadle.jobkit.spec import Spec
 from treadle.messages import log, some
 
-Span = tuple[int, int]
-
-LEAST_OVERLAP = 0.25
-# A box that ends within this share of a tile from its edge may go on beyond it.
-EDGE = 0.015
-SAME_OBJECT = 0.5
-
 # A full list whose worst box still scores this has probably left real objects out.
 SCORE_THAT_SHOWS_A_FULL_LIST = 0.3
+# Such an input is looked at again in parts with this share of its sides, two along each, and so on.
+PART_OF_A_SIDE, MOST_PARTINGS, LEAST_PART = 0.6, 4, 32
 
 S = TypeVar("S", bound=DetectorSpec)
 Window = tuple[int, int, int, int]
-
-
-def tile_size(tile: int, size: Size) -> Size:
-    """Return the size in a picture's pixels of a tile that has the shape of `size`, and this longer side."""
-    return max(1, round(tile * size[0] / max(size))), max(1, round(tile * size[1] / max(size)))
-
-
-def spans(length: int, side: int) -> list[Span]:
-    """Lay out the fewest spans of this side that cover the length and overlap enough."""
-    side = min(side, length)
-    starts = np.linspace(0, length - side, math.ceil((length - side) / (side * (1 - LEAST_OVERLAP))) + 1)
-    return [(start, start + side) for start in starts.round().astype(int).tolist()]
-
-
-class _Seen(NamedTuple):
-    found: Boxes
-    start: int
-    end: int
-
-
-def stitch(parts: Sequence[Boxes], covered: Sequence[Span], axis: int) -> Boxes:
-    """Join what was found in a row of tiles (axis 0) or a column of rows (axis 1), with each object once."""
-    margin = EDGE * (covered[0][1] - covered[0][0])
-    seen = (_Seen(part, *span) for part, span in zip(parts, covered, strict=True))
-    return reduce(partial(_across_seam, axis=axis, margin=margin), seen).found
-
-
-def _across_seam(first: _Seen, second: _Seen, axis: int, margin: float) -> _Seen:
-    """Join the objects of two neighbouring tiles.
-
-    The two share a strip. An object there is seen twice, and either sight of it may be cut short.
-    """
-    low, high = second.start, first.end
-
-    def reaches(found: Boxes) -> tuple[np.ndarray, np.ndarray]:
-        return found.corners[:, axis] < low + margin, found.corners[:, axis + 2] > high - margin
-
-    # Of a piece that is cut at one side of the strip alone, the other tile sees all and more.
-    (back, on), (back_too, on_too) = reaches(first.found), reaches(second.found)
-    before, after = first.found[back | ~on], second.found[on_too | ~back_too]
-    ours, theirs = _twins(before, after, axis, low, high)
-    is_cut = reaches(before)[1][ours] | reaches(after)[0][theirs]
-    pairs = [_as_one(before[[i]], after[[j]], cut) for i, j, cut in zip(ours, theirs, is_cut, strict=True)]
-    singles = (boxes[np.delete(np.arange(len(boxes)), twins)] for boxes, twins in ((before, ours), (after, theirs)))
-    return _Seen(Boxes.joined([*singles, *pairs]), first.start, second.end)
-
-
-def _twins(before: Boxes, after: Boxes, axis: int, low: int, high: int) -> tuple[list[int], list[int]]:
-    """Find the pairs that look alike within the strip, the surest first, with no box in two."""
-
-    def within(found: Boxes) -> tuple[np.ndarray, Floats]:
-        corners = found.corners.copy()
-        corners[:, axis::2] = corners[:, axis::2].clip(low, high)
-        rows = np.flatnonzero(corners[:, axis + 2] > corners[:, axis])
-        return rows, corners[rows]
-
-    (rows, first), (columns, second) = within(before), within(after)
-    first = first[:, None]
-    sides = np.minimum(first[..., 2:], second[:, 2:]) - np.maximum(first[..., :2], second[:, :2])
-    shared = sides.clip(min=0).prod(axis=-1)
-    either = sum((corners[..., 2:] - corners[..., :2]).prod(axis=-1) for corners in (first, second)) - shared
-    i, j = np.nonzero((shared > SAME_OBJECT * either) & (before.labels[rows, None] == after.labels[columns]))
-    ours, theirs = rows[i], columns[j]
-    twins: dict[int, int] = {}
-    taken: set[int] = set()
-    for pair in np.argsort(-before.scores[ours] * after.scores[theirs], kind="stable"):
-        if ours[pair] not in twins and theirs[pair] not in taken:
-            twins[ours[pair]] = theirs[pair]
-            taken.add(theirs[pair])
-    return list(twins), list(twins.values())
-
-
-def _as_one(first: Boxes, second: Boxes, is_cut: bool) -> Boxes:
-    """Choose the surer sight of an object, or both together where neither has all of it."""
-    both = Boxes.joined([first, second])
-    if is_cut:
-        both.corners[0] = *both.corners[:, :2].min(axis=0), *both.corners[:, 2:].max(axis=0)
-        if both.masks is not None:
-            both.masks[0] = outlines.union(list(both.masks))
-        if both.keypoints is not None:
-            both.keypoints[0] = np.take_along_axis(both.keypoints, both.keypoints[None, ..., 2:].argmax(axis=1), 0)[0]
-    return both[[0]]
 
 
 def fit_within(image: Size, size: Size) -> Size:
@@ -177,7 +90,7 @@ class ObjectPredictor(Predictor[S]):
     def predict(self, compute: Compute, inputs: Sequence[Input]) -> Iterator[Detection]:
         for path, found in self._find(compute, inputs):
             if found.cut_short:
-                log.warning(f"{path or 'An image'} has more objects than the model's --max-detections.")
+                log.warning(f"{path or 'An image'} has too many objects to find them all. Give a smaller --tile.")
             labels = [self.spec.classes[label] for label in found.labels]
             objects = {"boxes": found.corners.tolist(), "labels": labels, "scores": found.scores.tolist()}
             unfamiliar = self.known(found.unfamiliar) if self._looks_as_trained else None
@@ -194,14 +107,12 @@ class ObjectPredictor(Predictor[S]):
             return
         batches = fitted_batches(inputs, self.letterboxed, self.options.eval_batch_size, self.context)
         for paths, pixels, sizes in batches:
-            yield from zip(paths, self.whole(compute(pixels), sizes), strict=True)
+            yield from zip(paths, self.whole(compute, pixels, sizes), strict=True)
 
-    def whole(self, outputs: Sequence[np.ndarray], sizes: Sequence[Size]) -> list[Boxes]:
-        """Read the objects in the network's outputs for a batch of letterboxed pictures, whose originals have
-        `sizes`.
-        """
+    def whole(self, compute: Compute, pixels: Any, sizes: Sequence[Size]) -> list[Boxes]:
+        """Find the objects in a batch of letterboxed pictures, whose originals have `sizes`."""
         views = [_View(size, (0, 0, *size), self.letterboxed.shown(size)) for size in sizes]
-        return list(self._in_pictures(outputs, views))
+        return list(self._in_views(compute, pixels, views))
 
     def tiled(self, compute: Compute, picture: Image.Image) -> Boxes:
         """Find the objects in one picture, a batch of tiles at a time."""
@@ -210,23 +121,35 @@ class ObjectPredictor(Predictor[S]):
         across, down = map(spans, picture.size, tile)
         shown = max(1, round(across[0][1] * size[0] / tile[0])), max(1, round(down[0][1] * size[1] / tile[1]))
         views = (_View(picture.size, (x1, y1, x2, y2), shown) for (y1, y2), (x1, x2) in product(down, across))
+        found: list[Boxes] = []
+        while batch := list(islice(views, self.options.eval_batch_size)):
+            pixels = np.stack([on_grey(picture.crop(view.window), shown, size) for view in batch])
+            found += self._in_views(compute, pixels, batch)
+        return replace(stitch_grid(found, across, down), unfamiliar=is_mostly([part.unfamiliar for part in found]))
 
-        def each() -> Iterator[Boxes]:
-            while batch := list(islice(views, self.options.eval_batch_size)):
-                pixels = np.stack([on_grey(picture.crop(view.window), shown, size) for view in batch])
-                yield from self._in_pictures(compute(pixels), batch)
-
-        found = list(each())
-        rows = [
-            stitch(found[start : start + len(across)], across, axis=0) for start in range(0, len(found), len(across))
-        ]
-        return replace(stitch(rows, down, axis=1), unfamiliar=is_mostly([part.unfamiliar for part in found]))
-
-    def _in_pictures(self, outputs: Sequence[np.ndarray], views: Sequence[_View]) -> Iterator[Boxes]:
-        outputs, flags = self.spec.split_flags(outputs)
-        for view, unfamiliar, *rows in zip(views, flags, *outputs, strict=True):
+    def _in_views(self, compute: Compute, pixels: Any, views: Sequence[_View], partings: int = 0) -> Iterator[Boxes]:
+        outputs, flags = self.spec.split_flags(compute(pixels))
+        for view, shown, unfamiliar, *rows in zip(views, pixels, flags, *outputs, strict=True):
             found = self._in_picture(view, **dict(zip(self.spec.outputs, rows, strict=True)))
+            if found.cut_short and partings < MOST_PARTINGS and max(view.shown) > LEAST_PART:
+                on_host = shown if isinstance(shown, np.ndarray) else shown.cpu().numpy()
+                found = self._in_parts(compute, Image.fromarray(on_host), view, partings + 1)
             yield replace(found, unfamiliar=unfamiliar)
+
+    def _in_parts(self, compute: Compute, shown: Image.Image, view: _View, partings: int) -> Boxes:
+        """Find the objects of a crowded input part by part. Each keeps its scale, and has the whole list to itself."""
+        left, top, right, bottom = view.window
+        width, height = right - left, bottom - top
+        across = [(left + x1, left + x2) for x1, x2 in _halves(width)]
+        down = [(top + y1, top + y2) for y1, y2 in _halves(height)]
+        zoom, found = np.divide(view.shown * 2, (width, height) * 2), list[Boxes]()
+        for (y1, y2), (x1, x2) in product(down, across):
+            within = np.subtract((x1, y1, x2, y2), (left, top) * 2) * zoom
+            columns, rows = np.maximum(1, (within[2:] - within[:2]).round()).astype(int).tolist()
+            part = shown.resize((columns, rows), Image.Resampling.BILINEAR, within.clip(0, view.shown * 2).tolist())
+            pixels = np.stack([on_grey(part, part.size, shown.size)])
+            found += self._in_views(compute, pixels, [_View(view.picture, (x1, y1, x2, y2), part.size)], partings)
+        return stitch_grid(found, across, down)
 
     def _in_picture(
         self,
@@ -236,13 +159,14 @@ class ObjectPredictor(Predictor[S]):
         scores: Floats,
         masks: Floats | None = None,
         keypoints: Floats | None = None,
+        corners: Floats | None = None,
     ) -> Boxes:
         cut_short = len(scores) == self.spec.max_detections and scores[-1] >= SCORE_THAT_SHOWS_A_FULL_LIST
         low, high = np.reshape(view.window, (2, 2))
         growth = (high - low) / view.shown
         boxes = boxes * np.tile(growth, 2) + np.tile(low, 2)
-        corners = boxes.clip(np.tile(low, 2), np.tile(high, 2))
-        kept = (corners[:, 2:] > corners[:, :2]).all(axis=1) & (scores > 0) & (scores >= self._thresholds[labels])
+        clipped = boxes.clip(np.tile(low, 2), np.tile(high, 2))
+        kept = (clipped[:, 2:] > clipped[:, :2]).all(axis=1) & (scores > 0) & (scores >= self._thresholds[labels])
         details: dict[str, Any] = {}
         if masks is not None:
             pasted = (
@@ -251,8 +175,15 @@ class ObjectPredictor(Predictor[S]):
             details["masks"] = np.fromiter(pasted, object)
         if keypoints is not None:
             details["keypoints"] = np.dstack([keypoints[kept, :, :2] * growth + low, keypoints[kept, :, 2]])
-        found = Boxes(corners[kept], labels[kept], scores[kept].astype(np.float64), bool(cut_short), **details)
+        if corners is not None:
+            details["rectangles"] = corners[kept] * growth + low
+        found = Boxes(clipped[kept], labels[kept], scores[kept].astype(np.float64), bool(cut_short), **details)
         return found.by_masks(self.options.iou or NMS_OVERLAP)
+
+
+def _halves(length: int) -> list[tuple[int, int]]:
+    side = math.ceil(PART_OF_A_SIDE * length)
+    return [(0, side), (length - side, length)] if side < length else [(0, length)]
 
 
 def _paste(chances: Floats, window: Floats, view: _View) -> Region:

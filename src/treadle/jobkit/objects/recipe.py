@@ -32,7 +32,7 @@ class ObjectRecipe(Augmentation, Recipe):
         AUTO, "The share of samples that are made of four images. Auto is 0.5, unless the network does better without."
     )
     max_detections: Auto[PositiveInt] = option(
-        AUTO, "The most boxes predicted for one image or tile. Auto is 300, or twice the most in the training data."
+        AUTO, "The most boxes that the network lists at once. Auto is 300, or twice the most in the training data."
     )
     tile: Auto[TileSide] = option(AUTO, f"{TILE} Auto tiles where objects would be too small in a whole image.")
 
@@ -42,7 +42,7 @@ class RegionRecipe(ObjectRecipe):
 
     network: Literal["onestage"] = option("onestage", "Treadle's own detector, with a head that looks at each box.")
     max_detections: Auto[PositiveInt] = option(
-        AUTO, "The most objects predicted for one image or tile. Auto is 30, or twice the most in the training data."
+        AUTO, "The most objects that the network lists at once. Auto is 30, or twice the most in the training data."
     )
 
 

@@ -45,7 +45,7 @@ def suppress_overlaps(found: Found, most: int, overlap: float) -> Found:
 
 
 def rows_of(boxes: Tensor, picks: Tensor) -> Tensor:
-    return boxes.gather(1, picks[..., None].expand(-1, -1, 4))
+    return boxes.gather(1, picks[..., None].expand(-1, -1, boxes.shape[2]))
 
 
 @torch.library.custom_op("treadle::survivors", mutates_args=())

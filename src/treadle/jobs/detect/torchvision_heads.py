@@ -5,6 +5,8 @@ They train by torchvision's code, with dynamic shapes. They predict in static on
 
 import math
 from abc import abstractmethod
+from collections.abc import Hashable, Sequence
+from itertools import product
 from typing import Any
 
 import torch
@@ -83,6 +85,9 @@ class TorchvisionDetector(Detector):
 class TwoStage(TorchvisionDetector):
     class_weights = ("heads.roi_heads.box_predictor.",)
 
+    def row_meanings(self, name: str, rows: int, classes: Sequence[str]) -> list[Hashable]:
+        return list(product([None, *classes], range(rows // (len(classes) + 1))))
+
     def __init__(self, spec: DetectorSpec, pretrained: bool) -> None:
         super().__init__(spec, pretrained)
         sizes = tuple(tuple(stride * factor for factor in ANCHOR_IN_STRIDES) for stride in spec.strides)
@@ -139,6 +144,9 @@ class TwoStage(TorchvisionDetector):
 
 class SingleShot(TorchvisionDetector):
     class_weights = ("heads.head.classification_head.",)
+
+    def row_meanings(self, name: str, rows: int, classes: Sequence[str]) -> list[Hashable]:
+        return list(product(range(rows // (len(classes) + 1)), [None, *classes]))
 
     def __init__(self, spec: DetectorSpec, pretrained: bool) -> None:
         super().__init__(spec, pretrained)

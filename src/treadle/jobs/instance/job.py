@@ -14,6 +14,7 @@ from treadle.data.structures.boxes import Objects, ObjectTable
 from treadle.data.structures.settling import settle_outlines
 from treadle.data.toy import digits
 from treadle.engine.batch_loader import Batch
+from treadle.jobkit.objects.batches import Closeups
 from treadle.jobkit.objects.decide import DETAILS
 from treadle.jobkit.objects.job import ObjectJob
 from treadle.jobkit.objects.recipe import RegionRecipe
@@ -43,8 +44,8 @@ class Instance(ObjectJob[RegionRecipe, InstanceSpec]):
     def inspect(self, samples: Samples[Objects], context: DataContext) -> Samples[Objects]:
         return settle_outlines(samples, context)
 
-    def details(self, table: ObjectTable, context: DataContext) -> np.ndarray:
-        return bitmaps(table, context)
+    def details(self, table: ObjectTable, objects_per_sample: float, context: DataContext) -> Closeups:
+        return Closeups.of(bitmaps(table, context), objects_per_sample)
 
     def objective(self, recipe: RegionRecipe, spec: InstanceSpec) -> MaskLosses:
         return MaskLosses()
@@ -53,11 +54,12 @@ class Instance(ObjectJob[RegionRecipe, InstanceSpec]):
         return InstanceSegmenter(spec, pretrained)
 
     def with_details(self, spec: InstanceSpec, picture: Image.Image, sample: Batch) -> Image.Image:
-        def pasted(mask: np.ndarray, window: list[int]) -> np.ndarray:
-            canvas = Image.new("F", picture.size)
+        def pasted(mask: np.ndarray, window: list[int]) -> tuple[np.ndarray, tuple[int, int]]:
             size = max(1, window[2] - window[0]), max(1, window[3] - window[1])
-            canvas.paste(Image.fromarray(mask).resize(size, Image.Resampling.BILINEAR), (window[0], window[1]))
-            return np.asarray(canvas) > 0.5
+            return np.asarray(Image.fromarray(mask).resize(size, Image.Resampling.BILINEAR)) > 0.5, (
+                window[0],
+                window[1],
+            )
 
         masks, windows = sample["masks"].float().cpu().numpy(), sample["windows"].round().int().tolist()
         return pictures.with_regions(picture, map(pasted, masks, windows))

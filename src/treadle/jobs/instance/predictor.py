@@ -31,7 +31,7 @@ class Instances(Detection):
         return {"masks" if name == "runs" else name: value for name, value in super().plain().items()}
 
     def overlay(self, picture: Image.Image) -> Image.Image:
-        return super().overlay(with_regions(picture, map(outlines.pixels, self.runs[::-1])))
+        return super().overlay(with_regions(picture, map(outlines.cropped, self.runs[::-1])))
 
 
 class InstanceSpec(DetectorSpec):

@@ -22,6 +22,7 @@ from treadle.engine.batch_loader import Batch
 from treadle.errors import UserError
 from treadle.jobkit.defaults import Pace
 from treadle.jobkit.foundation import Budget
+from treadle.jobkit.objects.batches import Closeups
 from treadle.jobkit.objects.decide import DETAILS
 from treadle.jobkit.objects.evaluation import DetectEvaluation
 from treadle.jobkit.objects.job import ObjectJob
@@ -70,10 +71,11 @@ class Pose(ObjectJob[RegionRecipe, PoseSpec]):
     def spec(self, recipe: RegionRecipe, splits: Splits[Objects], **shared: Any) -> PoseSpec:
         return PoseSpec(**shared, skeleton=_skeleton(ObjectTable.of(splits.train)))
 
-    def details(self, table: ObjectTable, context: DataContext) -> np.ndarray:
+    def details(self, table: ObjectTable, objects_per_sample: float, context: DataContext) -> Closeups:
         points, (low, high) = table.keypoints(), np.split(windows_around(table.corners)[:, None], 2, axis=2)
         points[..., :2] = (points[..., :2] - low) / (high - low)
-        return np.stack([points, points[:, flip] if (flip := _skeleton(table).flip) else points], 1, dtype=np.float32)
+        mirrored = points[:, flip] if (flip := _skeleton(table).flip) else points
+        return Closeups.of(np.stack([points, mirrored], 1, dtype=np.float32), objects_per_sample)
 
     def objective(self, recipe: RegionRecipe, spec: PoseSpec) -> KeypointLosses:
         return KeypointLosses()

@@ -1,5 +1,7 @@
 """The network of `pose`, and its loss."""
 
+from collections.abc import Hashable, Sequence
+
 import torch
 from torch import Tensor
 
@@ -46,6 +48,9 @@ class PoseEstimator(RegionDetector):
 
     def __init__(self, spec: PoseSpec, pretrained: bool) -> None:
         super().__init__(spec, pretrained, outputs=len(spec.skeleton.names))
+
+    def row_meanings(self, name: str, rows: int, classes: Sequence[str]) -> list[Hashable]:
+        return list(range(rows)) if name.startswith("regions.") else super().row_meanings(name, rows, classes)
 
     def read(self, logits: Tensor, windows: Tensor) -> Tensor:
         """Read rows of x, y and a score, which is the chance that the point is about there."""

@@ -1,0 +1,1 @@
+"""Boxes at any angle."""

@@ -1,0 +1,18 @@
+"""The options of `rotated`."""
+
+from typing import Literal
+
+from treadle.config.options import option
+from treadle.config.recipe import JobOptions
+from treadle.jobkit.objects.recipe import ObjectEvalOptions, ObjectPredictOptions, ObjectRecipe
+
+
+class RotatedRecipe(ObjectRecipe):
+    title = "Detection"
+    network: Literal["onestage"] = option("onestage", "Treadle's own detector, with an angle for each box.")
+    turns: bool = option(False, "Turn by random right angles, for aerial and microscope images.")
+
+
+OPTIONS = JobOptions(
+    "where the objects are, as boxes at any angle", RotatedRecipe, ObjectEvalOptions, ObjectPredictOptions
+)
