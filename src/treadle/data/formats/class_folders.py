@@ -34,7 +34,7 @@ Classes = list[tuple[str, str, list[str]]]
 def pictures(tree: Tree) -> Iterator[str]:
     """Return each picture's path within the tree. They are known by their contents too, whatever they are called."""
     if tree.masks:
-        tree.say(f"Leaving out {count(len(tree.masks), 'mask')} of other pictures, such as {min(tree.masks)}.")
+        tree.say(f"Not training on {count(len(tree.masks), 'mask')} of other pictures, such as {min(tree.masks)}.")
     prefixes: dict[Path, str] = {}
     for folder, name in tree.walk(tree.root):
         if (suffix := suffix_of(name)) not in images.SUFFIXES:

@@ -43,12 +43,14 @@ class Profile:
 
     Without a GPU, one that `freezes` does better on a frozen transformer than by fine-tuning the usual backbone. One
     that `shrinks` does better still with the usual backbone on smaller pictures, where the objects are large.
+    Pictures stay whole where their smaller objects then have `least_whole` pixels.
     """
 
     detections: int
     cpu_pixels: float
     freezes: bool = False
     shrinks: bool = False
+    least_whole: float = math.inf
 
 
 # The pixels of a whole run are about six minutes on two cores.
@@ -81,20 +83,21 @@ def decide(draft: Draft[Any], train: Samples[Objects], device: torch.device, pro
     if is_usual and _can_shrink(train, device, profile):
         size = None if recipe.tile else _in_strides(SHRINKING * np.array(_whole_size(train, device)))
         draft.choose("large objects need neither more pixels nor mosaics", size=size, mosaic=0)
-    _choose_input(draft, train, device)
+    _choose_input(draft, train, device, profile)
     draft.choose(USUAL, scale=USUAL_SCALE, mosaic=USUAL_MOSAIC, ema=AVERAGING)
     _choose_length(draft, train, device, profile)
     is_bold = is_short or (is_foundation and recipe.tune_backbone == "none")
     return Pace(BOLDER if is_bold else 1, HEAD_LR_FACTOR, DENSE_EVALUATIONS)
 
 
-def _choose_input(draft: Draft[Any], train: Samples[Objects], device: torch.device) -> None:
+def _choose_input(draft: Draft[Any], train: Samples[Objects], device: torch.device, profile: Profile) -> None:
     if side := catalog.fixed_map_side(draft.recipe.backbone):
         draft.choose("the backbone takes only one size", size=(side, side))
     whole = draft.recipe.size or _whole_size(train, device)
     tiled = draft.recipe.size or (USUAL_SIDE[device.type],) * 2
+    if (small_side := _small_side(train, np.array(whole))) >= profile.least_whole:
+        draft.choose("whole images show their smaller objects well enough", tile=0)
     if draft.recipe.tile is None and (tile := _tile(train, whole, tiled)):
-        small_side = _small_side(train, np.array(whole))
         reason = f"in whole images the smaller objects would be only {small_side:.0f} pixels across"
         log.info(f"Chose tiles of {tile} pixels, because {reason}. --tile 0 keeps images whole.")
         draft.choose(reason, tile=tile)

@@ -38,7 +38,7 @@ from treadle.run_folder import FIGURES
 
 FEWEST_GOOD = 2
 # Fewer good pictures are better spent on the bank and the threshold than on a rough count of false alarms.
-FEWEST_TO_HOLD_OUT = 100
+FEWEST_TO_HOLD_OUT, MOST_HELD_OUT = 100, 200
 USUAL_SIDE, MOST_SIDE, MOST_SHRINKING = 336, 1344, 2.5
 # Single patches are noisier than a pooled answer, and a score takes the mean of several.
 MOST_INT8_NOISE = 0.05
@@ -61,7 +61,9 @@ class Anomaly(FitJob[AnomalyRecipe, AnomalySpec, Part]):
         return layouts.read(source, context, split_names, recipe.good)
 
     def val_fraction(self, train: Samples[Part]) -> float:
-        return 0 if len(train) < FEWEST_TO_HOLD_OUT and are_good(train).all() else super().val_fraction(train)
+        if len(train) < FEWEST_TO_HOLD_OUT and are_good(train).all():
+            return 0
+        return min(super().val_fraction(train), round(MOST_HELD_OUT / len(train), 6))
 
     def divide(self, splits: Splits[Part], recipe: AnomalyRecipe, context: DataContext) -> Splits[Part]:
         """Train on good pictures alone. The faulty ones join those that are held out."""

@@ -78,7 +78,6 @@ def _by_class(layout: Layout[str], good: Sequence[str], tree: Tree) -> Dataset[P
         return Sample(sample.name, sample.path, part, sample.label, sample.stratum, sample.group)
 
     parts = {split: Samples.of(map(as_part, listed)) for split, listed in dataset.splits.items()}
-    tree.ledger.messages = {text: level for text, level in tree.ledger.messages.items() if "mask" not in text}
     return Dataset(dataset.source, parts, dataset.layout, dataset.validation)
 
 

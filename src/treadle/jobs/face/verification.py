@@ -23,7 +23,11 @@ PAIRS_SHOWN = 8
 
 
 def unit_embeddings(model: nn.Module, images: Tensor, mirrors: bool) -> Tensor:
-    return F.normalize(model(images) + model(images.flip(3)) if mirrors else model(images))
+    if not mirrors:
+        return F.normalize(model(images))
+    # In one pass, since int8 cannot serve layers that a graph has twice.
+    both = model(torch.stack([images, images.flip(3)], 1).flatten(0, 1))
+    return F.normalize(both.unflatten(0, (-1, 2)).sum(1))
 
 
 class Verification(BatchScoring[Embeddings]):

@@ -1,6 +1,7 @@
 """The parts of `rotated`, put together."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
 from treadle.data.context import DataContext
@@ -10,7 +11,7 @@ from treadle.data.samples import Dataset
 from treadle.data.structures.boxes import Objects, ObjectTable
 from treadle.data.structures.settling import settle_rectangles
 from treadle.data.toy import digits
-from treadle.jobkit.objects.decide import Profile
+from treadle.jobkit.objects.decide import BOXES, SMALL_OBJECT
 from treadle.jobkit.objects.job import ObjectJob
 from treadle.jobs.rotated.metrics import RotatedMatching
 from treadle.jobs.rotated.model import Corners, RotatedDetector, RotatedLosses
@@ -24,7 +25,7 @@ class Rotated(ObjectJob[RotatedRecipe, RotatedSpec]):
     spec_type = RotatedSpec
     predictor = RotatedPredictor
     matching = RotatedMatching
-    profile = Profile(300, 5e8)
+    profile = replace(BOXES, least_whole=SMALL_OBJECT)
 
     def write_digits(self, folder: Path) -> None:
         digits.write_dota(folder)
