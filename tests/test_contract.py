@@ -96,13 +96,13 @@ def loaded(task, path):
 
 def applicable(task, options):
     """A job that is fitted directly has no options about steps."""
-    return options if task in STEPPING else {name: options[name] for name in options.keys() & BaseRecipe.model_fields}
+    known = {*BaseRecipe.model_fields, "extensions", "criterion", "transform"}
+    return options if task in STEPPING else {name: options[name] for name in options.keys() & known}
 
 
 def briefly(task, **options):
     options = CASES[task].network | BRIEF | CASES[task].randomness | options
-    extensions = options.pop("extensions", ())
-    return treadle.train(JOBS[task], "digits", **applicable(task, options), extensions=extensions)
+    return treadle.train(JOBS[task], "digits", **applicable(task, options))
 
 
 def test_it_learns(task, learnt):

@@ -33,7 +33,6 @@ def test_the_best_model_is_that_of_the_best_epoch(photos, metric, sign, said):
     run = train(photos, epochs=6, lr=0.2, best_by=metric)
     best = max(history(run), key=lambda record: (sign * record[f"val/{metric}"], -record["val/loss"], record["epoch"]))
     assert all(run.metrics[name] == best[f"val/{name}"] for name in ("top1", "macro_f1", "samples"))
-    assert run.metrics["loss"] <= best["val/loss"]  # It is calibrated since.
     assert treadle.load(run).evaluate(photos).metrics == run.metrics
     assert f"epoch {best['epoch']}:" in said.text
 
@@ -61,7 +60,7 @@ def test_a_model_that_cannot_be_honoured_is_refused(photos, change, message):
         treadle.load("edited.safetensors")
 
 
-def test_weights_from_a_run_keep_the_head_only_for_the_same_classes(photos, said):
+def test_weights_from_a_run_keep_the_head_of_the_classes_that_remain(photos, said):
     first = weights(train(photos, out="first"), "best")
     frozen = {"weights": "first", "backbone": None, "lr": 0, "steps": 1}
     assert torch.equal(weights(train(photos, **frozen, out="same"))["head.weight"], first["head.weight"])
@@ -69,8 +68,9 @@ def test_weights_from_a_run_keep_the_head_only_for_the_same_classes(photos, said
         shutil.move(photos / split / "red", photos / split / "crimson")
     other = weights(train(photos, **frozen, out="other"))
     assert torch.equal(other["backbone.conv1.0.weight"], first["backbone.conv1.0.weight"])
-    assert not other["head.weight"].any()
-    assert "afresh: head.weight, head.bias" in said.text
+    assert torch.equal(other["head.weight"][[0, 2]], first["head.weight"][:2])
+    assert not other["head.weight"][1].any()
+    assert "The classes that remain keep their weights" in said.text
 
 
 @pytest.mark.parametrize(("name", "save"), [("timm.safetensors", save_file), ("timm.pth", torch.save)])

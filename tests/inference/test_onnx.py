@@ -36,7 +36,7 @@ def weight_types(graph):
     return [
         onnx.helper.tensor_dtype_to_np_dtype(own.data_type)
         for own in graph.initializer
-        if sum(side > 1 for side in own.dims) > 1
+        if sum(side > 1 for side in own.dims) > 1 and np.prod(own.dims) > 16
     ]
 
 

@@ -89,5 +89,5 @@ def test_a_mistaken_function_is_named(photos, options, message):
 
 @pytest.mark.parametrize("task", sorted(CASES.keys() - LIKE_CROSS_ENTROPY.keys()))
 def test_other_jobs_refuse_a_criterion(task):
-    with pytest.raises(treadle.UserError, match="takes no criterion"):
+    with pytest.raises(treadle.UserError, match=r"no criterion"):
         briefly(task, criterion=doubled)

@@ -19,6 +19,8 @@ ComputeFor = Callable[[nn.Module], Compute]
 Outputs = Sequence[np.ndarray]
 
 USUAL_NOISE = 0.01
+NOISE_IN_FEATURES = 0.05
+"""For features that are only compared by their distance, in which the errors of many channels cancel."""
 
 
 class Exported(nn.Module):

@@ -134,4 +134,4 @@ def test_no_confident_object_is_lost_to_the_length_of_the_list(tile, context, sa
 
     assert sorted(map(tuple, found().xyxy.tolist())) == sorted((x, y, x + 8, y + 8) for x, y in corners)
     assert found(classes="red").labels == ["red"] * 8
-    assert "too many" not in said.text
+    assert "more objects" not in said.text

@@ -4,6 +4,7 @@ Text is as small as floats would be, loses no digit, and is parsed only by the j
 `{"starts": TEXT, "order": "F" or "C"}`, as Kaggle's tables have them, which need no size to be read.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, cast
@@ -146,6 +147,8 @@ def cropped(found: Region) -> tuple[Flags, tuple[int, int]]:
     with _unpacking():
         (plain,) = run_lengths._mask.toUncompressedRLE([found])
     ends, height = np.cumsum(plain["counts"], dtype=np.int64), found["size"][0]
+    if ends[-1:].tolist() != [math.prod(found["size"])]:
+        raise ValueError(UNFIT)
     starts, stops = ends[:-1:2], ends[1::2]
     if not (stops > starts).any():
         return np.zeros((0, 0), bool), (0, 0)

@@ -27,7 +27,9 @@ from treadle.messages import log, some
 # A full list whose worst box still scores this has probably left real objects out.
 SCORE_THAT_SHOWS_A_FULL_LIST = 0.3
 # Such an input is looked at again in parts with this share of its sides, two along each, and so on.
-PART_OF_A_SIDE, MOST_PARTINGS, LEAST_PART = 0.6, 4, 32
+PART_OF_A_SIDE, MOST_PARTINGS = 0.6, 4
+# Of the input's area. Parts would only cut up objects that are mostly larger.
+LARGEST_TO_PART = 0.1
 
 S = TypeVar("S", bound=DetectorSpec)
 Window = tuple[int, int, int, int]
@@ -90,7 +92,7 @@ class ObjectPredictor(Predictor[S]):
     def predict(self, compute: Compute, inputs: Sequence[Input]) -> Iterator[Detection]:
         for path, found in self._find(compute, inputs):
             if found.cut_short:
-                log.warning(f"{path or 'An image'} has too many objects to find them all. Give a smaller --tile.")
+                log.warning(f"{path or 'An image'} may have more objects. Train with a larger --max-detections.")
             labels = [self.spec.classes[label] for label in found.labels]
             objects = {"boxes": found.corners.tolist(), "labels": labels, "scores": found.scores.tolist()}
             unfamiliar = self.known(found.unfamiliar) if self._looks_as_trained else None
@@ -131,7 +133,7 @@ class ObjectPredictor(Predictor[S]):
         outputs, flags = self.spec.split_flags(compute(pixels))
         for view, shown, unfamiliar, *rows in zip(views, pixels, flags, *outputs, strict=True):
             found = self._in_picture(view, **dict(zip(self.spec.outputs, rows, strict=True)))
-            if found.cut_short and partings < MOST_PARTINGS and max(view.shown) > LEAST_PART:
+            if found.cut_short and partings < MOST_PARTINGS and _fit_in_parts(found, view):
                 on_host = shown if isinstance(shown, np.ndarray) else shown.cpu().numpy()
                 found = self._in_parts(compute, Image.fromarray(on_host), view, partings + 1)
             yield replace(found, unfamiliar=unfamiliar)
@@ -179,6 +181,12 @@ class ObjectPredictor(Predictor[S]):
             details["rectangles"] = corners[kept] * growth + low
         found = Boxes(clipped[kept], labels[kept], scores[kept].astype(np.float64), bool(cut_short), **details)
         return found.by_masks(self.options.iou or NMS_OVERLAP)
+
+
+def _fit_in_parts(found: Boxes, view: _View) -> bool:
+    low, high = np.reshape(view.window, (2, 2))
+    areas = (found.corners[:, 2:] - found.corners[:, :2]).prod(axis=1)
+    return not len(areas) or bool(np.median(areas) < LARGEST_TO_PART * (high - low).prod())
 
 
 def _halves(length: int) -> list[tuple[int, int]]:

@@ -21,7 +21,7 @@ from treadle.errors import UserError
 from treadle.jobkit import foundation
 from treadle.jobkit.defaults import Pace
 from treadle.jobkit.foundation import Budget
-from treadle.jobkit.graphs import Graph, on_arrays
+from treadle.jobkit.graphs import NOISE_IN_FEATURES, Graph, on_arrays
 from treadle.jobkit.job import FitJob, FitPlan
 from treadle.jobkit.prediction import Compute
 from treadle.jobkit.spec import Preprocessing
@@ -40,8 +40,6 @@ FEWEST_GOOD = 2
 # Fewer good pictures are better spent on the bank and the threshold than on a rough count of false alarms.
 FEWEST_TO_HOLD_OUT, MOST_HELD_OUT = 100, 200
 USUAL_SIDE, MOST_SIDE, MOST_SHRINKING = 336, 1344, 2.5
-# Single patches are noisier than a pooled answer, and a score takes the mean of several.
-MOST_INT8_NOISE = 0.05
 WORST_SHARE, MOST_WORST = 0.01, 6
 
 
@@ -138,7 +136,7 @@ class Anomaly(FitJob[AnomalyRecipe, AnomalySpec, Part]):
         size = spec.preprocessing.size
         sides = (min(TILE, max(FEWEST_ACROSS + 1, cells)) * spec.cell for cells in grid_of(size, size, spec.cell)[::-1])
         outputs = "heat", "score", "anomalous"
-        return [Graph(inspect, {"images": (3, *sides)}, outputs, side_step=spec.cell, most_noise=MOST_INT8_NOISE)]
+        return [Graph(inspect, {"images": (3, *sides)}, outputs, side_step=spec.cell, most_noise=NOISE_IN_FEATURES)]
 
     def promises(self, recipe: AnomalyRecipe, spec: AnomalySpec) -> list[tuple[str, str]]:
         lines = [("Alarms", f"expect them on at most {spec.false_alarms * 100:.2g}% of good pictures like these")]

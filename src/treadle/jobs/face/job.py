@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ from treadle.jobkit.classification.layouts import class_numbers, labels_of
 from treadle.jobkit.defaults import Pace
 from treadle.jobkit.foundation import Budget, Suitability
 from treadle.jobkit.foundation_job import PooledJob, plan_on_views
-from treadle.jobkit.graphs import Graph, image_input
+from treadle.jobkit.graphs import NOISE_IN_FEATURES, Graph, image_input
 from treadle.jobkit.job import Parts, Plan, batch_loader, train_step
 from treadle.jobkit.pipeline import Views
 from treadle.jobkit.spec import Preprocessing
@@ -129,9 +130,8 @@ class Faces(PooledJob[FaceRecipe, EmbedderSpec, Face]):
             yield pictures.from_floats(image), plan.identities[label]
 
     def graphs(self, network: Any, spec: EmbedderSpec) -> list[Graph]:
-        return [
-            Graph(lambda images: unit_embeddings(network, images, spec.mirrors), image_input(spec), ("embeddings",))
-        ]
+        embed = partial(unit_embeddings, network, mirrors=spec.mirrors)
+        return [Graph(embed, image_input(spec), ("embeddings",), most_noise=NOISE_IN_FEATURES)]
 
 
 JOB = Faces()
