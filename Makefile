@@ -3,8 +3,9 @@ BIN = .venv/bin
 BARE = .venv/.installed-bare
 INSTALLED = .venv/.installed
 OTHER_TOOLS = .venv-tools/.installed
+NODE_TOOLS = node_modules/.installed
 CPU_WHEELS ?= https://download.pytorch.org/whl/cpu
-TEST_TOOLS = build hypothesis ipykernel mypy nbclient playwright psutil pycocotools pytest pytest-xdist \
+TEST_TOOLS = build httpx hypothesis ipykernel mypy nbclient openapi-spec-validator playwright psutil pycocotools pytest pytest-xdist \
 	pytorch-metric-learning ruff scikit-learn
 
 .PHONY: demo test test-slow test-lowest gpu-check lint docs bench
@@ -21,7 +22,7 @@ $(BARE): pyproject.toml
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable ".[dev,bench,onnx,wandb,mlflow]"
+	$(BIN)/pip install --quiet --editable ".[dev,bench,onnx,web,wandb,mlflow]"
 	touch $@ $(BARE)
 
 demo: $(BARE)
@@ -43,7 +44,7 @@ test-slow: $(INSTALLED) $(OTHER_TOOLS)
 test-lowest:
 	$(PYTHON) -m venv .venv-lowest
 	.venv-lowest/bin/pip install --quiet uv
-	VIRTUAL_ENV=.venv-lowest .venv-lowest/bin/uv pip install --resolution lowest-direct --editable ".[onnx,transformers]"
+	VIRTUAL_ENV=.venv-lowest .venv-lowest/bin/uv pip install --resolution lowest-direct --editable ".[onnx,transformers,web]"
 	VIRTUAL_ENV=.venv-lowest .venv-lowest/bin/uv pip install $(TEST_TOOLS)
 	.venv-lowest/bin/pytest --numprocesses 2 --dist loadgroup --ignore tests/extensions --ignore tests/test_sagemaker.py
 
@@ -51,11 +52,17 @@ test-lowest:
 gpu-check:
 	PYTHONPATH=src $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) tools/gpu_check.py
 
-lint: $(INSTALLED)
+# Only to check the pages' scripts. Treadle itself needs no Node.js.
+$(NODE_TOOLS): package.json
+	npm install --silent --no-package-lock --no-audit --no-fund
+	touch $@
+
+lint: $(INSTALLED) $(NODE_TOOLS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	npm run --silent lint
 
 docs: $(INSTALLED)
 	$(BIN)/python docs/options.py

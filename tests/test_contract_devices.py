@@ -27,6 +27,7 @@ VARIANTS = {
     "found": ("classify", {"network": FOUND, "backbone": None, "cells": 3, "channels": 4, "aux_weight": 0.4}, True),
     "frozen": ("classify", FROZEN | {"cutout": 0, "mixup": 0, "cutmix": 0}, True),
     "transformer": ("segment", {"backbone": "test_vit", "size": 64}, True),
+    "joined": ("instance", FROZEN | {"network": "joined", "size": 64, "tile": 0}, True),
     "i3d": ("video", {"network": "i3d", "backbone": "resnet10t"}, True),
     "pspnet": ("segment", {"network": "pspnet"}, True),
     "ssd": ("detect", {"network": "ssd"}, False),

@@ -1,5 +1,6 @@
 """What every job's predictions promise. The models take one step, since nothing here depends on what they know."""
 
+import csv
 import io
 import json
 import pickle
@@ -8,18 +9,26 @@ from base64 import b64decode
 from functools import partial
 from pathlib import Path
 
+import httpx
+import jsonschema
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 
 import treadle
+from tests.browser import serving
 from tests.frozen.runs import write_data
-from tests.support import photo
+from tests.support import photo, roughly
 from tests.test_contract import CASES, JOBS, applicable
+from treadle.config.pages import ServeOptions
 from treadle.data.sources import videos
+from treadle.inference.outputs.folder import plain
+from treadle.web import serving as server
 
 SIZE = (120, 90)
+OF_OBJECTS = ("detect", "instance", "pose", "rotated")
+PLACE = ("centre_x", "centre_y", "width", "height", "area")
 
 pytestmark = pytest.mark.parametrize("task", JOBS, scope="module")
 
@@ -35,7 +44,7 @@ def model(task, tmp_path_factory):
 
 @pytest.fixture
 def predict(task, model):
-    options = CASES[task].predicting | ({"threshold": 0} if task in ("detect", "instance", "pose", "rotated") else {})
+    options = CASES[task].predicting | ({"threshold": 0} if task in OF_OBJECTS else {})
     return lambda *inputs, **more: model.predict(*inputs, **options, **more)
 
 
@@ -109,6 +118,55 @@ def test_a_video_gives_what_its_frames_would(task, predict):
         assert prediction.plain() == alone.plain() | {"path": "clip.avi", "frame": number, "time": number / 10}
         assert pickle.loads(pickle.dumps(prediction)).draw().tobytes() == alone.draw().tobytes()
     assert len(videos.frame_times(Path("out/clip.predicted.mp4"))) == 2
+
+
+def read_rows(path):
+    with Path(path).open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_its_predictions_fit_a_spreadsheet(task, model, predict):
+    (found,) = predict(written(task, "new")[0], format="csv", out="out")
+    (row,) = read_rows("out/predictions.csv")
+    assert Path("out", row["path"]).resolve() == found.path.resolve()
+    if task == "segment":
+        areas = np.bincount(found.mask.ravel(), minlength=len(model.classes))
+        assert [int(row[name]) for name in model.classes] == areas.tolist()
+    if task in OF_OBJECTS:
+        assert [int(row[name]) for name in model.classes] == list(map(found.labels.count, model.classes))
+        objects = read_rows("out/objects.csv")
+        assert [entry["class"] for entry in objects] == found.labels != []
+        x, y, width, height, area = np.array([[float(entry[name]) for name in PLACE] for entry in objects]).T
+        centres = np.mean(found.corners, axis=1) if task == "rotated" else found.xywh[:, :2] + found.xywh[:, 2:] / 2
+        assert np.stack([x, y], axis=1) == pytest.approx(centres, abs=0.01)
+        assert area == pytest.approx(found.masks.sum((1, 2)) if task == "instance" else width * height, rel=1e-3)
+
+
+def test_its_objects_can_be_tracked(task, predict):
+    _, pictures = written(task, "new")
+    if task not in OF_OBJECTS:
+        with pytest.raises(treadle.UserError, match="no option --track"):
+            predict(pictures, track=True)
+        return
+    first, second = predict(pictures * 2, line="60,0,60,90", out="out")
+    assert first.ids == second.ids == list(range(1, len(first.boxes) + 1)) != []
+    assert {len(column) for column in second.plain().values() if isinstance(column, list)} == {0, len(first.ids)}
+    assert len(Path("out/image-0.mot.txt").read_text().splitlines()) == 2 * len(first.ids)
+
+
+def test_it_can_be_served(task, model, predict):
+    if JOBS[task].takes_clips:
+        with pytest.raises(treadle.UserError, match="takes clips"):
+            server.application(model, {}, ServeOptions(), None)
+        return
+    picture = (written(task, "new")[0] / "0.png").read_bytes()
+    options = {"threshold": 0} if task in OF_OBJECTS else {}
+    with serving(server.application(model, options, ServeOptions(), None)) as address:
+        answer = httpx.post(f"{address}predict", content=picture, timeout=60).json()
+        routes = httpx.get(f"{address}openapi.json").json()["paths"]
+    assert answer == roughly(json.loads(json.dumps(plain(predict(picture)[0]))))
+    schema = routes["/predict"]["post"]["responses"]["200"]["content"]["application/json"]["schema"]
+    jsonschema.validate(answer, schema | {"additionalProperties": task == "autoencode"})
 
 
 def test_its_data_can_be_audited_with_its_model(task, model):

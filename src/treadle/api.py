@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from treadle.config.operation import Data, split_data
 from treadle.config.recipe import BaseRecipe
 from treadle.config.recipe_file import with_config
 from treadle.engine.objective import Criterion
@@ -20,7 +21,7 @@ from treadle.training.overrides import Overrides
 
 def train(
     task: str | AnyJob,
-    data: str | os.PathLike[str],
+    data: Data,
     *,
     extensions: Sequence[Extension] = (),
     criterion: Criterion | None = None,
@@ -30,6 +31,7 @@ def train(
     """Train a model, or continue the run in `out`.
 
     `task` is a job's name or a job. The options are the command's, with underscores, and `config` among them.
+    `data` is a dataset, or a list of them, whose classes are joined by name.
     `extensions` run after the built-in ones. `criterion(outputs, targets)` returns a batch's mean loss, and replaces
     that of classify, video or segment. `transform(images)` changes each batch of pictures after augmentation.
     Raises `UserError` for what the user can fix, and `Interrupted` after saving when a signal arrives.
@@ -37,13 +39,13 @@ def train(
     return training.train(*_understood(task, data, options), extensions, overrides=Overrides(criterion, transform))
 
 
-def check(task: str | AnyJob, data: str | os.PathLike[str], **options: Any) -> checking.Findings:
+def check(task: str | AnyJob, data: Data, **options: Any) -> checking.Findings:
     """Say what `train` would see with these options, and draw a sheet of its samples in the run folder."""
     return checking.check(*_understood(task, data, options))
 
 
 def audit(
-    task: str | AnyJob, data: str | os.PathLike[str], *, model: str | os.PathLike[str] | None = None, **options: Any
+    task: str | AnyJob, data: Data, *, model: str | os.PathLike[str] | None = None, **options: Any
 ) -> auditing.Audit:
     """Find near copies, doubtful labels and odd pictures, and write audit.html and audit.csv in the run folder.
 
@@ -53,7 +55,7 @@ def audit(
 
 
 def search(
-    data: str | os.PathLike[str],
+    data: Data,
     *,
     extensions: Sequence[Extension] = (),
     transform: Transform | None = None,
@@ -63,8 +65,7 @@ def search(
     return train(registry.SEARCH, data, extensions=extensions, transform=transform, **options)
 
 
-def _understood(
-    task: str | AnyJob, data: str | os.PathLike[str], options: dict[str, Any]
-) -> tuple[AnyJob, Path, BaseRecipe]:
+def _understood(task: str | AnyJob, data: Data, options: dict[str, Any]) -> tuple[AnyJob, Path, BaseRecipe]:
     job = registry.job_named(task) if isinstance(task, str) else task
-    return job, Path(data).expanduser(), job.options.train.parse(with_config(job.name, options))
+    first, more = split_data(data)
+    return job, first, job.options.train.parse(with_config(job.name, options | more))

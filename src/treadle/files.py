@@ -100,8 +100,13 @@ class GuardedStream:
 
 def to_json(metrics: Mapping[str, Any], indent: int | None = None) -> str:
     """Write strict JSON, which has no spelling for a number that is not finite: those become null."""
-    finite = {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in metrics.items()}
-    return json.dumps(finite, indent=indent)
+    return json.dumps(_finite(metrics), indent=indent)
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {name: _finite(entry) for name, entry in value.items()}
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def spreadsheet_text(cell: str, is_path: bool) -> str:

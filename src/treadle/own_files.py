@@ -11,6 +11,7 @@ from treadle import run_folder
 
 LEDGER = ".treadle-outputs"
 """In a folder of outputs: a line for each file, with its digest and then a JSON list of its name and kind."""
+LABEL_JOURNAL = ".treadle-labels.jsonl"
 LABELS, VIEW = "labels", "view"
 """The kinds of output: part of a dataset to correct and train on, or something to look at."""
 

@@ -32,7 +32,8 @@ FOLDERS_IN_TEXT = re.compile(rf"(?<=\s){ROOT}(?:[^\s/\\]+[/\\])+")
 
 def shareable(options: Mapping[str, Any]) -> dict[str, Any]:
     """Cut each option that is a path down to its last name."""
-    return {name: _last_name(value) if _is_path(name, value) else value for name, value in options.items()}
+    shared = {name: _last_name(value) if _is_path(name, value) else value for name, value in options.items()}
+    return shared | ({"more_data": list(map(_last_name, more))} if (more := options.get("more_data")) else {})
 
 
 def with_local_paths(options: Mapping[str, Any], run: Path) -> dict[str, Any]:

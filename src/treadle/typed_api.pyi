@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import Any, Literal, TypedDict, Unpack, overload
 
+from treadle.config.operation import Data
 from treadle.engine.objective import Criterion
 from treadle.engine.parts import Extension
 from treadle.inspection import audit as auditing
@@ -55,12 +56,14 @@ class CommonOptions(TypedDict, total=False):
     """Refuse images with more pixels than this."""
     eval_batch_size: int | Literal["auto"] | None
     """Samples that are evaluated or predicted at once."""
-    processes: int
-    """Processes to start on this machine, one per GPU or on CPUs."""
     cache_dir: str | os.PathLike[str] | None
     """Where decoded images are kept; by default the user's cache folder."""
     cache_limit: int | str
     """Disk space for them, such as 500MB. Larger data is streamed."""
+    more_data: Sequence[str | os.PathLike[str]]
+    """Further datasets, joined to DATA by the names of their classes."""
+    processes: int
+    """Processes to start on this machine, one per GPU or on CPUs."""
     capture: bool
     """Replay each step as one CUDA graph."""
     device_cache: bool
@@ -122,16 +125,16 @@ class ClassifyOptions(CommonOptions, total=False):
     """Compute each batch in this many pieces. Auto is 1, if that fits."""
     patience: int
     """Stop after this many evaluations without a new best; 0 for never."""
-    optimizer: Literal["sgd", "nag", "adam", "adamw"]
-    """nag is SGD with Nesterov momentum."""
+    optimizer: Literal["sgd", "nag", "adam", "adamw", "muon"]
+    """nag is SGD with Nesterov momentum. muon is adamw, but for the kernels of the head's hidden layers."""
     lr: float | Literal["auto"] | None
     """The peak rate. Auto follows the optimiser, backbone and batch."""
     momentum: float
     """For sgd and nag."""
     betas: Sequence[float] | float | str
-    """For adam and adamw."""
+    """For adam, adamw and muon."""
     weight_decay: float | Literal["auto"] | None
-    """Auto is 0.05 for adamw, 0 for adam and else 0.0005."""
+    """Auto is 0.05 for adamw and muon, 0 for adam and else 0.0005."""
     clip: float | Literal["auto"] | None
     """The largest norm of the whole gradient; 0 for no clipping. Auto is 0, unless the network needs more."""
     head_lr_factor: float | Literal["auto"] | None
@@ -216,16 +219,16 @@ class MultitaskOptions(CommonOptions, total=False):
     """Compute each batch in this many pieces. Auto is 1, if that fits."""
     patience: int
     """Stop after this many evaluations without a new best; 0 for never."""
-    optimizer: Literal["sgd", "nag", "adam", "adamw"]
-    """nag is SGD with Nesterov momentum."""
+    optimizer: Literal["sgd", "nag", "adam", "adamw", "muon"]
+    """nag is SGD with Nesterov momentum. muon is adamw, but for the kernels of the head's hidden layers."""
     lr: float | Literal["auto"] | None
     """The peak rate. Auto follows the optimiser, backbone and batch."""
     momentum: float
     """For sgd and nag."""
     betas: Sequence[float] | float | str
-    """For adam and adamw."""
+    """For adam, adamw and muon."""
     weight_decay: float | Literal["auto"] | None
-    """Auto is 0.05 for adamw, 0 for adam and else 0.0005."""
+    """Auto is 0.05 for adamw and muon, 0 for adam and else 0.0005."""
     clip: float | Literal["auto"] | None
     """The largest norm of the whole gradient; 0 for no clipping. Auto is 0, unless the network needs more."""
     head_lr_factor: float | Literal["auto"] | None
@@ -287,16 +290,16 @@ class FaceOptions(CommonOptions, total=False):
     """Compute each batch in this many pieces. Auto is 1, if that fits."""
     patience: int
     """Stop after this many evaluations without a new best; 0 for never."""
-    optimizer: Literal["sgd", "nag", "adam", "adamw"]
-    """nag is SGD with Nesterov momentum."""
+    optimizer: Literal["sgd", "nag", "adam", "adamw", "muon"]
+    """nag is SGD with Nesterov momentum. muon is adamw, but for the kernels of the head's hidden layers."""
     lr: float | Literal["auto"] | None
     """The peak rate. Auto follows the optimiser, backbone and batch."""
     momentum: float
     """For sgd and nag."""
     betas: Sequence[float] | float | str
-    """For adam and adamw."""
+    """For adam, adamw and muon."""
     weight_decay: float | Literal["auto"] | None
-    """Auto is 0.05 for adamw, 0 for adam and else 0.0005."""
+    """Auto is 0.05 for adamw and muon, 0 for adam and else 0.0005."""
     clip: float | Literal["auto"] | None
     """The largest norm of the whole gradient; 0 for no clipping. Auto is 0, unless the network needs more."""
     head_lr_factor: float | Literal["auto"] | None
@@ -386,16 +389,16 @@ class VideoOptions(CommonOptions, total=False):
     """Compute each batch in this many pieces. Auto is 1, if that fits."""
     patience: int
     """Stop after this many evaluations without a new best; 0 for never."""
-    optimizer: Literal["sgd", "nag", "adam", "adamw"]
-    """nag is SGD with Nesterov momentum."""
+    optimizer: Literal["sgd", "nag", "adam", "adamw", "muon"]
+    """nag is SGD with Nesterov momentum. muon is adamw, but for the kernels of the head's hidden layers."""
     lr: float | Literal["auto"] | None
     """The peak rate. Auto follows the optimiser, backbone and batch."""
     momentum: float
     """For sgd and nag."""
     betas: Sequence[float] | float | str
-    """For adam and adamw."""
+    """For adam, adamw and muon."""
     weight_decay: float | Literal["auto"] | None
-    """Auto is 0.05 for adamw, 0 for adam and else 0.0005."""
+    """Auto is 0.05 for adamw and muon, 0 for adam and else 0.0005."""
     clip: float | Literal["auto"] | None
     """The largest norm of the whole gradient; 0 for no clipping. Auto is 0, unless the network needs more."""
     head_lr_factor: float | Literal["auto"] | None
@@ -469,16 +472,16 @@ class SegmentOptions(CommonOptions, total=False):
     """Compute each batch in this many pieces. Auto is 1, if that fits."""
     patience: int
     """Stop after this many evaluations without a new best; 0 for never."""
-    optimizer: Literal["sgd", "nag", "adam", "adamw"]
-    """nag is SGD with Nesterov momentum."""
+    optimizer: Literal["sgd", "nag", "adam", "adamw", "muon"]
+    """nag is SGD with Nesterov momentum. muon is adamw, but for the kernels of the head's hidden layers."""
     lr: float | Literal["auto"] | None
     """The peak rate. Auto follows the optimiser, backbone and batch."""
     momentum: float
     """For sgd and nag."""
     betas: Sequence[float] | float | str
-    """For adam and adamw."""
+    """For adam, adamw and muon."""
     weight_decay: float | Literal["auto"] | None
-    """Auto is 0.05 for adamw, 0 for adam and else 0.0005."""
+    """Auto is 0.05 for adamw and muon, 0 for adam and else 0.0005."""
     clip: float | Literal["auto"] | None
     """The largest norm of the whole gradient; 0 for no clipping. Auto is 0, unless the network needs more."""
     head_lr_factor: float | Literal["auto"] | None
@@ -532,9 +535,10 @@ class DetectOptions(CommonOptions, total=False):
     backbone: str | None
     """A timm model, by name, as hf-hub:OWNER/NAME or as a folder; or facebook/dinov2-small and its siblings. Auto takes
     that of --weights, or else follows the data and the device."""
-    network: str | os.PathLike[str]
-    """Treadle's own onestage; torchvision's fasterrcnn or ssd; or a pretrained RF-DETR, D-FINE, RT-DETR or DETR, as
-    hf-hub:OWNER/NAME or as a folder."""
+    network: str | os.PathLike[str] | None
+    """Treadle's own onestage or joined; torchvision's fasterrcnn or ssd; or a pretrained RF-DETR, D-FINE, RT-DETR or
+    DETR, as hf-hub:OWNER/NAME or as a folder. joined adds a thin branch on the pixels to a transformer. Auto takes it
+    on a frozen DINOv2, and else onestage."""
     pretrained: bool
     """Download the backbone's pretrained weights, unless --weights is given."""
     size: Sequence[int] | int | str | None
@@ -555,16 +559,17 @@ class DetectOptions(CommonOptions, total=False):
     """Compute each batch in this many pieces. Auto is 1, if that fits."""
     patience: int
     """Stop after this many evaluations without a new best; 0 for never."""
-    optimizer: Literal["sgd", "nag", "adam", "adamw"]
-    """nag is SGD with Nesterov momentum."""
+    optimizer: Literal["sgd", "nag", "adam", "adamw", "muon"] | Literal["auto"] | None
+    """nag is SGD with Nesterov momentum. muon is adamw, but for the kernels of the head's hidden layers. Auto is muon
+    for joined, and else adamw."""
     lr: float | Literal["auto"] | None
     """The peak rate. Auto follows the optimiser, backbone and batch."""
     momentum: float
     """For sgd and nag."""
     betas: Sequence[float] | float | str
-    """For adam and adamw."""
+    """For adam, adamw and muon."""
     weight_decay: float | Literal["auto"] | None
-    """Auto is 0.05 for adamw, 0 for adam and else 0.0005."""
+    """Auto is 0.05 for adamw and muon, 0 for adam and else 0.0005."""
     clip: float | Literal["auto"] | None
     """The largest norm of the whole gradient; 0 for no clipping. Auto is 0, unless the network needs more."""
     head_lr_factor: float | Literal["auto"] | None
@@ -607,8 +612,9 @@ class InstanceOptions(CommonOptions, total=False):
     backbone: str | None
     """A timm model, by name, as hf-hub:OWNER/NAME or as a folder; or facebook/dinov2-small and its siblings. Auto takes
     that of --weights, or else follows the data and the device."""
-    network: Literal["onestage"]
-    """Treadle's own detector, with a head that looks at each box."""
+    network: Literal["onestage", "joined"] | Literal["auto"] | None
+    """Treadle's own detectors. joined adds a thin branch on the pixels to a transformer. Auto takes it on a frozen
+    DINOv2, and else onestage."""
     pretrained: bool
     """Download the backbone's pretrained weights, unless --weights is given."""
     size: Sequence[int] | int | str | None
@@ -629,16 +635,17 @@ class InstanceOptions(CommonOptions, total=False):
     """Compute each batch in this many pieces. Auto is 1, if that fits."""
     patience: int
     """Stop after this many evaluations without a new best; 0 for never."""
-    optimizer: Literal["sgd", "nag", "adam", "adamw"]
-    """nag is SGD with Nesterov momentum."""
+    optimizer: Literal["sgd", "nag", "adam", "adamw", "muon"] | Literal["auto"] | None
+    """nag is SGD with Nesterov momentum. muon is adamw, but for the kernels of the head's hidden layers. Auto is muon
+    for joined, and else adamw."""
     lr: float | Literal["auto"] | None
     """The peak rate. Auto follows the optimiser, backbone and batch."""
     momentum: float
     """For sgd and nag."""
     betas: Sequence[float] | float | str
-    """For adam and adamw."""
+    """For adam, adamw and muon."""
     weight_decay: float | Literal["auto"] | None
-    """Auto is 0.05 for adamw, 0 for adam and else 0.0005."""
+    """Auto is 0.05 for adamw and muon, 0 for adam and else 0.0005."""
     clip: float | Literal["auto"] | None
     """The largest norm of the whole gradient; 0 for no clipping. Auto is 0, unless the network needs more."""
     head_lr_factor: float | Literal["auto"] | None
@@ -681,8 +688,9 @@ class PoseOptions(CommonOptions, total=False):
     backbone: str | None
     """A timm model, by name, as hf-hub:OWNER/NAME or as a folder; or facebook/dinov2-small and its siblings. Auto takes
     that of --weights, or else follows the data and the device."""
-    network: Literal["onestage"]
-    """Treadle's own detector, with a head that looks at each box."""
+    network: Literal["onestage", "joined"] | Literal["auto"] | None
+    """Treadle's own detectors. joined adds a thin branch on the pixels to a transformer. Auto takes it on a frozen
+    DINOv2, and else onestage."""
     pretrained: bool
     """Download the backbone's pretrained weights, unless --weights is given."""
     size: Sequence[int] | int | str | None
@@ -703,16 +711,17 @@ class PoseOptions(CommonOptions, total=False):
     """Compute each batch in this many pieces. Auto is 1, if that fits."""
     patience: int
     """Stop after this many evaluations without a new best; 0 for never."""
-    optimizer: Literal["sgd", "nag", "adam", "adamw"]
-    """nag is SGD with Nesterov momentum."""
+    optimizer: Literal["sgd", "nag", "adam", "adamw", "muon"] | Literal["auto"] | None
+    """nag is SGD with Nesterov momentum. muon is adamw, but for the kernels of the head's hidden layers. Auto is muon
+    for joined, and else adamw."""
     lr: float | Literal["auto"] | None
     """The peak rate. Auto follows the optimiser, backbone and batch."""
     momentum: float
     """For sgd and nag."""
     betas: Sequence[float] | float | str
-    """For adam and adamw."""
+    """For adam, adamw and muon."""
     weight_decay: float | Literal["auto"] | None
-    """Auto is 0.05 for adamw, 0 for adam and else 0.0005."""
+    """Auto is 0.05 for adamw and muon, 0 for adam and else 0.0005."""
     clip: float | Literal["auto"] | None
     """The largest norm of the whole gradient; 0 for no clipping. Auto is 0, unless the network needs more."""
     head_lr_factor: float | Literal["auto"] | None
@@ -755,8 +764,9 @@ class RotatedOptions(CommonOptions, total=False):
     backbone: str | None
     """A timm model, by name, as hf-hub:OWNER/NAME or as a folder; or facebook/dinov2-small and its siblings. Auto takes
     that of --weights, or else follows the data and the device."""
-    network: Literal["onestage"]
-    """Treadle's own detector, with an angle for each box."""
+    network: Literal["onestage", "joined"] | Literal["auto"] | None
+    """Treadle's own detectors. joined adds a thin branch on the pixels to a transformer. Auto takes it on a frozen
+    DINOv2, and else onestage."""
     pretrained: bool
     """Download the backbone's pretrained weights, unless --weights is given."""
     size: Sequence[int] | int | str | None
@@ -777,16 +787,17 @@ class RotatedOptions(CommonOptions, total=False):
     """Compute each batch in this many pieces. Auto is 1, if that fits."""
     patience: int
     """Stop after this many evaluations without a new best; 0 for never."""
-    optimizer: Literal["sgd", "nag", "adam", "adamw"]
-    """nag is SGD with Nesterov momentum."""
+    optimizer: Literal["sgd", "nag", "adam", "adamw", "muon"] | Literal["auto"] | None
+    """nag is SGD with Nesterov momentum. muon is adamw, but for the kernels of the head's hidden layers. Auto is muon
+    for joined, and else adamw."""
     lr: float | Literal["auto"] | None
     """The peak rate. Auto follows the optimiser, backbone and batch."""
     momentum: float
     """For sgd and nag."""
     betas: Sequence[float] | float | str
-    """For adam and adamw."""
+    """For adam, adamw and muon."""
     weight_decay: float | Literal["auto"] | None
-    """Auto is 0.05 for adamw, 0 for adam and else 0.0005."""
+    """Auto is 0.05 for adamw and muon, 0 for adam and else 0.0005."""
     clip: float | Literal["auto"] | None
     """The largest norm of the whole gradient; 0 for no clipping. Auto is 0, unless the network needs more."""
     head_lr_factor: float | Literal["auto"] | None
@@ -853,16 +864,16 @@ class TrackOptions(CommonOptions, total=False):
     """Compute each batch in this many pieces. Auto is 1, if that fits."""
     patience: int
     """Stop after this many evaluations without a new best; 0 for never."""
-    optimizer: Literal["sgd", "nag", "adam", "adamw"]
-    """nag is SGD with Nesterov momentum."""
+    optimizer: Literal["sgd", "nag", "adam", "adamw", "muon"]
+    """nag is SGD with Nesterov momentum. muon is adamw, but for the kernels of the head's hidden layers."""
     lr: float | Literal["auto"] | None
     """The peak rate. Auto follows the optimiser, backbone and batch."""
     momentum: float
     """For sgd and nag."""
     betas: Sequence[float] | float | str
-    """For adam and adamw."""
+    """For adam, adamw and muon."""
     weight_decay: float | Literal["auto"] | None
-    """Auto is 0.05 for adamw, 0 for adam and else 0.0005."""
+    """Auto is 0.05 for adamw and muon, 0 for adam and else 0.0005."""
     clip: float | Literal["auto"] | None
     """The largest norm of the whole gradient; 0 for no clipping. Auto is 0, unless the network needs more."""
     head_lr_factor: float | Literal["auto"] | None
@@ -951,9 +962,9 @@ class SearchOptions(CommonOptions, total=False):
     momentum: float
     """For sgd and nag."""
     betas: Sequence[float] | float | str
-    """For adam and adamw."""
+    """For adam, adamw and muon."""
     weight_decay: float | Literal["auto"] | None
-    """Auto is 0.05 for adamw, 0 for adam and else 0.0005."""
+    """Auto is 0.05 for adamw and muon, 0 for adam and else 0.0005."""
     clip: float
     """The largest norm of the weights' gradient; 0 for no clipping."""
     head_lr_factor: float | Literal["auto"] | None
@@ -1023,7 +1034,7 @@ class SearchOptions(CommonOptions, total=False):
 @overload
 def train(
     task: Literal["classify"],
-    data: str | os.PathLike[str],
+    data: Data,
     *,
     extensions: Sequence[Extension] = (),
     criterion: Criterion | None = None,
@@ -1033,6 +1044,7 @@ def train(
     """Train a model, or continue the run in `out`.
 
     `task` is a job's name or a job. The options are the command's, with underscores, and `config` among them.
+    `data` is a dataset, or a list of them, whose classes are joined by name.
     `extensions` run after the built-in ones. `criterion(outputs, targets)` returns a batch's mean loss, and replaces
     that of classify, video or segment. `transform(images)` changes each batch of pictures after augmentation.
     Raises `UserError` for what the user can fix, and `Interrupted` after saving when a signal arrives.
@@ -1041,7 +1053,7 @@ def train(
 @overload
 def train(
     task: Literal["multitask"],
-    data: str | os.PathLike[str],
+    data: Data,
     *,
     extensions: Sequence[Extension] = (),
     criterion: Criterion | None = None,
@@ -1051,6 +1063,7 @@ def train(
     """Train a model, or continue the run in `out`.
 
     `task` is a job's name or a job. The options are the command's, with underscores, and `config` among them.
+    `data` is a dataset, or a list of them, whose classes are joined by name.
     `extensions` run after the built-in ones. `criterion(outputs, targets)` returns a batch's mean loss, and replaces
     that of classify, video or segment. `transform(images)` changes each batch of pictures after augmentation.
     Raises `UserError` for what the user can fix, and `Interrupted` after saving when a signal arrives.
@@ -1059,7 +1072,7 @@ def train(
 @overload
 def train(
     task: Literal["face"],
-    data: str | os.PathLike[str],
+    data: Data,
     *,
     extensions: Sequence[Extension] = (),
     criterion: Criterion | None = None,
@@ -1069,6 +1082,7 @@ def train(
     """Train a model, or continue the run in `out`.
 
     `task` is a job's name or a job. The options are the command's, with underscores, and `config` among them.
+    `data` is a dataset, or a list of them, whose classes are joined by name.
     `extensions` run after the built-in ones. `criterion(outputs, targets)` returns a batch's mean loss, and replaces
     that of classify, video or segment. `transform(images)` changes each batch of pictures after augmentation.
     Raises `UserError` for what the user can fix, and `Interrupted` after saving when a signal arrives.
@@ -1077,7 +1091,7 @@ def train(
 @overload
 def train(
     task: Literal["video"],
-    data: str | os.PathLike[str],
+    data: Data,
     *,
     extensions: Sequence[Extension] = (),
     criterion: Criterion | None = None,
@@ -1087,6 +1101,7 @@ def train(
     """Train a model, or continue the run in `out`.
 
     `task` is a job's name or a job. The options are the command's, with underscores, and `config` among them.
+    `data` is a dataset, or a list of them, whose classes are joined by name.
     `extensions` run after the built-in ones. `criterion(outputs, targets)` returns a batch's mean loss, and replaces
     that of classify, video or segment. `transform(images)` changes each batch of pictures after augmentation.
     Raises `UserError` for what the user can fix, and `Interrupted` after saving when a signal arrives.
@@ -1095,7 +1110,7 @@ def train(
 @overload
 def train(
     task: Literal["segment"],
-    data: str | os.PathLike[str],
+    data: Data,
     *,
     extensions: Sequence[Extension] = (),
     criterion: Criterion | None = None,
@@ -1105,6 +1120,7 @@ def train(
     """Train a model, or continue the run in `out`.
 
     `task` is a job's name or a job. The options are the command's, with underscores, and `config` among them.
+    `data` is a dataset, or a list of them, whose classes are joined by name.
     `extensions` run after the built-in ones. `criterion(outputs, targets)` returns a batch's mean loss, and replaces
     that of classify, video or segment. `transform(images)` changes each batch of pictures after augmentation.
     Raises `UserError` for what the user can fix, and `Interrupted` after saving when a signal arrives.
@@ -1113,7 +1129,7 @@ def train(
 @overload
 def train(
     task: Literal["detect"],
-    data: str | os.PathLike[str],
+    data: Data,
     *,
     extensions: Sequence[Extension] = (),
     criterion: Criterion | None = None,
@@ -1123,6 +1139,7 @@ def train(
     """Train a model, or continue the run in `out`.
 
     `task` is a job's name or a job. The options are the command's, with underscores, and `config` among them.
+    `data` is a dataset, or a list of them, whose classes are joined by name.
     `extensions` run after the built-in ones. `criterion(outputs, targets)` returns a batch's mean loss, and replaces
     that of classify, video or segment. `transform(images)` changes each batch of pictures after augmentation.
     Raises `UserError` for what the user can fix, and `Interrupted` after saving when a signal arrives.
@@ -1131,7 +1148,7 @@ def train(
 @overload
 def train(
     task: Literal["instance"],
-    data: str | os.PathLike[str],
+    data: Data,
     *,
     extensions: Sequence[Extension] = (),
     criterion: Criterion | None = None,
@@ -1141,6 +1158,7 @@ def train(
     """Train a model, or continue the run in `out`.
 
     `task` is a job's name or a job. The options are the command's, with underscores, and `config` among them.
+    `data` is a dataset, or a list of them, whose classes are joined by name.
     `extensions` run after the built-in ones. `criterion(outputs, targets)` returns a batch's mean loss, and replaces
     that of classify, video or segment. `transform(images)` changes each batch of pictures after augmentation.
     Raises `UserError` for what the user can fix, and `Interrupted` after saving when a signal arrives.
@@ -1149,7 +1167,7 @@ def train(
 @overload
 def train(
     task: Literal["pose"],
-    data: str | os.PathLike[str],
+    data: Data,
     *,
     extensions: Sequence[Extension] = (),
     criterion: Criterion | None = None,
@@ -1159,6 +1177,7 @@ def train(
     """Train a model, or continue the run in `out`.
 
     `task` is a job's name or a job. The options are the command's, with underscores, and `config` among them.
+    `data` is a dataset, or a list of them, whose classes are joined by name.
     `extensions` run after the built-in ones. `criterion(outputs, targets)` returns a batch's mean loss, and replaces
     that of classify, video or segment. `transform(images)` changes each batch of pictures after augmentation.
     Raises `UserError` for what the user can fix, and `Interrupted` after saving when a signal arrives.
@@ -1167,7 +1186,7 @@ def train(
 @overload
 def train(
     task: Literal["rotated"],
-    data: str | os.PathLike[str],
+    data: Data,
     *,
     extensions: Sequence[Extension] = (),
     criterion: Criterion | None = None,
@@ -1177,6 +1196,7 @@ def train(
     """Train a model, or continue the run in `out`.
 
     `task` is a job's name or a job. The options are the command's, with underscores, and `config` among them.
+    `data` is a dataset, or a list of them, whose classes are joined by name.
     `extensions` run after the built-in ones. `criterion(outputs, targets)` returns a batch's mean loss, and replaces
     that of classify, video or segment. `transform(images)` changes each batch of pictures after augmentation.
     Raises `UserError` for what the user can fix, and `Interrupted` after saving when a signal arrives.
@@ -1185,7 +1205,7 @@ def train(
 @overload
 def train(
     task: Literal["track"],
-    data: str | os.PathLike[str],
+    data: Data,
     *,
     extensions: Sequence[Extension] = (),
     criterion: Criterion | None = None,
@@ -1195,6 +1215,7 @@ def train(
     """Train a model, or continue the run in `out`.
 
     `task` is a job's name or a job. The options are the command's, with underscores, and `config` among them.
+    `data` is a dataset, or a list of them, whose classes are joined by name.
     `extensions` run after the built-in ones. `criterion(outputs, targets)` returns a batch's mean loss, and replaces
     that of classify, video or segment. `transform(images)` changes each batch of pictures after augmentation.
     Raises `UserError` for what the user can fix, and `Interrupted` after saving when a signal arrives.
@@ -1203,7 +1224,7 @@ def train(
 @overload
 def train(
     task: Literal["anomaly"],
-    data: str | os.PathLike[str],
+    data: Data,
     *,
     extensions: Sequence[Extension] = (),
     criterion: Criterion | None = None,
@@ -1213,6 +1234,7 @@ def train(
     """Train a model, or continue the run in `out`.
 
     `task` is a job's name or a job. The options are the command's, with underscores, and `config` among them.
+    `data` is a dataset, or a list of them, whose classes are joined by name.
     `extensions` run after the built-in ones. `criterion(outputs, targets)` returns a batch's mean loss, and replaces
     that of classify, video or segment. `transform(images)` changes each batch of pictures after augmentation.
     Raises `UserError` for what the user can fix, and `Interrupted` after saving when a signal arrives.
@@ -1221,7 +1243,7 @@ def train(
 @overload
 def train(
     task: Literal["search"],
-    data: str | os.PathLike[str],
+    data: Data,
     *,
     extensions: Sequence[Extension] = (),
     criterion: Criterion | None = None,
@@ -1231,6 +1253,7 @@ def train(
     """Train a model, or continue the run in `out`.
 
     `task` is a job's name or a job. The options are the command's, with underscores, and `config` among them.
+    `data` is a dataset, or a list of them, whose classes are joined by name.
     `extensions` run after the built-in ones. `criterion(outputs, targets)` returns a batch's mean loss, and replaces
     that of classify, video or segment. `transform(images)` changes each batch of pictures after augmentation.
     Raises `UserError` for what the user can fix, and `Interrupted` after saving when a signal arrives.
@@ -1239,7 +1262,7 @@ def train(
 @overload
 def train(
     task: str,
-    data: str | os.PathLike[str],
+    data: Data,
     *,
     extensions: Sequence[Extension] = (),
     criterion: Criterion | None = None,
@@ -1249,6 +1272,7 @@ def train(
     """Train a model, or continue the run in `out`.
 
     `task` is a job's name or a job. The options are the command's, with underscores, and `config` among them.
+    `data` is a dataset, or a list of them, whose classes are joined by name.
     `extensions` run after the built-in ones. `criterion(outputs, targets)` returns a batch's mean loss, and replaces
     that of classify, video or segment. `transform(images)` changes each batch of pictures after augmentation.
     Raises `UserError` for what the user can fix, and `Interrupted` after saving when a signal arrives.
@@ -1257,7 +1281,7 @@ def train(
 @overload
 def train(
     task: AnyJob,
-    data: str | os.PathLike[str],
+    data: Data,
     *,
     extensions: Sequence[Extension] = (),
     criterion: Criterion | None = None,
@@ -1267,83 +1291,72 @@ def train(
     """Train a model, or continue the run in `out`.
 
     `task` is a job's name or a job. The options are the command's, with underscores, and `config` among them.
+    `data` is a dataset, or a list of them, whose classes are joined by name.
     `extensions` run after the built-in ones. `criterion(outputs, targets)` returns a batch's mean loss, and replaces
     that of classify, video or segment. `transform(images)` changes each batch of pictures after augmentation.
     Raises `UserError` for what the user can fix, and `Interrupted` after saving when a signal arrives.
     """
 
 @overload
-def check(
-    task: Literal["classify"], data: str | os.PathLike[str], **options: Unpack[ClassifyOptions]
-) -> checking.Findings:
+def check(task: Literal["classify"], data: Data, **options: Unpack[ClassifyOptions]) -> checking.Findings:
     """Say what `train` would see with these options, and draw a sheet of its samples in the run folder."""
 
 @overload
-def check(
-    task: Literal["multitask"], data: str | os.PathLike[str], **options: Unpack[MultitaskOptions]
-) -> checking.Findings:
+def check(task: Literal["multitask"], data: Data, **options: Unpack[MultitaskOptions]) -> checking.Findings:
     """Say what `train` would see with these options, and draw a sheet of its samples in the run folder."""
 
 @overload
-def check(task: Literal["face"], data: str | os.PathLike[str], **options: Unpack[FaceOptions]) -> checking.Findings:
+def check(task: Literal["face"], data: Data, **options: Unpack[FaceOptions]) -> checking.Findings:
     """Say what `train` would see with these options, and draw a sheet of its samples in the run folder."""
 
 @overload
-def check(task: Literal["video"], data: str | os.PathLike[str], **options: Unpack[VideoOptions]) -> checking.Findings:
+def check(task: Literal["video"], data: Data, **options: Unpack[VideoOptions]) -> checking.Findings:
     """Say what `train` would see with these options, and draw a sheet of its samples in the run folder."""
 
 @overload
-def check(
-    task: Literal["segment"], data: str | os.PathLike[str], **options: Unpack[SegmentOptions]
-) -> checking.Findings:
+def check(task: Literal["segment"], data: Data, **options: Unpack[SegmentOptions]) -> checking.Findings:
     """Say what `train` would see with these options, and draw a sheet of its samples in the run folder."""
 
 @overload
-def check(task: Literal["detect"], data: str | os.PathLike[str], **options: Unpack[DetectOptions]) -> checking.Findings:
+def check(task: Literal["detect"], data: Data, **options: Unpack[DetectOptions]) -> checking.Findings:
     """Say what `train` would see with these options, and draw a sheet of its samples in the run folder."""
 
 @overload
-def check(
-    task: Literal["instance"], data: str | os.PathLike[str], **options: Unpack[InstanceOptions]
-) -> checking.Findings:
+def check(task: Literal["instance"], data: Data, **options: Unpack[InstanceOptions]) -> checking.Findings:
     """Say what `train` would see with these options, and draw a sheet of its samples in the run folder."""
 
 @overload
-def check(task: Literal["pose"], data: str | os.PathLike[str], **options: Unpack[PoseOptions]) -> checking.Findings:
+def check(task: Literal["pose"], data: Data, **options: Unpack[PoseOptions]) -> checking.Findings:
     """Say what `train` would see with these options, and draw a sheet of its samples in the run folder."""
 
 @overload
-def check(
-    task: Literal["rotated"], data: str | os.PathLike[str], **options: Unpack[RotatedOptions]
-) -> checking.Findings:
+def check(task: Literal["rotated"], data: Data, **options: Unpack[RotatedOptions]) -> checking.Findings:
     """Say what `train` would see with these options, and draw a sheet of its samples in the run folder."""
 
 @overload
-def check(task: Literal["track"], data: str | os.PathLike[str], **options: Unpack[TrackOptions]) -> checking.Findings:
+def check(task: Literal["track"], data: Data, **options: Unpack[TrackOptions]) -> checking.Findings:
     """Say what `train` would see with these options, and draw a sheet of its samples in the run folder."""
 
 @overload
-def check(
-    task: Literal["anomaly"], data: str | os.PathLike[str], **options: Unpack[AnomalyOptions]
-) -> checking.Findings:
+def check(task: Literal["anomaly"], data: Data, **options: Unpack[AnomalyOptions]) -> checking.Findings:
     """Say what `train` would see with these options, and draw a sheet of its samples in the run folder."""
 
 @overload
-def check(task: Literal["search"], data: str | os.PathLike[str], **options: Unpack[SearchOptions]) -> checking.Findings:
+def check(task: Literal["search"], data: Data, **options: Unpack[SearchOptions]) -> checking.Findings:
     """Say what `train` would see with these options, and draw a sheet of its samples in the run folder."""
 
 @overload
-def check(task: str, data: str | os.PathLike[str], **options: Unpack[AnyJobOptions]) -> checking.Findings:
+def check(task: str, data: Data, **options: Unpack[AnyJobOptions]) -> checking.Findings:
     """Say what `train` would see with these options, and draw a sheet of its samples in the run folder."""
 
 @overload
-def check(task: AnyJob, data: str | os.PathLike[str], **options: Any) -> checking.Findings:
+def check(task: AnyJob, data: Data, **options: Any) -> checking.Findings:
     """Say what `train` would see with these options, and draw a sheet of its samples in the run folder."""
 
 @overload
 def audit(
     task: Literal["classify"],
-    data: str | os.PathLike[str],
+    data: Data,
     *,
     model: str | os.PathLike[str] | None = None,
     **options: Unpack[ClassifyOptions],
@@ -1356,7 +1369,7 @@ def audit(
 @overload
 def audit(
     task: Literal["multitask"],
-    data: str | os.PathLike[str],
+    data: Data,
     *,
     model: str | os.PathLike[str] | None = None,
     **options: Unpack[MultitaskOptions],
@@ -1368,11 +1381,7 @@ def audit(
 
 @overload
 def audit(
-    task: Literal["face"],
-    data: str | os.PathLike[str],
-    *,
-    model: str | os.PathLike[str] | None = None,
-    **options: Unpack[FaceOptions],
+    task: Literal["face"], data: Data, *, model: str | os.PathLike[str] | None = None, **options: Unpack[FaceOptions]
 ) -> auditing.Audit:
     """Find near copies, doubtful labels and odd pictures, and write audit.html and audit.csv in the run folder.
 
@@ -1381,11 +1390,7 @@ def audit(
 
 @overload
 def audit(
-    task: Literal["video"],
-    data: str | os.PathLike[str],
-    *,
-    model: str | os.PathLike[str] | None = None,
-    **options: Unpack[VideoOptions],
+    task: Literal["video"], data: Data, *, model: str | os.PathLike[str] | None = None, **options: Unpack[VideoOptions]
 ) -> auditing.Audit:
     """Find near copies, doubtful labels and odd pictures, and write audit.html and audit.csv in the run folder.
 
@@ -1395,7 +1400,7 @@ def audit(
 @overload
 def audit(
     task: Literal["segment"],
-    data: str | os.PathLike[str],
+    data: Data,
     *,
     model: str | os.PathLike[str] | None = None,
     **options: Unpack[SegmentOptions],
@@ -1408,7 +1413,7 @@ def audit(
 @overload
 def audit(
     task: Literal["detect"],
-    data: str | os.PathLike[str],
+    data: Data,
     *,
     model: str | os.PathLike[str] | None = None,
     **options: Unpack[DetectOptions],
@@ -1421,7 +1426,7 @@ def audit(
 @overload
 def audit(
     task: Literal["instance"],
-    data: str | os.PathLike[str],
+    data: Data,
     *,
     model: str | os.PathLike[str] | None = None,
     **options: Unpack[InstanceOptions],
@@ -1433,11 +1438,7 @@ def audit(
 
 @overload
 def audit(
-    task: Literal["pose"],
-    data: str | os.PathLike[str],
-    *,
-    model: str | os.PathLike[str] | None = None,
-    **options: Unpack[PoseOptions],
+    task: Literal["pose"], data: Data, *, model: str | os.PathLike[str] | None = None, **options: Unpack[PoseOptions]
 ) -> auditing.Audit:
     """Find near copies, doubtful labels and odd pictures, and write audit.html and audit.csv in the run folder.
 
@@ -1447,7 +1448,7 @@ def audit(
 @overload
 def audit(
     task: Literal["rotated"],
-    data: str | os.PathLike[str],
+    data: Data,
     *,
     model: str | os.PathLike[str] | None = None,
     **options: Unpack[RotatedOptions],
@@ -1459,11 +1460,7 @@ def audit(
 
 @overload
 def audit(
-    task: Literal["track"],
-    data: str | os.PathLike[str],
-    *,
-    model: str | os.PathLike[str] | None = None,
-    **options: Unpack[TrackOptions],
+    task: Literal["track"], data: Data, *, model: str | os.PathLike[str] | None = None, **options: Unpack[TrackOptions]
 ) -> auditing.Audit:
     """Find near copies, doubtful labels and odd pictures, and write audit.html and audit.csv in the run folder.
 
@@ -1473,7 +1470,7 @@ def audit(
 @overload
 def audit(
     task: Literal["anomaly"],
-    data: str | os.PathLike[str],
+    data: Data,
     *,
     model: str | os.PathLike[str] | None = None,
     **options: Unpack[AnomalyOptions],
@@ -1486,7 +1483,7 @@ def audit(
 @overload
 def audit(
     task: Literal["search"],
-    data: str | os.PathLike[str],
+    data: Data,
     *,
     model: str | os.PathLike[str] | None = None,
     **options: Unpack[SearchOptions],
@@ -1498,11 +1495,7 @@ def audit(
 
 @overload
 def audit(
-    task: str,
-    data: str | os.PathLike[str],
-    *,
-    model: str | os.PathLike[str] | None = None,
-    **options: Unpack[AnyJobOptions],
+    task: str, data: Data, *, model: str | os.PathLike[str] | None = None, **options: Unpack[AnyJobOptions]
 ) -> auditing.Audit:
     """Find near copies, doubtful labels and odd pictures, and write audit.html and audit.csv in the run folder.
 
@@ -1510,16 +1503,14 @@ def audit(
     """
 
 @overload
-def audit(
-    task: AnyJob, data: str | os.PathLike[str], *, model: str | os.PathLike[str] | None = None, **options: Any
-) -> auditing.Audit:
+def audit(task: AnyJob, data: Data, *, model: str | os.PathLike[str] | None = None, **options: Any) -> auditing.Audit:
     """Find near copies, doubtful labels and odd pictures, and write audit.html and audit.csv in the run folder.
 
     The options are those of `train`. Boxes and masks are doubted where a trained `model` contradicts them.
     """
 
 def search(
-    data: str | os.PathLike[str],
+    data: Data,
     *,
     extensions: Sequence[Extension] = (),
     transform: Transform | None = None,

@@ -28,13 +28,14 @@ NETWORKS = {
     "face": ["embedding", "mobilefacenet"],
     "video": ["tsn", "i3d", "motion"],
     "segment": ["light", "unet", "fpn", "pspnet", "deeplabv3", "deeplabv3plus"],
-    "detect": ["onestage", "fasterrcnn", "ssd"],
-    "instance": ["onestage"],
+    "detect": ["onestage", "joined", "fasterrcnn", "ssd"],
+    "instance": ["onestage", "joined"],
     "pose": ["onestage"],
     "track": ["siamrpn"],
     "search": ["supernet"],
 }
 TRAINING = {
+    "joined": SMALL | {"backbone": "test_vit", "size": 64},
     "light": SMALL | {"backbone": "test_vit"},
     "mobilefacenet": {"pretrained": False},
     "supernet": CELLS | {"space": "nas-bench-201"},
@@ -91,6 +92,26 @@ def freeze_verdict(path):
         shutil.copy(treadle.train("classify", "photos", **SMALL, size=32, steps=2).folder / "verdict.json", path)
 
 
+def freeze_labels(release, task):
+    from treadle.config.pages import LabelOptions
+    from treadle.labelling.labels import Label, Shape
+    from treadle.labelling.session import Session
+
+    with TemporaryDirectory() as scratch, chdir(scratch):
+        shutil.copytree(release / "photos", "photos")
+        session = Session(task, Path("photos"), LabelOptions.parse({"layout": "unlabelled", "out": "out"}))
+        shapes = (Shape("old", (2, 3, 20, 25), ((2, 3, 20, 3, 9, 25),)),)
+        done = Label("done", "old") if task == "classify" else Label("done", shapes=shapes)
+        with session.claimed():
+            session.book.reserve(session.folder.names[1:2])
+            session.label("tab", {0: done, 1: done, 2: Label("skipped"), 3: Label("unusable")}, 0)
+            session.label("tab", {4: done}, 0)
+            session.undo("tab")
+            session.book.rename_class("tab", "old", "new")
+            session.write()
+        shutil.copytree("out", release / "labels" / task, ignore=shutil.ignore_patterns(".lock"))
+
+
 def freeze(release, only=()):
     """`only` names the stopped runs to keep, for a release that left the others' files as they were."""
     (release / "examples").mkdir(parents=True, exist_ok=True)
@@ -100,6 +121,9 @@ def freeze(release, only=()):
     freeze_models(release / "models.jsonl")
     if not (release / "verdict.json").exists():
         freeze_verdict(release / "verdict.json")
+    for task in ("classify", "instance"):
+        if not (release / "labels" / task).exists():
+            freeze_labels(release, task)
     for name in PAGES:
         if not (release / "docs" / name).exists():
             shutil.copy(Path(treadle.__file__).parents[2] / "docs" / name, release / "docs")

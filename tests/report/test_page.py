@@ -1,23 +1,23 @@
 """The report, as Chromium shows it."""
 
+import re
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
 
 import treadle
+from tests.browser import chromium, needs_chromium
 from tests.support import COLOURS, TINY, CrashAt, train, write_photos
 from treadle.cli.main import main
 from treadle.report import charts, figures
 
 HOSTILE = "<img src=x onerror=alert(1)> $a_{ & 猫"
 PHONE_WIDTH = 360
-OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 pytestmark = [
-    pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium"),
+    needs_chromium,
     pytest.mark.xdist_group("page"),
 ]
 
@@ -43,8 +43,7 @@ def opened():
         page.set_viewport_size({"width": 1100, "height": 800})
         return page
 
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
+    with chromium() as browser:
         yield open_page
 
 
@@ -52,6 +51,10 @@ def test_a_run_ends_with_its_report_in_which_names_stay_text(opened):
     write_photos(Path("data"), 5, classes={HOSTILE: COLOURS["red"], "alike": COLOURS["red"]})
     Path("data/alike/<b>cut.png").write_bytes(b"cut")
     page = opened(train("data").folder / "report.html")
+    assert page.inner_text(".lead").startswith("top1")
+    assert page.inner_text(".advice").endswith(".")
+    assert "macro_f1" not in page.inner_text("body")
+    page.click("summary")
     text = page.inner_text("body")
     assert all(words in text for words in ("macro_f1", "samples a second", "<b>cut.png", "test_resnet"))
     assert all(words in page.inner_text(".scores") for words in ("95% interval", "likeliest class"))
@@ -73,6 +76,8 @@ def test_unfinished_runs_are_reported_and_compared_by_what_differs(photos, opene
     printed = capsys.readouterr().out.splitlines()
     alone, together = opened(printed[0]), opened(printed[-1])
     assert "needs two finished runs" in together.inner_text(".remark")
+    assert "has not finished" in alone.inner_text(".advice")
+    alone.click("summary")
     assert all(words in alone.inner_text("body") for words in ("6 of 12", "Confusion"))
     assert together.locator(".row").last.locator("tr th:first-child").all_inner_texts() == ["", "lr"]
     assert together.locator(".legend").first.inner_text().split() == ["killed", "done"]
@@ -91,6 +96,19 @@ def test_an_audit_shows_its_findings_side_by_side(opened):
     page.set_viewport_size({"width": PHONE_WIDTH, "height": 800})
     left, right = (own.bounding_box() for own in wrong.locator("img").all())
     assert (left["y"], left["width"] > 120) == (right["y"], True)
+
+
+def test_an_audit_leads_to_all_of_its_findings(opened, monkeypatch):
+    monkeypatch.setattr("treadle.inspection.findings.MOST_CARDS", 2)
+    data = write_photos(Path("data"), 5)
+    for path in data.glob("red/*"):
+        shutil.copy(path, path.with_stem(f"copy-{path.stem}"))
+    page, seen = opened(treadle.audit("classify", data, **TINY).page), set()
+    for number in "231":
+        page.get_by_role("link", name=number, exact=True).first.click()
+        page.wait_for_load_state()
+        seen |= set(re.findall(r"copy-\d", page.inner_text("body")))
+    assert len(seen) == 5
 
 
 def test_a_thousand_classes_stay_readable(photos, opened):

@@ -1,10 +1,12 @@
 """What each command does with its arguments, and what it prints."""
 
 import os
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 import treadle
+from treadle.config.operation import split_data
 from treadle.config.options import flag
 from treadle.data.samples import Unused
 from treadle.errors import UserError
@@ -18,17 +20,21 @@ MOST_FOLDERS_LISTED = 12
 COLUMN_WIDTH = 10
 
 
-def train(job: str, data: str, **options: Any) -> None:
+def train(job: str, data: list[str], **options: Any) -> None:
     treadle.train(job, data, **options)
 
 
-def evaluate(model: str, data: str, json: bool = False, **options: Any) -> None:
+def evaluate(model: str, data: list[str], json: bool = False, **options: Any) -> None:
+    from treadle.inference.model_file import is_model
     from treadle.report.cautions import cautions
     from treadle.report.headline import score_lines
     from treadle.report.runs import shown_metrics
 
+    if rivals := list(takewhile(lambda word: is_model(Path(word).expanduser()), data)):
+        _compare_models([model, *rivals], data[len(rivals) :], json, options)
+        return
     scores = treadle.load(model).evaluate(data, **options)
-    if int(os.environ.get("RANK", 0)):  # Under torchrun every process runs this command.
+    if not _prints():
         return
     if json:
         print(to_json(scores.metrics))
@@ -38,14 +44,30 @@ def evaluate(model: str, data: str, json: bool = False, **options: Any) -> None:
     print(*map(escape_controls, [*cautions(scores), *score_lines(scores.metrics, shown)]), sep="\n")
 
 
+def _compare_models(models: list[str], data: list[str], json: bool, options: dict[str, Any]) -> None:
+    from treadle.inference import comparing
+    from treadle.report.runs import as_text, shown_metrics
+
+    if not data:
+        raise UserError(f"{models[-1]} is a model. Give a dataset after it: treadle eval MODEL MODEL DATA")
+    first, more = split_data(data)
+    contest = comparing.compare(models, first, options | more)
+    shown = [shown_metrics(scores.metrics, scores.meanings) for scores in contest.scores]
+    if _prints():
+        print(to_json(contest.plain()) if json else as_text(dict(zip(models, shown, strict=True)), contest.findings()))
+
+
+def _prints() -> bool:
+    """Say whether this process prints. Under torchrun every process runs the command."""
+    return not int(os.environ.get("RANK", 0))
+
+
 def predict(model: str, inputs: list[str], json: bool = False, **options: Any) -> None:
+    from treadle.cli.printing import print_predictions
+
     if options.get("explain") and not options.get("out"):
         raise UserError("--explain draws pictures. Add --out FOLDER.")
-    for prediction, plain in treadle.load(model).stream(inputs, options):
-        moment = "" if prediction.frame is None else f"  frame {prediction.frame} at {prediction.time:.2f} s"
-        print(
-            to_json(plain) if json else _escaped_lines(f"{escape_controls(str(prediction.path))}{moment}  {prediction}")
-        )
+    print_predictions(treadle.load(model).stream(inputs, options), json)
 
 
 def compare(model: str, pictures: list[str], json: bool = False, **options: Any) -> None:
@@ -64,17 +86,18 @@ def export(model: str, **options: Any) -> None:
 
 def report(runs: list[str], out: str | None = None, overwrite: bool = False) -> None:
     from treadle.report import page
-    from treadle.report.runs import Summary, as_text
+    from treadle.report.runs import Summary, as_text, findings
 
     folders = [Path(run).expanduser() for run in runs]
     path = Path(out).expanduser() if out else folders[0] / REPORT if len(folders) == 1 else Path(COMPARISON)
     page.write(folders, path, overwrite)
     if len(folders) > 1:
-        print(as_text(Summary.by_name(folders)))
+        read = Summary.by_name(folders)
+        print(as_text({name: run.shown_metrics() for name, run in read.items()}, findings(read)))
     print(path)
 
 
-def check(job: str, data: str, json: bool = False, **options: Any) -> None:
+def check(job: str, data: list[str], json: bool = False, **options: Any) -> None:
     found = treadle.check(job, data, **options)
     if json:
         print(to_json(vars(found)))
@@ -107,7 +130,7 @@ def check(job: str, data: str, json: bool = False, **options: Any) -> None:
             print(f"{'' if number else name:8}{escape_controls(text)}")
 
 
-def audit(job: str, data: str, json: bool = False, **options: Any) -> None:
+def audit(job: str, data: list[str], json: bool = False, **options: Any) -> None:
     found = treadle.audit(job, data, **options)
     if json:
         print(to_json(vars(found)))
@@ -122,10 +145,6 @@ def audit(job: str, data: str, json: bool = False, **options: Any) -> None:
         "Table": found.table,
     }
     print(*(f"{name:9}{escape_controls(text)}" for name, text in lines.items()), sep="\n")
-
-
-def _escaped_lines(text: str) -> str:
-    return "\n".join(map(escape_controls, text.split("\n")))
 
 
 def _count_and_name(names: list[str]) -> str:

@@ -1,13 +1,15 @@
 """Flags from typed options, and the help that leads them. Values stay text, so that one validator serves all."""
 
 import argparse
-from collections.abc import Iterator
+import textwrap
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, Literal, NamedTuple, NoReturn, get_args, get_origin
 
 from pydantic import ByteSize
 from pydantic.fields import FieldInfo
 
-from treadle.config.options import Options, flag, is_auto
+from treadle.config.options import Options, flag, is_auto, is_repeated
 from treadle.errors import UserError
 
 TRAINING = ("epochs", "minutes", "backbone", "size", "batch_size", "lr", "weights", "val_data", "device", "out")
@@ -27,25 +29,42 @@ class Lead(NamedTuple):
 LEADS = {
     "": Lead(
         (
-            "train classify photos",
+            "label classify photos",
+            "train classify labels/classify-photos",
             "predict runs/classify-photos new.jpg",
             "export runs/classify-photos --int8 --data photos",
         )
     ),
     "train": Lead(("train {task} my-data", "train {task} my-data --minutes 10 --out runs/quick"), TRAINING),
+    "label": Lead(("label {task} photos", "label {task} photos --next 50 --json"), ("out", "classes", "model", "next")),
+    "serve": Lead(("serve runs/detect-cells", "serve runs/detect-cells/best.onnx --host 0.0.0.0")),
     "search": Lead(("search photos",), ("method", "space", "epochs", "minutes", "size", "batch_size", "device", "out")),
     "check": Lead(("check {task} my-data",), ("layout", "train_split", "val_split", "val_data", "size", "out")),
     "eval": Lead(
-        ("eval runs/detect-cells cells", "eval runs/detect-cells/best.onnx cells --split test --json"),
+        ("eval runs/detect-cells cells", "eval runs/first runs/second cells --split test"),
         ("split", "threshold", "device"),
     ),
     "predict": Lead(
         (
             "predict runs/detect-cells new/ --out drawn",
-            "predict runs/detect-cells clip.mp4 --every 5 --json",
+            "predict runs/detect-cells belt.mp4 --line 320,0,320,480 --out counted",
             "predict runs/detect-cells new/ --format coco --out labels",
         ),
-        ("out", "threshold", "format", "every", "top_k", "embeddings", "tile", "box", "device", "overwrite"),
+        (
+            "out",
+            "threshold",
+            "format",
+            "track",
+            "line",
+            "zone",
+            "every",
+            "top_k",
+            "embeddings",
+            "tile",
+            "box",
+            "device",
+            "overwrite",
+        ),
     ),
     "compare": Lead(("compare runs/face-people a.jpg b.jpg",), ("threshold",)),
     "export": Lead(
@@ -64,7 +83,7 @@ class Parser(argparse.ArgumentParser):
         super().__init__(
             prog,
             description=f"{description}\n\n{self._lead.text(task or 'classify')}".strip(),
-            formatter_class=argparse.RawDescriptionHelpFormatter,
+            formatter_class=_Formatter,
             allow_abbrev=False,
             argument_default=argparse.SUPPRESS,
             **settings,
@@ -79,18 +98,32 @@ class Parser(argparse.ArgumentParser):
     def add_json(self) -> None:
         self.add_argument("--json", action="store_true", help="print JSON alone on standard output")
 
-    def add_options(self, *kinds: type[Options]) -> None:
-        """Add a flag for each option that any of `kinds` has. Where they describe one differently, all say so."""
+    def add_options(self, kind: type[Options]) -> None:
+        self.add_options_of_jobs({"": kind})
+
+    def add_options_of_jobs(self, kinds: Mapping[str, type[Options]], without: Collection[str] = ()) -> None:
+        """Add a flag for each option that any job has. Its help names the jobs, unless it means one thing for all."""
         titles: dict[str, str] = {}
-        for kind in kinds:
+        for kind in kinds.values():
             titles = {name: title for title, names in kind.groups().items() for name in names} | titles
         most_used = {name: MOST_USED for name in self._lead.options if name in titles}
-        titles = most_used | titles | most_used
+        titles = {name: title for name, title in (most_used | titles | most_used).items() if name not in without}
         groups = {title: self.add_argument_group(title) for title in dict.fromkeys(titles.values())}
         for name, title in titles.items():
-            fields = [kind.model_fields[name] for kind in kinds if name in kind.model_fields]
-            described = " ".join(dict.fromkeys(map(_help, fields)))
-            groups[title].add_argument(flag(name), help=described, **_form(name, fields[0]))
+            fields = {job: kind.model_fields[name] for job, kind in kinds.items() if name in kind.model_fields}
+            meanings = defaultdict[str, list[str]](list)
+            for job, field in fields.items():
+                meanings[_help(field)].append(job)
+            lines = (
+                text if len(jobs) == len(kinds) else f"{', '.join(jobs)}: {text}" for text, jobs in meanings.items()
+            )
+            groups[title].add_argument(flag(name), help="\n".join(lines), **_form(name, next(iter(fields.values()))))
+
+
+class _Formatter(argparse.RawDescriptionHelpFormatter):
+    def _split_lines(self, text: str, width: int) -> list[str]:
+        """Wrap each line of a flag's help by itself."""
+        return [wrapped for line in text.splitlines() for wrapped in textwrap.wrap(line, width)]
 
 
 def shown_default(field: FieldInfo) -> str:
@@ -122,5 +155,7 @@ def _help(field: FieldInfo) -> str:
 def _form(name: str, field: FieldInfo) -> dict[str, Any]:
     if isinstance(field.default, bool):
         return {"action": argparse.BooleanOptionalAction}
+    if is_repeated(field):
+        return {"metavar": "X,Y,...", "action": "append"}
     metavar = "|".join(choices(field)) or name.rpartition("_")[2].upper()
     return {"metavar": metavar} | ({"nargs": "+"} if isinstance(field.default, tuple) else {})

@@ -11,10 +11,12 @@ from importlib.metadata import version
 from typing import Any, TextIO, cast
 
 import treadle
-from treadle.cli import commands
+from treadle.cli import commands, pages
 from treadle.cli.flags import Parser
 from treadle.config.inference import DoctorOptions, ExportOptions
 from treadle.config.options import Options, flag, suggestion
+from treadle.config.pages import LABELLED_JOBS, LabelOptions, ServeOptions
+from treadle.data.sources.addresses import without_secrets
 from treadle.engine.signals import exit_on_second_signal
 from treadle.environment import collect_rarely, keep_freed_memory, short_spins
 from treadle.errors import Interrupted, UserError
@@ -25,9 +27,9 @@ from treadle.messages import escape_controls
 from treadle.run_folder import REPORT
 
 USER_ERROR = 2
-ON_MODELS = ("eval", "predict", "compare", "export")
-MODEL = "a .safetensors or .onnx file, or a run folder for its best model"
-DATA = "a folder or file whose layout is recognised, or digits for the built-in dataset"
+WITHOUT_TRAINING = ("eval", "predict", "compare", "export", "serve", "label")
+MODEL = "a .safetensors or .onnx file, a run folder for its best model, or a pretrained detector as hf-hub:OWNER/NAME"
+DATA = "a folder or file whose layout is recognised, or digits for the built-in dataset; several are joined"
 
 
 def require_command(arguments: Sequence[str]) -> None:
@@ -44,7 +46,8 @@ def require_command(arguments: Sequence[str]) -> None:
 
 def require_understood(parser: Parser, options: Mapping[str, Any], unknown: Sequence[str]) -> None:
     """Refuse words that mean nothing here. `unknown` are the words that `parser` could not place."""
-    placed = [options.get("model", ""), options.get("data", ""), *options.get("inputs", ())]
+    placed = [options.get("model", ""), *options.get("inputs", ())]
+    placed += data if isinstance(data := options.get("data", ""), list) else [data]
     named = [word for word in placed if re.match(r"\w+=", word) and not os.path.lexists(word)]
     for word in [*unknown, *named]:
         name = word.partition("=")[0]
@@ -88,7 +91,9 @@ def exit_status(command: Callable[[], int | None]) -> int:
             return status or 0
     except UserError as error:
         with suppress(OSError):
-            print(f"Error: {escape_controls(str(error))}", file=sys.stderr)
+            # An address in the wrong place is quoted like any other word.
+            message = " ".join(map(without_secrets, str(error).split(" ")))
+            print(f"Error: {escape_controls(message)}", file=sys.stderr)
         return USER_ERROR
     except KeyboardInterrupt as stop:
         return 128 + (stop.signal if isinstance(stop, Interrupted) else signal.SIGINT)
@@ -151,17 +156,18 @@ def _parser(chosen: str | None = None) -> Parser:
 
     def on_data(job: str, parent: Any, command: Callable[..., None]) -> Parser:
         options = registry.options_of(job)
-        added = add(job, options.summary, "DATA", parent, command=command, job=job)
-        added.add_argument("data", metavar="DATA", help=DATA)
+        added = add(job, options.summary, "DATA...", parent, command=command, job=job)
+        added.add_argument("data", metavar="DATA", nargs="+", help=DATA)
         added.add_argument("--config", metavar="FILE", help="a YAML file of options, which flags override")
-        if chosen not in ON_MODELS:
+        if chosen not in WITHOUT_TRAINING:
             added.add_options(options.train)
         return added
 
     def on_model(name: str, summary: str, usage: str, command: Callable[..., None], *kinds: type[Options]) -> Parser:
         added = add(name, summary, f"MODEL {usage}".strip(), command=command)
         added.add_argument("model", metavar="MODEL", help=MODEL)
-        added.add_options(*kinds)
+        for kind in kinds:
+            added.add_options(kind)
         return added
 
     checks, audits, trainings = (
@@ -178,11 +184,28 @@ def _parser(chosen: str | None = None) -> Parser:
         audit = on_data(job, audits, commands.audit)
         audit.add_argument("--model", metavar="RUN", help="a trained model, which can doubt boxes and masks too")
         audit.add_json()
-    jobs = [registry.options_of(name) for name in registry.NAMES]
-    score = on_model("eval", "score a model on a dataset", "DATA", commands.evaluate, *(job.eval for job in jobs))
-    score.add_argument("data", metavar="DATA", help=DATA)
-    predict = on_model("predict", "run a model on files", "INPUT...", commands.predict, *(job.predict for job in jobs))
-    predict.add_argument("inputs", metavar="INPUT", nargs="+", help="pictures, videos, or folders of them")
+    labellings = subcommands.add_parser("label", help="label pictures in a browser, with a model's help")
+    tasks = labellings.add_subparsers(required=True, metavar="TASK")
+    for job in LABELLED_JOBS:
+        label = add(job, registry.options_of(job).summary, "FOLDER", tasks, command=pages.label, job=job)
+        label.add_argument("folder", metavar="FOLDER", help="pictures without labels, with some, or a whole dataset")
+        label.add_options(LabelOptions)
+        label.add_json()
+    jobs = {name: registry.options_of(name) for name in registry.NAMES}
+    evaluating, predicting = ({name: getattr(job, use) for name, job in jobs.items()} for use in ("eval", "predict"))
+    serve = on_model("serve", "answer posted pictures over HTTP", "", pages.serve, ServeOptions)
+    serve.add_options_of_jobs(predicting, without=pages.NOT_SERVED)
+    score = on_model("eval", "score a model, or compare several", "[MODEL...] DATA...", commands.evaluate)
+    score.add_options_of_jobs(evaluating)
+    score.add_argument("data", metavar="DATA", nargs="+", help=DATA)
+    predict = on_model("predict", "run a model on files", "INPUT...", commands.predict)
+    predict.add_options_of_jobs(predicting)
+    predict.add_argument(
+        "inputs",
+        metavar="INPUT",
+        nargs="+",
+        help="pictures, videos, folders of them, a camera's number, or a stream's address",
+    )
     compare = on_model("compare", "whether two pictures show one identity", "A B", commands.compare, CompareOptions)
     compare.add_argument("pictures", metavar="PICTURE", nargs=2, help="two aligned crops")
     for printing in (score, predict, compare):

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import PositiveInt, model_validator
+from pydantic import NonNegativeFloat, PositiveInt, model_validator
 
 from treadle.config.operation import DataOperation, GpuSwitches, Hardware, ReadingOptions, overwrite_option
 from treadle.config.options import AUTO, Auto, Location, option
@@ -22,10 +22,16 @@ class PredictOptions(Hardware):
     title = "Prediction"
     out: Location | None = option(None, "Write predictions.jsonl, and drawn pictures and videos, to this folder.")
     format: Literal["coco", "yolo", "csv"] | None = option(
-        None, "Write labels to --out instead: a dataset of objects, or a table with a row for each picture."
+        None, "Write to --out a dataset of objects to correct, or tables for a spreadsheet."
     )
     every: PositiveInt = option(1, "Predict on every Nth frame of a video.")
+    wait: NonNegativeFloat = option(30.0, "Seconds for which to try a camera or a stream again, after a gap.")
     overwrite: bool = overwrite_option("Replace files in --out that Treadle did not write.")
+
+    @property
+    def tracks(self) -> bool:
+        """Whether objects are followed from frame to frame."""
+        return False
 
     @model_validator(mode="after")
     def _has_a_folder(self) -> Self:

@@ -1,5 +1,8 @@
 """The options that say how data is read and split, and where and how work is done."""
 
+import os
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -12,6 +15,18 @@ from pydantic import (
 )
 
 from treadle.config.options import AUTO, Auto, BelowOne, Location, Options, option
+from treadle.errors import UserError
+
+Data = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+"""One dataset, or several to join."""
+
+
+def split_data(data: Data) -> tuple[Path, dict[str, Any]]:
+    """Return the first dataset, and the option that names any others."""
+    listed = [data] if isinstance(data, str | os.PathLike) else list(data)
+    if not listed:
+        raise UserError("The list of datasets is empty. Give at least one.")
+    return Path(listed[0]).expanduser(), {"more_data": listed[1:]} if listed[1:] else {}
 
 
 def _known_encoding(name: str) -> str:
@@ -74,12 +89,21 @@ class Hardware(Options):
     eval_batch_size: Auto[PositiveInt] = option(AUTO, "Samples that are evaluated or predicted at once.")
 
 
-class DataOperation(Hardware, ReadingOptions):
-    """What any pass over a dataset may set."""
-
-    processes: PositiveInt = option(1, "Processes to start on this machine, one per GPU or on CPUs.")
+class Caching(Options):
+    title = "Operation"
     cache_dir: Location | None = option(None, "Where decoded images are kept; by default the user's cache folder.")
     cache_limit: ByteSize = option(ByteSize(20 * 10**9), "Disk space for them, such as 500MB. Larger data is streamed.")
+
+
+class DataSettings(Caching, Hardware, ReadingOptions):
+    """What says how a dataset is read."""
+
+
+class DataOperation(DataSettings):
+    """What any pass over a dataset may set."""
+
+    more_data: tuple[Location, ...] = option((), "Further datasets, joined to DATA by the names of their classes.")
+    processes: PositiveInt = option(1, "Processes to start on this machine, one per GPU or on CPUs.")
 
 
 class GpuSwitches(Options):

@@ -112,6 +112,14 @@ def _items(value: Any) -> Any:
     ]
 
 
+def _lists(value: Any) -> Any:
+    """Split a value into lists of numbers. One list alone needs no list around it."""
+    parts = value if isinstance(value, list | tuple) else [value]
+    if parts and not any(isinstance(part, str | list | tuple) for part in parts):
+        return [parts]
+    return [re.findall(r"[^\s,;\[\]()]+", str(part)) for part in parts]
+
+
 def _names(value: Any) -> Any:
     """Split a value into names. Only commas part them, because a name may have spaces."""
     parts = value if isinstance(value, list | tuple) else [value]
@@ -132,6 +140,7 @@ def _sides(value: Any) -> Any:
 
 Auto = Annotated[T, WrapValidator(_auto_or)]
 Listed = Annotated[T, BeforeValidator(_items)]
+Repeated = Annotated[T, BeforeValidator(_lists)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 Location = Annotated[Path, BeforeValidator(_path), AfterValidator(Path.expanduser)]
 SizeOption = Annotated[
@@ -143,6 +152,10 @@ SizeOption = Annotated[
 
 def is_auto(field: FieldInfo) -> bool:
     return any(getattr(marker, "func", None) is _auto_or for marker in field.metadata)
+
+
+def is_repeated(field: FieldInfo) -> bool:
+    return any(getattr(marker, "func", None) is _lists for marker in field.metadata)
 
 
 class Options(BaseModel):

@@ -21,7 +21,9 @@ from treadle.config.options import AUTO, Auto, BelowOne, Listed, Location, Optio
 
 CROP = "The least share of its area that a random crop keeps; 1 for no cropping."
 COLOR = "How far brightness, contrast and saturation vary."
+OPTIMISER = "nag is SGD with Nesterov momentum. muon is adamw, but for the kernels of the head's hidden layers."
 
+Optimiser = Literal["sgd", "nag", "adam", "adamw", "muon"]
 Crop = Annotated[float, Field(gt=0, le=1)]
 ScaleRange = Annotated[Listed[tuple[PositiveFloat, PositiveFloat]], AfterValidator(lambda pair: tuple(sorted(pair)))]
 # YAML reads a bare on or off as a boolean.
@@ -70,11 +72,11 @@ class LengthOptions(Options):
 
 class OptimiserOptions(Options):
     title = "Optimiser"
-    optimizer: Literal["sgd", "nag", "adam", "adamw"] = option("adamw", "nag is SGD with Nesterov momentum.")
+    optimizer: Optimiser = option("adamw", OPTIMISER)
     lr: Auto[NonNegativeFloat] = option(AUTO, "The peak rate. Auto follows the optimiser, backbone and batch.")
     momentum: BelowOne = option(0.9, "For sgd and nag.")
-    betas: Listed[tuple[BelowOne, BelowOne]] = option((0.9, 0.999), "For adam and adamw.")
-    weight_decay: Auto[NonNegativeFloat] = option(AUTO, "Auto is 0.05 for adamw, 0 for adam and else 0.0005.")
+    betas: Listed[tuple[BelowOne, BelowOne]] = option((0.9, 0.999), "For adam, adamw and muon.")
+    weight_decay: Auto[NonNegativeFloat] = option(AUTO, "Auto is 0.05 for adamw and muon, 0 for adam and else 0.0005.")
     clip: Auto[NonNegativeFloat] = option(
         AUTO, "The largest norm of the whole gradient; 0 for no clipping. Auto is 0, unless the network needs more."
     )
@@ -131,6 +133,9 @@ class BaseRecipe(Operation, NumericOptions, SplitOptions, ModelOptions):
 
     sizing: ClassVar[tuple[str, ...]] = ("size",)
     """Options that set the scale at which the network sees a picture. A run takes them over from its --weights."""
+
+    lent_networks: ClassVar[tuple[str, ...]] = ()
+    """The networks that a run takes over from its --weights."""
 
     usual: ClassVar[dict[str, Any]] = {}
     """The values of `auto` options for which nothing speaks for another."""

@@ -38,6 +38,8 @@ class DataContext:
     sizes: dict[Path, tuple[int, int]] = field(default_factory=dict)
     """The upright sizes of the files that were decoded to predict on, so that none is opened again for its own."""
     unannotated: str | None = None
+    partly_labelled: bool = False
+    """Whether most pictures may be left without a label, as in a folder that is being labelled."""
     continues_old_run: bool = False
     """Set for a run that release 0.2.0 or an earlier one began, which goes on seeing and scoring pictures as it did."""
 

@@ -108,6 +108,7 @@ def _locate(
     entries: Collection[str], listing: Path, datasets: Sequence[Dataset[Any]], context: DataContext
 ) -> dict[str, set[str]]:
     """Find the locations of the samples that each entry means."""
+    datasets = [part for dataset in datasets for part in dataset.parts.values() or [dataset]]
     roots = [Tree(dataset.source, context).root for dataset in datasets]
     file_names = {entry.rpartition("/")[2] for entry in entries}
     by_place = defaultdict[str, set[str]](set)

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
@@ -64,7 +64,8 @@ class Dataset(Generic[Target]):
     """Samples by the name of their split, or under `UNSPLIT`. `layout` is for people to read.
 
     `validation` names a split that can only validate, and does so for want of one called val. A dataset is `accounted`
-    where every file under `source` is known to be used, skipped or unused.
+    where every file under `source` is known to be used, skipped or unused. One that was joined from several has them as
+    its `parts`, by the folder that begins their samples' names.
     """
 
     source: Path
@@ -72,6 +73,11 @@ class Dataset(Generic[Target]):
     layout: str
     validation: str = ""
     accounted: bool = False
+    parts: Mapping[str, "Dataset[Target]"] = field(default_factory=dict)
+
+    @property
+    def sources(self) -> list[Path]:
+        return [part.source for part in self.parts.values()] or [self.source]
 
 
 class Unused(NamedTuple):

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import nn
@@ -30,6 +30,8 @@ class Scores:
     thresholds: dict[str, float] = field(default_factory=dict)
     meanings: dict[str, str | None] = field(default_factory=dict, repr=False)
     baselines: dict[str, tuple[str, float]] = field(default_factory=dict, repr=False)
+    estimate: Any = field(default=None, repr=False, compare=False)
+    """How the main metric varies with the data, from which two models' scores are tested against each other."""
 
 
 class Evaluation(ABC, Generic[Result]):

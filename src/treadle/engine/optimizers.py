@@ -9,6 +9,8 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
+from treadle.engine.muon import Muon
+
 POLY_POWER = 0.9
 
 FIRST_LOSS_SCALE = 2.0**16
@@ -50,29 +52,36 @@ def parameter_groups(
     head_factor: float = 1,
     scales: Mapping[nn.Parameter, float] | None = None,
     undecayed: Set[nn.Parameter] = frozenset(),
+    orthogonal: Set[nn.Parameter] = frozenset(),
 ) -> list[dict[str, object]]:
     """Group by rate and decay, the body's fastest first. Biases and normalisation scales are not decayed.
+
+    The `orthogonal` ones get groups of their own, for Muon.
 
     A checkpoint holds the optimiser's state by position, so the same arguments must always give the same order.
     """
     in_head, scales = set(head), scales or {}
-    groups: dict[tuple[bool, float, bool], list[nn.Parameter]] = {}
+    groups: dict[tuple[bool, float, bool, bool], list[nn.Parameter]] = {}
     for parameter in parameters:
         if parameter.requires_grad:
             decays = parameter.ndim > 1 and parameter not in undecayed
-            groups.setdefault((parameter in in_head, -scales.get(parameter, 1), decays), []).append(parameter)
+            key = parameter in in_head, -scales.get(parameter, 1), decays, parameter in orthogonal
+            groups.setdefault(key, []).append(parameter)
     return [
         {"params": members, "lr": lr * -scale * (head_factor if is_head else 1), "weight_decay": weight_decay * decays}
-        for (is_head, scale, decays), members in sorted(groups.items())
+        | ({"orthogonal": True} if is_orthogonal else {})
+        for (is_head, scale, decays, is_orthogonal), members in sorted(groups.items())
     ]
 
 
 def fused_optimizer(
-    kind: Literal["sgd", "nag", "adam", "adamw"],
+    kind: Literal["sgd", "nag", "adam", "adamw", "muon"],
     groups: list[dict[str, object]],
     momentum: float = 0.9,
     betas: tuple[float, float] = (0.9, 0.999),
 ) -> torch.optim.Optimizer:
+    if kind == "muon":
+        return Muon(groups, betas)
     if kind in ("sgd", "nag"):
         return torch.optim.SGD(groups, momentum=momentum, nesterov=kind == "nag" and momentum > 0, fused=True)
     return torch.optim.Adam(groups, betas=betas, decoupled_weight_decay=kind == "adamw", fused=True)

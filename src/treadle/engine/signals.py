@@ -56,6 +56,21 @@ def on_stop_signal(action: Callable[[int], object], second_ends: bool = True) ->
 
 
 @contextmanager
+def stopping_on_signal(stop: threading.Event) -> Iterator[None]:
+    """Set `stop` at a signal, and raise `Interrupted` only once the work inside has ended by itself."""
+    heard: list[int] = []
+
+    def note(number: int) -> None:
+        heard.append(number)
+        stop.set()
+
+    with on_stop_signal(note):
+        yield
+    if heard:
+        raise Interrupted(heard[0])
+
+
+@contextmanager
 def exit_on_second_signal() -> Iterator[None]:
     """Make a second signal end the process.
 

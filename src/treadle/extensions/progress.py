@@ -1,5 +1,6 @@
 """Showing how training goes."""
 
+import math
 import sys
 import time
 from contextlib import suppress
@@ -15,9 +16,11 @@ from treadle.engine.parts import Extension
 from treadle.files import GuardedStream
 from treadle.messages import log, shows_bars
 
+MOST_LINES, SECONDS_BETWEEN_LINES = 10, 5
+
 
 class Progress(Extension):
-    """A bar on a terminal, with a line for each evaluation. Elsewhere, a plain line for each logged step."""
+    """A bar on a terminal, with a line for each evaluation. Elsewhere, about ten lines for the whole run."""
 
     state_key = "Progress"
 
@@ -25,6 +28,7 @@ class Progress(Extension):
 
     def before_training(self, loop: Loop) -> None:
         self._began, self._first_step, self._metrics = time.monotonic(), loop.step, ""
+        self._said, self._score = -math.inf, ""
         if shows_bars():
             terminal = GuardedStream(sys.stderr, lambda: suppress(OSError))  # It may close while the run goes on.
             self._bar = rich.progress.Progress(
@@ -47,13 +51,13 @@ class Progress(Extension):
         left = timedelta(seconds=0 if loop.finished else round(pace * (loop.steps - loop.step)))
         epoch = f"epoch {loop.epoch}/{-(-loop.steps // loop.epoch_steps)}"
         position = f"{epoch}  step {loop.step}/{loop.steps}"
-        scores = _metrics(loop.record, "val/", "val/")
+        self._score = _main_score(loop.record) or self._score
         if self._bar:
             self._bar.update(self._task, completed=loop.step, description=f"{epoch}  {self._metrics}  {left} left")
-        else:
-            log.info(f"{position}  {self._metrics}  {left} left")
-        if scores:
-            log.info(f"{position}  {scores}")
+        is_due = time.monotonic() - self._said > max(SECONDS_BETWEEN_LINES, pace * loop.steps / MOST_LINES)
+        if bool(self._score) if self._bar else is_due or loop.finished:
+            log.info("  ".join(filter(None, [position, self._metrics, self._score, f"{left} left"])))
+            self._said, self._score = time.monotonic(), ""
 
     def close(self) -> None:
         if self._bar:
@@ -64,17 +68,13 @@ class Progress(Extension):
 def _training_metrics(record: dict[str, float]) -> str:
     speed = record["samples_per_second"]
     parts = [
-        _metrics(record, "train/"),
-        f"lr {record['lr']:.2e}" if "lr" in record else "",
+        f"loss {record['train/loss']:.4f}" if "train/loss" in record else "",
         f"{speed:.{0 if speed >= 10 else 1}f} samples/s",
         f"skipped steps {record['skipped_steps']}" if "skipped_steps" in record else "",
     ]
     return "  ".join(filter(None, parts))
 
 
-def _metrics(record: dict[str, float], prefix: str, shown_prefix: str = "") -> str:
-    return "  ".join(
-        f"{shown_prefix}{name.removeprefix(prefix)} {value:.4f}"
-        for name, value in record.items()
-        if name.startswith(prefix) and isinstance(value, float)
-    )
+def _main_score(record: dict[str, float]) -> str:
+    """Give the first of the validation metrics, which is the job's main one. The history has the others."""
+    return next((f"{name} {value:.4f}" for name, value in record.items() if name.startswith("val/")), "")

@@ -1,15 +1,19 @@
 """Running a job that takes pictures over the frames of a video, a few at a time."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
 from functools import partial
 from pathlib import Path
+from threading import Event
 
 from PIL import Image
 
 from treadle.config.inference import PredictOptions
 from treadle.data.samples import Skips
 from treadle.data.sources import videos
+from treadle.data.sources.addresses import LiveSource
 from treadle.data.sources.images import DamagedImageError
+from treadle.data.sources.streams import LiveReader
 from treadle.data.sources.videos import Frame
 from treadle.errors import UserError
 from treadle.jobkit.prediction import Input, Prediction
@@ -20,7 +24,7 @@ MOST_PIXELS_AT_ONCE = 2**23
 
 def on_frames(
     predict: Callable[[Sequence[Input]], Iterator[Prediction]], path: Path, options: PredictOptions, skips: Skips
-) -> Iterator[Prediction]:
+) -> Generator[Prediction]:
     """Predict on the frames of a video.
 
     A prediction holds its frame until the next one is asked for, and after that would read the video again.
@@ -33,6 +37,19 @@ def on_frames(
             prediction.attach(picture.size, picture.copy, path=path, frame=number, time=time)
             yield prediction
             prediction.attach(picture.size, partial(_read_again, path, number, options.max_pixels))
+
+
+def on_live_frames(
+    predict: Callable[[Sequence[Input]], Iterator[Prediction]], source: LiveSource, options: PredictOptions, stop: Event
+) -> Generator[Prediction]:
+    """Predict on each newest frame. A prediction keeps its frame, which cannot be read again."""
+    warned: set[str] = set()
+    with closing(LiveReader(source, options.max_pixels, options.every, options.wait, stop).frames()) as frames:
+        for number, time, picture in frames:
+            with once_each(warned):
+                (prediction,) = predict([picture])
+            prediction.attach(picture.size, picture.copy, stream=str(source), frame=number, time=time)
+            yield prediction
 
 
 def _batches(path: Path, options: PredictOptions, skips: Skips) -> Iterator[list[Frame]]:

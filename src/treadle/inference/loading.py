@@ -46,7 +46,7 @@ def load(model: str | os.PathLike[str], *, job: None = None, device: str = "auto
 @overload
 def load(model: str | os.PathLike[str], *, job: str | AnyJob | None, device: str = "auto") -> Model[Any]: ...
 def load(model: str | os.PathLike[str], *, job: str | AnyJob | None = None, device: str = "auto") -> Model[Any]:
-    """Open a `.safetensors` or `.onnx` file, or a run folder's best model.
+    """Open a `.safetensors` or `.onnx` file, a run folder's best model, or a pretrained detector as `hf-hub:NAME`.
 
     `job` is needed for a job from outside the package. A built-in job's name refuses the models of other jobs, and
     tells a type checker what the predictions are.

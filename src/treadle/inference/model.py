@@ -1,19 +1,22 @@
 """A stored model, ready to predict and be scored."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing, nullcontext
 from functools import cached_property, partial
-from itertools import repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, cast
 
 from typing_extensions import TypeVar
 
 from treadle.config.inference import ExportOptions, PredictOptions
+from treadle.config.operation import Data, split_data
 from treadle.data.context import DataContext
 from treadle.data.sources.cache import Cache
 from treadle.data.sources.images import Size
+from treadle.engine.signals import stopping_on_signal
 from treadle.errors import UserError
+from treadle.inference import model_file
 from treadle.inference.inputs import PredictionInputs, Source
 from treadle.inference.model_file import Stored
 from treadle.inference.onnx import runtime
@@ -21,6 +24,8 @@ from treadle.inference.outputs.folder import plain
 from treadle.inference.outputs.recording import record_predictions
 from treadle.inference.predicting import predictions
 from treadle.inference.prediction_types import AnyPrediction
+from treadle.inference.tracking import following
+from treadle.jobkit.objects.spec import DetectorSpec
 from treadle.jobkit.prediction import Compute, Input, Prediction, Predictor, eval_batch_size
 from treadle.jobs import registry
 from treadle.jobs.face.predictor import Comparison, compare
@@ -46,6 +51,10 @@ class Model(Generic[P]):
     """
 
     def __init__(self, path: Path, job: str | AnyJob | None = None, device: str = "auto") -> None:
+        if model_file.is_published(path):
+            from treadle.inference.published import as_model_file  # It imports torch.
+
+            path = as_model_file(path.as_posix())
         self._stored = stored = Stored(path)
         self.path, self._job, self._device = stored.path, job or self.task, device
         named = isinstance(self._job, str)
@@ -83,6 +92,10 @@ class Model(Generic[P]):
         return self._spec.classes
 
     @property
+    def takes_clips(self) -> bool:
+        return self._reader.takes_clips
+
+    @property
     def input_size(self) -> Size:
         """The width and height at which the network was trained. `predict` takes pictures of any size."""
         return self._spec.preprocessing.size
@@ -97,41 +110,54 @@ class Model(Generic[P]):
         """Make one prediction per picture, frame of a video, or clip, in order.
 
         Inputs are files, folders, files' bytes, Pillow images, arrays with their channels last, tensors with their
-        channels first, or lists of them. A tensor may be a batch.
+        channels first, cameras' numbers, streams' addresses, or lists of them. A tensor may be a batch.
 
         A damaged file is skipped with a warning if it was found in a folder, and is an error if it was named.
         """
-        return [prediction for prediction, _ in self._stream(inputs, options)]
+        return [prediction for prediction, _ in self._stream(inputs, options, lazily=False)]
 
     def iter_predict(self, *inputs: Source | Iterable[Source], **options: Any) -> Iterator[P]:
         """Predict lazily.
 
-        Like `predict`, but each prediction is made when it is asked for, so a video of any length fits in memory.
+        Like `predict`, but each prediction is made when it is asked for, so a video, a camera, a stream or a generator
+        may go on for any time. A generator is read one item ahead, or `eval_batch_size` items if that is given.
         """
-        return (prediction for prediction, _ in self._stream(inputs, options))
+        with closing(self._stream(inputs, options)) as made:
+            yield from (prediction for prediction, _ in made)
 
     def stream(self, inputs: Iterable[Any], given: dict[str, Any]) -> Iterator[tuple[P, dict[str, Any]]]:
-        """Predict like `iter_predict`, with each prediction's JSON form."""
-        return ((prediction, line or plain(prediction)) for prediction, line in self._stream(inputs, given))
+        """Predict like `iter_predict`, with each prediction's JSON form. A signal ends frames as their end would."""
+        with closing(self._stream(inputs, given, hears_signals=True)) as made:
+            yield from ((prediction, line or plain(prediction)) for prediction, line in made)
 
-    def _stream(self, inputs: Iterable[Any], given: dict[str, Any]) -> Iterator[tuple[P, dict[str, Any] | None]]:
+    def _stream(
+        self, inputs: Iterable[Any], given: dict[str, Any], lazily: bool = True, hears_signals: bool = False
+    ) -> Generator[tuple[P, dict[str, Any] | None]]:
         """Yield each prediction, perhaps with its JSON form.
 
         The JSON form takes time, so it is there only where it was written.
         """
         options = self._stored.parse(self._options.predict, {"device": self._device, **given}, self._predictor)
-        device = self._choose_device(options.device)
+        device, at_once = self._choose_device(options.device), (options.eval_batch_size or 1) * lazily
         options = options.resolve(eval_batch_size=eval_batch_size(self.input_size, device))
         context = DataContext(Cache(None, 0), device, options.max_pixels, options.workers)
         if self._reader.takes_clips and options.every > 1:
             problem = f"--every thins the frames for a model of pictures, and {self.task} takes whole clips."
             raise UserError(f"{problem} Leave it out.")
-        found = PredictionInputs(inputs, self._reader.inputs_in, self._reader.takes_clips, options.out)
-        made = predictions(partial(self._predict, options, context), self._spec, found, options, context)
-        lines = record_predictions(made, found, self._spec, options) if options.out else zip(made, repeat(None))
-        for prediction, line in lines:
-            yield cast(P, prediction), line
+        reader = self._reader
+        found = PredictionInputs(inputs, reader.inputs_in, reader.takes_clips, options.out, at_once, options.tracks)
+        made = self._predictions(found, options, context)
+        lines = record_predictions(made, found, self._spec, options) if options.out else ((one, None) for one in made)
+        with stopping_on_signal(found.stop) if hears_signals and found.may_have_frames else nullcontext():
+            yield from cast(Iterator[tuple[P, dict[str, Any] | None]], lines)
         found.account_for(context.skips)
+
+    def _predictions(self, found: PredictionInputs, options: Any, context: DataContext) -> Iterator[Prediction]:
+        if not options.tracks:
+            return predictions(partial(self._predict, options, context), self._spec, found, options, context)
+        spec = cast(DetectorSpec, self._spec)
+        predict = partial(self._predict, following.with_weak_boxes(spec, options), context)
+        return following.track(predictions(predict, spec, found, options, context), spec, options)
 
     def _choose_device(self, name: str) -> Device:
         if self._compute:
@@ -151,9 +177,10 @@ class Model(Generic[P]):
         predictions = self.predict(first, second, **parsed.model_dump(exclude={"threshold"}))
         return compare(predictions, parsed, self.path, self.task, self._stored.metadata.metrics)
 
-    def evaluate(self, data: str | os.PathLike[str], **options: Any) -> Scores:
+    def evaluate(self, data: Data, **options: Any) -> Scores:
         """Score the model on a dataset's validation data, or on another `split`."""
-        return self._with_torch.evaluate(Path(data).expanduser(), {"device": self._device, **options})
+        first, more = split_data(data)
+        return self._with_torch.evaluate(first, {"device": self._device, **options, **more})
 
     def export(
         self,

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -103,6 +104,16 @@ def locate(model: Path) -> Path:
     if not path.is_file():
         raise UserError(f"There is no model at {path}. Give a .safetensors or .onnx file, or the folder of a run.")
     return path
+
+
+def is_model(path: Path) -> bool:
+    """Tell a model from a dataset, by the names of its files alone."""
+    return path.suffix.lower() in (".safetensors", runtime.SUFFIX) or os.path.exists(path / BEST)  # noqa: PTH110
+
+
+def is_published(path: Path) -> bool:
+    """Recognise a pretrained detector's name on the hub, or the folder that its library saved."""
+    return str(path).startswith(("hf-hub:", "hf_hub:")) or (os.path.exists(path / "config.json") and not is_model(path))  # noqa: PTH110
 
 
 def save(path: Path, weights: Mapping[str, Tensor], metadata: ModelMetadata) -> None:

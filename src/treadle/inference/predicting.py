@@ -1,11 +1,9 @@
 """From a user's inputs to a job's predictions, each tied to its picture, clip or frame."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 from functools import partial
-from itertools import groupby
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 from PIL import Image
@@ -22,7 +20,7 @@ from treadle.jobkit.spec import Spec
 
 def with_originals(
     predictions: Iterable[Prediction], inputs: list[Input], decoder: Decoder, clips: bool, sizes: Mapping[Path, Size]
-) -> Iterator[Prediction]:
+) -> Generator[Prediction]:
     """Attach its input to each prediction.
 
     Files are known by their paths. Inputs in memory are never skipped, and so are known by their order. `sizes` has
@@ -78,12 +76,21 @@ def predictions(
     context: DataContext,
 ) -> Iterator[Prediction]:
     decoder = spec.preprocessing.decoder(options.max_pixels)
-    for are_videos, group in groupby(inputs.all, inputs.is_video):
-        sources = list(group)
-        if are_videos:
-            from treadle.inference import footage  # PyAV loads FFmpeg, which only video files need.
-
-            for path in cast(list[Path], sources):
-                yield from footage.on_frames(predict, path, options, context.skips)
+    for part in inputs.parts():
+        if isinstance(part, list):
+            made = with_originals(predict(part), part, decoder, inputs.takes_clips, context.sizes)
         else:
-            yield from with_originals(predict(sources), sources, decoder, inputs.takes_clips, context.sizes)
+            from treadle.inference import footage  # PyAV loads FFmpeg, which only video needs.
+
+            if isinstance(part, Path):
+                made = footage.on_frames(predict, part, options, context.skips)
+            else:
+                made = footage.on_live_frames(predict, part, options, inputs.stop)
+        with closing(made):
+            for prediction in made:
+                yield prediction
+                if inputs.stop.is_set():
+                    return
+        if inputs.stop.is_set():
+            return
+        context.sizes.clear()

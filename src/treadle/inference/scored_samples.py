@@ -26,18 +26,18 @@ class ScoredSamples:
     def __init__(
         self,
         job: AnyJob,
-        data: Path,
+        sources: Sequence[Path],
         recipe: BaseRecipe,
         held_out: Sequence[int],
         asked: str | None,
         context: DataContext,
     ) -> None:
         self._job, self._recipe, self._asked, self._context = job, recipe, asked, context
-        self._dataset = datasets.read(job, data, recipe, context, asked)
+        self._dataset = datasets.read_all(job, sources, recipe, context, asked)
         unused.tell(context.skips)
-        self._relations = Relations([self._dataset.source], job.takes_clips, recipe.group_by, context)
+        self._relations = Relations(self._dataset.sources, job.takes_clips, recipe.group_by, context)
         self._training_split = splits.find(self._dataset, [recipe.train_split or UNSPLIT, *TRAINING_NAMES])
-        self.samples = self._of_the_run(np.array(held_out, np.uint64)) or self._of_splits(self._split_names(data))
+        self.samples = self._of_the_run(np.array(held_out, np.uint64)) or self._of_splits(self._split_names())
 
     def seen(self, trained_on: Digests) -> Flags:
         """Mark the samples that trained the model, or are related to a file of this dataset that did."""
@@ -61,15 +61,18 @@ class ScoredSamples:
             return None
         if asked and splits.find(self._dataset, [asked]):
             return None
-        samples = datasets.usable(self._job, self._dataset, [self._training_split], self._context)
+        # A run on several datasets may have held out beside the validation split that some of them brought.
+        has_both = bool(self._dataset.parts) and "val" in self._dataset.splits
+        names = [self._training_split, *["val"] * has_both]
+        samples = datasets.usable(self._job, self._dataset, names, self._context)
         held = np.isin(samples.digests, held_out)
         if 2 * len(np.unique(samples.digests[held])) <= len(held_out):
             return None
         log.info(f"Scoring the samples that the run {'trained on' if asked == 'train' else 'held out'}.")
         return self._relations.group(samples).samples.where(~held if asked == "train" else held)
 
-    def _split_names(self, data: Path) -> list[str]:
-        dataset, asked = self._dataset, self._asked
+    def _split_names(self) -> list[str]:
+        dataset, asked, data = self._dataset, self._asked, self._dataset.source
         if asked == "all" and not splits.find(dataset, [asked]):
             return list(dataset.splits)
         if asked:

@@ -10,6 +10,7 @@ import torch
 
 from treadle.config.inference import EvalOptions, ExportOptions, PredictOptions
 from treadle.config.recipe import BaseRecipe
+from treadle.data.arrays import Flags
 from treadle.data.context import DataContext
 from treadle.data.listing import Samples
 from treadle.engine.devices import INFERENCE_REMEDY, as_user_errors
@@ -96,16 +97,25 @@ class WithTorch:
         return recipe.replace(**{name: path for name in recipe.locations if (path := vars(options).get(name))})
 
     def _score(self, data: Path, options: EvalOptions, device: torch.device) -> Scores:
-        context, metadata = datasets.context_for(options, device), self.stored.metadata
-        chosen = ScoredSamples(self.job, data, self._recipe(options), metadata.held_out, options.split, context)
-        seen = chosen.seen(model_file.training_files(self.stored.path, metadata))
-        options = options.resolve(eval_batch_size=eval_batch_size(self.spec.preprocessing.size, device))
-        with as_user_errors(INFERENCE_REMEDY):
-            self._place(device)
-            scores = Exam(self.job, self.spec, chosen.samples, seen, options, context).scores(self.network)
+        context = datasets.context_for(options, device)
+        chosen = self.samples_to_score(data, options, context)
+        scores = self.score(chosen.samples, self.seen_among(chosen), options, context)
         if context.skips:
             log.warning(f"{context.skips}.")
         return scores
+
+    def samples_to_score(self, data: Path, options: EvalOptions, context: DataContext) -> ScoredSamples:
+        sources, held_out = [data, *options.more_data], self.stored.metadata.held_out
+        return ScoredSamples(self.job, sources, self._recipe(options), held_out, options.split, context)
+
+    def seen_among(self, chosen: ScoredSamples) -> Flags:
+        return chosen.seen(model_file.training_files(self.stored.path, self.stored.metadata))
+
+    def score(self, samples: Samples[Any], seen: Flags, options: EvalOptions, context: DataContext) -> Scores:
+        options = options.resolve(eval_batch_size=eval_batch_size(self.spec.preprocessing.size, context.device))
+        with as_user_errors(INFERENCE_REMEDY):
+            self._place(context.device)
+            return Exam(self.job, self.spec, samples, seen, options, context).scores(self.network)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return WithTorch, (self.stored, self.job)

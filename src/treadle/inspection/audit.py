@@ -1,5 +1,6 @@
 """The steps of an audit, in order."""
 
+import shlex
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from treadle import files
 from treadle.config.operation import Hardware
+from treadle.config.pages import LABELLED_JOBS
 from treadle.config.recipe import BaseRecipe
 from treadle.data.context import DataContext
 from treadle.engine.devices import INFERENCE_REMEDY, as_user_errors, choose_device
@@ -44,20 +46,31 @@ def audit(job: AnyJob, data: Path, asked: BaseRecipe, model: Path | None) -> Aud
         described = describe(job, collect(job, data, asked, context), model, context)
         if len((collection := described.collection).samples) < 2:
             raise UserError(f"{data} has one sample, and an audit compares samples. Add more.")
-        contradicted = list(_find_contradicted(job, model, spec, collection, context)) if model and spec else []
-        findings = examine(described, job.audit_columns(collection.recipe, collection.samples), contradicted)
+        if collection.is_labelled:
+            contradicted = list(_find_contradicted(job, model, spec, collection, context)) if model and spec else []
+            findings = examine(described, job.audit_columns(collection.recipe, collection.samples), contradicted)
+        else:
+            findings = examine(described, [])
 
-    sections = Page(findings, described.decoder, frames_for(job)).sections(bool(findings.columns or model))
     lines = [
         f"{count(len(collection.samples), 'sample')}. Copies are counted in groups.",
         f"{TABLE} lists the doubtful files and the spare copies. Delete the rows of the files to keep, and give it to "
         "train as --exclude. Doubtful files then leave training, and still validate.",
     ]
-    page = render(f"Audit of {data.absolute().name}", lines, list(sections))
+    names = [PAGE, *(f"audit-{number}.html" for number in range(2, findings.pages + 1))]
     with ledger, files.admitting(ledger.admit):
         files.write(asked.out / TABLE, findings.table())
-        files.write(asked.out / PAGE, page)
-    if isinstance(job, AuditsWithModel) and not model:
+        for number, name in enumerate(names):
+            sections = Page(findings, described.decoder, frames_for(job), number).sections(
+                bool(findings.columns or model)
+            )
+            files.write(
+                asked.out / name, render(f"Audit of {data.absolute().name}", lines, list(sections), names, name)
+            )
+    if job.name in LABELLED_JOBS and (findings.suspects or findings.outliers or any(findings.groups)):
+        labelling = ["treadle", "label", job.name, str(data), "--audit", str(asked.out / TABLE)]
+        log.info(f"To accept or reject each finding with a key: {shlex.join(labelling)}")
+    if isinstance(job, AuditsWithModel) and collection.is_labelled and not model:
         log.info("To audit the annotations too, give a trained --model.")
     if context.skips:
         log.warning(f"{context.skips}.")

@@ -80,7 +80,8 @@ def describe(job: AnyJob, collection: Collection, model: Path | None, context: D
     recipe, run = _with_backbone(job, collection, model), collection.run
     log.info(f"Comparing samples by the features of {recipe.weights or recipe.backbone}.")
     decoder = Preprocessing.of(recipe.backbone, (SIDE, SIDE), run.train).decoder(context.max_pixels)
-    if isinstance(job, PooledJob) and job.can_cache_features(recipe) and recipe.is_default("network"):
+    is_usual = collection.is_labelled and recipe.is_default("network")
+    if isinstance(job, PooledJob) and job.can_cache_features(recipe) and is_usual:
         recipe, network, views, kept = _as_training_sees(job, recipe, run, collection.samples, context)
     else:
         recipe, network, views, kept = _whole(recipe, frames_for(job), run, collection.samples, context)

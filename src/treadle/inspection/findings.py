@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -27,7 +28,7 @@ from treadle.report.page import Card, Section, card
 HEADER = ("path", "problem", "label", "suggested", "score", "split", "box", "copy_of")
 PATHS = ("path", "copy_of")
 
-MOST_CARDS, MOST_OF_A_GROUP = 60, 4
+MOST_CARDS, MOST_PAGES, MOST_OF_A_GROUP = 60, 50, 4
 ACROSS = "Scores flatter a model that has trained on copies of what it is scored on."
 SUSPECTS = "A model disagrees with these. It can be wrong too, more often the lower the score."
 WITHIN = "They add little to training, and count more than once in a score."
@@ -71,6 +72,11 @@ class AuditFindings:
         for rows in groups:
             (across if len(set(self.collection.splits[rows])) > 1 else within).append(rows)
         return across, within
+
+    @property
+    def pages(self) -> int:
+        longest = max(1, *map(len, self.groups), len(self.suspects), len(self.outliers))
+        return min(MOST_PAGES, math.ceil(longest / MOST_CARDS))
 
     def path(self, row: int) -> str:
         return str(self.collection.samples[row].path)
@@ -127,6 +133,11 @@ class Page:
     findings: AuditFindings
     decoder: Decoder
     frames: int
+    number: int = 0
+
+    @property
+    def shown(self) -> slice:
+        return slice(self.number * MOST_CARDS, (self.number + 1) * MOST_CARDS)
 
     def sections(self, has_suspects: bool) -> Iterator[Section]:
         across, within = self.findings.groups
@@ -137,10 +148,10 @@ class Page:
         yield self._of_doubts("Unlike the others", OUTLIERS, self.findings.outliers)
 
     def _of_groups(self, title: str, note: str, groups: Sequence[Rows]) -> Section:
-        return Section(title, note, len(groups), list(map(self._of_group, groups[:MOST_CARDS])))
+        return Section(title, note, len(groups), list(map(self._of_group, groups[self.shown])), self.shown.start)
 
     def _of_doubts(self, title: str, note: str, doubts: Sequence[Doubt]) -> Section:
-        return Section(title, note, len(doubts), list(map(self._of_doubt, doubts[:MOST_CARDS])))
+        return Section(title, note, len(doubts), list(map(self._of_doubt, doubts[self.shown])), self.shown.start)
 
     def _of_group(self, rows: Rows) -> Card:
         """Make the card for a group of copies.

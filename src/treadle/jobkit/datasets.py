@@ -1,16 +1,17 @@
 """From the DATA that a user names to its splits, and to those of their samples that can be used."""
 
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import torch
 
-from treadle.config.operation import DataOperation
+from treadle.config.operation import DataSettings
 from treadle.config.recipe import BaseRecipe, TaughtRecipe
 from treadle.data import archives, exclusions, scan, splits
 from treadle.data.context import DataContext
@@ -27,7 +28,7 @@ from treadle.jobkit.job import AnyJob
 from treadle.messages import log, silenced
 
 
-def context_for(options: DataOperation, device: torch.device) -> DataContext:
+def context_for(options: DataSettings, device: torch.device) -> DataContext:
     cache = Cache(options.cache_dir, options.cache_limit)
     reading: dict[str, Any] = {name: getattr(options, name) for name in ("layout", "encoding", "unannotated")}
     return DataContext(cache, device, options.max_pixels, options.workers, **reading)
@@ -51,7 +52,7 @@ class RunData:
 
     @classmethod
     def read(cls, job: AnyJob, data: Path, recipe: BaseRecipe, context: DataContext) -> Self:
-        whole = [read(job, data, recipe, context)]
+        whole = [read_all(job, [data, *recipe.more_data], recipe, context)]
         if elsewhere := recipe.val_data:
             whole.append(recognition.beside(context, lambda other_context: read(job, elsewhere, recipe, other_context)))
         unlabelled, left_out = _list_unlabelled(recipe), Exclusions()
@@ -68,7 +69,7 @@ class RunData:
 
     @cached_property
     def relations(self) -> Relations:
-        sources = [self.dataset.source, self.other.source]
+        sources = [*self.dataset.sources, *self.other.sources]
         return Relations(sources, self.job.takes_clips, self.recipe.group_by, self.context)
 
     def training_split(self) -> str:
@@ -101,6 +102,17 @@ def nothing_left(recipe: BaseRecipe) -> UserError:
     return UserError(
         f"--exclude {recipe.exclude} leaves nothing to train or validate on. Keep only the rows to leave out."
     )
+
+
+def read_all(
+    job: AnyJob, sources: Sequence[Path], recipe: BaseRecipe, context: DataContext, asked: str | None = None
+) -> Dataset[Any]:
+    """Read one dataset, or join several. `--layout` then holds for those that have it."""
+    distinct = list({os.path.realpath(source): source for source in sources}.values())
+    if len(distinct) == 1:
+        return read(job, distinct[0], recipe, context, asked)
+    readers = (partial(read, job, source, recipe, asked=asked) for source in distinct)
+    return job.join([recognition.beside(context, reader) for reader in readers], recipe, context)
 
 
 def read(job: AnyJob, data: Path, recipe: BaseRecipe, context: DataContext, asked: str | None = None) -> Dataset[Any]:

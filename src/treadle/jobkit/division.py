@@ -7,7 +7,8 @@ import numpy as np
 
 from treadle.config.options import flag
 from treadle.config.recipe import BaseRecipe, TaughtRecipe
-from treadle.data import splits
+from treadle.data import joining, splits
+from treadle.data.arrays import Flags
 from treadle.data.holding_out import HoldOut
 from treadle.data.listing import Samples
 from treadle.data.reading import unused
@@ -101,8 +102,22 @@ def _with_given_val(data: RunData, divided: Splits[Any], val: Samples[Any]) -> S
             "Every training file is in the validation data too. Give separate --val-data, or use --val-fraction."
         )
     divided = _without_copies_of(val, "validation", divided)
-    train = _group(data, divided.train, rule, is_training=True, holds_out=False)
-    return replace(divided, train=train, val=_group(data, val, rule, is_training=False), grouped=train)
+    lacking = joining.lack_validation(data.dataset, divided.train) & (data.recipe.val_data is None)
+    train = _group(data, divided.train, rule, is_training=True, holds_out=bool(lacking.any()))
+    divided = replace(divided, train=train, val=_group(data, val, rule, is_training=False), grouped=train)
+    return _with_more_val(data, divided, lacking) if lacking.any() else divided
+
+
+def _with_more_val(data: RunData, divided: Splits[Any], lacking: Flags) -> Splits[Any]:
+    """Hold out from the datasets that have no validation split, or the score would say nothing about them."""
+    train = divided.train
+    free = train[~np.isin(train.groups, train.groups[~lacking])]
+    held = free[divided.rule.marks(free, data.job.val_fraction(free))] if free else free
+    if not held:
+        return divided
+    log.info(f"Holding out {count(len(held), 'more sample')} from the datasets without a validation split.")
+    rest = train[~np.isin(train.digests, held.digests)]
+    return replace(divided, train=rest, val=Samples.joined([divided.val, held]), held_out=True)
 
 
 def _with_held_out_val(data: RunData, divided: Splits[Any], fraction: float) -> Splits[Any]:

@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from treadle.config.recipe import BaseRecipe, Draft, JobOptions, Recipe
+from treadle.data import joining
 from treadle.data.context import DataContext
 from treadle.data.formats.folders import images_under
 from treadle.data.holding_out import usual_fraction
@@ -22,6 +23,7 @@ from treadle.data.splits import Splits
 from treadle.data.toy import digits
 from treadle.engine.batch_loader import Batch, BatchLoader, Draw
 from treadle.engine.gradient import GradientUpdate
+from treadle.engine.muon import hidden_kernels
 from treadle.engine.objective import Criterion, Objective
 from treadle.engine.optimizers import OptimizerStep, Schedule, fused_optimizer, parameter_groups
 from treadle.engine.parts import Extension, Update
@@ -68,7 +70,9 @@ def optimizer_step(recipe: Recipe, network: Network, parameters: Iterable[nn.Par
     head = {*network.head_parameters(), *set(trained).difference(network.parameters())}
     scales = network.lr_scales(recipe.layer_decay)
     undecayed = {parameter for backbone in network.backbones() for parameter in backbone.undecayed()}
-    groups = parameter_groups(trained, recipe.lr, recipe.weight_decay, head, recipe.head_lr_factor, scales, undecayed)
+    orthogonal = head & hidden_kernels(network.modules()) if recipe.optimizer == "muon" else set()
+    rates = recipe.lr, recipe.weight_decay, head, recipe.head_lr_factor, scales
+    groups = parameter_groups(trained, *rates, undecayed, orthogonal)
     optimizer = fused_optimizer(recipe.optimizer, groups, recipe.momentum, recipe.betas)
     return OptimizerStep(optimizer, schedule_of(recipe), recipe.clip, scale_loss=recipe.precision == "fp16")
 
@@ -162,6 +166,10 @@ class BaseJob(ABC, Generic[B, S, Target]):
     def read(self, source: Path, recipe: B, context: DataContext, split_names: Collection[str]) -> Dataset[Target]:
         """Recognise the layout and list its samples. `split_names` are those that the user asked for."""
 
+    def join(self, datasets: Sequence[Dataset[Target]], recipe: B, context: DataContext) -> Dataset[Target]:
+        """Make one dataset of several that `read` gave."""
+        return joining.join(datasets)
+
     def inspect(self, samples: Samples[Target], context: DataContext) -> Iterable[Sample[Target]]:
         """Fill in the samples' facts, and leave out those that cannot be used."""
         return scan_samples(samples, context)
@@ -198,7 +206,8 @@ class BaseJob(ABC, Generic[B, S, Target]):
 
     def next_command(self, recipe: B, data: Path) -> list[str]:
         """Return the arguments of the command that the closing summary suggests."""
-        return ["eval", str(recipe.out), str(recipe.val_data or data), *recipe.reading_flags()]
+        scored = [recipe.val_data] if recipe.val_data else [data, *recipe.more_data]
+        return ["eval", str(recipe.out), *map(str, scored), *recipe.reading_flags()]
 
     @abstractmethod
     def metrics(self, spec: S) -> dict[str, bool]:

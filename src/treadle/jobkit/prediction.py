@@ -45,6 +45,7 @@ class _AboutInput:
     height: int
     frame: int | None
     time: float | None
+    stream: str | None
     _decode: Callable[[], Image.Image]
     """A way to the picture, which is too large to keep with every prediction."""
 
@@ -54,6 +55,7 @@ class Prediction(_AboutInput):
     """`path` is None for an input that was given in memory. `width` and `height` are the upright input's.
 
     For a frame of a video, `frame` is its number from 0 and `time` its seconds from the start. Otherwise they are None.
+    A frame of a camera or a network stream has no path, and `stream` names its source.
     """
 
     path: Path | None
@@ -86,14 +88,14 @@ class Prediction(_AboutInput):
         """Return the part of `plain` that all predictions share."""
         moment = ("frame", "time") if getattr(self, "frame", None) is not None else ()
         known = {name: getattr(self, name) for name in (*moment, "width", "height") if hasattr(self, name)}
-        return {"path": self.path and str(self.path), **known}
+        return {"path": str(self.path) if self.path else getattr(self, "stream", None), **known}
 
     def original_picture(self) -> Image.Image:
         return self._decode()
 
     def attach(self, size: Size, decode: Callable[[], Image.Image], **of_frame: Any) -> None:
         """Note the input, on a prediction that is otherwise frozen. A job's own `width` or `height` stays."""
-        usual = {"width": size[0], "height": size[1], "frame": None, "time": None}
+        usual = {"width": size[0], "height": size[1], "frame": None, "time": None, "stream": None}
         vars(self).update(usual | vars(self), _decode=decode, **of_frame)
 
     def _repr_html_(self) -> str | None:

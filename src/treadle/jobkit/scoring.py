@@ -155,7 +155,8 @@ def scores_of(scoring: Scoring[Result], results: list[Result], preferred: Iterab
     def conclude() -> Scores:
         scores = scoring.merge(results)
         estimate = estimate_interval(scoring, results, scores.metrics, preferred)
-        return replace(scores, metrics=with_interval(scores.metrics, estimate), meanings=dict(scoring.meanings()))
+        metrics = with_interval(scores.metrics, estimate)
+        return replace(scores, metrics=metrics, meanings=dict(scoring.meanings()), estimate=estimate)
 
     return distributed.run_on_main(conclude)
 

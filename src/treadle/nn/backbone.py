@@ -264,16 +264,20 @@ class SimplePyramid(MapBackbone):
     """The last layer's tokens, resampled to each stride. It adds no weights, so all of it can be frozen.
 
     The input is scaled so that a patch stands for 16 pixels, and jobs need not know the transformer's own patch size.
+    One that `is_deep` also gives the tokens from two thirds of the way, which know more of shapes and places.
     """
 
-    def __init__(self, body: Any, inputs: Inputs, strides: tuple[int, ...], patch: int) -> None:
+    def __init__(self, body: Any, inputs: Inputs, strides: tuple[int, ...], patch: int, is_deep: bool = False) -> None:
         body.prune_intermediate_layers(1)  # Its pooling would get no gradient.
-        super().__init__(body, inputs, strides, [body.feature_info[-1]["num_chs"]] * len(strides))
-        self._patch = patch
+        last = len(body.feature_info) - 1
+        blocks = sorted({2 * last // 3, last}) if is_deep else [last]
+        super().__init__(body, inputs, strides, [len(blocks) * body.feature_info[-1]["num_chs"]] * len(strides))
+        self._patch, self.tapped = patch, blocks
 
     def _compute(self, normalised: Tensor, *more: Any, **arguments: Any) -> Tensor:
         body: Any = self.body
-        return body.forward_intermediates(normalised, indices=1, norm=True, intermediates_only=True)[0]
+        maps = body.forward_intermediates(normalised, indices=self.tapped, norm=True, intermediates_only=True)
+        return torch.cat(maps, 1) if maps[1:] else maps[0]
 
     def tokens(self, images: Tensor) -> Tensor:
         """Compute a map at `TOKEN_STRIDE`, from which `encode` makes the others."""

@@ -97,7 +97,11 @@ def pooled_backbone(spec: BackboneSpec, pretrained: bool, peaks: bool = False) -
 
 
 def map_backbone(
-    spec: BackboneSpec, pretrained: bool, strides: tuple[int, ...] = STRIDES, output_stride: int = 32
+    spec: BackboneSpec,
+    pretrained: bool,
+    strides: tuple[int, ...] = STRIDES,
+    output_stride: int = 32,
+    is_deep: bool = False,
 ) -> MapBackbone:
     """Build a backbone.
 
@@ -112,7 +116,9 @@ def map_backbone(
             any_size if takes_any_size(model) else {"img_size": patched_size(spec.preprocessing.size[::-1], patch)}
         )
         body = create(spec, pretrained, num_classes=0, **arguments)
-        return SimplePyramid(body, spec.preprocessing, tuple(stride for stride in dilated if stride > 2), patch)
+        return SimplePyramid(
+            body, spec.preprocessing, tuple(stride for stride in dilated if stride > 2), patch, is_deep
+        )
     arguments = {} if output_stride == 32 else {"output_stride": output_stride}
     if strides[-1] < STRIDES[-1]:  # The stages after the last that is wanted are not built.
         arguments["out_indices"] = tuple(STRIDES.index(stride) - len(STRIDES) for stride in strides)

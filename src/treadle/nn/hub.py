@@ -11,6 +11,7 @@ WEIGHTS = "model.safetensors"
 # So that a default run gives the same model whatever is uploaded later, and asks nothing of the hub once it has them.
 PINNED = {
     "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "facebook/sam2.1-hiera-tiny": "de431c4043854a71d8101e17995dfe596bf101a5",
     "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
 }
 

@@ -10,6 +10,7 @@ from PIL import Image
 
 from treadle import files, own_files
 from treadle.report import charts, figures
+from treadle.report.advice import next_step
 from treadle.report.figures import Chart, Gallery
 from treadle.report.headline import score_lines
 from treadle.report.runs import Summary, chose_epoch, findings, shown_metrics, side_by_side
@@ -17,6 +18,7 @@ from treadle.run_folder import REPORT
 from treadle.sharing import shareable, without_folders
 
 UNCHARTED = ("step", "epoch", "val/samples", "val/pairs")
+BOUNDS = ("_low", "_high")
 MARK = " · Treadle</title>".encode()
 MOST_CURVES = 24
 MOST_SKIPS_LISTED = 500
@@ -37,6 +39,8 @@ def write(folders: Sequence[Path], out: Path, overwrite: bool = False) -> None:
         .render(
             names=list(runs),
             metrics=side_by_side([run.shown_metrics() for run in read]),
+            leading=_leading(read[0]) if alone else [],
+            advice=next_step(read[0]) if alone else "",
             meanings={name: meaning for run in read for name, meaning in run.meanings.items()},
             remarks=_remarks(read[0]) if alone else findings(runs),
             chose_epoch=any(chose_epoch(run.recipe) for run in read),
@@ -56,10 +60,15 @@ def templates() -> jinja2.Environment:
     return environment
 
 
+def _leading(run: Summary) -> list[str]:
+    """Name the metric that matters: the main one, of the unseen samples if it is known of those."""
+    return [name for name in run.shown_metrics() if not name.endswith("samples")][:1]
+
+
 def _remarks(run: Summary) -> list[str]:
     test = run.verdict.test
     tested = [f"On the test split: {'. '.join(score_lines(test, shown_metrics(test, {})))}"] if test else []
-    return [*tested, *run.verdict.warnings]
+    return [*tested, *run.verdict.warnings, *filter(None, [run.verdict.outlook])]
 
 
 def _curves(runs: dict[str, Summary]) -> Iterator[Chart]:
@@ -69,7 +78,7 @@ def _curves(runs: dict[str, Summary]) -> Iterator[Chart]:
     """
     logged = dict.fromkeys(name for run in runs.values() for record in run.history for name in record)
     meaningless = [f"val/{name}" for run in runs.values() for name, text in run.meanings.items() if text is None]
-    charted = (name for name in logged if name not in (*UNCHARTED, *meaningless))
+    charted = (name for name in logged if name not in (*UNCHARTED, *meaningless) and not name.endswith(BOUNDS))
     grouped: dict[str, dict[str, Any]] = {}
     for name in sorted(charted, key=lambda name: "/" not in name):
         side, _, rest = name.partition("/")
@@ -96,17 +105,20 @@ def _picture(svg: str) -> str:
 
 
 class Section(NamedTuple):
-    """The `cards` are the first of so many `found`."""
+    """The `cards` are some of so many `found`, from the one at `start`."""
 
     title: str
     note: str
     found: int
     cards: list[Card]
+    start: int = 0
 
 
 def card(heading: str, tiles: Iterable[tuple[Image.Image, Sequence[str]]]) -> Card:
     return figures.gallery(figures.printable(heading), "", tiles)
 
 
-def render(title: str, lines: Sequence[str], sections: Sequence[Section]) -> str:
-    return figures.printable(templates().get_template("cards.html").render(title=title, lines=lines, sections=sections))
+def render(title: str, lines: Sequence[str], sections: Sequence[Section], pages: Sequence[str], page: str) -> str:
+    """Write one `page` of findings, with links to the other `pages`."""
+    template = templates().get_template("cards.html")
+    return figures.printable(template.render(title=title, lines=lines, sections=sections, pages=pages, page=page))

@@ -3,7 +3,7 @@
 import colorsys
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import count
 from pathlib import Path
@@ -54,14 +54,20 @@ def legible(picture: Image.Image) -> tuple[Image.Image, float]:
 
 
 def with_boxes(
-    picture: Image.Image, boxes: Iterable[Any], labels: Iterable[str], scores: Sequence[float] = ()
+    picture: Image.Image,
+    boxes: Iterable[Any],
+    labels: Iterable[str],
+    scores: Sequence[float] = (),
+    ids: Sequence[int] = (),
 ) -> Image.Image:
-    """Make a copy with each box (x1, y1, x2, y2) in its label's colour. Earlier boxes lie on top."""
+    """Make a copy with each box (x1, y1, x2, y2) in the colour of its id or label. Earlier ones lie on top."""
     line = max(1, round(max(picture.size) / 400))
     marks = [
         (box, f"{label} {scores[number]:.2f}" if scores else label, class_colour(crc32(label.encode())))
         for number, (box, label) in enumerate(zip(boxes, map(printable, labels), strict=True))
     ]
+    if ids:
+        marks = [(box, f"#{n} {text}", class_colour(n)) for n, (box, text, _) in zip(ids, marks, strict=True)]
     return with_marks(picture, marks, line, 9 * line)
 
 
@@ -102,12 +108,30 @@ def _caption_corners(boxes: Sequence[Any], letters: int, line: int) -> Floats:
 def with_caption(picture: Image.Image, caption: str) -> Image.Image:
     """Make a copy with the caption in its top left corner, unless that would hide most of it."""
     picture, size = picture.copy(), max(9, max(picture.size) // 40)
-    lines = textwrap.wrap(printable(caption), max(1, int(picture.width / (LETTER_WIDTH * size))))
+    letters = max(1, int(picture.width / (LETTER_WIDTH * size)))
+    lines = [line for paragraph in printable(caption).split("\n") for line in textwrap.wrap(paragraph, letters)]
     if text := "\n".join(lines[: picture.height // (3 * size)]):
         pen = ImageDraw.Draw(picture)
         *_, right, bottom = pen.textbbox((2, 0), text, font(size))
         pen.rectangle((0, 0, right + 1, bottom + 1), fill="black")
         pen.text((2, 0), text, "white", font(size))
+    return picture
+
+
+def with_paths(
+    picture: Image.Image, trails: Mapping[int, Sequence[tuple[float, float]]], places: Sequence[tuple[str, Floats]]
+) -> Image.Image:
+    """Make a copy with each object's trail in the colour of its id, and each named line or polygon in white."""
+    picture = picture.copy()
+    pen, line = ImageDraw.Draw(picture), max(2, round(max(picture.size) / 400))
+    for number, trail in trails.items():
+        pen.line(list(trail), class_colour(number), line)
+    for name, points in places:
+        path = [*map(tuple, points.tolist()), tuple(points[0].tolist())]
+        pen.line(path, "black", 2 * line)
+        pen.line(path, "white", line)
+        x, y = points.mean(axis=0).clip(0, picture.size).tolist()
+        pen.text((x, y), name, "white", font(6 * line), "mm", stroke_width=line, stroke_fill="black")
     return picture
 
 

@@ -15,7 +15,7 @@ import yaml
 from treadle.errors import UserError
 from treadle.messages import count, escape_controls
 from treadle.report.headline import UNSEEN, unseen_meanings
-from treadle.report.verdict import Verdict
+from treadle.report.verdict import Estimate, Verdict
 from treadle.run_folder import HISTORY, IDENTITY, RECIPE, SKIPPED, Record, read_history, read_metrics, read_samples
 from treadle.sharing import distinct_endings
 
@@ -131,15 +131,13 @@ def findings(runs: Mapping[str, Summary]) -> list[str]:
     return [f"{name} against {first_name}: {_finding(run, first)}" for name, run in others]
 
 
-def as_text(runs: Mapping[str, Summary]) -> str:
-    """Write the table of metrics, and the findings."""
-    metrics = side_by_side([run.shown_metrics() for run in runs.values()])
-    rows = [
-        [escape_controls(cell or "") for cell in (name, *cells)] for name, cells in {"": list(runs), **metrics}.items()
-    ]
+def as_text(metrics: Mapping[str, Mapping[str, str]], remarks: Sequence[str]) -> str:
+    """Write the table of each model's metrics, and the remarks."""
+    columns = {"": list(metrics), **side_by_side(list(metrics.values()))}
+    rows = [[escape_controls(cell or "") for cell in (name, *cells)] for name, cells in columns.items()]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     table = ["   ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    return "\n".join([*table, "", *map(escape_controls, findings(runs))])
+    return "\n".join([*table, "", *map(escape_controls, remarks)])
 
 
 def _finding(run: Summary, first: Summary) -> str:
@@ -158,6 +156,10 @@ def _finding(run: Summary, first: Summary) -> str:
             "they were validated on the same pictures, but a test for noise needs two finished runs that have "
             "intervals, and the pictures in the same order."
         )
+    return describe_difference(estimate, other)
+
+
+def describe_difference(estimate: Estimate, other: Estimate) -> str:
     gain, p = estimate.value - other.value, estimate.p_value(other)
     change = f"{abs(gain):.4f} {'higher' if gain > 0 else 'lower'}" if gain else "the same"
     meaning = "more than noise" if p < SIGNIFICANCE else "within noise"

@@ -88,7 +88,8 @@ def _clopper_pearson(hits: float, trials: float) -> tuple[float, float]:
 class Verdict(BaseModel):
     """`metrics` are those of the model that it is about, and `warnings` say what those hide.
 
-    `test` has its main metric on the dataset's test split, where the run scored that.
+    `test` has its main metric on the dataset's test split, where the run scored that. `outlook` says whether more
+    labels are likely to help.
     """
 
     model_config = ConfigDict(frozen=True, defer_build=True, ser_json_inf_nan="constants")
@@ -98,6 +99,7 @@ class Verdict(BaseModel):
     estimate: Estimate | None = None
     warnings: list[str] = []
     test: dict[str, int | float] = {}
+    outlook: str = ""
 
     def write(self, run: Path) -> None:
         files.write(run / VERDICT, self.model_dump_json())

@@ -19,11 +19,11 @@ from treadle.config.recipe import Recipe
 from treadle.engine import distributed
 from treadle.engine.checkpoints import snapshot
 from treadle.engine.devices import INFERENCE_REMEDY, as_user_errors
-from treadle.engine.evaluation import unit_results
+from treadle.engine.evaluation import Scores, unit_results
 from treadle.engine.frozen import trained_state
 from treadle.engine.loop import Loop
 from treadle.engine.parts import Extension
-from treadle.errors import first_line
+from treadle.errors import UserError, first_line
 from treadle.extensions.validation import KeepBest, Validate
 from treadle.jobkit.exam import Exam
 from treadle.jobkit.job import AnyJob
@@ -32,13 +32,15 @@ from treadle.jobkit.spec import Spec
 from treadle.messages import log
 from treadle.nn.network import Network, count_weights
 from treadle.report import figures
+from treadle.report.advice import next_step
 from treadle.report.cautions import cautions
 from treadle.report.figures import Figure
 from treadle.report.headline import headline, score_lines
-from treadle.report.runs import chose_epoch, shown_metrics
+from treadle.report.runs import Summary, chose_epoch, shown_metrics
 from treadle.report.verdict import Verdict
 from treadle.run_folder import BEST, REPORT, SKIPPED, Record
 from treadle.training.calibrating import calibrated
+from treadle.training.outlook import describe_outlook
 from treadle.training.saving import VALIDATION_FIGURES
 from treadle.training.setup import Setup
 
@@ -99,12 +101,15 @@ def summarise(
             lines.append(("", "Validation also chose the epoch, so new data may score a little lower."))
     if answers := _answers(metrics, "clips" if setup.job.takes_clips else "pictures"):
         lines.append(("Sure", answers))
+    if verdict.outlook:
+        lines.append(("Labels", verdict.outlook))
     lines += setup.job.promises(setup.recipe, setup.plan.spec)
     if verdict.test:
         first, *others = _scores(verdict.test, {})
         lines += [("Test", first), *(("", line) for line in others)]
     elif setup.test_split:
-        scoring = ["eval", str(run), str(data), "--split", setup.test_split, *setup.recipe.reading_flags()]
+        sources = map(str, [data, *setup.recipe.more_data])
+        scoring = ["eval", str(run), *sources, "--split", setup.test_split, *setup.recipe.reading_flags()]
         lines.append(("Test", _command(scoring)))
     lines += [
         ("Model", str(run / BEST)),
@@ -112,6 +117,8 @@ def summarise(
         ("Report", str(run / REPORT)),
         ("Next", _command(setup.job.next_command(setup.recipe, data))),
     ]
+    with suppress(UserError):  # A user's extension may have moved the run's files.
+        lines.append(("", next_step(Summary.read(run))))
     return "".join(f"\n{name:7}{text}" for name, text in lines)
 
 
@@ -128,8 +135,10 @@ def _percent(share: float) -> str:
 
 
 def _scores(metrics: Record, meanings: Mapping[str, str | None]) -> list[str]:
-    shown = shown_metrics(metrics, {**meanings, "answered": None, "answered_right": None})
-    return score_lines(metrics, {name: text for name, text in shown.items() if isinstance(metrics[name], float)})
+    """Put the main metric into words, and any other that has an interval. The report has the rest."""
+    shown, main = shown_metrics(metrics, meanings), headline(metrics)
+    leading = {name: text for name, text in shown.items() if name in main or f"{name}_low" in metrics}
+    return score_lines(metrics, {name: text for name, text in leading.items() if isinstance(metrics[name], float)})
 
 
 def _command(arguments: list[str]) -> str:
@@ -165,9 +174,11 @@ class Conclude(Extension):
                     results = unit_results(self._model, exam.scoring)
                 unseen = exam.unseen_metrics(self._model, results)
                 tested = headline(test.scores(self._model).metrics) if test else {}
+                scores = distributed.run_on_main(lambda: exam.scoring.merge(results))
+                outlook = describe_outlook(self._setup, exam, self._model, scores.metrics)
             distributed.run_on_main(lambda: figures.save(self._run, VALIDATION_FIGURES, self._figures(exam, results)))
         self._best.metrics, self._best.measured = distributed.run_on_main(
-            lambda: self._conclude(exam, results, unseen, tested)
+            lambda: self._conclude(exam, results, scores, unseen, Verdict(test=tested, outlook=outlook))
         )
 
     def _figures(self, exam: Exam, results: list[Any]) -> list[Figure]:
@@ -186,13 +197,14 @@ class Conclude(Extension):
         finally:
             self._model.load_state_dict(last, strict=False)
 
-    def _conclude(self, exam: Exam, results: list[Any], unseen: Record, test: Record) -> tuple[Record, dict[str, Any]]:
-        """Write the verdict. Return the metrics, and the fields of the spec that were measured."""
-        scores = exam.scoring.merge(results)
+    def _conclude(
+        self, exam: Exam, results: list[Any], scores: Scores, unseen: Record, begun: Verdict
+    ) -> tuple[Record, dict[str, Any]]:
+        """Finish and write the verdict. Return the metrics, and the fields of the spec that were measured."""
         estimate = estimate_interval(exam.scoring, results, scores.metrics, exam.preferred)
         metrics = with_interval(scores.metrics, estimate) | unseen
         as_stored = json.loads(files.to_json(metrics))
         warnings = cautions(replace(scores, metrics=metrics))
-        Verdict(metrics=as_stored, estimate=estimate, warnings=warnings, test=test).write(self._run)
+        begun.model_copy(update={"metrics": as_stored, "estimate": estimate, "warnings": warnings}).write(self._run)
         measured = exam.spec.model_dump(mode="json", include={"calibrations", "familiarity"})
         return metrics, measured | ({"thresholds": scores.thresholds} if scores.thresholds else {})

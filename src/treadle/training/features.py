@@ -45,11 +45,11 @@ class ViewFeatures:
         self._keys = np.zeros(len(views), "S32")
         self._per_pass = max(1, VALUES_PER_PASS[self._device.type] // self._inputs(np.arange(1)).numel())
 
-    def compute(self) -> None:
+    def compute(self, doing: str = "Computing features") -> None:
         """Go through all views. Processes share the work, and then read each other's from the cache."""
         passes = np.array_split(np.arange(len(self._views)), range(self._per_pass, len(self._views), self._per_pass))
         try:
-            for views in with_progress(passes[distributed.shard(len(passes))], "Computing features"):
+            for views in with_progress(passes[distributed.shard(len(passes))], doing):
                 self[views]
         finally:
             self._cache.flush()
@@ -162,7 +162,14 @@ def _encoder(backbone: Backbone, use: str, device: torch.device) -> str:
     """Return all that decides the features, beside the input."""
     tensors = chain(backbone.state_dict().values(), backbone.normalise.buffers())
     return fingerprint(
-        [type(backbone).__name__, backbone.body, use, device.type, *(_digest(tensor.cpu()) for tensor in tensors)]
+        [
+            type(backbone).__name__,
+            backbone.body,
+            getattr(backbone, "channels", ()),
+            use,
+            device.type,
+            *(_digest(tensor.cpu()) for tensor in tensors),
+        ]
     )
 
 
@@ -178,6 +185,19 @@ def fit_head(
 
     Returns the head's estimated error. One that is `final` has seen every view of nearly every sample.
     """
+    features, targets = head_inputs(job, plan, network, train, context, final)
+    return job.fit_head(plan.recipe, plan.spec, network, features, targets)
+
+
+def head_inputs(
+    job: PooledJob[Any, Any, Any],
+    plan: Plan[Any, Any],
+    network: Network,
+    train: Samples[Any],
+    context: DataContext,
+    final: bool,
+) -> tuple[Tensor, Batch]:
+    """Give the features and the targets that a head is fitted to."""
     wanted = (
         MOST_SAMPLES
         if final
@@ -186,11 +206,10 @@ def fit_head(
     recipe = plan.recipe if final else plan.recipe.replace(flip="none")
     views = job.views(recipe, plan.spec, _some(train, wanted, recipe.seed), context)
     features = ViewFeatures(network, views, usable_precision(recipe, context.device), context)
-    features.compute()
+    features.compute("Computing features for the head")
     each = features[np.arange(len(views)).reshape(views.samples, -1)].float()
     groups = np.arange(views.samples) if views.groups is None else np.unique_inverse(views.groups).inverse_indices
-    targets = slice_batch({**views.targets, "groups": groups}, slice(None))
-    return job.fit_head(recipe, plan.spec, network, each, targets)
+    return each, slice_batch({**views.targets, "groups": groups}, slice(None))
 
 
 def _some(samples: Samples[Any], wanted: int, seed: int) -> Samples[Any]:

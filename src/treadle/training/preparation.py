@@ -28,6 +28,7 @@ from treadle.jobkit.scoring import Scoring
 from treadle.messages import once_each
 from treadle.nn import catalog
 from treadle.nn.network import Network
+from treadle.own_files import LABEL_JOURNAL
 from treadle.training import identity, weights
 from treadle.training.decide.recipe import decide
 from treadle.training.identity import Identity
@@ -35,6 +36,8 @@ from treadle.training.migrations import read_as_before
 from treadle.training.overrides import NO_OVERRIDES, Overrides
 from treadle.training.probing import RunProbes
 from treadle.training.teacher import Teacher
+
+MOST_LETTERS_IN_A_NAME = 200
 
 
 @dataclass(frozen=True)
@@ -72,8 +75,11 @@ class Prepared:
 
 def with_folder(job: AnyJob, data: Path, recipe: B) -> B:
     # Path.resolve raises on a link to itself, and safetensors cannot open a path that is not UTF-8.
-    name = re.sub(r"[\ud800-\udfff]", "_", Path(os.path.realpath(data)).stem)
-    return recipe.resolve(out=Path("runs", f"{job.name}-{name}"))
+    stems = (Path(os.path.realpath(source)).stem for source in (data, *recipe.more_data))
+    name = re.sub(r"[\ud800-\udfff]", "_", "+".join(stems))[:MOST_LETTERS_IN_A_NAME]
+    # `label` has named its folder after the job already.
+    is_from_label = name.startswith(f"{job.name}-") and os.path.exists(data / LABEL_JOURNAL)  # noqa: PTH110
+    return recipe.resolve(out=Path("runs", name if is_from_label else f"{job.name}-{name}"))
 
 
 def prepare(

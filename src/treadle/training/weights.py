@@ -42,6 +42,8 @@ def inherit(job: str, draft: Draft[Any]) -> None:
         )
     reason = "the model in --weights was trained so"
     draft.choose(reason, backbone=backbone)
+    if parent.spec["network"] in recipe.lent_networks and draft.recipe.backbone == backbone:
+        draft.choose(reason, network=parent.spec["network"])
     if parent.job != job or shareable({"backbone": backbone}) != shareable({"backbone": draft.recipe.backbone}):
         return
     if parent.recipe.get("tune_backbone") == "none":

@@ -109,6 +109,10 @@ class NoPicturesError(MisfitError):
     """A file names no pictures, so it may be about something else."""
 
 
+class NoLabelsError(UserError):
+    """Nothing in DATA looks like labels for this job."""
+
+
 class NoSuchLayoutError(UserError):
     """DATA has nothing in the layout that --layout names."""
 
@@ -172,11 +176,11 @@ def _with_splits(tree: Tree, dataset: Dataset[Any]) -> Dataset[Any]:
     if not splits:
         example = "".join(f", such as {path}: {reason}" for path, reason in list(tree.ledger.skipped.items())[:1])
         raise UserError(f"{tree.source} has no annotated sample that can be used{example}. Correct the annotations.")
-    splits = splits if tree.context.continues_old_run else _with_usual_spellings(splits)
+    splits = splits if tree.context.continues_old_run else with_usual_spellings(splits)
     return split_lists.apply_split_lists(tree, replace(dataset, splits=splits))
 
 
-def _with_usual_spellings(splits: dict[str, Samples[Any]]) -> dict[str, Samples[Any]]:
+def with_usual_spellings(splits: dict[str, Samples[Any]]) -> dict[str, Samples[Any]]:
     """Give each class of whole samples one name, however its samples spell it."""
     if not isinstance(next(iter(splits.values()))[0].target, str):
         return splits
@@ -239,7 +243,7 @@ def _explain_misfit(tree: Tree, nothing_found: str, misfits: list[_Failure]) -> 
         return _explain_unrecognised(tree, nothing_found)
     error, tree.ledger = misfits[0]
     if tree.is_folder and isinstance(error, NoPicturesError):
-        return UserError(f"{_explain_unrecognised(tree, nothing_found)} {error}")
+        return NoLabelsError(f"{_explain_unrecognised(tree, nothing_found)} {error}")
     return UserError(*error.args)
 
 
@@ -250,4 +254,4 @@ def _explain_unrecognised(tree: Tree, nothing_found: str) -> UserError:
         return UserError(f"{nothing_found.partition('. ')[0].format(tree.source)}. {other}")
     unread = [tree.name(path) for path in tree.candidates(".json", ".xml") if str(path) not in tree.ledger.read]
     unknown = f" No layout that this job reads fits {some(unread, 3)}." if unread and tree.is_folder else ""
-    return UserError(nothing_found.format(tree.source) + unknown)
+    return NoLabelsError(nothing_found.format(tree.source) + unknown)

@@ -62,7 +62,7 @@ def read(
         return _Listing(dataset, told, unused, tree.disk.footprint, asked_splits)
 
     options = [sorted(asked_splits - SPLIT_NAMES), asked, context.encoding, context.unannotated, context.max_pixels]
-    key = [*settings, source, source.resolve(), *options, context.continues_old_run]
+    key = [*settings, source, source.resolve(), *options, context.partly_labelled, context.continues_old_run]
     listing = remember(context.cache, key, listed, lambda kept: kept.serves(asked_splits))
     listing.ledger.tell(context.skips)
     context.skips.unused.extend(listing.unused)
@@ -83,7 +83,7 @@ def _account_for(tree: Tree, reading: Reading) -> list[Unused]:
     account = FileAccount(tree, reading.dataset)
     for path in odd_entries(tree):
         tree.skip(path, "it is not a regular file, nor a link to one")
-    if not tree.context.layout and (objection := account.objection()):
+    if not (tree.context.layout or tree.context.partly_labelled) and (objection := account.objection()):
         way_out = f"Give the folder or file that you mean as DATA, or go on as read with --layout {reading.name}."
         raise UserError(" ".join(filter(None, [objection, name_unoffered(tree, by_suffix=False), way_out])))
     return account.unused()

@@ -100,6 +100,9 @@ class Relations:
             marks |= self._remembered(key, [others, samples], lambda found: found.copied_from_first(len(others)))
         return marks
 
+    def comparison_of(self, samples: Samples[Any]) -> ThumbnailComparison:
+        return ThumbnailComparison(self._thumbnails.of(samples), samples.digests, classes_of(samples))
+
     def _link_by_pixels(self, samples: Samples[Any], order: Rows) -> Rows:
         def link(comparison: ThumbnailComparison) -> Rows:
             neighbours = comparison.link_neighbours(order)

@@ -177,6 +177,8 @@ def _encoder(
                 if not lossless:  # A player would guess the colour space from the size.
                     context.colorspace = context.color_primaries = context.color_trc = BT709
                     context.color_range = ColorRange.MPEG
+            if max(abs(picture.width - stream.width), abs(picture.height - stream.height)) > 1:
+                picture = picture.resize((stream.width, stream.height))  # A camera may come back at another size.
             pixels = np.asarray(picture.convert("RGB").crop((0, 0, stream.width, stream.height)))
             frame = av.VideoFrame.from_ndarray(pixels)
             if not lossless:

@@ -2,12 +2,14 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
 from numpy.lib import format as npy
+from PIL import Image
 
 from treadle import files
 from treadle.inference.outputs.folder import OutputFolder, Written, plain
@@ -41,20 +43,29 @@ def write(predictions: Iterator[Prediction], folder: OutputFolder, every: int) -
     A video of which only `every` so many frames were predicted still takes as long as its source.
     """
     with files.replacing(folder.claim(PREDICTIONS)) as lines, ExitStack() as open_video:
+        filmed: tuple[object, ...] = ()
         for number, prediction in enumerate(with_embeddings_file(predictions, folder.path)):
             name = folder.name_of(prediction, number)
-            if prediction.path is None or not folder.inputs.is_video(prediction.path):
+            if not folder.is_frame(prediction):
                 saved = prediction.save(folder.unused_stem(name, number), prediction.original_picture)
             else:
-                if prediction.frame == 0:
-                    from treadle.data.sources import videos  # PyAV loads FFmpeg, which only video files need.
-
+                if prediction.frame == 0 or filmed != (prediction.path, prediction.stream):
                     open_video.close()
                     folder.ledger.require_own(path := Path(f"{folder.unused_stem(name, number)}.predicted.mp4"))
-                    rate, seconds = videos.frame_rate(prediction.path) / every, videos.duration(prediction.path)
-                    show = open_video.enter_context(videos.timed_writer(path, rate, seconds))
-                show(prediction.draw(), prediction.time or 0)
+                    show = open_video.enter_context(_video_writer(path, prediction.path, every))
+                    filmed, start = (prediction.path, prediction.stream), prediction.time or 0
+                show(prediction.draw(), (prediction.time or 0) - start)
                 saved = {"video": str(path)}
             line = plain(prediction) | saved
             lines.write(f"{files.to_json(line)}\n".encode())
             yield prediction, line
+
+
+def _video_writer(
+    path: Path, source: Path | None, every: int
+) -> AbstractContextManager[Callable[[Image.Image, float], None]]:
+    from treadle.data.sources import videos  # PyAV loads FFmpeg, which only video needs.
+
+    if source is None:
+        return videos.timed_writer(path, Fraction(videos.USUAL_RATE, every))
+    return videos.timed_writer(path, videos.frame_rate(source) / every, videos.duration(source))

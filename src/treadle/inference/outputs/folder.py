@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from treadle import files, own_files
+from treadle.data.sources.addresses import file_stem
 from treadle.errors import UserError
 from treadle.inference.inputs import PredictionInputs
 from treadle.jobkit.prediction import Prediction
@@ -47,15 +48,19 @@ class Ledger:
         if not self._overwrite:
             files.require_own(path, self._is_own)
 
-    def admit(self, path: Path, content: Path) -> None:
+    def note(self, path: Path, content: Path) -> None:
         """Note that `content` is about to become `path`, or refuse."""
-        if not path.is_relative_to(self._folder):
-            return
         self.require_own(path)
         entry = own_files.WrittenFile(_digest(content), self._name(path), self._kind)
         self._known.add((entry.name, entry.digest))
         with (self._folder / own_files.LEDGER).open("ab") as file:
             file.write(entry.as_line())
+
+    def admit(self, path: Path, content: Path) -> None:
+        """Note a new file, and keep the one that it replaces until the command has succeeded."""
+        if not path.is_relative_to(self._folder):
+            return
+        self.note(path, content)
         if path not in self._earlier:
             self._earlier[path] = self._set_aside(path) if path.is_file() else None
         first, number = self._written.get(path.suffix, (path, 0))
@@ -112,7 +117,12 @@ class OutputFolder:
 
     def name_of(self, prediction: Prediction, number: int) -> Path:
         """Return the input's path within the folder that it was found in, without its suffix."""
-        return self.inputs.short_name(prediction.path).with_suffix("") if prediction.path else Path(f"image-{number}")
+        if prediction.path:
+            return self.inputs.short_name(prediction.path).with_suffix("")
+        return Path(file_stem(prediction.stream) if prediction.stream else f"image-{number}")
+
+    def is_frame(self, prediction: Prediction) -> bool:
+        return bool(prediction.stream) or self.inputs.is_video(prediction.path)
 
     def unused_stem(self, name: Path, number: int) -> Path:
         stem = self.path / name

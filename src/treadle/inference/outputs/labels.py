@@ -93,17 +93,18 @@ def _regions(prediction: Segmentation, spec: Spec) -> Iterator[Label]:
 def save_picture(prediction: Prediction, folder: OutputFolder, number: int) -> Path:
     """Put the input among the dataset's pictures. Tools differ on EXIF turns, so a turned one is written upright."""
     name = "-".join(folder.name_of(prediction, number).parts)
-    if prediction.path and folder.inputs.is_video(prediction.path):
+    if folder.is_frame(prediction):
         name += f"-{prediction.frame:06}"
     stem = folder.unused_stem(PICTURES / name, number)
-    if prediction.path and (content := _fit_to_copy(prediction.path)):
+    if prediction.path and (content := fit_to_copy(prediction.path)):
         files.write(path := Path(f"{stem}{prediction.path.suffix.lower()}"), content)
     else:
         images.save(path := Path(f"{stem}.jpg"), prediction.original_picture(), quality=95, subsampling=0)
     return path
 
 
-def _fit_to_copy(path: Path) -> bytes | None:
+def fit_to_copy(path: Path) -> bytes | None:
+    """Return a picture's bytes, if every labelling tool shows them as Treadle does."""
     if any(path.suffix.lower() in suffixes for suffixes in COPIED.values()):
         with suppress(DamagedImageError), Decoder(2**63).opened(path, content := images.read(path)) as image:
             if image.format in COPIED and images.orientation(image) == 1:

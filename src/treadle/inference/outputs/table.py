@@ -1,72 +1,83 @@
-"""Predictions that are one answer for each picture or clip, as a table."""
+"""Predictions as tables: a row for each picture or clip and, where there are objects, a row for each of those."""
 
-import codecs
-import csv
-import os
-import re
+from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
+from contextlib import ExitStack
 from typing import Any
 
-from treadle import files
-from treadle.errors import UserError
+import numpy as np
+
 from treadle.inference.outputs.drawings import with_embeddings_file
 from treadle.inference.outputs.folder import OutputFolder, Written, plain
-from treadle.inference.prediction_types import Detection, Segmentation, Targets, Trajectory
+from treadle.inference.outputs.labels import skeleton_of
+from treadle.inference.outputs.spreadsheet import Table, location_of
+from treadle.inference.prediction_types import Detection, Poses, RotatedBoxes, Segmentation, Targets, Trajectory
 from treadle.jobkit.prediction import Prediction
 from treadle.jobkit.spec import Spec
 
-FILE = "predictions.csv"
+FILE, OBJECTS = "predictions.csv", "objects.csv"
+RESERVED = ("path", "frame", "time", "unfamiliar")
+PLACE = ("centre_x", "centre_y", "width", "height", "area")
 
 
 def write(predictions: Iterator[Prediction], folder: OutputFolder, spec: Spec) -> Written:
-    """Write predictions as a table.
-
-    Paths are relative to the table, which is where training looks for them. Excel needs the byte order mark.
-    """
-    with files.replacing(folder.claim(FILE)) as file:
-        table = csv.writer(codecs.getwriter("utf-8-sig")(file, "surrogateescape"))
+    with ExitStack() as stack:
+        table, objects = stack.enter_context(Table.writing(folder.claim(FILE))), None
         for number, prediction in enumerate(with_embeddings_file(predictions, folder.path)):
-            answers = _answers(prediction)
-            moment = {"frame": prediction.frame, "time": prediction.time} if folder.inputs.has_videos else {}
-            row = [("path", _location(prediction.path, folder.path)), *moment.items(), *answers.items()]
+            moment = {"frame": prediction.frame, "time": prediction.time} if folder.inputs.may_have_frames else {}
+            source, answers = {"path": location_of(prediction, folder.path), **moment}, _answers(prediction, spec)
             if number == 0:
-                table.writerow(_cell(name) for name, _ in row)
-            table.writerow(_cell(value) for _, value in row)
+                table.add([*source, *answers])
+            table.add([*source.values(), *answers.values()])
+            if isinstance(prediction, Detection | Trajectory):
+                header = [*source, *_object_header(prediction, spec)]
+                objects = objects or stack.enter_context(Table.writing(folder.claim(OBJECTS), header))
+                for row in _object_rows(prediction):
+                    objects.add([*source.values(), *row])
             yield prediction, plain(prediction)
 
 
-def _answers(prediction: Prediction) -> dict[str, Any]:
-    if isinstance(prediction, Detection | Segmentation | Trajectory):
-        remedy = "Leave it out" if isinstance(prediction, Trajectory) else "Use --format coco or --format yolo"
-        raise UserError(f"--format csv holds one answer for each picture, and this model gives more. {remedy}.")
+def _answers(prediction: Prediction, spec: Spec) -> dict[str, Any]:
+    if isinstance(prediction, Detection):
+        counts = Counter(prediction.labels)
+        return {_heading(name): counts[name] for name in spec.classes} | prediction.flags()
+    if isinstance(prediction, Segmentation):
+        areas = (round(prediction.shares.get(name, 0) * prediction.mask.size) for name in spec.classes)
+        return dict(zip(map(_heading, spec.classes), areas, strict=True)) | prediction.flags()
+    if isinstance(prediction, Trajectory):
+        return {"frames": len(prediction.boxes)}
     if isinstance(prediction, Targets):
-        return prediction.targets | {
-            name: flag for name, flag in prediction.flags().items() if name not in prediction.targets
-        }
+        flags = {name: flag for name, flag in prediction.flags().items() if name not in prediction.targets}
+        return prediction.targets | flags
     about_input = prediction.about_input()
     fields = {name: value for name, value in prediction.plain().items() if name not in about_input}
     return {name: value for name, value in fields.items() if isinstance(value, str | int | float)}
 
 
-def _location(path: Path | None, folder: Path) -> str:
-    if path is None:
-        return ""
-    try:
-        name = Path(os.path.relpath(path.parent.resolve() / path.name, folder.resolve())).as_posix()
-    except ValueError:  # It is on another drive.
-        return str(path.absolute())
-    return files.spreadsheet_text(name, is_path=True)
+def _heading(name: str) -> str:
+    return f"class {name}" if name.casefold() in RESERVED else name
 
 
-def _cell(value: Any) -> Any:
-    """Return a value as a cell.
+def _object_header(prediction: Detection | Trajectory, spec: Spec) -> list[str]:
+    if isinstance(prediction, Trajectory):
+        return ["frame", *PLACE]
+    header = ["class", "score", *PLACE, *["angle"] * isinstance(prediction, RotatedBoxes)]
+    if skeleton := skeleton_of(spec):
+        header += [f"{name}_{part}" for name in skeleton.names for part in ("x", "y", "score")]
+    return header + ["id"] * (prediction.ids is not None)
 
-    An apostrophe keeps a spreadsheet from running text as a formula. A lone sign or a number is harmless.
-    """
-    if isinstance(value, list):
-        value = "|".join(value)
-    if isinstance(value, float):
-        return f"{value:.6g}"
-    is_text = isinstance(value, str) and not re.fullmatch(r".|-[\d.]+", value)
-    return files.spreadsheet_text(value, is_path=False) if is_text else value
+
+def _object_rows(found: Detection | Trajectory) -> Iterator[list[Any]]:
+    if isinstance(found, Trajectory):
+        for frame, (x, y, width, height) in enumerate(found.boxes):
+            yield [frame, x + width / 2, y + height / 2, width, height, width * height]
+        return
+    for row, ((left, top, right, bottom), area) in enumerate(zip(found.boxes, found.areas(), strict=True)):
+        centre, sides, details = [(left + right) / 2, (top + bottom) / 2], [right - left, bottom - top], list[Any]()
+        if isinstance(found, RotatedBoxes):
+            corners = np.array(found.corners[row])
+            centre, details = corners.mean(axis=0).tolist(), [found.angles[row]]
+            sides = sorted(np.linalg.norm(np.diff(corners[:3], axis=0), axis=1).tolist(), reverse=True)
+        elif isinstance(found, Poses):
+            details = np.ravel(found.keypoints[row]).tolist()
+        yield [found.labels[row], found.scores[row], *centre, *sides, area, *details, *(found.ids or ())[row : row + 1]]

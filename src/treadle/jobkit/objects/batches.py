@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from treadle.data.arrays import Flags, Floats, Rows
 from treadle.data.augment import geometry
@@ -20,6 +21,8 @@ from treadle.jobkit import mirroring
 from treadle.jobkit.objects.chips import Chips
 from treadle.jobkit.objects.prediction import windows_around
 from treadle.jobkit.objects.recipe import ObjectRecipe
+from treadle.jobkit.pipeline import MIRRORED_AXES
+from treadle.nn.backbone import TOKEN_STRIDE
 
 FEWEST, MOST = 3, 16
 # About the error of a detected box, in its own sides.
@@ -79,7 +82,7 @@ class Closeups:
     def targets(self, drawn: Floats, placed: Placed) -> Batch:
         """Work out the windows' targets.
 
-        `views` are the `windows` in the coordinates of their `details`, and `limits` in the windows' own.
+        `shares` are the `windows` in the coordinates of their `details`, and `limits` in the windows' own.
         """
         is_shown = placed.labels >= 0
         shown = is_shown.sum(axis=1, keepdims=True)
@@ -96,7 +99,7 @@ class Closeups:
         targets = {
             "windows": windows,
             "weights": (np.minimum(shown, self.count) / self.count).repeat(self.count, axis=1),
-            "views": shares_of(windows, windows_around(in_rows(wholes))),
+            "shares": shares_of(windows, windows_around(in_rows(wholes))),
             "limits": shares_of(in_rows(limits), windows),
         }
         # Packed masks stay bytes: as int64 they would be most of the batch.
@@ -160,6 +163,8 @@ class BoxBatches:
     crowds: BoxTable
     details: Details | None = None
     turns: bool = False
+    has_views: bool = False
+    """Whether each quarter names the cached view of its chip that is mirrored as it is."""
 
     def __call__(self, step: int, part: slice) -> Batch:
         recipe, drawn_rows = self.recipe, self.order(step)
@@ -182,6 +187,8 @@ class BoxBatches:
             "seams": seams,
             "colours": random_colours(rng, len(drawn_rows), recipe.color),
         }
+        if self.has_views:
+            drawn["views"] = _views(rows, maps, recipe.flip)
         placed = self._follow(self.objects, rows[part], maps[part], regions[part], swapped[part], LEAST_VISIBLE_SHARE)
         batch = slice_batch(drawn, part) | slice_batch(
             {"boxes": in_rows(placed.boxes), "labels": placed.labels}, slice(None)
@@ -240,18 +247,36 @@ class BoxBatches:
         return Placed(boxes, wholes, limits, padded(labels, -1), padded(objects, 0), padded(is_swapped, 0))
 
 
+def _views(rows: Rows, maps: Floats, flip: str) -> Rows:
+    across, down = np.moveaxis(maps.diagonal(axis1=-2, axis2=-1) < 0, -1, 0)
+    return rows * len(MIRRORED_AXES[flip]) + (across + 2 * down if flip == "both" else across | down)
+
+
 def augment(size: Size, batch: Batch) -> Batch:
-    """Join each sample's quarters as one of the `images`, with the targets."""
-    pixels = batch["pixels"]
-    samples, quarters, height = pixels.shape[:3]
-    # Each output pixel picks its quarter's map, and the quarters are stacked, so one warp makes a whole mosaic.
-    x, y = geometry.pixel_centres(size, pixels.device)
-    right, below = x > batch["seams"][:, :1], y > batch["seams"][:, 1:]
-    quarter = (right[:, None, :] + 2 * below[:, :, None])[..., None]
-    grids = geometry.sampling_grid(batch["maps"].flatten(0, 1), size).unflatten(0, (samples, quarters))
-    grid = grids.gather(1, quarter[:, None].expand(-1, -1, -1, -1, 2))[:, 0]
-    within_quarter = grid[..., 1:].clamp(1 / height - 1, 1 - 1 / height)
-    stacked = torch.cat([grid[..., :1], (within_quarter + 1 + 2 * quarter) / quarters - 1], -1)
+    """Join each sample's quarters as one of the `images`, with the targets. Cached features are joined alike."""
+    pixels, maps, seams = batch["pixels"], batch["maps"], batch["seams"]
+    grid, stacked = _mosaic_grids(maps, seams, size, pixels.shape[2])
     images = recolour(geometry.warp(as_floats(pixels.flatten(1, 2)), stacked), batch["colours"])
     targets = {name: tensor for name, tensor in batch.items() if name not in ("pixels", "maps", "seams", "colours")}
+    if "features" in batch:
+        features = batch["features"].transpose(1, 2)
+        unmirrored = maps * maps.diagonal(dim1=2, dim2=3).sign()[..., None]  # Its view is mirrored already.
+        columns, rows = (math.ceil(side / TOKEN_STRIDE) for side in size)
+        _, cells = _mosaic_grids(unmirrored, seams, (columns, rows), features.shape[3])
+        targets["features"] = geometry.warp(features.flatten(2, 3), cells)
     return {"images": images.masked_fill(geometry.outside(grid), GREY), **targets}
+
+
+def _mosaic_grids(maps: Tensor, seams: Tensor, size: Size, height: int) -> tuple[Tensor, Tensor]:
+    """Find each output pixel's source: within its own quarter, and within the stack of quarters of this `height`.
+
+    So one warp makes a whole mosaic.
+    """
+    samples, quarters = maps.shape[:2]
+    x, y = geometry.pixel_centres(size, maps.device)
+    right, below = x > seams[:, :1], y > seams[:, 1:]
+    quarter = (right[:, None, :] + 2 * below[:, :, None])[..., None]
+    grids = geometry.sampling_grid(maps.flatten(0, 1), size).unflatten(0, (samples, quarters))
+    grid = grids.gather(1, quarter[:, None].expand(-1, -1, -1, -1, 2))[:, 0]
+    within_quarter = grid[..., 1:].clamp(1 / height - 1, 1 - 1 / height)
+    return grid, torch.cat([grid[..., :1], (within_quarter + 1 + 2 * quarter) / quarters - 1], -1)

@@ -14,11 +14,12 @@ from treadle.data.sources.images import Size
 from treadle.data.structures.boxes import Objects, ObjectTable
 from treadle.jobkit import foundation
 from treadle.jobkit.defaults import DENSE_EVALUATIONS, USUAL, Pace, choose_dense_training
-from treadle.jobkit.foundation import Suitability
+from treadle.jobkit.foundation import Budget, Suitability
 from treadle.jobkit.objects.chips import Chips
-from treadle.jobkit.objects.recipe import ObjectRecipe
+from treadle.jobkit.objects.recipe import JOINED, ONE_STAGE, ObjectRecipe
 from treadle.messages import log
 from treadle.nn import catalog
+from treadle.nn.backbone import TOKEN_STRIDE
 
 STRIDE = 32
 USUAL_SIDE = {"cpu": 256, "mps": 448, "cuda": 640}
@@ -34,48 +35,53 @@ AMPLE_OBJECT, SHRINKING = 64, 0.75
 AVERAGING = 0.99
 USUAL_SCALE, USUAL_MOSAIC, HEAD_LR_FACTOR = (0.75, 1.33), 0.5, 3
 FEW_PICTURES = 50
-BOLDER = 2
+BOLDER, BOLDEST = 2, 6
 
 
 @dataclass(frozen=True)
 class Profile:
     """How jobs differ in their defaults: the fewest `detections` to allow, and the pixels of a whole run on a CPU.
 
-    Without a GPU, one that `freezes` does better on a frozen transformer than by fine-tuning the usual backbone. One
-    that `shrinks` does better still with the usual backbone on smaller pictures, where the objects are large.
+    On a CPU, one that `shrinks` gives a convolutional backbone smaller pictures, where the objects are large.
     Pictures stay whole where their smaller objects then have `least_whole` pixels.
     """
 
     detections: int
     cpu_pixels: float
-    freezes: bool = False
     shrinks: bool = False
     least_whole: float = math.inf
 
 
 # The pixels of a whole run are about six minutes on two cores.
 BOXES = Profile(300, 5e8)
-DETAILS = Profile(30, 2.5e8, freezes=True)
+DETAILS = Profile(30, 2.5e8)
+CACHED_PIXELS = 4e8
 
 
-def suitability(train: Samples[Objects], device: torch.device, profile: Profile) -> Suitability:
+def suitability(train: Samples[Objects], budget: Budget) -> Suitability:
+    size = _whole_size(train, budget.device)
+    work = 2 * len(train) * foundation.cost(*(side * foundation.PATCH / TOKEN_STRIDE for side in size))
     if foundation.shorter_side(train) < foundation.TINY_SCENE:
-        obstacle = foundation.TOO_SMALL.obstacle
-    elif _small_side(train, np.array(_whole_size(train, device))) < LARGE_OBJECT:
-        obstacle = "many objects are too small for a transformer's patches"
-    elif _can_shrink(train, device, profile):
-        obstacle = "on large objects it learns finer detail in the same time"
-    elif device.type != "cuda" and not profile.freezes:
-        obstacle = "boxes take more steps than a transformer can take here"
-    else:
-        obstacle = ""
-    return Suitability(obstacle, reason_to_tune="" if profile.freezes else "boxes need a backbone that trains")
+        return foundation.TOO_SMALL
+    if _small_side(train, np.array(size)) < LARGE_OBJECT:
+        return Suitability("many objects are too small for a transformer's patches")
+    if budget.seconds is not None and work > budget.work(foundation.FEATURE_SECONDS, share=0.5):
+        return foundation.NO_TIME
+    return Suitability()
+
+
+def network_for(recipe: ObjectRecipe) -> str:
+    is_frozen_foundation = foundation.is_foundation(recipe) and recipe.tune_backbone == "none"
+    return recipe.network or (JOINED if is_frozen_foundation else ONE_STAGE)
 
 
 def decide(draft: Draft[Any], train: Samples[Objects], device: torch.device, profile: Profile) -> Pace:
+    draft.choose("that suits the backbone, frozen or not", network=network_for(draft.recipe))
+    is_joined = draft.recipe.network == JOINED
+    draft.choose("that trains this network soonest", optimizer="muon" if is_joined else "adamw")
     recipe = draft.recipe
     is_foundation = foundation.is_foundation(recipe)
-    is_usual = recipe.fine_tunes and recipe.network == "onestage" and not is_foundation
+    is_usual = recipe.fine_tunes and recipe.network == ONE_STAGE and not is_foundation
     is_usual &= foundation.shorter_side(train) >= foundation.TINY_SCENE
     is_short = is_usual and len(train) < FEW_PICTURES
     if is_short:
@@ -87,6 +93,8 @@ def decide(draft: Draft[Any], train: Samples[Objects], device: torch.device, pro
     draft.choose(USUAL, scale=USUAL_SCALE, mosaic=USUAL_MOSAIC, ema=AVERAGING)
     _choose_length(draft, train, device, profile)
     is_bold = is_short or (is_foundation and recipe.tune_backbone == "none")
+    if is_joined and recipe.tune_backbone == "none":
+        return Pace(BOLDEST, HEAD_LR_FACTOR, DENSE_EVALUATIONS)
     return Pace(BOLDER if is_bold else 1, HEAD_LR_FACTOR, DENSE_EVALUATIONS)
 
 
@@ -117,7 +125,8 @@ def _choose_length(draft: Draft[Any], train: Samples[Objects], device: torch.dev
     affordable = math.inf
     if device.type == "cpu":
         draft.choose("a CPU gains from more and smaller steps", batch_size=4)
-        affordable = profile.cpu_pixels / math.prod(recipe.size) / (2 if min(strides(train, recipe)) == 4 else 1)
+        pixels = CACHED_PIXELS if recipe.cache_features == "on" else profile.cpu_pixels
+        affordable = pixels / math.prod(recipe.size) / (2 if min(strides(train, recipe)) == 4 else 1)
     choose_dense_training(draft, len(chips), affordable, device)
 
 

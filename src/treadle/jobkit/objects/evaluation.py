@@ -16,6 +16,7 @@ from treadle.engine.evaluation import Scores
 from treadle.errors import UserError, did_you_mean
 from treadle.jobkit import thresholds
 from treadle.jobkit.graphs import ComputeFor
+from treadle.jobkit.objects import counts
 from treadle.jobkit.objects.metrics import Matching, Outcome
 from treadle.jobkit.objects.prediction import Boxes
 from treadle.jobkit.objects.predictor import Letterboxed, ObjectPredictor, fit_within
@@ -54,6 +55,7 @@ def object_figures(
     return [
         _confusion(outcomes, matching.classes),
         _precision_against_recall(matching.coco.precisions[0].T, matching.classes),
+        counts.Counts.of(matching, thresholds).chart(),
         matching.candidates.chart("Choosing a threshold"),
         figures.gallery("Worst images", note, tiles, large=True),
     ]
@@ -136,14 +138,16 @@ class DetectEvaluation(BatchScoring[Detections]):
     def merge(self, results: list[Detections]) -> Scores:
         matching = self._matching(results)
         used = self._thresholds(matching)
-        return replace(matching.scores(used), thresholds=dict(zip(self._spec.classes, used.tolist(), strict=True)))
+        scores, chosen = matching.scores(used), dict(zip(self._spec.classes, used.tolist(), strict=True))
+        metrics = scores.metrics | counts.Counts.of(matching, used).metrics(self.samples.groups)
+        return replace(scores, metrics=metrics, thresholds=chosen)
 
     def calibrations(self, results: list[Detections]) -> dict[str, Calibration]:
         candidates = self._matching(results).candidates
         return {"": calibration.for_each(*_worth_calibrating(candidates))}
 
     def meanings(self) -> dict[str, str]:
-        return self._matching_type.meanings | thresholds.MEANINGS
+        return self._matching_type.meanings | thresholds.MEANINGS | counts.MEANINGS
 
     def resampling(self, results: list[Detections], metric: str) -> Bootstrap:
         return self._matching(results).coco.bootstrap()

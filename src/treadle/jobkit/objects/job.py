@@ -8,12 +8,16 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
 from treadle.config.recipe import Draft
+from treadle.data.augment.colour import as_floats
 from treadle.data.context import DataContext
 from treadle.data.listing import Samples
+from treadle.data.sources.preprocessors import size_for_most
+from treadle.data.sources.store import Store
 from treadle.data.splits import Splits
 from treadle.data.structures import boxes
 from treadle.data.structures.boxes import Objects, ObjectTable
@@ -22,24 +26,25 @@ from treadle.engine.batch_loader import Batch
 from treadle.engine.objective import Objective
 from treadle.engine.randomness import RandomSampler
 from treadle.errors import UserError
+from treadle.jobkit import foundation
 from treadle.jobkit.defaults import Pace
 from treadle.jobkit.doubts import AuditsWithModel, Doubt
 from treadle.jobkit.foundation import Budget, Suitability
 from treadle.jobkit.foundation_job import FoundationJob
 from treadle.jobkit.graphs import Graph, TensorFunction, image_input, on_arrays
-from treadle.jobkit.job import Plan
+from treadle.jobkit.job import BACKBONE, Plan
 from treadle.jobkit.mirroring import Examples
 from treadle.jobkit.objects import decide, doubts
 from treadle.jobkit.objects.batches import BoxBatches, BoxTable, Details, augment
-from treadle.jobkit.objects.chips import store_chips
+from treadle.jobkit.objects.chips import Chips, store_chips
 from treadle.jobkit.objects.decide import BOXES, Profile
 from treadle.jobkit.objects.evaluation import DetectEvaluation
 from treadle.jobkit.objects.metrics import Matching
 from treadle.jobkit.objects.predictor import SCORE_THAT_SHOWS_A_FULL_LIST, ObjectPredictor
-from treadle.jobkit.objects.recipe import ObjectEvalOptions, ObjectPredictOptions, ObjectRecipe
+from treadle.jobkit.objects.recipe import JOINED, ObjectEvalOptions, ObjectPredictOptions, ObjectRecipe
 from treadle.jobkit.objects.selection import same_detections, survivors_in_onnx
 from treadle.jobkit.objects.spec import DetectorSpec
-from treadle.jobkit.pipeline import Pipeline
+from treadle.jobkit.pipeline import Pipeline, Views
 from treadle.jobkit.prediction import Compute
 from treadle.jobkit.spec import Preprocessing
 from treadle.jobkit.trust.familiarity import with_flags
@@ -49,6 +54,9 @@ from treadle.report.pictures import Sketch
 
 R = TypeVar("R", bound=ObjectRecipe)
 S = TypeVar("S", bound=DetectorSpec)
+
+# Without the backbone, most of a step's time goes to the windows.
+FEWER_WINDOWS = 0.75
 
 
 class ObjectJob(FoundationJob[R, S, Objects], AuditsWithModel):
@@ -88,10 +96,14 @@ class ObjectJob(FoundationJob[R, S, Objects], AuditsWithModel):
         return settle_boxes(samples, context)
 
     def suitability(self, recipe: R, splits: Splits[Objects], budget: Budget) -> Suitability:
-        return decide.suitability(splits.train, budget.device, self.profile)
+        return decide.suitability(splits.train, budget)
+
+    def default_backbone(self, recipe: R) -> str:
+        return foundation.BACKBONE if recipe.network == JOINED else super().default_backbone(recipe)
 
     def can_cache_features(self, recipe: R) -> bool:
-        return False
+        """Say whether tokens can follow the augmentation. They can be moved and scaled, but not turned."""
+        return decide.network_for(recipe) == JOINED and not getattr(recipe, "turns", False)
 
     def decide(self, draft: Draft[R], splits: Splits[Objects], budget: Budget) -> Pace:
         table = ObjectTable.of(splits.train)
@@ -131,11 +143,16 @@ class ObjectJob(FoundationJob[R, S, Objects], AuditsWithModel):
             tile=recipe.tile,
             stretches=stretches,
         )
-        details = self.details(table, objects.mean, context)
-        order = RandomSampler(len(chips), recipe.batch_size, recipe.seed)
-        batches = BoxBatches(recipe, order, chips, objects, crowds, details, getattr(recipe, "turns", False))
-        objective = self.objective(recipe, spec)
-        return Plan.of(recipe, spec, Pipeline(store, batches, partial(augment, recipe.size)), objective, len(chips))
+        details = self.details(table, objects.mean * (FEWER_WINDOWS if recipe.network == JOINED else 1), context)
+        views = _views(store, chips, recipe.flip) if recipe.cache_features == "on" else None
+        order, turns = RandomSampler(len(chips), recipe.batch_size, recipe.seed), getattr(recipe, "turns", False)
+        batches = BoxBatches(recipe, order, chips, objects, crowds, details, turns, has_views=views is not None)
+        pipeline = Pipeline(store, batches, partial(augment, recipe.size))
+        return Plan.of(recipe, spec, pipeline, self.objective(recipe, spec), len(chips), views=views)
+
+    def promises(self, recipe: R, spec: S) -> list[tuple[str, str]]:
+        faster = f"For a model that predicts about twice as fast, and trains for longer, add --backbone {BACKBONE}"
+        return [("Speed", faster)] if recipe.network == JOINED else []
 
     def metrics(self, spec: S) -> dict[str, bool]:
         return dict.fromkeys(self.matching.meanings, False)
@@ -188,6 +205,14 @@ class ObjectJob(FoundationJob[R, S, Objects], AuditsWithModel):
         translations = {torch.ops.treadle.survivors.default: survivors_in_onnx}
         finding, outputs = _finding(network, spec), (*spec.outputs, *spec.flags)
         return [Graph(finding, image_input(spec), outputs, translations=translations, agrees=same_detections)]
+
+
+def _views(store: Store, chips: Chips, flip: str) -> Views:
+    """Give the chips at the scale at which the network usually sees them, which may be above that of the store."""
+    width, height = size_for_most(chips.sizes * chips.zooms)
+    return Views(
+        store, len(chips), lambda pixels: F.interpolate(as_floats(pixels), (height, width), mode="bilinear"), flip
+    )
 
 
 def _finding(network: Any, spec: DetectorSpec, overlap: float | None = None, least: float = 0) -> TensorFunction:

@@ -2,17 +2,21 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from treadle.engine.devices import at_least_fp32
+from treadle.errors import UserError
+from treadle.jobkit.objects import joining
+from treadle.jobkit.objects.joining import PixelBranch
+from treadle.jobkit.objects.recipe import JOINED
 from treadle.jobkit.objects.selection import Found, best_boxes
 from treadle.jobkit.objects.spec import NMS_OVERLAP, DetectorSpec
 from treadle.nn import catalog
-from treadle.nn.backbone import MapBackbone
+from treadle.nn.backbone import MapBackbone, SimplePyramid
 from treadle.nn.layers import convolution
 from treadle.nn.network import Network
 
@@ -28,15 +32,26 @@ class Detector(Network, ABC):
     def __init__(self, spec: DetectorSpec, pretrained: bool) -> None:
         super().__init__()
         self.spec = spec
-        self.backbone: MapBackbone = catalog.map_backbone(spec, pretrained, spec.strides)
-        channels = self.backbone.channels
-        self.width = 192 if channels[-1] > 512 else 96
+        is_joined = spec.network == JOINED
+        self.backbone: MapBackbone = catalog.map_backbone(spec, pretrained, spec.strides, is_deep=is_joined)
+        if is_joined and not isinstance(self.backbone, SimplePyramid):
+            raise UserError(f"--network joined needs a plain transformer, and {spec.backbone} is none. Leave one out.")
+        self.branch = PixelBranch(self.backbone.channels[-1]) if is_joined else None
+        channels = joining.CHANNELS[-len(spec.strides) :] if is_joined else self.backbone.channels
+        self.width = joining.WIDTH if is_joined else 192 if channels[-1] > 512 else 96
         self.laterals = nn.ModuleList(convolution(count, self.width, kernel=1) for count in channels)
         self.mergers = nn.ModuleList(convolution(self.width, self.width) for _ in channels)
 
-    def pyramid(self, images: Tensor) -> list[Tensor]:
-        """Compute a map per stride, the finest first."""
-        stages = self.backbone.encode(images)
+    def backbone_features(self, inputs: Tensor) -> Tensor:
+        return cast(SimplePyramid, self.backbone).tokens(inputs)
+
+    def pyramid(self, images: Tensor, features: Tensor | None = None) -> list[Tensor]:
+        """Compute a map per stride, the finest first. Cached `features` stand in for the backbone's tokens."""
+        if self.branch is None:
+            stages = self.backbone.encode(images)
+        else:
+            tokens = self.backbone_features(images) if features is None else features
+            stages = self.branch(images, tokens)[-len(self.spec.strides) :]
         maps: list[Tensor] = []
         for stage, lateral, merger in reversed(list(zip(stages, self.laterals, self.mergers, strict=True))):
             level = lateral(stage)
@@ -82,8 +97,8 @@ class OneStage(Detector):
             nn.init.normal_(layer.weight, std=0.01)
             nn.init.constant_(layer.bias, bias)  # type: ignore[arg-type]
 
-    def forward(self, images: Tensor) -> Proposals:
-        return self.propose(self.pyramid(images))
+    def forward(self, images: Tensor, features: Tensor | None = None) -> Proposals:
+        return self.propose(self.pyramid(images, features))
 
     def propose(self, maps: list[Tensor]) -> Proposals:
         logits, boxes, centres, levels = [], [], [], []

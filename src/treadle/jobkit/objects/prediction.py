@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -80,11 +80,35 @@ def windows_around(boxes: Corners) -> Corners:
 
 @dataclass(frozen=True)
 class Detection(WaryPrediction):
-    """Boxes as x1, y1, x2, y2 in the upright input's pixels, best first, with their classes and scores."""
+    """Boxes as x1, y1, x2, y2 in the upright input's pixels, best first, with their classes and scores.
+
+    Where objects are tracked, each has one of the `ids`. `crossed` has the ids that crossed a line in this frame,
+    `inside` those that are in a zone, and `tally` the counts so far.
+    """
 
     boxes: list[list[float]]
     labels: list[str]
     scores: list[float]
+    ids: list[int] | None = field(default=None, kw_only=True)
+    crossed: list[int] | None = field(default=None, kw_only=True)
+    inside: list[int] | None = field(default=None, kw_only=True)
+    tally: Any = field(default=None, kw_only=True, repr=False, compare=False)
+
+    def keep(self, rows: list[int], **tracked: Any) -> None:
+        """Drop all other objects and note what tracking found, on a prediction that is otherwise frozen."""
+        columns = {name: column for name, column in vars(self).items() if isinstance(column, list)}
+        vars(self).update({name: [column[row] for row in rows] for name, column in columns.items()}, **tracked)
+
+    def plain(self) -> dict[str, Any]:
+        values = {entry.name: getattr(self, entry.name) for entry in fields(self) if entry.name != "tally"}
+        return {name: value for name, value in values.items() if value is not None} | self.about_input()
+
+    def areas(self) -> list[float]:
+        """Compute each object's area in pixels: that of its mask or turned box, if it has one, or else of its box."""
+        return [(right - left) * (bottom - top) for left, top, right, bottom in self.boxes]
+
+    def draw(self) -> Image.Image:
+        return self.tally.overlay(super().draw()) if self.tally else super().draw()
 
     @property
     def xyxy(self) -> NDArray[np.float32]:
@@ -104,9 +128,10 @@ class Detection(WaryPrediction):
         return self.with_warning(", ".join(phrases) or "nothing")
 
     def overlay(self, picture: Image.Image) -> Image.Image:
-        return with_boxes(picture, self.boxes, self.labels, self.scores)
+        return with_boxes(picture, self.boxes, self.labels, self.scores, self.ids or ())
 
     def save(self, stem: Path, image: Callable[[], Image.Image]) -> dict[str, str]:
         path = Path(f"{stem}.boxes.jpg")
-        images.save(path, self.overlay(image()))
+        drawn = self.overlay(image())
+        images.save(path, self.tally.overlay(drawn) if self.tally else drawn)
         return {"picture": str(path)}

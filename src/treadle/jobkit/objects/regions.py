@@ -89,8 +89,10 @@ class RegionDetector(OneStage):
         super().__init__(spec, pretrained)
         self.regions = RegionHead(self.width, spec.strides[0], outputs)
 
-    def forward(self, images: Tensor, windows: Tensor) -> tuple[Proposals, Tensor]:  # type: ignore[override]
-        maps = self.pyramid(images)
+    def forward(  # type: ignore[override]
+        self, images: Tensor, windows: Tensor, features: Tensor | None = None
+    ) -> tuple[Proposals, Tensor]:
+        maps = self.pyramid(images, features)
         return self.propose(maps), self.regions(images, maps[0], windows)
 
     def detect(self, images: Tensor, overlap: float | None = None, least: float = 0) -> tuple[Tensor, ...]:

@@ -26,11 +26,16 @@ from treadle.jobkit.objects.spec import DetectorSpec
 from treadle.jobs.detect.pretrained import blueprint, checkpoints, decide
 from treadle.jobs.detect.pretrained.blueprint import Blueprint
 from treadle.jobs.detect.pretrained.network import PretrainedDetector
-from treadle.jobs.detect.recipe import BUILT_IN, OPTIONS, DetectRecipe
+from treadle.jobs.detect.recipe import OPTIONS, DetectRecipe
 from treadle.jobs.detect.torchvision_heads import LibraryLosses, SingleShot, TwoStage
 from treadle.nn.network import Network
 
-NETWORKS: dict[str, type[Detector]] = {"onestage": OneStage, "fasterrcnn": TwoStage, "ssd": SingleShot}
+NETWORKS: dict[str, type[Detector]] = {
+    "onestage": OneStage,
+    "joined": OneStage,
+    "fasterrcnn": TwoStage,
+    "ssd": SingleShot,
+}
 
 
 class DetectSpec(DetectorSpec):
@@ -64,32 +69,33 @@ class Detect(ObjectJob[DetectRecipe, DetectSpec]):
         return detection.read(source, context, split_names)
 
     def default_backbone(self, recipe: DetectRecipe) -> str:
-        if recipe.network in BUILT_IN:
+        if recipe.is_built_in:
             return super().default_backbone(recipe)
         return checkpoints.look_up(recipe.network).blueprint.family.title
 
     def decide(self, draft: Draft[DetectRecipe], splits: Splits[Objects], budget: Budget) -> Pace:
-        if draft.recipe.network in BUILT_IN:
+        if draft.recipe.is_built_in:
             if draft.recipe.backbone in blueprint.TITLES:
                 raise UserError(f"{draft.recipe.backbone} is a whole detector. Give its checkpoint as --network too.")
             return super().decide(draft, splits, budget)
         checkpoint = decide.require_checkpoint(draft.recipe, splits.train)
+        draft.choose(decide.PUBLISHED, optimizer="adamw")
         decide.choose_network(draft, checkpoint, splits.train, budget.device)
         pace = super().decide(draft, splits, budget)
         decide.choose_rates(draft, checkpoint.blueprint.published)
         return pace
 
     def profile_for(self, recipe: DetectRecipe) -> Profile:
-        return self.profile if recipe.network in BUILT_IN else decide.PROFILE
+        return self.profile if recipe.is_built_in else decide.PROFILE
 
     def stretches(self, recipe: DetectRecipe) -> bool:
-        return recipe.network not in BUILT_IN and checkpoints.look_up(recipe.network).blueprint.family.stretches
+        return not recipe.is_built_in and checkpoints.look_up(recipe.network).blueprint.family.stretches
 
     def spec(self, recipe: DetectRecipe, splits: Splits[Objects], **shared: Any) -> DetectSpec:
-        return DetectSpec(**shared if recipe.network in BUILT_IN else decide.spec_fields(recipe, shared))
+        return DetectSpec(**shared if recipe.is_built_in else decide.spec_fields(recipe, shared))
 
     def objective(self, recipe: DetectRecipe, spec: DetectSpec) -> Objective:
-        return OneStageLosses() if recipe.network == "onestage" else LibraryLosses()
+        return OneStageLosses() if NETWORKS.get(recipe.network) is OneStage else LibraryLosses()
 
     def network(self, spec: DetectSpec, pretrained: bool) -> Network:
         if spec.transformers_model:

@@ -55,7 +55,7 @@ class MaskLosses(RegionLosses):
 
     def prepare(self, batch: Batch) -> Batch:
         whole = unpack_bitmaps(batch["details"]).flatten(0, 1)[:, None]
-        masks = crops(whole, batch["views"].flatten(0, 1)[:, None] * SIDE, MAP_SIDE)[:, 0]
+        masks = crops(whole, batch["shares"].flatten(0, 1)[:, None] * SIDE, MAP_SIDE)[:, 0]
         # The rest of an object that a crop or a mosaic's seam cuts off is not there to be seen.
         limits = batch["limits"].flatten(0, 1)[..., None]
         centres = (torch.arange(MAP_SIDE, device=limits.device) + 0.5) / MAP_SIDE

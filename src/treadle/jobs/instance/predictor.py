@@ -27,6 +27,9 @@ class Instances(Detection):
         """An array of objects, rows and columns, at the input's size."""
         return np.array([*map(outlines.pixels, self.runs)], bool).reshape(-1, self.height, self.width)
 
+    def areas(self) -> list[float]:
+        return list(map(outlines.area, self.runs))
+
     def plain(self) -> dict[str, Any]:
         return {"masks" if name == "runs" else name: value for name, value in super().plain().items()}
 

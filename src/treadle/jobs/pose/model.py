@@ -26,7 +26,7 @@ class KeypointLosses(RegionLosses):
     name = "keypoint_loss"
 
     def prepare(self, batch: Batch) -> Batch:
-        low, high = batch["views"][:, :, None].split(2, -1)
+        low, high = batch["shares"][:, :, None].split(2, -1)
         is_mirrored = (high - low).prod(-1, keepdim=True) < 0
         plain, mirrored = batch["details"].unbind(2)
         places, visibility = torch.where(is_mirrored, mirrored, plain).split(2, -1)

@@ -6,7 +6,7 @@ from typing import Any, cast
 import numpy as np
 from PIL import Image
 
-from treadle.data.structures import rectangles
+from treadle.data.structures import rectangles, tracing
 from treadle.jobkit.objects.prediction import Boxes, Detection
 from treadle.jobkit.objects.predictor import ObjectPredictor
 from treadle.jobkit.objects.spec import DetectorSpec
@@ -23,8 +23,11 @@ class RotatedBoxes(Detection):
     corners: list[list[list[float]]]
     angles: list[float]
 
+    def areas(self) -> list[float]:
+        return [tracing.area(np.array(corners)) for corners in self.corners]
+
     def overlay(self, picture: Image.Image) -> Image.Image:
-        return with_boxes(picture, self.corners, self.labels, self.scores)
+        return with_boxes(picture, self.corners, self.labels, self.scores, self.ids or ())
 
 
 class RotatedSpec(DetectorSpec):

@@ -1,7 +1,5 @@
 """The options of `rotated`."""
 
-from typing import Literal
-
 from treadle.config.options import option
 from treadle.config.recipe import JobOptions
 from treadle.jobkit.objects.recipe import ObjectEvalOptions, ObjectPredictOptions, ObjectRecipe
@@ -9,7 +7,6 @@ from treadle.jobkit.objects.recipe import ObjectEvalOptions, ObjectPredictOption
 
 class RotatedRecipe(ObjectRecipe):
     title = "Detection"
-    network: Literal["onestage"] = option("onestage", "Treadle's own detector, with an angle for each box.")
     turns: bool = option(False, "Turn by random right angles, for aerial and microscope images.")
 
 

@@ -1,6 +1,6 @@
 """The parts of `segment`, put together."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -34,7 +34,7 @@ from treadle.jobkit.prediction import Compute
 from treadle.jobkit.spec import Preprocessing
 from treadle.jobkit.teaching import TaughtJob
 from treadle.jobkit.trust.familiarity import with_flags
-from treadle.jobs.segment import classes, decide, evaluation, layouts
+from treadle.jobs.segment import classes, decide, evaluation, joining, layouts
 from treadle.jobs.segment.batches import (
     MaskBatches,
     Piece,
@@ -82,6 +82,9 @@ class Segment(
         self, source: Path, recipe: SegmentRecipe, context: DataContext, split_names: Collection[str]
     ) -> Dataset[Mask]:
         return layouts.read(source, context, split_names)
+
+    def join(self, datasets: Sequence[Dataset[Mask]], recipe: SegmentRecipe, context: DataContext) -> Dataset[Mask]:
+        return joining.join(datasets, recipe.ignore, context)
 
     def inspect(self, samples: Samples[Mask], context: DataContext) -> list[Sample[Mask]]:
         return layouts.inspect(samples, context)

@@ -17,7 +17,7 @@ WORK_THAT_REPAYS_COMPILING = 6e18
 LAYER_DECAY = 0.8
 GENTLER = 10
 MOST_KERNEL_GROWTH = 10
-WEIGHT_DECAYS = {"adamw": 0.05, "adam": 0.0, "sgd": 5e-4, "nag": 5e-4}
+WEIGHT_DECAYS = {"adamw": 0.05, "muon": 0.05, "adam": 0.0, "sgd": 5e-4, "nag": 5e-4}
 
 
 def choose_optimiser(draft: Draft[Any], traits: Traits, pace: Pace) -> None:
@@ -76,7 +76,7 @@ def _choose_rates(draft: Draft[Any], traits: Traits, pace: Pace) -> None:
     # Adam's steps have one size whatever a weight's, and BatchNorm undoes the kernels' scale. So large kernels learn
     # slowly. That suits pooled features, which are what the backbone was trained for, but maps have more to learn.
     growth = min(round(traits.kernel_growth), MOST_KERNEL_GROWTH)
-    if growth > 1 and recipe.fine_tunes and recipe.optimizer in ("adam", "adamw"):
+    if growth > 1 and recipe.fine_tunes and recipe.optimizer not in ("sgd", "nag"):
         reason = f"the backbone's kernels are {growth} times their usual size, and need as much more of a rate"
         rate, head_factor = float(f"{rate * growth:.3g}"), float(f"{head_factor / growth:.3g}")
     draft.choose(reason, lr=rate, head_lr_factor=head_factor)

@@ -166,10 +166,16 @@ class Blueprint(BaseModel):
         `classes` come first. A softmax keeps the checkpoint's other classes behind them, or what was a zebra would
         become the nearest class.
         """
-        has_gaps = self.labels[1:2] + self.labels[90:] == ("person", "toothbrush")
-        known = {_plain(name): row for row, name in enumerate(self.labels) if not (has_gaps and row in COCO_GAPS)}
+        known = self._known_rows()
         matched = [known.get(_plain(name)) for name in classes]
         return matched + [row for row in range(len(self.labels)) if self.family.has_softmax and row not in matched]
+
+    def known_classes(self) -> tuple[str, ...]:
+        return tuple(self.labels[row] for row in self._known_rows().values())
+
+    def _known_rows(self) -> dict[str, int]:
+        has_gaps = self.labels[1:2] + self.labels[90:] == ("person", "toothbrush")
+        return {_plain(name): row for row, name in enumerate(self.labels) if not (has_gaps and row in COCO_GAPS)}
 
 
 def harmless(config: dict[str, Any]) -> dict[str, Any]:

@@ -79,7 +79,7 @@ def choose_network(
 
 def choose_rates(draft: Draft[DetectRecipe], family: Family) -> None:
     """Choose the rates for Adam, once the batch size is known."""
-    if draft.recipe.optimizer in ("adam", "adamw"):
+    if draft.recipe.optimizer not in ("sgd", "nag"):
         rate = family.backbone_lr * math.sqrt(draft.recipe.batch_size / family.batch_size)
         factor = round(family.head_lr / family.backbone_lr, 3)
         draft.choose(PUBLISHED, lr=float(f"{rate:.2g}"), head_lr_factor=factor, weight_decay=WEIGHT_DECAY)

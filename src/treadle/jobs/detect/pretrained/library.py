@@ -23,12 +23,15 @@ BACKBONE_ENTRIES = ("backbone", "backbone_kwargs", "use_timm_backbone", "use_pre
 SETTINGS = {"anchor_image_size": None, "eval_size": None, "return_dict": True}
 
 
-def require() -> None:
+def is_installed() -> bool:
     try:
-        is_usable = Version(metadata.version("transformers")) >= Version(OLDEST)
+        return Version(metadata.version("transformers")) >= Version(OLDEST)
     except metadata.PackageNotFoundError:
-        is_usable = False
-    if not is_usable:
+        return False
+
+
+def require() -> None:
+    if not is_installed():
         raise UserError(f"This detector needs transformers. Install it with: pip install 'transformers>={OLDEST}'")
 
 
@@ -41,7 +44,7 @@ def blueprint_of(config: dict[str, Any]) -> Blueprint:
     if not stated.get("backbone_config") and stated.get("backbone"):
         backbone = {"model_type": "timm_backbone", "backbone": stated["backbone"], "out_indices": [1, 2, 3, 4]}
         stated["backbone_config"] = backbone | ({"output_stride": 16} if stated.get("dilation") else {})
-    with _transformers() as transformers:
+    with quiet_transformers() as transformers:
         whole = transformers.AutoConfig.for_model(**_without(stated, BACKBONE_ENTRIES))
     read = {name: getattr(whole, name) for name in ("num_queries", "feat_strides") if hasattr(whole, name)}
     read["backbone_config"] = whole.backbone_config.to_diff_dict() | {"model_type": whole.backbone_config.model_type}
@@ -54,14 +57,14 @@ def blueprint_of(config: dict[str, Any]) -> Blueprint:
 
 def build(blueprint: Blueprint, classes: int) -> nn.Module:
     """Build a model with random weights."""
-    with _transformers() as transformers:
+    with quiet_transformers() as transformers:
         kind, config = _describe(transformers, blueprint, classes)
         return kind(config)
 
 
 def rename_weights(blueprint: Blueprint, weights: dict[str, Tensor]) -> dict[str, Tensor]:
     """Return a checkpoint's weights under the names that the library's model now has."""
-    with _transformers() as transformers:
+    with quiet_transformers() as transformers:
         kind, config = _describe(transformers, blueprint, len(blueprint.labels))
         model, report = kind.from_pretrained(
             None,
@@ -101,7 +104,7 @@ def _without(config: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
 
 
 @contextmanager
-def _transformers() -> Iterator[Any]:
+def quiet_transformers() -> Iterator[Any]:
     """Import the library, without its messages and progress bars."""
     require()
     transformers = import_module("transformers")
