@@ -36,7 +36,7 @@ WITHIN, AT_ONCE, FIRST_PICTURES = 0.03, 6, 30
 def sitting(task, data, seed, divides=True, **options):
     out = tempfile.mkdtemp(dir=SCRATCH)
     session = Session(task, data, LabelOptions.parse({"layout": "unlabelled", "out": out, "seed": seed} | options))
-    for rows in session.survey.batches(np.empty(0, int)):
+    for rows in session.survey.batches():
         session.survey.compute(rows)
     session.survey.finish()
     session.agenda.divide(seed) if divides else session.survey.find_groups()

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from datetime import timedelta
 from typing import TypeVar
 
 import rich.progress
@@ -10,7 +11,7 @@ from rich.console import Console
 from treadle.messages import log, shows_bars
 
 T = TypeVar("T")
-SECONDS_BEFORE_FIRST_LINE, SECONDS_BETWEEN_LINES = 2, 10
+SECONDS_BEFORE_FIRST_LINE, SECONDS_BETWEEN_LINES, MOST_LINES = 5, 30, 4
 
 
 def with_progress(items: Sequence[T], doing: str) -> Iterator[T]:
@@ -18,9 +19,14 @@ def with_progress(items: Sequence[T], doing: str) -> Iterator[T]:
     if shows_bars():
         yield from rich.progress.track(items, doing, console=Console(stderr=True), transient=True)
         return
-    noted = time.monotonic() - SECONDS_BETWEEN_LINES + SECONDS_BEFORE_FIRST_LINE
+    began, lines = time.monotonic(), 0
     for done, item in enumerate(items):
-        if time.monotonic() - noted > SECONDS_BETWEEN_LINES:
-            log.info(f"{doing}: {done / len(items):.0%}")
-            noted = time.monotonic()
+        elapsed = time.monotonic() - began
+        if (
+            elapsed > SECONDS_BEFORE_FIRST_LINE + lines * SECONDS_BETWEEN_LINES
+            and done / len(items) > lines / MOST_LINES
+        ):
+            left = timedelta(seconds=round(elapsed * (len(items) / done - 1)))
+            log.info(f"{doing}: {done / len(items):.0%}, {left} left")
+            lines += 1
         yield item

@@ -100,7 +100,7 @@ def freeze_labels(release, task):
     with TemporaryDirectory() as scratch, chdir(scratch):
         shutil.copytree(release / "photos", "photos")
         session = Session(task, Path("photos"), LabelOptions.parse({"layout": "unlabelled", "out": "out"}))
-        shapes = (Shape("old", (2, 3, 20, 25), ((2, 3, 20, 3, 9, 25),)),)
+        shapes = (Shape("old", (2, 3, 20, 25), ((2.0, 3.0, 20.0, 3.0, 9.0, 25.0),)),)
         done = Label("done", "old") if task == "classify" else Label("done", shapes=shapes)
         with session.claimed():
             session.book.reserve(session.folder.names[1:2])

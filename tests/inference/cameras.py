@@ -28,9 +28,7 @@ def encoded(colour, frames, kind):
 
 class Handler(socketserver.StreamRequestHandler):
     def read_request(self):
-        text = b"".join(self.lines()).decode()
-        self.server.requests.append(text)
-        return text
+        return b"".join(self.lines()).decode()
 
     def lines(self):
         while (line := self.rfile.readline()).strip():
@@ -81,11 +79,11 @@ class Rtsp(Handler):
 
 @contextmanager
 def camera(kind, *scenes, pause=1 / RATE):
-    """Each scene is a colour and a number of frames. Gives the host with its port, and the requests."""
+    """Each scene is a colour and a number of frames. Gives the host with its port."""
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), kind) as server:
-        server.scenes, server.requests, server.pause, server.daemon_threads = iter(scenes), [], pause, True
+        server.scenes, server.pause, server.daemon_threads = iter(scenes), pause, True
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:
-            yield "{}:{}".format(*server.server_address), server.requests
+            yield "{}:{}".format(*server.server_address)
         finally:
             server.shutdown()

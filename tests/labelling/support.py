@@ -45,7 +45,7 @@ def sitting(task="classify", folder="photos", **options):
 
 
 def surveyed(session):
-    for rows in session.survey.batches(np.empty(0, int)):
+    for rows in session.survey.batches():
         session.survey.compute(rows)
     session.agenda.divide(session.options.seed)
     return session

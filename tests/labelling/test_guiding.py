@@ -177,13 +177,13 @@ def test_a_pretrained_detector_predicts_as_its_library_does(family):
     folder = tiny_detectors.save(family, Path("detector"))
     (folder / "preprocessor_config.json").write_text('{"size": {"height": 64, "width": 64}, "do_normalize": false}')
     picture = Image.open("photos/0.png").resize((64, 64))
-    (found,) = treadle.load(folder, device="cpu").predict(picture, threshold=0)
+    model, pixels = treadle.load(folder, device="cpu"), torch.tensor(np.array(picture)).permute(2, 0, 1)[None] / 255
     with torch.no_grad():
-        pixels = torch.tensor(np.array(picture)).permute(2, 0, 1)[None] / 255
         logits = transformers.AutoModelForObjectDetection.from_pretrained(folder).eval()(pixels).logits[0]
-    scores = logits.softmax(1)[:, :-1] if family == "detr" else logits.sigmoid()
-    assert found.scores[0] == pytest.approx(float(scores.max()), abs=1e-4)
-    assert found.labels[0] == tiny_detectors.LABELS[scores.amax(0).argmax()]
+    found, scores = model.network.detect(pixels), logits.softmax(1)[:, :-1] if family == "detr" else logits.sigmoid()
+    assert float(found.scores[0, 0]) == pytest.approx(float(scores.max()), abs=1e-4)
+    assert model.classes[found.labels[0, 0]] == tiny_detectors.LABELS[scores.amax(0).argmax()]
+    assert set(model.predict(picture, threshold=0)[0].labels) <= set(tiny_detectors.LABELS)
     assert sitting("detect", model="detector").status()["hasModel"]
 
 

@@ -97,7 +97,8 @@ def test_the_grids_actions_are_saved_and_undone_through_a_reload(opened):
     assert in_tables() == dict.fromkeys(names[:3], HOSTILE) | {names[3]: "b"}
     assert list(shown(page).values())[3:7] == ["b", "skipped", "unusable", "?"]
     page.locator(".tile").first.click()
-    assert idle(page) and in_tables()[names[0]] == "b"
+    idle(page)
+    assert in_tables()[names[0]] == "b"
     press(page, "r")
     answer(page, "b")
     answer(page, HOSTILE)
@@ -150,7 +151,8 @@ def test_findings_are_settled_with_a_key(opened):
     press(page, "n", "z", "y")
     expect(page.locator("figure")).to_have_count(2)
     press(page, "y")
-    assert (in_tables()["stray.png"], len(in_tables())) == ("blue", 24)
+    assert in_tables()["stray.png"] == "blue"
+    assert len(Path("out/train.csv").read_text().splitlines()) == 1 + 25 - 1
 
 
 def on_screen(page, x, y):

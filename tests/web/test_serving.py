@@ -100,7 +100,7 @@ def test_the_page_shows_a_chosen_picture_and_names_a_bad_one(model, data):
 @pytest.mark.slow
 def test_with_a_host_it_needs_its_token_and_an_export_needs_no_torch(model, data):
     (exported,) = model.export("model.onnx")
-    program = "import sys; from treadle.cli.main import main; status = main(); assert 'torch' not in sys.modules; sys.exit(status)"
+    program = "import sys; from treadle.cli.main import main; sys.exit(main() or 'torch' in sys.modules)"
     with started([sys.executable, "-c", program, "serve", exported, "--host", "127.0.0.1", "--port", 0]) as process:
         address, _, token = process.stdout.readline().strip().partition("?token=")
         picture = (data / "red/0.png").read_bytes()

@@ -54,7 +54,7 @@ class Agenda:
         if number > 1:
             return "teach", self.choose(candidates, number)
         if not (ready := [row for row in self.ahead if row in candidates]):
-            ready = self.ahead = self._survey.order[np.isin(self._survey.order, candidates)][:1].tolist()
+            ready = self.ahead = self._survey.earliest(candidates)[:1].tolist()
         return "teach", np.array(ready[:1])
 
     def next_objects(self, number: int) -> list[int]:

@@ -61,23 +61,23 @@ class Background:
         return True
 
     def _survey(self) -> None:
-        session, survey = self._session, self._session.survey
-        batches = survey.batches(np.intersect1d(survey.order[:1000], session.agenda.in_state("done")))
-
-        def compute(some: list[np.ndarray]) -> None:
-            for rows in some:
-                if not self._stop.is_set():
-                    survey.compute(rows)
-            survey.finish()
-
-        works = self._attempt("Computing features", lambda: compute(batches[:BATCHES_BEFORE_GROUPING]))
+        session = self._session
+        has_features = self._attempt("Computing features", partial(self._compute_features, BATCHES_BEFORE_GROUPING))
         if not self._stop.is_set():
             session.agenda.divide(session.options.seed)
             session.write()
-        if works:
-            done = session.agenda.in_state("done")
-            first = np.concatenate([done, session.guide.rows_of(session.book.validation.keys() & session.folder.rows)])
-            compute([rows[~survey.known[rows]] for rows in survey.batches(np.unique(first))])
+        if has_features:
+            self._compute_features(len(session.folder.names))
+
+    def _compute_features(self, batches: int) -> None:
+        """Compute so many batches. Labelled pictures go first, since nothing is learnt from them until then."""
+        survey = self._session.survey
+        for _ in range(batches):
+            rows = survey.next_batch(survey.earliest(self._session.agenda.in_state("done")))
+            if self._stop.is_set() or not len(rows):
+                break
+            survey.compute(rows)
+        survey.finish()
 
     def _look_ahead(self, guide: ObjectGuide) -> None:
         """Keep some pictures chosen, and the next ones' proposals and encodings ready."""

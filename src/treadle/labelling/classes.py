@@ -21,7 +21,7 @@ FEWEST_AT_ONCE, MOST_AT_ONCE = 12, 60
 # Until there are so many labels a class, doubts say little, and a given model's proposals are the better ones.
 VARIED_PER_CLASS, OWN_PROPOSALS_PER_CLASS = 2, 5
 SHARE_VARIED = 0.25
-POINTS, CHOICES = 6, 9
+POINTS, FEWEST_JUDGED, CHOICES = 6, 5, 9
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class ClassGuide(Guide):
         (vectors, known), (done, _), head = self.survey.vectors(), self._examples(TRAIN), self._head()
         rng, described = self.random(len(done)), candidates[known[candidates]]
         if len(described) < min(number, len(candidates)):
-            return rng.permutation(candidates)[:number]
+            return self.survey.earliest(candidates)[:number]
         if head is None or len(head.classes) < 2 or len(done) < VARIED_PER_CLASS * len(head.classes):
             return choosing.varied(vectors, described, done, number, rng)
         # Some stay varied, since no doubt points to a class that has no label yet.
@@ -99,7 +99,7 @@ class ClassGuide(Guide):
             self._examples(TRAIN),
             self._examples(VAL),
         )
-        if len(set(labels)) < 2 or not len(judged):
+        if len(set(labels)) < 2 or len(judged) < FEWEST_JUDGED:
             return Progress("accuracy")
         curve = []
         for size in sorted({max(2, round(len(rows) / 2**halvings)) for halvings in range(POINTS)}):

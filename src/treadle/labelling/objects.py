@@ -88,7 +88,7 @@ class ObjectGuide(Guide):
         (vectors, known), done = self.survey.vectors(), self.rows_of(self.book.done()[TRAIN])
         rng, described = self.random(len(done)), candidates[known[candidates]]
         if len(described) < min(number, len(candidates)):
-            return rng.permutation(candidates)[:number]
+            return self.survey.earliest(candidates)[:number]
         if (proposer := self._proposer) is None or proposer is self._given:
             return choosing.varied(vectors, described, done[known[done]], number, rng)
         varied = choosing.varied(vectors, described, done[known[done]], WEIGHED_PER_PICK * number, rng)

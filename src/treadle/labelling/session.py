@@ -78,7 +78,7 @@ class Session:
 
     def choose_next(self, number: int) -> list[Path]:
         """Look at every picture, and choose some to label elsewhere."""
-        for rows in with_progress(self.survey.batches(self.agenda.in_state("done")), "Computing features"):
+        for rows in with_progress(self.survey.batches(), "Computing features"):
             self.survey.compute(rows)
         self.survey.finish()
         self.survey.find_groups()

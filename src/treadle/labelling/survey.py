@@ -54,10 +54,17 @@ class Survey:
         self.decoder = Decoder(context.max_pixels, levels=levels_of(self._some.facts))
         self.groups: Groups | None = None
 
-    def batches(self, first: Rows) -> list[Rows]:
-        """Cut the work into batches: the `first` pictures, and then the others in a random order."""
-        rows = np.concatenate([first, self.order[~np.isin(self.order, first)]])
-        return np.split(rows, range(AT_ONCE, len(rows), AT_ONCE))
+    def batches(self) -> list[Rows]:
+        return np.split(self.order, range(AT_ONCE, len(self.order), AT_ONCE))
+
+    def next_batch(self, urgent: Rows) -> Rows:
+        """Choose some pictures that lack features: `urgent` ones, or else any."""
+        lacking = ~self.known & ~self.broken
+        return (urgent[lacking[urgent]] if lacking[urgent].any() else self.order[lacking[self.order]])[:AT_ONCE]
+
+    def earliest(self, rows: Rows) -> Rows:
+        """Order pictures by when they get their features."""
+        return self.order[np.isin(self.order, rows)]
 
     def compute(self, rows: Rows) -> None:
         """Give some pictures their features, from the cache if it has them."""

@@ -9,8 +9,10 @@ from treadle.errors import UserError
 
 SCHEMES = ("rtsp", "rtsps", "http", "https")
 ADDRESS = re.compile(r"([a-z][a-z\d+.-]+)://", re.IGNORECASE)
+# An address that was taken for a path has lost a slash.
+QUOTED_ADDRESS = re.compile(r"[a-z]{2,}:[/\\]{1,2}", re.IGNORECASE)
 # Cameras take a password before the host, in the query, or as a part of the path such as /user=admin&password=x.
-SECRET_IN_PATH = re.compile(r"[?#].*|/[^/]*=.*", re.DOTALL)
+SECRET_IN_PATH = re.compile(r"[?#].*|/[^/?]*=.*", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class LiveSource:
 
 def without_secrets(word: str) -> str:
     """Cut all that may hold a password from an address. Any other word stays as it is."""
-    if not (scheme := ADDRESS.search(word)):
+    if not (scheme := QUOTED_ADDRESS.search(word)):
         return word
     # People type passwords as they are, with any of @, / and ? in them.
     before, _, after = word[scheme.end() :].rpartition("@")

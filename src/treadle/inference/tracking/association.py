@@ -12,12 +12,12 @@ import numpy as np
 from treadle.data.arrays import Flags, Floats, Rows
 from treadle.data.structures import pairs
 
-SECONDS_HIDDEN, STEPS_HIDDEN = 1.0, 3
+SECONDS_HIDDEN, STEPS_HIDDEN = 1.5, 3
 SIGHTS_TO_CONFIRM, SECONDS_TO_CONFIRM = 3, 0.15
 # In an object's own sides: the error of a box, the spread of a new object's speed, and how that drifts in a second.
-BOX_ERROR, FIRST_SPEED, DRIFT = 0.05, 5.0, 1.0
+BOX_ERROR, FIRST_SPEED, DRIFT = 0.05, 5.0, 0.3
 # For each round of matching: what is added to each side of a box, and the least overlap of the results.
-NEAR, FAR, WEAK, FAST = (0.1, 0.3), (0.5, 0.3), (0, 0.5), (1.5, 0.1)
+NEAR, FAR, WEAK, FAST = (0.1, 0.3), (0.3, 0.4), (0, 0.5), (1.5, 0.1)
 OTHER_CLASS = 0.7
 # A box that overlaps a surer one by this much shows the same object under another class.
 SAME_OBJECT = 0.8

@@ -41,7 +41,11 @@ export function ask(question, value = "") {
   dialog.showModal();
   input.select();
   return new Promise((resolve) => {
-    dialog.onsubmit = () => resolve(input.value.trim());
+    dialog.onsubmit = (event) => {
+      event.preventDefault(); // It would close the dialog only later, when that may hold the next question.
+      dialog.close();
+      resolve(input.value.trim());
+    };
     dialog.oncancel = () => resolve("");
   });
 }

@@ -5,7 +5,7 @@ import { html } from "./dom.js";
 import { pictureAddress } from "./server.js";
 
 const CORRECTING = "Point at a picture and press its class's digit, or click it for the next likeliest.";
-const RUNS = "Shift and a digit also labels those before it.";
+const RUNS = "Shift and a digit also labels the like ones before it.";
 const TITLES = {
   teach: "Are these right?",
   validate: "Label these without help, so that they can score the model",
@@ -111,7 +111,8 @@ export function gridView(page, screen) {
       { keys: ["End"], run: () => moveTo(pictures.length) },
     ],
     assign(name, many) {
-      const first = many ? pictures.slice(0, cursor).findLastIndex((picture) => picture.label) + 1 : cursor;
+      const endsRun = (/** @type {Picture} */ other) => other.label || other.choices[0] !== pictures[cursor].choices[0];
+      const first = many ? pictures.slice(0, cursor).findLastIndex(endsRun) + 1 : cursor;
       label(pictures.slice(first, cursor + 1), () => ({ state: "done", label: name }));
       moveTo(cursor + 1);
     },

@@ -35,7 +35,7 @@ const page = {
   edit: (picture) => show({ ...screen, stage: "review", pictures: [picture] }),
   colour(name) {
     const place = page.status.classes.findIndex((entry) => entry.name === name);
-    return place < 0 ? "#bbb" : `hsl(${(200 + place * GOLDEN_ANGLE) % 360} 85% 68%)`;
+    return place < 0 ? "#ffe14d" : `hsl(${(200 + place * GOLDEN_ANGLE) % 360} 85% 68%)`;
   },
   say(message) {
     byId("alert").textContent = message;
