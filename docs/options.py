@@ -1,10 +1,13 @@
 """Writes options.md from the typed options: `make docs`."""
 
+from collections import defaultdict
+from itertools import product
 from pathlib import Path
 
 from treadle.cli.flags import choices, shown_default
 from treadle.config.inference import EvalOptions, ExportOptions, PredictOptions
 from treadle.config.options import flag
+from treadle.config.pages import LabelOptions, ServeOptions
 from treadle.config.recipe import Recipe
 from treadle.jobs import registry
 from treadle.jobs.face.recipe import CompareOptions
@@ -12,39 +15,59 @@ from treadle.jobs.face.recipe import CompareOptions
 INTRODUCTION = """# Options
 
 `make docs` writes this page from the options' definitions. In YAML and Python, `--batch-size` is `batch_size`. An
-option that is on or off also has a `--no-` form. `check` takes the options of `train`, and both take `--config FILE`.
+option that is on or off also has a `--no-` form. `check` and `audit` take the options of `train`, with `--config FILE`,
+and `serve` takes those of `predict` that bear on one picture.
 """
+OF_JOBS = {"train": Recipe, "eval": EvalOptions, "predict": PredictOptions}
+OTHERS = {"export": ExportOptions, "label": LabelOptions, "serve": ServeOptions, "compare": CompareOptions}
 
 
 def row(name, field):
     values = ", ".join(f"`{choice}`" for choice in choices(field))
     meaning = f"{values}. {field.description}" if values else field.description
-    return (
-        "| "
-        + " | ".join(cell.replace("|", "\\|") for cell in (f"`{flag(name)}`", shown_default(field), meaning))
-        + " |"
-    )
+    cells = f"`{flag(name)}`", shown_default(field), meaning
+    return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
 
 
-def table(heading, kind, names, shared=None):
-    """The options in `names`, less those that the `shared` options describe alike."""
-    known = [row(*entry) for entry in shared.model_fields.items()] if shared else []
-    rows = [own for name in names if (own := row(name, kind.model_fields[name])) not in known]
-    return [heading, "", "| Option | Default | Meaning |", "|---|---|---|", *rows, ""] if rows else []
+def rows(kind):
+    return {name: row(name, field) for name, field in kind.model_fields.items()}
+
+
+def table(heading, own, note=()):
+    return [f"### {heading}", "", "| Option | Default | Meaning |", "|---|---|---|", *own, "", *note]
+
+
+def commands():
+    """Describe an option under the first command that has it, and only name it under the others."""
+    described = rows(Recipe)
+    for title, names in Recipe.groups().items():
+        yield from table(f"train: {title.lower()}", map(described.get, names))
+    for command, kind in (OF_JOBS | OTHERS).items():
+        alike = [f"`{flag(name)}`" for name, own in rows(kind).items() if own == described.get(name)]
+        note = [f"As for `train`: {', '.join(alike)}.", ""] if alike else []
+        if new := [own for name, own in rows(kind).items() if own != described.get(name)]:
+            yield from table(command, new, note)
+
+
+def jobs():
+    """Describe an option once, under all the jobs and commands that have it alike."""
+    owners, sections = defaultdict(lambda: defaultdict(list)), defaultdict(list)
+    for task, (command, shared) in product(registry.NAMES, OF_JOBS.items()):
+        for own in rows(getattr(registry.options_of(task), command)).values():
+            if own not in rows(shared).values():
+                owners[own][command].append(task)
+    for own, by_command in owners.items():
+        by_jobs = defaultdict(list)
+        for command, tasks in by_command.items():
+            by_jobs[", ".join(tasks)].append(command)
+        for tasks, names in by_jobs.items():
+            sections[f"{tasks}: {', '.join(names)}"].append(own)
+    for heading, own in sections.items():
+        yield from table(heading, own)
 
 
 def page():
-    lines = [INTRODUCTION, "## Every job", ""]
-    for title, names in Recipe.groups().items():
-        lines += table(f"### train: {title.lower()}", Recipe, names)
-    for command, kind in {"eval": EvalOptions, "predict": PredictOptions, "export": ExportOptions}.items():
-        lines += table(f"### {command}", kind, kind.model_fields)
-    for task in registry.NAMES:
-        own = registry.options_of(task)
-        lines += [f"## {task}", ""]
-        for command, shared in {"train": Recipe, "eval": EvalOptions, "predict": PredictOptions}.items():
-            lines += table(f"### {task}: {command}", kind := getattr(own, command), kind.model_fields, shared)
-    return "\n".join(lines + table("## compare", CompareOptions, CompareOptions.model_fields))
+    return "\n".join([INTRODUCTION, "## Every job", "", *commands(), "## Some jobs", "", *jobs()])
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Writes `photos/` and `clip.mp4` for docs/walkthrough.md, from Treadle's handwritten digits.
+"""Writes `photos/` and `clip.mp4` for the guides, from Treadle's handwritten digits.
 
 `photos/` is a YOLO dataset with faults for `treadle audit` to find: three validation images are smaller copies of
 training images, two boxes have the wrong class, and two are missing.

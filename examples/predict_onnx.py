@@ -169,7 +169,30 @@ def in_tiles(model, picture):
         for own, side, whole in zip((across, down), model.size, tile, strict=True)
     ]
     rows = [[in_window(model, picture, (x1, y1, x2, y2), shown) for x1, x2 in across] for y1, y2 in down]
-    return stitched([stitched(row, across, 0) for row in rows], down, 1)
+    objects = stitched([stitched(row, across, 0) for row in rows], down, 1)
+    return with_overview(model, picture, objects) if model.spec.get("overview") and len(across + down) > 2 else objects
+
+
+def with_overview(model, picture, objects):
+    """Objects that are large for a tile are also sought in the whole picture. Of two sights of one, the surer stays."""
+    tile, shown = model.spec["tile"], scaled(picture.size, min(np.divide(model.size, picture.size)))
+
+    def sides(own):
+        return own["boxes"][2:] - own["boxes"][:2]
+
+    def is_piece(own, whole):
+        boxes = np.array([own["boxes"], whole["boxes"]])
+        shared = (boxes[:, 2:].min(0) - boxes[:, :2].max(0)).clip(min=0).prod()
+        return own["labels"] == whole["labels"] and sides(own).max() > tile / 4 and shared > 0.7 * sides(own).prod()
+
+    large = [
+        whole
+        for whole in in_window(model, picture, (0, 0, *picture.size), shown)
+        if sides(whole).max() > tile / 2
+        and math.sqrt(sides(whole).prod()) * max(shown) / max(picture.size) >= 16
+        and not any(is_piece(own, whole) and own["scores"] > whole["scores"] for own in objects)
+    ]
+    return best_first([*(own for own in objects if not any(is_piece(own, whole) for whole in large)), *large])
 
 
 def overlapping(length, side):

@@ -177,6 +177,7 @@ def test_the_example_joins_tiles_as_treadle_does(task, exported):
         pytest.skip("It finds no objects.")
     graph = onnx.load(exported[0])
     next(own for own in graph.metadata_props if own.key == "tile").value = "100"
+    next(own for own in graph.metadata_props if own.key == "overview").value = "true"
     onnx.save(graph, "tiled.onnx")
     (folder := Path("scenes")).mkdir()
     JOBS[task].write_digits(folder)

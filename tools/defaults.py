@@ -1,9 +1,11 @@
 """Writes docs/defaults.md from what each job decides on made-up data: `make docs`."""
 
 import logging
+from collections import defaultdict
 from pathlib import Path
 
 from tools.made_up import decided
+from treadle.config.options import flag
 from treadle.jobs import registry
 
 SHARED = ("accumulate", "compile", "epoch_steps", "precision", "warmup")
@@ -15,7 +17,7 @@ INTRODUCTION = """# Defaults
 treadle check detect cells    # shows what a run on your data would choose, and why
 ```
 
-Each table shows what a job chooses for 1,000 pictures of 640x480 in four classes, whose objects are about a third as
+The table shows what a job chooses for 1,000 pictures of 640x480 in four classes, whose objects are about a third as
 wide. Video has 200 clips and track 50 sequences, of 16 frames each. Frozen features are taken to do well, and a mirror
 to change no class. Options that are off are left out. `make docs` writes this page by running the code that
 decides.
@@ -31,19 +33,29 @@ def shown(value):
     return f"{value:g}" if isinstance(value, float) else value
 
 
-def table(name):
-    drafts = [decided(name, COUNTS.get(name, 1000), device=device) for device in ("cpu", "cuda")]
-    recipes = [draft.recipe.plain() for draft in drafts]
-    yield from (f"## {name}", "", "| Option | On a CPU | On CUDA |", "|---|---|---|")
-    for option in dict.fromkeys(option for draft in drafts for option in draft.reasons if option not in SHARED):
-        cpu, cuda = (shown(recipe[option]) for recipe in recipes)
-        if {str(cpu), str(cuda)} != {PLAIN.get(option, "0")}:
-            yield f"| `--{option.replace('_', '-')}` | {cpu} | {'the same' if cuda == cpu else cuda} |"
-    yield ""
+def choices(name, device):
+    draft = decided(name, COUNTS.get(name, 1000), device=device)
+    recipe = draft.recipe.plain()
+    return {option: str(shown(value)) for option, value in recipe.items()}, draft.reasons
+
+
+def line(name):
+    """List what a job chooses on a CPU, and what it chooses differently on CUDA."""
+    (cpu, reasons), (cuda, more) = (choices(name, device) for device in ("cpu", "cuda"))
+    chosen = [option for option in reasons | more if option not in SHARED]
+    on_cpu = {option: cpu[option] for option in chosen if cpu[option] != PLAIN.get(option, "0")}
+    on_cuda = {option: cuda[option] for option in chosen if cuda[option] != cpu[option]}
+    return " | ".join(
+        ", ".join(f"`{flag(option)} {value}`" for option, value in own.items()) for own in (on_cpu, on_cuda)
+    )
 
 
 def page():
-    return "\n".join([INTRODUCTION, *(line for name in registry.NAMES for line in table(name))])
+    alike = defaultdict(list)
+    for name in registry.NAMES:
+        alike[line(name)].append(name)
+    rows = [f"| {', '.join(names)} | {cells} |" for cells, names in alike.items()]
+    return "\n".join([INTRODUCTION, "| Job | On a CPU | What differs on CUDA |", "|---|---|---|", *rows, ""])
 
 
 if __name__ == "__main__":

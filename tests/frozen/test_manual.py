@@ -35,10 +35,10 @@ def test_its_flags_are_kept(release, capsys):
             match heading.split(": "):
                 case ["train", _]:
                     commands = [("train", task) for task in registry.TRAINABLE if f"{task}: train" in sections]
-                case [task, "train"]:
-                    commands = [("search",) if task == "search" else ("train", task)]
-                case [*_, command]:
-                    commands = [(command,)]
+                case [tasks, "train"]:
+                    commands = [("search",) if task == "search" else ("train", task) for task in tasks.split(", ")]
+                case [*_, names]:
+                    commands = [(name,) for name in names.split(", ")]
             assert all(flags <= offered(*command) for command in commands), heading
     assert listed > 150
 

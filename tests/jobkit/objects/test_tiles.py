@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +13,14 @@ from scipy import ndimage
 import treadle
 from tests.jobkit.objects import shapes
 from tests.support import TINY, train
+from treadle.data.samples import Facts, Sample
 from treadle.data.structures import outlines
+from treadle.data.structures.boxes import Box, Objects, ObjectTable
+from treadle.engine.randomness import RandomSampler
 from treadle.errors import UserError
 from treadle.jobkit.graphs import on_arrays
+from treadle.jobkit.objects.batches import BoxBatches, BoxTable
+from treadle.jobkit.objects.chips import Chips
 from treadle.jobkit.objects.prediction import windows_around
 from treadle.jobkit.objects.predictor import ObjectPredictor
 from treadle.jobkit.objects.recipe import ObjectEvalOptions, ObjectPredictOptions
@@ -22,6 +28,7 @@ from treadle.jobkit.objects.regions import MAP_SIDE, crops
 from treadle.jobkit.objects.spec import DetectorSpec
 from treadle.jobkit.objects.tiles import spans
 from treadle.jobkit.prediction import Compute
+from treadle.jobs.detect.recipe import DetectRecipe
 from treadle.jobs.instance.predictor import InstanceSpec
 
 SPEC = InstanceSpec(
@@ -135,3 +142,58 @@ def test_no_confident_object_is_lost_to_the_length_of_the_list(tile, context, sa
     assert sorted(map(tuple, found().xyxy.tolist())) == sorted((x, y, x + 8, y + 8) for x, y in corners)
     assert found(classes="red").labels == ["red"] * 8
     assert "more objects" not in said.text
+
+
+def small_or_whole_blobs(pixels):
+    """Like a real network, it is unsure of a piece that fills most of its input, and misses what is tiny."""
+    boxes, labels, scores = first_blobs(pixels)
+    sides = (boxes[..., 2:] - boxes[..., :2]).max(axis=2)
+    return boxes, labels, np.where(sides > 60, 0.1, scores) * (sides > 5)
+
+
+@pytest.mark.parametrize("overview", [False, True])
+def test_the_whole_picture_gives_what_is_too_large_for_tiles(overview, context):
+    spec = DetectorSpec(**SPEC.model_dump() | {"classes": ("white", "red"), "tile": 100, "overview": overview})
+    spec = spec.model_copy(update={"preprocessing": spec.preprocessing.model_copy(update={"size": (100, 100)})})
+    picture, large, small = Image.new("RGB", (400, 400)), (100, 100, 300, 300), [(20, 20, 30, 30), (340, 20, 380, 60)]
+    for box in (large, *small):
+        picture.paste("white", box)
+    predictor = ObjectPredictor(spec, ObjectPredictOptions(eval_batch_size=4, threshold=0.05), context)
+    (found,) = predictor.predict(Compute({"": small_or_whole_blobs}), [picture])
+    confident = sorted(map(tuple, found.xyxy[np.array(found.scores) > 0.5].tolist()))
+    assert confident == sorted([*small, large] if overview else small)
+    assert len(found.labels) == 3
+
+
+def tiled_batches(boxes, **options):
+    recipe = DetectRecipe.parse({"size": 64, "tile": 64, "scale": "0.9,1.1", "flip": "both", "mosaic": 0} | options)
+    table = ObjectTable.of([Sample("", Path(), Objects(tuple(boxes)), facts=Facts(0, 640, 640))])
+    chips = Chips.cut(np.array([[640, 640]]), table, recipe)
+    tables = (BoxTable(table, chips, ("common", "rare"), crowds) for crowds in (False, True))
+    return BoxBatches(recipe, RandomSampler(len(chips), 200, 0), chips, *tables, turns=True)
+
+
+COMMON = [Box("common", x, y, x + 10, y + 10) for x in range(0, 640, 40) for y in range(0, 640, 40)]
+
+
+def test_tiles_often_show_a_rare_class():
+    rare = [Box("rare", x, y, x + 8, y + 8) for x in range(15, 35, 4) for y in range(300, 316, 4)]
+    labels = tiled_batches([*COMMON, *rare])(0, slice(None))["labels"]
+    # A quarter are aimed at it. By chance alone, one tile in a hundred would have it.
+    assert 0.18 < (labels == 1).any(dim=1).float().mean() < 0.35
+
+
+def test_training_sees_a_picture_whole_only_for_its_large_objects():
+    assert not tiled_batches(COMMON).chips.is_overview.any()
+    batches = tiled_batches([*COMMON, Box("rare", 100, 100, 400, 400)])
+    (row,) = np.flatnonzero(batches.chips.is_overview)
+    assert batches.chips.windows[row].tolist() == [0, 0, 640, 640]
+    assert batches.objects[np.array([row])][3].tolist() == [1]
+
+
+def test_a_model_remembers_that_it_learnt_from_whole_pictures_too():
+    content = shapes.write(Path("data"), pictures=2, size=(256, 128), side=12)
+    content["annotations"].append({"id": 0, "image_id": 0, "category_id": 1, "bbox": [20, 10, 150, 100]})
+    Path("data/annotations.json").write_text(json.dumps(content))
+    run = train("data", "detect", size=64, tile=64, steps=2, val_fraction=0)
+    assert treadle.load(run)._spec.overview

@@ -31,6 +31,9 @@ UNIT_BOX = np.array([0, 0, 1, 1])[:, None, None]
 
 # An object that a crop leaves less of is not worth finding.
 LEAST_VISIBLE_SHARE = 0.25
+# A tile shows little of its picture, and would seldom meet a rare class. So this share are aimed at an object, which
+# then lies within so much of the tile's half side from its middle. Classes with fewer objects are aimed at less often.
+AIMED_SHARE, AIM_ERROR, FULL_CLASS = 0.5, 0.6, 20
 MIRRORS_OF_TURNS = np.array([[1, 1], [-1, 1], [-1, -1], [1, -1]])
 QUARTER_CORNERS = np.array([[0, 0], [1, 0], [0, 1], [1, 1]])
 
@@ -129,11 +132,18 @@ class BoxTable:
         self.most, self.mean = int(self._counts.max()), float(self._counts.mean())
         self._corners = (shares_of(table.corners[self._objects], chips.windows[owners]) * 2 - 1).T.copy()
         self._labels = table.numbered(classes)[self._objects]
+        self._chips = owners
+        self._chances_up_to = np.cumsum(1 / np.bincount(self._labels).clip(min=FULL_CLASS)[self._labels])
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> tuple[Rows, Floats]:
+        """Draw boxes, of each class equally often. Return their chips and their centres."""
+        boxes = np.searchsorted(self._chances_up_to, rng.uniform(0, self._chances_up_to[-1], shape))
+        return self._chips[boxes], np.moveaxis(self._corners[:2, boxes] + self._corners[2:, boxes], 0, -1) / 2
 
     def examples(self, store: Store) -> Iterator[mirroring.Example]:
         """Give some objects of each class, from the `store` of the chips."""
         chosen = mirroring.some_of_each(self._labels)
-        owners = np.searchsorted(self._counts.cumsum(), chosen, side="right")
+        owners = self._chips[chosen]
         for chip in np.unique(owners).tolist():
             pixels = mirroring.pixels_of(store, chip)
             for box in chosen[owners == chip].tolist():
@@ -174,11 +184,13 @@ class BoxBatches:
             is_mosaic, rng.integers(len(self.chips), size=(len(drawn_rows), quarters - 1)), drawn_rows[:, None]
         )
         rows = np.concatenate([drawn_rows[:, None], partners], axis=1)
+        rows, aims = self._aimed(generator(recipe.seed, "aims", step), rows, is_mosaic)
         seams = np.where(is_mosaic, rng.uniform(-0.5, 0.5, (len(drawn_rows), 2)), 1)
         corners = QUARTER_CORNERS[:quarters]
         regions = np.concatenate([np.where(corners, seams[:, None], -1), np.where(corners, 1, seams[:, None])], axis=2)
         turned = generator(recipe.seed, "turns", step).integers(4 if self.turns else 1, size=rows.shape)
-        maps = self._maps(rng, rows.ravel(), regions.reshape(-1, 4), turned.ravel()).reshape(*rows.shape, 2, 3)
+        maps = self._maps(rng, rows.ravel(), regions.reshape(-1, 4), turned.ravel(), aims.reshape(-1, 2))
+        maps = maps.reshape(*rows.shape, 2, 3)
         swapped = turned % 2 == 1
 
         drawn = {
@@ -200,8 +212,17 @@ class BoxBatches:
             batch |= slice_batch({"crowd_boxes": in_rows(crowds.boxes), "crowd_labels": crowds.labels}, slice(None))
         return batch
 
-    def _maps(self, rng: np.random.Generator, rows: Rows, regions: Floats, turned: Rows) -> Floats:
-        """Make maps under which each region of the output shows a random window of its image.
+    def _aimed(self, rng: np.random.Generator, rows: Rows, is_mosaic: Flags) -> tuple[Rows, Floats]:
+        """Swap some chips of tiles for those of drawn objects. Return also the objects' centres, or else NaN."""
+        if not (self.recipe.tile and self.objects.most):
+            return rows, np.full((*rows.shape, 2), np.nan)
+        chips, centres = self.objects.draw(rng, rows.shape)
+        is_aimed = rng.random(rows.shape) < AIMED_SHARE
+        rows = np.where(is_aimed, chips, rows)
+        return np.where(is_mosaic, rows, rows[:, :1]), np.where(is_aimed[..., None], centres, np.nan)
+
+    def _maps(self, rng: np.random.Generator, rows: Rows, regions: Floats, turned: Rows, aims: Floats) -> Floats:
+        """Make maps under which each region of the output shows a random window of its image, around its aim if any.
 
         An image that is turned by an odd number of right angles is taken with its x and y exchanged, and then mirrored.
         So every map is upright.
@@ -210,7 +231,11 @@ class BoxBatches:
         scales = chips.zooms * geometry.random_scales(rng, len(rows), self.recipe.scale)
         middles, halves = (regions[:, :2] + regions[:, 2:]) / 2, (regions[:, 2:] - regions[:, :2]) / 2
         steps = size / (np.where(turned[:, None] % 2, chips.sizes[:, ::-1], chips.sizes) * scales)
-        shown = geometry.random_windows(rng, steps * halves)[:, :, 2]
+        extents, errors = steps * halves, rng.uniform(-1, 1, steps.shape)
+        aims, room = np.where(turned[:, None] % 2, aims[:, ::-1], aims), abs(1 - extents)
+        shown = np.where(
+            np.isnan(aims), errors * (1 - extents), (aims + AIM_ERROR * errors * extents).clip(-room, room)
+        )
         centred = geometry.windows(np.zeros_like(steps), steps)
         linear = geometry.flip_randomly(rng, centred, self.recipe.flip)[:, :, :2] * MIRRORS_OF_TURNS[turned, None]
         return np.concatenate([linear, shown[:, :, None] - linear @ middles[:, :, None]], axis=2)

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from PIL import Image
 
-from treadle.data.arrays import Floats, Pixels, Rows
+from treadle.data.arrays import Flags, Floats, Pixels, Rows
 from treadle.data.context import DataContext
 from treadle.data.listing import Annotations, Samples
 from treadle.data.samples import Sample
@@ -19,30 +19,33 @@ from treadle.data.sources.store import Store, open_for_steps, open_store
 from treadle.data.structures.boxes import Objects, ObjectTable
 from treadle.jobkit.objects.predictor import fit_within
 from treadle.jobkit.objects.recipe import ObjectRecipe
-from treadle.jobkit.objects.tiles import spans, tile_size
+from treadle.jobkit.objects.tiles import are_large, spans, tile_size
 
 # A chip is larger than a tile, so that a random crop of it shows each object at many places.
 CHIP_IN_TILES = 1.5
 # Most of a large picture may be background, and a run would spend its steps there.
 EMPTY_CHIPS_PER_OTHER = 0.25
+# In the input's pixels. Smaller objects are left to the tiles.
+LEAST_SIDE_IN_OVERVIEW = 8
 
 
 @dataclass(frozen=True)
 class Chips:
     """Chip i is the part `windows[i]` of picture `pictures[i]`. The network sees it `zooms[i]` times as large.
 
-    That is one number for both sides, or else one for each.
+    That is one number for both sides, or else one for each. An overview is a whole picture among tiled ones.
     """
 
     pictures: Rows
     windows: Rows
     zooms: Floats
+    is_overview: Flags
 
     @classmethod
     def whole(cls, sizes: Rows, recipe: ObjectRecipe, stretches: bool = False) -> Self:
         zooms = np.array(recipe.size) / sizes
         zooms = zooms if stretches else zooms.min(axis=1, keepdims=True)
-        return cls(np.arange(len(sizes)), np.hstack([0 * sizes, sizes]), zooms)
+        return cls(np.arange(len(sizes)), np.hstack([0 * sizes, sizes]), zooms, np.zeros(len(sizes), bool))
 
     @classmethod
     def cut(cls, sizes: Rows, table: ObjectTable, recipe: ObjectRecipe) -> Self:
@@ -55,18 +58,31 @@ class Chips:
                 for (top, bottom), (left, right) in product(spans(size[1], height), spans(size[0], width))
             ]
         )
-        chips = cls(rows[:, 0], rows[:, 1:], np.full((len(rows), 1), max(recipe.size) / recipe.tile))
+        zooms = np.full((len(rows), 1), max(recipe.size) / recipe.tile)
+        chips = cls(rows[:, 0], rows[:, 1:], zooms, np.zeros(len(rows), bool))
         is_kept = np.bincount(chips.objects_in(table)[0], minlength=len(chips)) > 0
         empty = np.flatnonzero(~is_kept)
         wanted = min(len(empty), round(EMPTY_CHIPS_PER_OTHER * is_kept.sum()))
         is_kept[empty[np.linspace(0, len(empty), wanted, endpoint=False).astype(int)]] = True
-        return chips[np.flatnonzero(is_kept)]
+        return chips[np.flatnonzero(is_kept)] + cls._overviews(sizes, table, recipe)
+
+    @classmethod
+    def _overviews(cls, sizes: Rows, table: ObjectTable, recipe: ObjectRecipe) -> Self:
+        """Take whole each picture of several tiles that has an object which is too large for them."""
+        wholes = replace(cls.whole(sizes, recipe), is_overview=np.ones(len(sizes), bool))
+        is_large = are_large(table.corners, recipe.tile, wholes.zooms[table.pictures, 0]) & ~table.crowd
+        is_large &= (sizes[table.pictures] > tile_size(recipe.tile, recipe.size)).any(axis=1)
+        is_large &= recipe.cache_features != "on"  # Cached views all have the tiles' scale.
+        return wholes[np.unique(table.pictures[is_large])]
 
     def __len__(self) -> int:
         return len(self.pictures)
 
     def __getitem__(self, rows: Rows) -> Self:
-        return type(self)(self.pictures[rows], self.windows[rows], self.zooms[rows])
+        return type(self)(*(column[rows] for column in vars(self).values()))
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(*(np.concatenate([column, vars(other)[name]]) for name, column in vars(self).items()))
 
     @property
     def sizes(self) -> Rows:
@@ -79,6 +95,8 @@ class Chips:
         rows = np.arange(len(chips)) + (table.edges[self.pictures] - counts.cumsum() + counts)[chips]
         corners, windows = table.corners[rows], self.windows[chips]
         meets = ((corners[:, 2:] > windows[:, :2]) & (corners[:, :2] < windows[:, 2:])).all(axis=1)
+        sides = np.sqrt(((corners[:, 2:] - corners[:, :2]) * self.zooms[chips]).prod(axis=1))
+        meets &= ~self.is_overview[chips] | (sides >= LEAST_SIDE_IN_OVERVIEW)
         return chips[meets], rows[meets]
 
 

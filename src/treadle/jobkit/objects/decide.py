@@ -24,9 +24,10 @@ from treadle.nn.backbone import TOKEN_STRIDE
 STRIDE = 32
 USUAL_SIDE = {"cpu": 256, "mps": 448, "cuda": 640}
 MOST_GROWTH_FOR_SMALL_OBJECTS = 1.5
-# The side in input pixels that the smaller objects should reach, that below which they get a finer map, and that from
-# which a transformer's patches can describe them.
-COMFORTABLE_OBJECT, SMALL_OBJECT, LARGE_OBJECT = 24, 11, 32
+# The side in input pixels that the smaller objects should reach, and that below which they get a finer map.
+COMFORTABLE_OBJECT, SMALL_OBJECT = 24, 11
+# The side from which a transformer's patches can describe them. Without CUDA, a branch on the pixels helps those.
+LEAST_FOR_PATCHES = {"cpu": 20, "mps": 20, "cuda": 32}
 # Tiles cost time at every prediction, so they must enlarge objects this many times. Most objects fit in half of one.
 ZOOM_WORTH_TILING, LARGEST_OBJECT_IN_TILES = 1.5, 0.5
 LEAST_TILED_SCALES, MOST_TILED_SCALE = (0.4, 0.75), 1.15
@@ -55,7 +56,8 @@ class Profile:
 # The pixels of a whole run are about six minutes on two cores.
 BOXES = Profile(300, 5e8)
 DETAILS = Profile(30, 2.5e8)
-CACHED_PIXELS = 4e8
+# A step on cached features is far cheaper, so a run takes more of them.
+CACHED_LENGTH = 1.6
 
 
 def suitability(train: Samples[Objects], budget: Budget) -> Suitability:
@@ -63,7 +65,7 @@ def suitability(train: Samples[Objects], budget: Budget) -> Suitability:
     work = 2 * len(train) * foundation.cost(*(side * foundation.PATCH / TOKEN_STRIDE for side in size))
     if foundation.shorter_side(train) < foundation.TINY_SCENE:
         return foundation.TOO_SMALL
-    if _small_side(train, np.array(size)) < LARGE_OBJECT:
+    if _small_side(train, np.array(size)) < LEAST_FOR_PATCHES[budget.device.type]:
         return Suitability("many objects are too small for a transformer's patches")
     if budget.seconds is not None and work > budget.work(foundation.FEATURE_SECONDS, share=0.5):
         return foundation.NO_TIME
@@ -125,7 +127,7 @@ def _choose_length(draft: Draft[Any], train: Samples[Objects], device: torch.dev
     affordable = math.inf
     if device.type == "cpu":
         draft.choose("a CPU gains from more and smaller steps", batch_size=4)
-        pixels = CACHED_PIXELS if recipe.cache_features == "on" else profile.cpu_pixels
+        pixels = profile.cpu_pixels * (CACHED_LENGTH if recipe.cache_features == "on" else 1)
         affordable = pixels / math.prod(recipe.size) / (2 if min(strides(train, recipe)) == 4 else 1)
     choose_dense_training(draft, len(chips), affordable, device)
 

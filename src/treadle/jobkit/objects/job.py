@@ -141,6 +141,7 @@ class ObjectJob(FoundationJob[R, S, Objects], AuditsWithModel):
             strides=decide.strides(splits.train, recipe),
             max_detections=recipe.max_detections,
             tile=recipe.tile,
+            overview=bool(chips.is_overview.any()),
             stretches=stretches,
         )
         details = self.details(table, objects.mean * (FEWER_WINDOWS if recipe.network == JOINED else 1), context)

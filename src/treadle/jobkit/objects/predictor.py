@@ -19,7 +19,7 @@ from treadle.data.structures.outlines import Region
 from treadle.errors import UserError, did_you_mean
 from treadle.jobkit.objects.prediction import Boxes, Detection, windows_around
 from treadle.jobkit.objects.spec import NMS_OVERLAP, DetectorSpec
-from treadle.jobkit.objects.tiles import spans, stitch_grid, tile_size
+from treadle.jobkit.objects.tiles import are_large, spans, stitch_grid, tile_size, with_overview
 from treadle.jobkit.prediction import Compute, Input, Predictor, decode_inputs, fitted_batches, is_mostly
 from treadle.jobkit.spec import Spec
 from treadle.messages import log, some
@@ -127,7 +127,18 @@ class ObjectPredictor(Predictor[S]):
         while batch := list(islice(views, self.options.eval_batch_size)):
             pixels = np.stack([on_grey(picture.crop(view.window), shown, size) for view in batch])
             found += self._in_views(compute, pixels, batch)
-        return replace(stitch_grid(found, across, down), unfamiliar=is_mostly([part.unfamiliar for part in found]))
+        joined = stitch_grid(found, across, down)
+        if self.spec.overview and len(found) > 1:
+            joined = with_overview(joined, self._large_objects(compute, picture), self.spec.tile)
+        return replace(joined, unfamiliar=is_mostly([part.unfamiliar for part in found]))
+
+    def _large_objects(self, compute: Compute, picture: Image.Image) -> Boxes:
+        size = self.spec.preprocessing.size
+        view = _View(picture.size, (0, 0, *picture.size), fit_within(picture.size, size))
+        # A crowd of small objects is no reason to look again: the tiles have those.
+        (found,) = self._in_views(compute, np.stack([on_grey(picture, view.shown, size)]), [view], MOST_PARTINGS)
+        large = found[are_large(found.corners, self.spec.tile, max(view.shown) / max(picture.size))]
+        return replace(large, cut_short=False)
 
     def _in_views(self, compute: Compute, pixels: Any, views: Sequence[_View], partings: int = 0) -> Iterator[Boxes]:
         outputs, flags = self.spec.split_flags(compute(pixels))

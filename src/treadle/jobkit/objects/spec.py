@@ -23,6 +23,8 @@ class DetectorSpec(ThresholdSpec):
     strides: tuple[int, ...]
     max_detections: int
     tile: int = 0
+    overview: bool = False
+    """Whether the whole image is looked at beside its tiles, for objects that are too large for those."""
     stretches: bool = False
     """Whether a whole image is stretched to fill the input instead."""
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from treadle.data.arrays import Floats
+from treadle.data.arrays import Flags, Floats
 from treadle.data.sources.images import Size
 from treadle.data.structures import outlines, pairs, rectangles
 from treadle.jobkit.objects.prediction import Boxes
@@ -18,6 +18,10 @@ LEAST_OVERLAP = 0.25
 # A box that ends within this share of a tile from its edge may go on beyond it.
 EDGE = 0.015
 SAME_OBJECT = 0.5
+# The whole picture is asked only for objects that take this share of a tile, and so many of the input's pixels.
+LARGE_IN_TILES, LARGE_IN_OVERVIEW = 0.5, 16
+# A box with this share of itself inside one of its class is the same object, or a piece of it.
+PIECE = 0.7
 
 
 def tile_size(tile: int, size: Size) -> Size:
@@ -30,6 +34,27 @@ def spans(length: int, side: int) -> list[Span]:
     side = min(side, length)
     starts = np.linspace(0, length - side, math.ceil((length - side) / (side * (1 - LEAST_OVERLAP))) + 1)
     return [(start, start + side) for start in starts.round().astype(int).tolist()]
+
+
+def are_large(corners: Floats, tile: int, zooms: Floats | float) -> Flags:
+    """Tell which boxes tiles may cut up, and the whole picture still shows at these zooms."""
+    sides = corners[:, 2:] - corners[:, :2]
+    return (sides.max(axis=1) > LARGE_IN_TILES * tile) & (np.sqrt(sides.prod(axis=1)) * zooms >= LARGE_IN_OVERVIEW)
+
+
+def with_overview(tiled: Boxes, large: Boxes, tile: int) -> Boxes:
+    """Add the `large` objects of the whole picture to those of its tiles. Of two sights of one, the surer stays."""
+    near = pairs.of_boxes(tiled.corners, large.corners, crowds=np.ones(len(large), bool))
+    lengths = (tiled.corners[:, 2:] - tiled.corners[:, :2]).max(axis=1)
+    is_piece = (near.overlap > PIECE) & (tiled.labels[near.first] == large.labels[near.second])
+    pieces, wholes, _ = near.where(is_piece & (lengths[near.first] > LEAST_OVERLAP * tile))
+    beaten = wholes[tiled.scores[pieces] > large.scores[wholes]]
+    replaced = pieces[~np.isin(wholes, beaten)]
+    return Boxes.joined([_without(tiled, replaced), _without(large, beaten)])
+
+
+def _without(found: Boxes, rows: Sequence[int] | np.ndarray) -> Boxes:
+    return found[np.delete(np.arange(len(found)), rows)]
 
 
 class _Seen(NamedTuple):
@@ -67,8 +92,7 @@ def _across_seam(first: _Seen, second: _Seen, axis: int, margin: float) -> _Seen
     ours, theirs = _twins(before, after, axis, low, high)
     is_cut = reaches(before)[1][ours] | reaches(after)[0][theirs]
     joined = [_as_one(before[[i]], after[[j]], cut) for i, j, cut in zip(ours, theirs, is_cut, strict=True)]
-    singles = (boxes[np.delete(np.arange(len(boxes)), twins)] for boxes, twins in ((before, ours), (after, theirs)))
-    return _Seen(Boxes.joined([*singles, *joined]), first.start, second.end)
+    return _Seen(Boxes.joined([_without(before, ours), _without(after, theirs), *joined]), first.start, second.end)
 
 
 def _twins(before: Boxes, after: Boxes, axis: int, low: int, high: int) -> tuple[list[int], list[int]]:
