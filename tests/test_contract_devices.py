@@ -4,6 +4,7 @@ import math
 import shutil
 
 import pytest
+import torch
 
 import treadle
 from tests.jobs.detect import tiny_detectors
@@ -103,7 +104,7 @@ def test_other_networks_train_too(variant, device, said):
 @pytest.mark.parametrize("task", registry.NAMES)
 @pytest.mark.slow
 def test_the_default_architectures_train(task, device):
-    for number, options in enumerate(doctor.default_architectures(JOBS[task])):
+    for number, options in enumerate(doctor.default_architectures(JOBS[task], torch.device(device))):
         size = {"size": 28} if "dinov2" in options["backbone"] and task in SMALLEST else {}
         options |= doctor.ONE_STEP | size | {"precision": "fp32", "capture": False, "out": f"run-{number}"}
         with real_or_simulated(device):

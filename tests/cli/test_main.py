@@ -46,7 +46,7 @@ def test_threads_spin_briefly_unless_the_user_has_a_setting(own, spins, monkeypa
 def test_training_reports_on_standard_error_in_plain_lines(photos, command):
     out, err = command("train", "classify", photos, *flags(**TINY, epochs=2), "--betas", 0.8, 0.9)
     assert out == ""
-    assert re.search(r"epoch 2/2  step 6/6  loss \S+  top1 \S+  lr \S+  [\d.]+ samples/s  0:00:00 left\n", err)
+    assert re.search(r"epoch 2/2  step 6/6  loss \S+  [\d.]+ samples/s  val/top1 \S+  0:00:00 left\n", err)
     assert "24 train and 9 validation samples" in err
     assert "\x1b" not in err
     following = err.rpartition("Next   treadle ")[2].split()

@@ -44,8 +44,8 @@ def test_a_refusal_changes_nothing(detector, correction):
     with pytest.raises(treadle.UserError, match=r"b\.txt exists"):
         detector.predict("second", format="yolo", out="labels", threshold=0)
     assert contents("labels") == before
-    with pytest.raises(treadle.UserError, match="holds one answer"):
-        detector.predict("second", format="csv", out="new")
+    with pytest.raises(treadle.UserError, match="no such class"):
+        detector.predict("second", format="csv", classes="none", out="new")
     assert not Path("new").exists()
 
 

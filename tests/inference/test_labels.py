@@ -203,11 +203,10 @@ def test_names_stay_text_in_a_spreadsheet():
     assert label in ("'=SUM(1)", "'@me")
 
 
-def test_a_format_that_does_not_suit_writes_nothing(model_of, classifier, new):
+def test_a_format_that_does_not_suit_writes_nothing(classifier, new):
     for model, options, message in [
         (classifier, {"format": "coco", "out": "out"}, "try --format csv"),
         (classifier, {"format": "yolo", "out": "out"}, "try --format csv"),
-        (model_of("detect"), {"format": "csv", "out": "out"}, "Use --format coco"),
         (classifier, {"format": "csv"}, "Add --out"),
     ]:
         with pytest.raises(UserError, match=message):

@@ -83,7 +83,7 @@ def test_grey_tensors_need_no_channels(model):
         (b"photos/cat.jpg", "bytes is damaged, or not in an image format"),
         (b"", "bytes is damaged"),
         (io.StringIO("cat.jpg"), "Give paths"),
-        (3, "Give paths"),
+        (3.5, "Give paths"),
     ],
 )
 def test_what_is_no_picture_is_refused(model, source, message):

@@ -53,7 +53,7 @@ def test_a_run_ends_with_its_report_in_which_names_stay_text(opened):
     page = opened(train("data").folder / "report.html")
     assert page.inner_text(".lead").startswith("top1")
     assert page.inner_text(".advice").endswith(".")
-    assert "macro_f1" not in page.inner_text("body")
+    assert not page.is_visible("details table")
     page.click("summary")
     text = page.inner_text("body")
     assert all(words in text for words in ("macro_f1", "samples a second", "<b>cut.png", "test_resnet"))

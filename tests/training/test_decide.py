@@ -71,13 +71,15 @@ def samples(count, side, classes=4):
         ("face", {"error": 0.3}, USUAL),
         ("video", {"count": 20}, FROZEN),
         ("video", {"count": 20, "error": 0.5}, USUAL),
-        ("detect", {}, USUAL),
-        ("detect", {"backbone": BACKBONE}, TUNED),
+        ("detect", {}, FROZEN),
+        ("detect", {"share": 0.03}, USUAL),
+        ("detect", {"network": "onestage"}, USUAL),
+        ("detect", {"device": "cuda", "network": "onestage"}, TUNED),
         ("detect", {"device": "cuda"}, TUNED),
         ("detect", {"device": "cuda", "share": 0.03}, USUAL),
         ("instance", {}, FROZEN),
         ("instance", {"share": 0.05}, USUAL),
-        ("pose", {"share": 0.6}, USUAL),
+        ("pose", {"share": 0.6}, FROZEN),
     ],
     ids=str,
 )
@@ -116,12 +118,12 @@ LENGTH = {"epochs", "warmup", "eval_every", "compile", "arch_lr"}
 BATCH = LENGTH | {"lr", "epoch_steps"}
 INPUT = BATCH | {"size", "base_size", "tile", "scale", "max_detections"}
 CACHING = BATCH | {"cache_features", "batch_size", "crop", "color", "flip", "size", "scale", "ema"}
-TUNING = CACHING | {"tune_backbone", "layer_decay", "head_lr_factor"}
+TUNING = CACHING | {"tune_backbone", "layer_decay", "head_lr_factor", "network", "optimizer"}
 FOLLOWING = {
     **dict.fromkeys(("epochs", "steps", "epoch_steps"), LENGTH),
     **dict.fromkeys(("size", "base_size", "tile", "scale"), INPUT),
     **dict.fromkeys(("segments", "frames"), INPUT | {"batch_size", "frame_stride"}),
-    **dict.fromkeys(("crop", "color", "cutout", "mixup", "cutmix"), CACHING),
+    **dict.fromkeys(("crop", "color", "cutout", "mixup", "cutmix", "turns"), CACHING),
     **dict.fromkeys(("tune_backbone", "layer_decay", "cache_features"), TUNING),
     **dict.fromkeys(("space", "method", "second_order"), LENGTH | {"cells", "precision"}),
     "batch_size": BATCH,

@@ -81,7 +81,7 @@ def test_a_best_model_from_before_a_resume_gets_its_verdict(photos, monkeypatch)
 
 def test_two_runs_are_compared_only_on_the_same_pictures(photos):
     def finding(*names):
-        return runs.as_text(Summary.by_name(list(map(Path, names))))
+        return " ".join(runs.findings(Summary.by_name(list(map(Path, names)))))
 
     for name in "ab":
         train(photos, out=name, steps=1)

@@ -134,20 +134,20 @@ class _StopMidway(Extension):
             raise _StoppedError
 
 
-def default_architectures(job: AnyJob) -> list[dict[str, Any]]:
+def default_architectures(job: AnyJob, device: torch.device) -> list[dict[str, Any]]:
     """List the options of each network that a job may choose by itself. Each has operators of its own."""
     if isinstance(job, FitJob):
         return [{"backbone": BACKBONE}, {"backbone": foundation.BACKBONE}]
     if not isinstance(job, FoundationJob):
         return [] if job.name == "search" else [{"backbone": BACKBONE}]
-    network = {"network": job.foundation_network} if job.foundation_network else {}
+    network = {"network": name} if (name := job.foundation_network(device)) else {}
     return [{"backbone": BACKBONE}, {"backbone": foundation.BACKBONE, "tune_backbone": "all", **network}]
 
 
 def _exercise_fit(outcome: TrialResult, asked: DoctorOptions, device: torch.device, folder: Path) -> None:
     job = registry.job_named(outcome.job)
     sample = next(iter(job.inputs_in(digits.write_once(Cache(None, 0), job.name, job.write_digits))))
-    for number, architecture in enumerate(default_architectures(job)):
+    for number, architecture in enumerate(default_architectures(job, device)):
         options: dict[str, Any] = {"pretrained": False, "size": 56} | architecture | asked.plain()
         run = treadle.train(job.name, digits.NAME, **options, out=folder / str(number))
         outcome.samples_per_second = round(next(read_history(run.folder))["samples_per_second"], 1)
@@ -184,7 +184,7 @@ def _exercise(outcome: TrialResult, asked: DoctorOptions, device: torch.device, 
     job = registry.job_named(name)
     sample = next(iter(job.inputs_in(digits.write_once(Cache(None, 0), name, job.write_digits))))
     treadle.load(resumed, device=asked.device).predict(sample, **PREDICTING.get(name, {}))
-    for number, architecture in enumerate(default_architectures(job)):
+    for number, architecture in enumerate(default_architectures(job, device)):
         run = treadle.train(name, digits.NAME, **options | ONE_STEP | architecture, out=folder / f"default-{number}")
         if not math.isfinite(next(read_history(run.folder)).get("train/loss") or math.nan):
             raise _FailedError(f"The loss is not finite with {architecture['backbone']}.")

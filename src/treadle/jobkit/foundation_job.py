@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -60,8 +61,9 @@ class Pooled(Network):
 
 
 class FoundationJob(Job[R, S, Target]):
-    foundation_network = ""
-    """The network that the job builds on the foundation backbone, if that is not its default one."""
+    def foundation_network(self, device: torch.device) -> str:
+        """Name the network that the job builds on the foundation backbone, if that is not its default one."""
+        return ""
 
     @abstractmethod
     def suitability(self, recipe: R, splits: Splits[Target], budget: Budget) -> Suitability:

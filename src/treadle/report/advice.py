@@ -9,6 +9,8 @@ def next_step(run: Summary) -> str:
     """Name the first thing that stands between this model and its use."""
     if not run.history or run.history[-1]["step"] < length_of(run.recipe):
         return "The run has not finished. The same command goes on with it."
+    if run.recipe.get("task") == "search":
+        return "Train the network that was found as a classifier, and judge it by that run."
     if not run.metrics:
         return "Nothing has scored this model. Label some new pictures, and give them to eval."
     name, value = next(iter(run.metrics.items()))

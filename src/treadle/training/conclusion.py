@@ -115,10 +115,10 @@ def summarise(
         ("Model", str(run / BEST)),
         ("Cost", describe_cost(setup.job, setup.plan.spec, setup.network)),
         ("Report", str(run / REPORT)),
-        ("Next", _command(setup.job.next_command(setup.recipe, data))),
     ]
     with suppress(UserError):  # A user's extension may have moved the run's files.
-        lines.append(("", next_step(Summary.read(run))))
+        lines.append(("Advice", next_step(Summary.read(run))))
+    lines.append(("Next", _command(setup.job.next_command(setup.recipe, data))))
     return "".join(f"\n{name:7}{text}" for name, text in lines)
 
 

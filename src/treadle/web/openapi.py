@@ -53,7 +53,7 @@ def _properties(model: Model[Any]) -> dict[str, Any]:
     by_job: dict[str, dict[str, Any]] = {
         "classify": {"label": label, "score": NUMBER, "unsure": FLAG},
         "search": {"label": label, "score": NUMBER},
-        "multitask": {"targets": OBJECT, "unsure": FLAG},
+        "multitask": {"targets": OBJECT, "scores": OBJECT, "unsure": FLAG},
         "face": {"embedding": _list_of(NUMBER)},
         "segment": {"shares": OBJECT | {"additionalProperties": NUMBER}},
         "anomaly": {"score": NUMBER, "anomalous": FLAG, "boxes": BOXES},

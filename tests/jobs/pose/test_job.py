@@ -93,7 +93,7 @@ def test_a_point_goes_where_most_of_the_chance_is_and_not_to_the_highest_cell():
     ("share", "asked", "size", "mosaic"), [(0.5, {}, 192, 0), (0.25, {}, 256, 0.5), (0.5, {"size": 256}, 256, 0)]
 )
 def test_a_cpu_shrinks_pictures_only_where_their_objects_are_large(share, asked, size, mosaic):
-    recipe = decided("pose", size=(256, 256), share=share, given=asked).recipe
+    recipe = decided("pose", size=(256, 256), share=share, given=asked | {"backbone": "resnet18.a1_in1k"}).recipe
     assert (recipe.size, recipe.mosaic) == ((size, size), mosaic)
 
 

@@ -41,7 +41,7 @@ from treadle.jobkit.objects.decide import BOXES, Profile
 from treadle.jobkit.objects.evaluation import DetectEvaluation
 from treadle.jobkit.objects.metrics import Matching
 from treadle.jobkit.objects.predictor import SCORE_THAT_SHOWS_A_FULL_LIST, ObjectPredictor
-from treadle.jobkit.objects.recipe import JOINED, ObjectEvalOptions, ObjectPredictOptions, ObjectRecipe
+from treadle.jobkit.objects.recipe import JOINED, ONE_STAGE, ObjectEvalOptions, ObjectPredictOptions, ObjectRecipe
 from treadle.jobkit.objects.selection import same_detections, survivors_in_onnx
 from treadle.jobkit.objects.spec import DetectorSpec
 from treadle.jobkit.pipeline import Pipeline, Views
@@ -98,6 +98,9 @@ class ObjectJob(FoundationJob[R, S, Objects], AuditsWithModel):
     def suitability(self, recipe: R, splits: Splits[Objects], budget: Budget) -> Suitability:
         return decide.suitability(splits.train, budget)
 
+    def foundation_network(self, device: torch.device) -> str:
+        return ONE_STAGE if device.type == "cuda" else JOINED
+
     def default_backbone(self, recipe: R) -> str:
         return foundation.BACKBONE if recipe.network == JOINED else super().default_backbone(recipe)
 
@@ -152,7 +155,7 @@ class ObjectJob(FoundationJob[R, S, Objects], AuditsWithModel):
         return Plan.of(recipe, spec, pipeline, self.objective(recipe, spec), len(chips), views=views)
 
     def promises(self, recipe: R, spec: S) -> list[tuple[str, str]]:
-        faster = f"For a model that predicts about twice as fast, and trains for longer, add --backbone {BACKBONE}"
+        faster = f"For a model that predicts faster, and trains for longer, add --backbone {BACKBONE}"
         return [("Speed", faster)] if recipe.network == JOINED else []
 
     def metrics(self, spec: S) -> dict[str, bool]:

@@ -73,7 +73,9 @@ class Segment(
     spec_type = SegmenterSpec
     is_calibrated = True
     predictor = MaskPredictor
-    foundation_network = "light"
+
+    def foundation_network(self, device: torch.device) -> str:
+        return "light"
 
     def write_digits(self, folder: Path) -> None:
         layouts.write_digits(folder)

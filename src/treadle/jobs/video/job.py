@@ -62,8 +62,10 @@ class Video(PooledJob[VideoRecipe, VideoSpec, Footage]):
     predictor = VideoPredictor
     takes_clips = True
     is_calibrated = True
-    foundation_network = "motion"
     own_backbones = OWN_BACKBONES
+
+    def foundation_network(self, device: torch.device) -> str:
+        return "motion"
 
     def write_digits(self, folder: Path) -> None:
         digits.write_clips(folder)

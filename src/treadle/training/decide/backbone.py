@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+
 from treadle.config.options import flag
 from treadle.config.recipe import BaseRecipe, Draft
 from treadle.data.splits import Splits
@@ -17,11 +19,11 @@ from treadle.training.decide.probes import Probes
 from treadle.training.overrides import Overrides
 
 
-def selecting_option(job: AnyJob, recipe: BaseRecipe) -> str | None:
+def selecting_option(job: AnyJob, recipe: BaseRecipe, device: torch.device) -> str | None:
     """Name the option that rules out the foundation backbone by default, if there is one."""
     if not recipe.pretrained:
         return "--no-pretrained"
-    is_foundation_network = isinstance(job, FoundationJob) and recipe.network == job.foundation_network
+    is_foundation_network = isinstance(job, FoundationJob) and recipe.network == job.foundation_network(device)
     if not (recipe.is_default("network") or is_foundation_network):
         return "--network"
     return next((flag(name) for name in recipe.parents if getattr(recipe, name)), None)

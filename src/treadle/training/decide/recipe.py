@@ -35,7 +35,7 @@ def decide(
     overrides: Overrides = NO_OVERRIDES,
 ) -> None:
     """Fill in every `auto` option of the draft, and validate it. With --minutes, the length is left to the clock."""
-    _follow_options(job, draft)
+    _follow_options(job, draft, device)
     budget = _budget(job, draft, splits, device, probes)
     if isinstance(job, FoundationJob):
         choice = BackboneChoice(job, splits, budget, probes)
@@ -70,7 +70,7 @@ def _choose_steps(draft: Draft[Any], build: Build, pace: Pace, device: torch.dev
         optimiser.choose_schedule(draft, build.traits.weights, device)
 
 
-def _follow_options(job: AnyJob, draft: Draft[Any]) -> None:
+def _follow_options(job: AnyJob, draft: Draft[Any], device: torch.device) -> None:
     """Choose what the options alone settle about the backbone."""
     if draft.recipe.cache_features == "on":
         draft.choose("--cache-features on needs a frozen backbone", tune_backbone="none")
@@ -79,7 +79,7 @@ def _follow_options(job: AnyJob, draft: Draft[Any]) -> None:
     weights.inherit(job.name, draft)
     if draft.recipe.backbone:
         return
-    if option := selecting_option(job, draft.recipe):
+    if option := selecting_option(job, draft.recipe, device):
         draft.choose(f"that is the job's backbone with {option}", backbone=job.default_backbone(draft.recipe))
     elif not isinstance(job, FoundationJob):
         draft.choose(USUAL, backbone=job.default_backbone(draft.recipe))
