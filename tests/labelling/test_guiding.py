@@ -224,3 +224,12 @@ def test_a_detector_learns_in_the_background_and_is_scored(monkeypatch):
     assert {shape.label for shape in session.shapes(last)} == {"block"}
     assert session.shapes(session.folder.rows[next(iter(session.book.validation))]) == []
     assert treadle.check("detect", "out", **TINY).splits == {"train": 11, "val": 3}
+
+
+def test_a_person_who_outruns_the_survey_gets_short_screens():
+    truth, session = write_loose(per_class=40), sitting()
+    session.agenda.divide(0)
+    names = [session.folder.names[row] for row in session.agenda.candidates()[:60]]
+    label(session, {name: truth[name] for name in [*names, *session.book.validation]})
+    assert len(session.screen()["pictures"]) == 12
+    assert len(surveyed(session).screen()["pictures"]) == 30

@@ -73,6 +73,7 @@ def samples(count, side, classes=4):
         ("video", {"count": 20, "error": 0.5}, USUAL),
         ("detect", {}, FROZEN),
         ("detect", {"share": 0.03}, USUAL),
+        ("detect", {"share": 0.03, "count": 30, "size": (1920, 1080)}, FROZEN),
         ("detect", {"network": "onestage"}, USUAL),
         ("detect", {"device": "cuda", "network": "onestage"}, TUNED),
         ("detect", {"device": "cuda"}, TUNED),

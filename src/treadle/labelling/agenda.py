@@ -52,7 +52,9 @@ class Agenda:
         if not len(candidates):
             return "end", candidates
         if number > 1:
-            return "teach", self.choose(candidates, number)
+            # A person who outruns the survey gets short screens, and not long ones without proposals.
+            described = max(int(self._survey.known[candidates].sum()), self._guide.at_once(0))
+            return "teach", self.choose(candidates, min(number, described))
         if not (ready := [row for row in self.ahead if row in candidates]):
             ready = self.ahead = self._survey.earliest(candidates)[:1].tolist()
         return "teach", np.array(ready[:1])

@@ -13,6 +13,7 @@ from scipy import ndimage
 import treadle
 from tests.jobkit.objects import shapes
 from tests.support import TINY, train
+from treadle.data.listing import Samples
 from treadle.data.samples import Facts, Sample
 from treadle.data.structures import outlines
 from treadle.data.structures.boxes import Box, Objects, ObjectTable
@@ -20,7 +21,7 @@ from treadle.engine.randomness import RandomSampler
 from treadle.errors import UserError
 from treadle.jobkit.graphs import on_arrays
 from treadle.jobkit.objects.batches import BoxBatches, BoxTable
-from treadle.jobkit.objects.chips import Chips
+from treadle.jobkit.objects.chips import Chips, store_chips
 from treadle.jobkit.objects.prediction import windows_around
 from treadle.jobkit.objects.predictor import ObjectPredictor
 from treadle.jobkit.objects.recipe import ObjectEvalOptions, ObjectPredictOptions
@@ -187,7 +188,7 @@ def test_training_sees_a_picture_whole_only_for_its_large_objects():
     assert not tiled_batches(COMMON).chips.is_overview.any()
     batches = tiled_batches([*COMMON, Box("rare", 100, 100, 400, 400)])
     (row,) = np.flatnonzero(batches.chips.is_overview)
-    assert batches.chips.windows[row].tolist() == [0, 0, 640, 640]
+    assert batches.chips.windows[row].tolist() == [0, 0, 960, 960]
     assert batches.objects[np.array([row])][3].tolist() == [1]
 
 
@@ -197,3 +198,17 @@ def test_a_model_remembers_that_it_learnt_from_whole_pictures_too():
     Path("data/annotations.json").write_text(json.dumps(content))
     run = train("data", "detect", size=64, tile=64, steps=2, val_fraction=0)
     assert treadle.load(run)._spec.overview
+
+
+def test_a_whole_picture_is_stored_where_its_boxes_are(context):
+    picture = Image.new("RGB", (640, 320))
+    picture.paste("red", (100, 60, 400, 260))
+    picture.save("a.png")
+    objects = Objects((Box("a", 100, 60, 400, 260),))
+    samples = Samples.of([Sample("a.png", Path("a.png"), objects, facts=Facts(1, 640, 320))])
+    recipe = DetectRecipe.parse({"size": 64, "tile": 64, "scale": "1,1"})
+    store, chips, table = store_chips(samples, recipe, SPEC.preprocessing.decoder(10**7), context)
+    rows = np.flatnonzero(chips.is_overview)
+    is_red = store.fetch(rows)[0, ..., 0].numpy() > 200
+    corners = BoxTable(table, chips, "a", crowds=False)[rows][2].ravel()
+    assert (corners + 1) / 2 * 96 == pytest.approx(outlines.extent(is_red), abs=1)

@@ -13,11 +13,11 @@ from treadle.data.arrays import Flags, Floats, Pixels, Rows
 from treadle.data.context import DataContext
 from treadle.data.listing import Annotations, Samples
 from treadle.data.samples import Sample
-from treadle.data.sources.images import Decoder
+from treadle.data.sources.images import Decoder, Size
 from treadle.data.sources.preprocessors import Stretched, forget_scenes, scene, size_for_most
 from treadle.data.sources.store import Store, open_for_steps, open_store
 from treadle.data.structures.boxes import Objects, ObjectTable
-from treadle.jobkit.objects.predictor import fit_within
+from treadle.jobkit.objects.predictor import fit_within, on_grey
 from treadle.jobkit.objects.recipe import ObjectRecipe
 from treadle.jobkit.objects.tiles import are_large, spans, tile_size
 
@@ -64,15 +64,20 @@ class Chips:
         empty = np.flatnonzero(~is_kept)
         wanted = min(len(empty), round(EMPTY_CHIPS_PER_OTHER * is_kept.sum()))
         is_kept[empty[np.linspace(0, len(empty), wanted, endpoint=False).astype(int)]] = True
-        return chips[np.flatnonzero(is_kept)] + cls._overviews(sizes, table, recipe)
+        chips = chips[np.flatnonzero(is_kept)]
+        return chips + cls._overviews(sizes, table, recipe, size_for_most(chips.sizes * chips.zooms))
 
     @classmethod
-    def _overviews(cls, sizes: Rows, table: ObjectTable, recipe: ObjectRecipe) -> Self:
-        """Take whole each picture of several tiles that has an object which is too large for them."""
-        wholes = replace(cls.whole(sizes, recipe), is_overview=np.ones(len(sizes), bool))
+    def _overviews(cls, sizes: Rows, table: ObjectTable, recipe: ObjectRecipe, shown: Size) -> Self:
+        """Take whole each picture of several tiles that has an object which is too large for them.
+
+        Its window is padded until it is `shown` as large as the other chips, since all are stored at one size.
+        """
+        wholes = cls.whole(sizes, recipe)
+        padded = np.maximum(sizes, np.divide(shown, wholes.zooms).round().astype(np.int64))
+        wholes = replace(wholes, windows=np.hstack([0 * padded, padded]), is_overview=np.ones(len(sizes), bool))
         is_large = are_large(table.corners, recipe.tile, wholes.zooms[table.pictures, 0]) & ~table.crowd
         is_large &= (sizes[table.pictures] > tile_size(recipe.tile, recipe.size)).any(axis=1)
-        is_large &= recipe.cache_features != "on"  # Cached views all have the tiles' scale.
         return wholes[np.unique(table.pictures[is_large])]
 
     def __len__(self) -> int:
@@ -123,13 +128,16 @@ def store_chips(
 
 @dataclass(frozen=True)
 class _Chipped(Stretched):
-    """The window that is a sample's target."""
+    """The window that is a sample's target. One that reaches past its picture is grey there."""
 
     def identity(self, samples: Samples[Any]) -> Iterable[object]:
         return (sample.target.tolist() for sample in samples)
 
     def load(self, sample: Sample[Any]) -> Pixels:
         whole = scene(self._decode, sample.path, sample.facts.digest)
+        if (sample.target[2:] > whole.size).any():
+            width, height = np.ceil(np.multiply(whole.size, self.size) / sample.target[2:]).astype(int).tolist()
+            return on_grey(whole, (width, height), self.size)
         return self.fit(whole.crop(sample.target.tolist()))
 
     def _decode(self, path: Path, digest: int) -> Image.Image:

@@ -30,6 +30,8 @@ COMFORTABLE_OBJECT, SMALL_OBJECT = 24, 11
 LEAST_FOR_PATCHES = {"cpu": 20, "mps": 20, "cuda": 32}
 # Tiles cost time at every prediction, so they must enlarge objects this many times. Most objects fit in half of one.
 ZOOM_WORTH_TILING, LARGEST_OBJECT_IN_TILES = 1.5, 0.5
+# For an estimate: a chip's side in tiles, and how often chips cover each pixel. Their features must fit in the cache.
+CHIP_SIDE, CHIP_OVERLAP, TILED_FEATURE_SECONDS = 2, 1.8, 720
 LEAST_TILED_SCALES, MOST_TILED_SCALE = (0.4, 0.75), 1.15
 # A region head sees 64 pixels across. Where the smaller objects keep that many, a CPU may shrink pictures this much.
 AMPLE_OBJECT, SHRINKING = 64, 0.75
@@ -60,16 +62,29 @@ DETAILS = Profile(30, 2.5e8)
 CACHED_LENGTH = 1.6
 
 
-def suitability(train: Samples[Objects], budget: Budget) -> Suitability:
-    size = _whole_size(train, budget.device)
-    work = 2 * len(train) * foundation.cost(*(side * foundation.PATCH / TOKEN_STRIDE for side in size))
+def suitability(train: Samples[Objects], budget: Budget, profile: Profile) -> Suitability:
+    """Judge by the input that a run would choose without options: whole pictures, or tiles."""
     if foundation.shorter_side(train) < foundation.TINY_SCENE:
         return foundation.TOO_SMALL
-    if _small_side(train, np.array(size)) < LEAST_FOR_PATCHES[budget.device.type]:
+    whole, tiled = _whole_size(train, budget.device), (USUAL_SIDE[budget.device.type],) * 2
+    side, work = _small_side(train, np.array(whole)), len(train) * _feature_work(*whole)
+    least = LEAST_FOR_PATCHES[budget.device.type]
+    if side < min(least, profile.least_whole) and (tile := _tile(train, whole, tiled)):
+        table, zoom = ObjectTable.of(train), max(_tile_size(train, tile, tiled)) / tile
+        chips = CHIP_OVERLAP * train.sizes.prod(axis=1).sum() / (CHIP_SIDE * tile) ** 2
+        side, work = _smaller(table, _sides(table)) * zoom, chips * _feature_work(*[CHIP_SIDE * tile * zoom] * 2)
+        if work > Budget.usual(budget.device).work(TILED_FEATURE_SECONDS, share=1):
+            return Suitability("a transformer would take too long over so many tiles")
+    if side < least:
         return Suitability("many objects are too small for a transformer's patches")
     if budget.seconds is not None and work > budget.work(foundation.FEATURE_SECONDS, share=0.5):
         return foundation.NO_TIME
     return Suitability()
+
+
+def _feature_work(width: float, height: float) -> float:
+    """Estimate the work on the features of an input and of its mirror image."""
+    return 2 * foundation.cost(*(side * foundation.PATCH / TOKEN_STRIDE for side in (width, height)))
 
 
 def network_for(recipe: ObjectRecipe) -> str:

@@ -96,7 +96,7 @@ class ObjectJob(FoundationJob[R, S, Objects], AuditsWithModel):
         return settle_boxes(samples, context)
 
     def suitability(self, recipe: R, splits: Splits[Objects], budget: Budget) -> Suitability:
-        return decide.suitability(splits.train, budget)
+        return decide.suitability(splits.train, budget, self.profile)
 
     def foundation_network(self, device: torch.device) -> str:
         return ONE_STAGE if device.type == "cuda" else JOINED
