@@ -91,12 +91,13 @@ def typed_dicts() -> Iterator[str]:
     alike = {name: forms[0] for name, forms in shared.items() if len(set(forms)) == 1}
     config = Option((*PATH, "None"), "A YAML file of options, which keywords override.")
     yield typed_dict("CommonOptions", "TypedDict", "Options that are alike in every job.", {"config": config} | alike)
+    stepping = [own for own in jobs.values() if "epochs" in own]
     varying = {
-        name: Option(tuple(kind for form in forms for kind in form.types), "Its meaning depends on the job.")
-        for name, forms in shared.items()
-        if name not in alike
+        name: Option(tuple(kind for own in stepping for kind in own[name].types), "Its meaning depends on the job.")
+        for name in first
+        if name not in alike and all(name in own for own in stepping)
     }
-    yield typed_dict("AnyJobOptions", "CommonOptions", "Options that every job has.", varying)
+    yield typed_dict("AnyJobOptions", "CommonOptions", "Options of every job that trains by steps.", varying)
     for task, options in jobs.items():
         own = {name: option for name, option in options.items() if name not in alike}
         yield typed_dict(options_name(task), "CommonOptions", f"The options of {task}.", own)

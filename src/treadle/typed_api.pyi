@@ -84,7 +84,7 @@ class CommonOptions(TypedDict, total=False):
     """Send the recipe, curves and metrics there too."""
 
 class AnyJobOptions(CommonOptions, total=False):
-    """Options that every job has."""
+    """Options of every job that trains by steps."""
 
     backbone: str | None
     """Its meaning depends on the job."""
@@ -94,7 +94,59 @@ class AnyJobOptions(CommonOptions, total=False):
     """Its meaning depends on the job."""
     size: Sequence[int] | int | str | None
     """Its meaning depends on the job."""
-    tune_backbone: Literal["all", "none"] | Literal["auto"] | Literal["none"] | Literal["all"] | None
+    tune_backbone: Literal["all", "none"] | Literal["auto"] | Literal["all"] | None
+    """Its meaning depends on the job."""
+    epochs: int | Literal["auto"] | None
+    """Its meaning depends on the job."""
+    steps: int | None
+    """Its meaning depends on the job."""
+    minutes: float | None
+    """Its meaning depends on the job."""
+    epoch_steps: int | Literal["auto"] | None
+    """Its meaning depends on the job."""
+    batch_size: int | Literal["auto"] | None
+    """Its meaning depends on the job."""
+    accumulate: int | Literal["auto"] | None
+    """Its meaning depends on the job."""
+    patience: int
+    """Its meaning depends on the job."""
+    optimizer: (
+        Literal["sgd", "nag", "adam", "adamw", "muon"] | Literal["auto"] | Literal["sgd", "nag", "adam", "adamw"] | None
+    )
+    """Its meaning depends on the job."""
+    lr: float | Literal["auto"] | None
+    """Its meaning depends on the job."""
+    momentum: float
+    """Its meaning depends on the job."""
+    betas: Sequence[float] | float | str
+    """Its meaning depends on the job."""
+    weight_decay: float | Literal["auto"] | None
+    """Its meaning depends on the job."""
+    clip: float | Literal["auto"] | None
+    """Its meaning depends on the job."""
+    head_lr_factor: float | Literal["auto"] | None
+    """Its meaning depends on the job."""
+    layer_decay: float | Literal["auto"] | None
+    """Its meaning depends on the job."""
+    schedule: Literal["cosine", "step", "poly", "constant"]
+    """Its meaning depends on the job."""
+    warmup: float | Literal["auto"] | None
+    """Its meaning depends on the job."""
+    milestones: Sequence[float] | float | str
+    """Its meaning depends on the job."""
+    decay_factor: float
+    """Its meaning depends on the job."""
+    final_lr: float
+    """Its meaning depends on the job."""
+    ema: float | Literal["auto"] | None
+    """Its meaning depends on the job."""
+    compile: Literal["on", "off"] | bool | Literal["auto"] | None
+    """Its meaning depends on the job."""
+    sync_batchnorm: bool
+    """Its meaning depends on the job."""
+    flip: Literal["none", "horizontal", "vertical", "both"] | Literal["auto"] | None
+    """Its meaning depends on the job."""
+    color: float | Literal["auto"] | None
     """Its meaning depends on the job."""
 
 class ClassifyOptions(CommonOptions, total=False):

@@ -14,7 +14,9 @@ from treadle.jobs.classify.job import Classify
 @pytest.mark.slow
 def test_every_job_passes(monkeypatch, capsys):
     monkeypatch.setitem(doctor.BRIEF, "steps", 2)
-    monkeypatch.setattr(doctor, "default_architectures", lambda job: [doctor.SMALL] * (job.name == "segment"))
+    monkeypatch.setattr(
+        doctor, "default_architectures", lambda job, device: [doctor.SMALL] * (job.name in ("segment", "anomaly"))
+    )
     assert main(["doctor", "--json"]) == 0
     report = json.loads(capsys.readouterr().out)
     assert report["machine"]["torch"] == torch.__version__

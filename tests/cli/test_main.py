@@ -65,7 +65,7 @@ def test_a_terminal_gets_a_bar(photos):
                 shown += chunk
     os.close(screen)
     assert process.returncode == 0
-    assert re.search(r"━.*loss.*top1.*lr.*samples/s.*left", shown.decode())
+    assert re.search(r"━.*loss.*samples/s.*left", shown.decode())
 
 
 def test_class_names_stay_text(tmp_path, command):

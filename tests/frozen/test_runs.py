@@ -21,6 +21,8 @@ ARCHIVES = {
 # These two magnify rounding: a change in the weights' last bit moves a loss by up to 0.3% and 3.6%, so another
 # processor does too. Wrong batches move one by at least 7% and 13%.
 TOLERANCES = {"0.2.0-instance": 0.01, "0.2.0-pose": 0.07}
+# Tiles are now aimed at objects, so these go on with other samples.
+OTHER_SAMPLES = {"0.2.0-detect-tiles"}
 
 
 class NoteState(treadle.Extension):
@@ -57,6 +59,7 @@ def test_a_stopped_run_takes_up_its_state_and_finishes(name):
         path for path, leaf in leaves(stored).items() if path not in taken_up or not equal(leaf, taken_up[path])
     ] == []
     (expected,), last = untimed([case["last_record"]]), history(run)[-1]
+    expected = {key: value for key, value in expected.items() if name not in OTHER_SAMPLES or "loss" not in key}
     assert {key: last[key] for key in expected} == pytest.approx(expected, rel=TOLERANCES.get(name, 1e-3), abs=1e-4)
     assert treadle.load(run).task == case["task"]
 

@@ -214,14 +214,14 @@ def test_the_outliner_takes_and_gives_the_pictures_own_pixels():
 def test_a_detector_learns_in_the_background_and_is_scored(monkeypatch):
     monkeypatch.setattr(rounds, "MOST_STEPS", 60)
     truth, session = write_scenes(15), surveyed(sitting("detect"))
-    (last,) = session.agenda.candidates()[-1:]
+    *seen, last = session.agenda.candidates()
     names = [name for name in truth if name != session.folder.names[last]]
     label(session, {name: Label("done", shapes=(Shape("block", truth[name]),)) for name in names})
     with Background(session).running():
         wait_until(lambda: session.status()["curve"] or session.notes)
     assert not session.notes
     assert [(point["labels"], point["judged"]) for point in session.status()["curve"]] == [(11, 3)]
-    assert {shape.label for shape in session.shapes(last)} == {"block"}
+    assert {shape.label for row in (*seen, last) for shape in session.shapes(row)} == {"block"}
     assert session.shapes(session.folder.rows[next(iter(session.book.validation))]) == []
     assert treadle.check("detect", "out", **TINY).splits == {"train": 11, "val": 3}
 

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 
 import treadle
 from tests.support import CrashAt, history, same, train, untimed, weights
-from tests.test_contract import CASES, JOBS, briefly
+from tests.test_contract import CASES, STEPPING, briefly
 
 LIKE_CROSS_ENTROPY = {
     "classify": {"label_smoothing": 0},
@@ -34,7 +34,7 @@ def losses(run):
     return [record["train/loss"] for record in history(run)]
 
 
-@pytest.mark.parametrize("task", JOBS)
+@pytest.mark.parametrize("task", STEPPING)
 @pytest.mark.matrix("classify")
 def test_a_transform_takes_effect_and_resumes_exactly(task):
     options = {"transform": noisy, "steps": 4, "save_every": 2, "eval_every": 0}

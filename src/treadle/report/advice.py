@@ -12,7 +12,7 @@ def next_step(run: Summary) -> str:
     if run.recipe.get("task") == "search":
         return "Train the network that was found as a classifier, and judge it by that run."
     if not run.metrics:
-        return "Nothing has scored this model. Label some new pictures, and give them to eval."
+        return "Nothing has scored this model. Give eval some new pictures whose answers you know."
     name, value = next(iter(run.metrics.items()))
     if run.verdict.warnings:
         return "Some classes or answers are weak, as the remarks say. Look at their mistakes, and add examples."

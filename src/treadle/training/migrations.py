@@ -26,7 +26,8 @@ VERSION_1_DEFAULTS: dict[str, tuple[Any, ...]] = {
     "head_lr_factor": (1, 3),
     "ignore": (255,),
     "mosaic": (0.5,),
-    "network": ("unet",),
+    "network": ("unet", "onestage"),
+    "optimizer": ("adamw",),
     "scale": ([0.75, 1.33], [0.75, 1.5]),
 }
 

@@ -58,7 +58,7 @@ def choose_evaluations(draft: Draft[Any], evaluations: int | None) -> None:
 
 def usable_precision(recipe: BaseRecipe, device: torch.device, fastest: Precision | None = None) -> Precision:
     # oneDNN's bf16 convolution goes wrong where it strides over a map of one pixel.
-    shrinks_to_a_pixel = device.type == "cpu" and min(recipe.size) <= STRIDE // 2
+    shrinks_to_a_pixel = device.type == "cpu" and min(recipe.size or [STRIDE]) <= STRIDE // 2
     return recipe.precision or ("fp32" if shrinks_to_a_pixel else fastest or fastest_precision(device))
 
 

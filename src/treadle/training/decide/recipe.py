@@ -47,16 +47,22 @@ def decide(
     pace = _decide_for_job(job, draft, splits, budget, overrides)
     _choose_flip(draft, probes)
 
+    if not isinstance(draft.recipe, Recipe):  # A fit keeps the recipe that it is planned with.
+        _choose_precision(draft, device, probes)
     build = probes.build(draft.recipe)
     draft.adopt("the job chose it", build.recipe)
     draft.choose("this backbone is at its best when it trains", tune_backbone="all")
-    precision = optimiser.usable_precision(draft.recipe, device, probes.fastest_precision())
-    draft.choose("that is the fastest that works here", precision=precision)
+    _choose_precision(draft, device, probes)
     if isinstance(draft.recipe, Recipe):
         _choose_steps(draft, build, pace, device)
     else:
         draft.choose("a fit is evaluated once", eval_every=1)
     draft.recipe = draft.recipe.validated()
+
+
+def _choose_precision(draft: Draft[Any], device: torch.device, probes: Probes) -> None:
+    precision = optimiser.usable_precision(draft.recipe, device, probes.fastest_precision())
+    draft.choose("that is the fastest that works here", precision=precision)
 
 
 def _choose_steps(draft: Draft[Any], build: Build, pace: Pace, device: torch.device) -> None:
