@@ -144,9 +144,9 @@ def test_the_command_ends_with_totals_and_writes_events_tracks_and_a_video(finde
     command = ["predict", finder, "belt.avi", "belt.avi", "--line", UPRIGHT, "--line", "0,9,400,9", "--zone", SQUARE]
     assert main([*command, "--out", "out"]) == 0
     totals = [
-        "line 1: 0 0 left, 1 right",
+        "line 1: 0 (0 left, 1 right)",
         "line 2: nothing crossed",
-        "zone 1: 0 1 entered, 1.6 s each; 1 object inside",
+        "zone 1: 0 (1 entered, 1.6 s each); 1 object inside",
     ]
     assert capsys.readouterr().out.splitlines() == [f"belt.avi  {total}" for total in totals] * 2
     events = [(row["frame"], row["place"], row["event"], row["id"], row["seconds"]) for row in rows("out/events.csv")]

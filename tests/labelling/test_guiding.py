@@ -162,7 +162,7 @@ def test_a_given_models_classes_become_those_that_people_give_them():
     truth, session = write_scenes(3), sitting("detect")
 
     class Stranger:
-        def predict(self, picture):
+        def predict(self, picture, threshold):
             return [treadle.Detection(None, [list(truth["0.png"]), [150, 100, 190, 140]], ["zebra", "car"], [0.9, 0.9])]
 
     proposer = Proposer(Stranger(), session.book, session.survey)

@@ -23,13 +23,15 @@ from treadle.labelling.survey import Survey
 # A proposal that overlaps an object by the first is about that object, and by the second needs no correction.
 SAME_OBJECT, GOOD_ENOUGH = 0.5, 0.7
 WEIGHED_PER_PICK, MOST_COMPARED = 2, 12
+FEWEST_FOR_THRESHOLDS, LEAST_SCORE = 20, 0.05
 
 
 class Proposer:
     """A model, and what it has found so far."""
 
-    def __init__(self, model: Model[Any], book: LabelBook, survey: Survey) -> None:
+    def __init__(self, model: Model[Any], book: LabelBook, survey: Survey, threshold: float | None = None) -> None:
         self._model, self._book, self._survey, self._lock = model, book, survey, threading.Lock()
+        self._threshold = threshold
         self._found: dict[int, tuple[list[Shape], float]] = {}
 
     def doubt(self, row: int) -> float:
@@ -45,7 +47,8 @@ class Proposer:
         if row not in self._found:
             with self._lock:
                 if row not in self._found:
-                    (found,) = self._model.predict(self._survey.decoder(self._book.folder.paths[row]))
+                    picture = self._survey.decoder(self._book.folder.paths[row])
+                    (found,) = self._model.predict(picture, threshold=self._threshold)
                     doubt = 1 - float(np.mean(found.scores)) if found.scores else 0.5
                     self._found[row] = _shapes_of(found), doubt
         return self._found[row]
@@ -77,12 +80,27 @@ class ObjectGuide(Guide):
 
     def adopt(self, model: Model[Any]) -> None:
         """Propose with a newly trained model, unless the given one needs fewer corrections on validation."""
-        learnt, labels = Proposer(model, self.book, self.survey), list(self.book.done()[VAL].items())[:MOST_COMPARED]
+        learnt = Proposer(model, self.book, self.survey, self._early_threshold(model))
+        labels = list(self.book.done()[VAL].items())[:MOST_COMPARED]
 
         def corrections(proposer: Proposer) -> int:
             return sum(count_corrections(proposer.shapes(self.book.folder.rows[n]), own.shapes) for n, own in labels)
 
         self._proposer = self._given if self._given and corrections(self._given) <= corrections(learnt) else learnt
+
+    def _early_threshold(self, model: Model[Any]) -> float | None:
+        """Find the score at which a model proposes as many objects as are labelled, until validation can choose one.
+
+        A briefly trained model is unsure of everything, and would propose nothing at the usual threshold.
+        """
+        done = self.book.done()
+        if sum(len(label.shapes) for label in done[VAL].values()) >= FEWEST_FOR_THRESHOLDS:
+            return None
+        labels = list((done[TRAIN] | done[VAL]).items())[-MOST_COMPARED:]
+        pictures = (self.survey.decoder(self.book.folder.paths[self.book.folder.rows[name]]) for name, _ in labels)
+        scores = [score for found in model.iter_predict(pictures, threshold=LEAST_SCORE) for score in found.scores]
+        objects = sum(len(label.shapes) for _, label in labels)
+        return min(sorted(scores, reverse=True)[:objects], default=None)
 
     def choose(self, candidates: Rows, number: int) -> Rows:
         (vectors, known), done = self.survey.vectors(), self.rows_of(self.book.done()[TRAIN])

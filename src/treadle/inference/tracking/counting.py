@@ -106,7 +106,7 @@ class Line(Place):
 
     def describe(self) -> str:
         parts = (
-            f"{label} " + ", ".join(f"{self.crossings[label, way]:,} {way}" for way in self.directions)
+            f"{label} ({', '.join(f'{self.crossings[label, way]:,} {way}' for way in self.directions)})"
             for label in sorted({label for label, _ in self.crossings})
         )
         return f"{self.name}: {'; '.join(parts) or 'nothing crossed'}"
@@ -165,7 +165,7 @@ class Zone(Place):
 
     def describe(self) -> str:
         parts = [
-            f"{label} {self.entries[label]:,} entered, {seconds / self.entries[label]:.1f} s each"
+            f"{label} ({self.entries[label]:,} entered, {seconds / self.entries[label]:.1f} s each)"
             for label, seconds in sorted(self.seconds().items())
         ]
         return f"{self.name}: {'; '.join([*parts, count(len(self._stays), 'object') + ' inside'])}"

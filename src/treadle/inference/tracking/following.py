@@ -87,7 +87,7 @@ class Follower:
 
     def _tally(self, events: list[Event], ids: list[int]) -> Tally:
         tracked = self._ended + Counter(track.label for track in self._associator.tracks if track.is_confirmed)
-        listed = ", ".join(f"{label} {number:,}" for label, number in sorted(tracked.items()))
+        listed = ", ".join(f"{label} ({number:,})" for label, number in sorted(tracked.items()))
         return Tally(
             self._step,
             [dict(line.crossings) for line in self._lines],
