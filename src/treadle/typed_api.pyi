@@ -502,8 +502,8 @@ class SegmentOptions(CommonOptions, total=False):
     backbone: str | None
     """A timm model, by name, as hf-hub:OWNER/NAME or as a folder; or facebook/dinov2-small and its siblings. Auto takes
     that of --weights, or else follows the data and the device."""
-    network: Literal["light", "unet", "fpn", "pspnet", "deeplabv3", "deeplabv3plus"] | Literal["auto"] | None
-    """The decoder on the backbone. Auto is light on DINOv2, and else unet."""
+    network: Literal["joined", "light", "unet", "fpn", "pspnet", "deeplabv3", "deeplabv3plus"] | Literal["auto"] | None
+    """The decoder on the backbone. Auto is joined on frozen DINOv2, light on a tuned one, and else unet."""
     pretrained: bool
     """Download the backbone's pretrained weights, unless --weights is given."""
     size: Sequence[int] | int | str | None
@@ -524,8 +524,9 @@ class SegmentOptions(CommonOptions, total=False):
     """Compute each batch in this many pieces. Auto is 1, if that fits."""
     patience: int
     """Stop after this many evaluations without a new best; 0 for never."""
-    optimizer: Literal["sgd", "nag", "adam", "adamw", "muon"]
-    """nag is SGD with Nesterov momentum. muon is adamw, but for the kernels of the head's hidden layers."""
+    optimizer: Literal["sgd", "nag", "adam", "adamw", "muon"] | Literal["auto"] | None
+    """nag is SGD with Nesterov momentum. muon is adamw, but for the kernels of the head's hidden layers. Auto is muon
+    for joined, and else adamw."""
     lr: float | Literal["auto"] | None
     """The peak rate. Auto follows the optimiser, backbone and batch."""
     momentum: float
@@ -565,9 +566,9 @@ class SegmentOptions(CommonOptions, total=False):
     color: float
     """How far brightness, contrast and saturation vary."""
     output_stride: int | Literal["auto"] | None
-    """Dilate the backbone to 8 or 16. Auto is 32 for light, unet and fpn, 16 for deeplabv3plus, and else 8."""
+    """Dilate the backbone to 8 or 16. Auto is 8 for pspnet and deeplabv3, 16 for deeplabv3plus, and else 32."""
     aux_weight: float | Literal["auto"] | None
-    """The weight of an auxiliary head's loss; 0 for no such head. Auto is 0.4, and 0 for light."""
+    """The weight of an auxiliary head's loss; 0 for no such head. Auto is 0.4, and 0 for joined and light."""
     loss: Literal["ce", "focal", "dice", "ce+dice", "focal+dice"]
     """ce is cross-entropy."""
     class_weights: Sequence[Literal["none", "balanced"]] | str | Sequence[float] | float

@@ -24,7 +24,7 @@ CASES = {
     "multitask": {},
     "face": {"flip": "horizontal"},
     "video": {"network": "motion", "segments": 3},
-    "segment": {"network": "light", "turns": True},
+    "segment": {"network": "joined", "turns": True},
     "detect": {"size": 64},
     "track": {"size": 95},
     "autoencode": {},

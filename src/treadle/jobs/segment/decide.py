@@ -14,7 +14,7 @@ from treadle.jobkit import foundation
 from treadle.jobkit.defaults import DENSE_EVALUATIONS, SIZE_FITS, USUAL, Pace, choose_dense_training
 from treadle.jobkit.foundation import Budget, Suitability, shorter_side
 from treadle.jobs.segment import batches
-from treadle.jobs.segment.recipe import SegmentRecipe
+from treadle.jobs.segment.recipe import JOINED, LIGHT, SegmentRecipe
 from treadle.jobs.segment.spec import STRIDE
 from treadle.nn import catalog
 from treadle.nn.backbone import TOKEN_STRIDE
@@ -22,7 +22,8 @@ from treadle.nn.backbone import TOKEN_STRIDE
 LARGEST_BASE_SIZE = {"cpu": 192, "mps": 384, "cuda": 576}
 # The first of each is the default.
 OUTPUT_STRIDES = {
-    "light": (32,),
+    JOINED: (32,),
+    LIGHT: (32,),
     "unet": (32, 16, 8),
     "fpn": (32,),
     "pspnet": (8, 16, 32),
@@ -83,8 +84,9 @@ def _foundation_base_size(train: Samples[Mask], budget: Budget) -> int:
 
 
 def _choose_for_foundation(draft: Draft[SegmentRecipe], train: Samples[Mask], budget: Budget) -> None:
-    if not draft.recipe.aux_weight and draft.recipe.output_stride in (None, *OUTPUT_STRIDES["light"]):
-        draft.choose("a foundation model's features need little decoding", network="light")
+    if not draft.recipe.aux_weight and draft.recipe.output_stride in (None, *OUTPUT_STRIDES[LIGHT]):
+        network = JOINED if draft.recipe.tune_backbone == "none" else LIGHT
+        draft.choose("a foundation model's features need little decoding", network=network)
     if not draft.recipe.size:
         base_size = max(2 * STRIDE, _foundation_base_size(train, budget))
         draft.choose("that gives the transformer as many patches as the device can afford", base_size=base_size)
@@ -100,10 +102,11 @@ def _choose_for_foundation(draft: Draft[SegmentRecipe], train: Samples[Mask], bu
 def _choose_network(draft: Draft[SegmentRecipe]) -> None:
     draft.choose(USUAL, network="unet", scale=(0.75, 1.5))
     network = draft.recipe.network
-    aux_weight, strides = 0 if network == "light" else 0.4, OUTPUT_STRIDES[network]
-    draft.choose(f"that is usual for {network}", aux_weight=aux_weight, output_stride=strides[0])
-    if network == "light" and draft.recipe.aux_weight:
-        raise UserError("--network light has no auxiliary head. Leave out --aux-weight, or choose another.")
+    is_light, strides = network in (JOINED, LIGHT), OUTPUT_STRIDES[network]
+    draft.choose("that trains this network soonest", optimizer="muon" if network == JOINED else "adamw")
+    draft.choose(f"that is usual for {network}", aux_weight=0 if is_light else 0.4, output_stride=strides[0])
+    if is_light and draft.recipe.aux_weight:
+        raise UserError(f"--network {network} has no auxiliary head. Leave out --aux-weight, or choose another.")
     if draft.recipe.output_stride not in strides:
         raise UserError(f"--network {network} takes an --output-stride of {' or '.join(map(str, strides))}.")
 

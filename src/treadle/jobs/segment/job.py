@@ -56,7 +56,7 @@ from treadle.jobs.segment.model import (
 )
 from treadle.jobs.segment.objective import PixelCriterion, PixelLosses, enlarge_logits
 from treadle.jobs.segment.predictor import MaskPredictor, colours
-from treadle.jobs.segment.recipe import OPTIONS, SegmentEvalOptions, SegmentRecipe
+from treadle.jobs.segment.recipe import JOINED, LIGHT, OPTIONS, SegmentEvalOptions, SegmentRecipe
 from treadle.jobs.segment.spec import STRIDE, SegmenterSpec
 from treadle.nn import timm_models
 from treadle.nn.backbone import TOKEN_STRIDE, takes_any_size
@@ -75,7 +75,7 @@ class Segment(
     predictor = MaskPredictor
 
     def foundation_network(self, device: torch.device) -> str:
-        return "light"
+        return JOINED
 
     def write_digits(self, folder: Path) -> None:
         layouts.write_digits(folder)
@@ -150,7 +150,7 @@ class Segment(
         return batch | {"labels": labels.where(unlabelled, batch["labels"]), "counted": batch["counted"] | unlabelled}
 
     def network(self, spec: SegmenterSpec, pretrained: bool) -> Network:
-        return (LightSegmenter if spec.network == "light" else PyramidSegmenter)(spec, pretrained)
+        return (LightSegmenter if spec.network in (JOINED, LIGHT) else PyramidSegmenter)(spec, pretrained)
 
     def metrics(self, spec: SegmenterSpec) -> dict[str, bool]:
         return {"miou": False, "pixel_accuracy": False, "loss": True}

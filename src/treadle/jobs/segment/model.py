@@ -17,6 +17,7 @@ from treadle.data.sources.images import Size
 from treadle.engine.devices import in_fastest_layout
 from treadle.engine.workarounds import Replacing
 from treadle.jobs.segment.classes import never_predicted
+from treadle.jobs.segment.recipe import JOINED
 from treadle.jobs.segment.spec import STRIDE, SegmenterSpec
 from treadle.nn import catalog
 from treadle.nn.backbone import MapBackbone
@@ -63,7 +64,7 @@ class LightSegmenter(Segmenter):
 
     def __init__(self, spec: SegmenterSpec, pretrained: bool) -> None:
         super().__init__()
-        self.backbone = catalog.map_backbone(spec, pretrained, (16,))
+        self.backbone = catalog.map_backbone(spec, pretrained, (16,), is_deep=spec.network == JOINED)
         self.decoder = LightDecoder(self.backbone.channels[0])
         self.head, self.fine_head = (nn.Conv2d(width, len(spec.classes), 1) for width in (WIDTH, FINE_WIDTH))
 

@@ -6,9 +6,11 @@ from pydantic import AfterValidator, NonNegativeFloat, NonNegativeInt, PositiveF
 
 from treadle.config.inference import EvalOptions, PredictOptions
 from treadle.config.options import AUTO, Auto, Listed, Options, option
-from treadle.config.recipe import Augmentation, JobOptions, ScaleRange, TaughtRecipe
+from treadle.config.recipe import OPTIMISER, Augmentation, JobOptions, Optimiser, ScaleRange, TaughtRecipe
 
-DecoderName = Literal["light", "unet", "fpn", "pspnet", "deeplabv3", "deeplabv3plus"]
+DecoderName = Literal["joined", "light", "unet", "fpn", "pspnet", "deeplabv3", "deeplabv3plus"]
+# One decoder. In the first, it also reads a transformer's earlier tokens.
+JOINED, LIGHT = "joined", "light"
 
 
 def _stride(value: int) -> int:
@@ -21,13 +23,16 @@ class SegmentRecipe(Augmentation, TaughtRecipe):
     title = "Segmentation"
     usual_batch_size = 16
     sizing = ("size", "base_size")
-    network: Auto[DecoderName] = option(AUTO, "The decoder on the backbone. Auto is light on DINOv2, and else unet.")
+    network: Auto[DecoderName] = option(
+        AUTO, "The decoder on the backbone. Auto is joined on frozen DINOv2, light on a tuned one, and else unet."
+    )
+    optimizer: Auto[Optimiser] = option(AUTO, f"{OPTIMISER} Auto is muon for joined, and else adamw.")
     schedule: Literal["cosine", "step", "poly", "constant"] = option("poly", "How the rate falls.")
     output_stride: Auto[Annotated[int, AfterValidator(_stride)]] = option(
-        AUTO, "Dilate the backbone to 8 or 16. Auto is 32 for light, unet and fpn, 16 for deeplabv3plus, and else 8."
+        AUTO, "Dilate the backbone to 8 or 16. Auto is 8 for pspnet and deeplabv3, 16 for deeplabv3plus, and else 32."
     )
     aux_weight: Auto[NonNegativeFloat] = option(
-        AUTO, "The weight of an auxiliary head's loss; 0 for no such head. Auto is 0.4, and 0 for light."
+        AUTO, "The weight of an auxiliary head's loss; 0 for no such head. Auto is 0.4, and 0 for joined and light."
     )
     loss: Literal["ce", "focal", "dice", "ce+dice", "focal+dice"] = option("ce+dice", "ce is cross-entropy.")
     class_weights: Listed[tuple[Literal["none", "balanced"]] | tuple[NonNegativeFloat, ...]] = option(
