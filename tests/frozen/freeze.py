@@ -27,7 +27,7 @@ NETWORKS = {
     "multitask": ["linear"],
     "face": ["embedding", "mobilefacenet"],
     "video": ["tsn", "i3d", "motion"],
-    "segment": ["light", "unet", "fpn", "pspnet", "deeplabv3", "deeplabv3plus"],
+    "segment": ["joined", "light", "unet", "fpn", "pspnet", "deeplabv3", "deeplabv3plus"],
     "detect": ["onestage", "joined", "fasterrcnn", "ssd"],
     "instance": ["onestage", "joined"],
     "pose": ["onestage"],

@@ -20,7 +20,7 @@ from treadle.labelling import choosing, classes, rounds
 from treadle.labelling.background import Background
 from treadle.labelling.guide import Point, Progress
 from treadle.labelling.labels import Label, Shape
-from treadle.labelling.objects import Proposer, count_corrections
+from treadle.labelling.objects import ObjectGuide, Proposer, count_corrections
 from treadle.labelling.outlining import Outliner
 
 
@@ -158,14 +158,41 @@ def test_corrections_are_counted_once_for_each_object():
     assert count_corrections([right, renamed, shifted, stray], true) == 4
 
 
+class Finding:
+    """A model that finds these classes and boxes in every picture."""
+
+    def __init__(self, *objects):
+        labels, boxes = zip(*objects, strict=True)
+        self._found = treadle.Detection(None, list(map(list, boxes)), list(labels), [0.9] * len(objects))
+
+    def predict(self, picture, threshold):
+        return [self._found]
+
+    def iter_predict(self, pictures, threshold):
+        return (self._found for _ in pictures)
+
+
+def test_an_object_that_a_model_gives_two_classes_is_proposed_once():
+    write_scenes(1)
+    session = sitting("detect")
+    session.guide.adopt(Finding(("cat", (10, 10, 60, 60)), ("dog", (11, 10, 60, 62)), ("dog", (30, 10, 80, 60))))
+    assert [(shape.label, shape.box[0]) for shape in session.shapes(0)] == [("cat", 10), ("dog", 30)]
+
+
+def test_the_learnt_model_names_the_boxes_that_a_given_one_places_better():
+    write_scenes(3)
+    session, left, right = sitting("detect"), (10, 10, 60, 60), (100, 10, 150, 60)
+    session.book.reserve(["0.png"])
+    label(session, {"0.png": Label("done", shapes=(Shape("pug", left), Shape("collie", right)))})
+    guide = ObjectGuide(session.book, session.survey, 0, Finding(("dog", left), ("dog", right)), None)
+    guide.adopt(Finding(("collie", (112, 10, 162, 60)), ("pug", (22, 10, 72, 60))))
+    assert [(shape.label, shape.box) for shape in guide.shapes(1)] == [("pug", left), ("collie", right)]
+
+
 def test_a_given_models_classes_become_those_that_people_give_them():
     truth, session = write_scenes(3), sitting("detect")
-
-    class Stranger:
-        def predict(self, picture, threshold):
-            return [treadle.Detection(None, [list(truth["0.png"]), [150, 100, 190, 140]], ["zebra", "car"], [0.9, 0.9])]
-
-    proposer = Proposer(Stranger(), session.book, session.survey)
+    stranger = Finding(("zebra", truth["0.png"]), ("car", (150, 100, 190, 140)))
+    proposer = Proposer(stranger, session.book, session.survey)
     assert [shape.label for shape in proposer.shapes(0)] == ["zebra", "car"]
     label(session, {"0.png": Label("done", shapes=(Shape("tiger", truth["0.png"]),))})
     assert [(shape.label, shape.proposed) for shape in proposer.shapes(1)] == [("tiger", True)]

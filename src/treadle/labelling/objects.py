@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from msgspec import structs
 
-from treadle.data.arrays import Rows
+from treadle.data.arrays import Floats, Rows
 from treadle.data.structures import outlines, pairs
 from treadle.inference.model import Model
 from treadle.jobkit.objects.prediction import Detection
@@ -73,6 +73,7 @@ class ObjectGuide(Guide):
         super().__init__(book, survey, seed)
         self.outliner, self.learnt = outliner, Progress("mAP")
         self._given = self._proposer = Proposer(model, book, survey) if model else None
+        self._latest: Proposer | None = None
         self._outlined: dict[tuple[int, Shape], Shape] = {}
 
     def at_once(self, done: int) -> int:
@@ -80,11 +81,12 @@ class ObjectGuide(Guide):
 
     def adopt(self, model: Model[Any]) -> None:
         """Propose with a newly trained model, unless the given one needs fewer corrections on validation."""
-        learnt = Proposer(model, self.book, self.survey, self._early_threshold(model))
+        self._latest = learnt = Proposer(model, self.book, self.survey, self._early_threshold(model))
         labels = list(self.book.done()[VAL].items())[:MOST_COMPARED]
 
         def corrections(proposer: Proposer) -> int:
-            return sum(count_corrections(proposer.shapes(self.book.folder.rows[n]), own.shapes) for n, own in labels)
+            proposed = (self._propose(proposer, self.book.folder.rows[name]) for name, _ in labels)
+            return sum(map(count_corrections, proposed, (label.shapes for _, label in labels)))
 
         self._proposer = self._given if self._given and corrections(self._given) <= corrections(learnt) else learnt
 
@@ -117,11 +119,20 @@ class ObjectGuide(Guide):
         return [None] * len(rows)
 
     def shapes(self, row: int) -> list[Shape]:
-        shapes = self._proposer.shapes(row) if self._proposer else []
+        shapes = self._propose(self._proposer, row) if self._proposer else []
         return [self._with_outline(row, shape) for shape in shapes]
 
     def progress(self) -> Progress:
         return self.learnt
+
+    def _propose(self, proposer: Proposer, row: int) -> list[Shape]:
+        """Give a model's objects. A given model may place them better, but the learnt one knows these classes."""
+        shapes = _distinct(proposer.shapes(row))
+        if proposer is self._given and self._latest:
+            named = _distinct(self._latest.shapes(row))
+            for ours, theirs in _match(shapes, named, SAME_OBJECT).items():
+                shapes[ours] = structs.replace(shapes[ours], label=named[theirs].label)
+        return shapes
 
     def _with_outline(self, row: int, shape: Shape) -> Shape:
         """Outline a proposal's box, since SAM follows edges better than a model that has seen few pictures."""
@@ -139,9 +150,22 @@ def count_corrections(proposed: Sequence[Shape], true: Sequence[Shape]) -> int:
     return len(true) - right + len(proposed) - len(_match(proposed, true, SAME_OBJECT))
 
 
+def _distinct(shapes: Sequence[Shape]) -> list[Shape]:
+    """Keep the first and likeliest, where a model that doubts the class gives one object twice."""
+    near = pairs.of_boxes(_boxes_of(shapes), _boxes_of(shapes))
+    repeats = {
+        int(later) for first, later, overlap in zip(*near, strict=True) if first < later and overlap >= GOOD_ENOUGH
+    }
+    return [shape for place, shape in enumerate(shapes) if place not in repeats]
+
+
+def _boxes_of(shapes: Sequence[Shape]) -> Floats:
+    return np.reshape([shape.box for shape in shapes], (-1, 4))
+
+
 def _match(first: Sequence[Shape], second: Sequence[Shape], least: float) -> dict[int, int]:
     """Pair shapes one to one by their places, those that overlap most first."""
-    near = pairs.of_boxes(*(np.reshape([shape.box for shape in side], (-1, 4)) for side in (first, second)))
+    near = pairs.of_boxes(_boxes_of(first), _boxes_of(second))
     matched: dict[int, int] = {}
     for ours, theirs, overlap in zip(*near.where(np.argsort(-near.overlap, kind="stable")), strict=True):
         if overlap >= least and ours not in matched and theirs not in matched.values():
