@@ -22,6 +22,8 @@ from treadle.training.features import ViewFeatures
 from treadle.training.setup import Setup
 
 MOST_INPUTS, MOST_CACHED, CACHED_AT_ONCE = 400, 2000, 32
+# A scene takes long to look at, and more than these flagged hardly any more foreign pictures.
+MOST_SCENES = 64
 
 
 def calibrated(setup: Setup, exam: Exam, network: Network, results: list[Any]) -> Spec:
@@ -39,17 +41,19 @@ def _familiarity(setup: Setup, exam: Exam, network: Network) -> Familiarity | No
     if isinstance(plan, Plan) and plan.recipe.cache_features == "on" and network.pooled_heads():
         train = list(_cached_traits(plan, exam, network))
     else:
+        most = MOST_INPUTS if network.pooled_heads() else MOST_SCENES
         try:
-            train = _traits(exam.on(_some(setup.train)), network)
+            train = _traits(exam.on(draw_samples(setup.train, most)), network, most)
         except UserError:  # Those that were drawn may have no object.
             return None
-    val = Traits.joined(_traits(exam, network))
+    val = Traits.joined(_traits(exam, network, MOST_INPUTS))
     groups = min(len(np.unique(exam.samples.groups)), len(val.features))
     return familiarity.fit(Traits.joined(train), val, groups)
 
 
-def _some(samples: Samples[Any]) -> Samples[Any]:
-    return samples[np.sort(_shuffled(len(samples))[:MOST_INPUTS])]
+def draw_samples(samples: Samples[Any], most: int) -> Samples[Any]:
+    """Draw samples at random. A smaller draw is part of a larger one, so that they share cached features."""
+    return samples[np.sort(_shuffled(len(samples))[:most])]
 
 
 def _shuffled(count: int) -> np.ndarray:
@@ -65,7 +69,7 @@ def _cached_traits(plan: Plan[Any, Any], exam: Exam, network: Network) -> Iterat
         yield Traits.of(plan.views.inputs(views, exam.context.device), [features[views]])
 
 
-def _traits(exam: Exam, network: Network) -> list[Traits]:
+def _traits(exam: Exam, network: Network, most: int) -> list[Traits]:
     """Describe the inputs that the exam gives the network, such as whole pictures or tiles, until there are enough."""
     device, batches = exam.context.device, list[Traits]()
     compute = exam.job.compute(network, exam.spec, exam.options, device)
@@ -78,6 +82,6 @@ def _traits(exam: Exam, network: Network) -> list[Traits]:
 
     for unit in _shuffled(exam.scoring.units).tolist():
         exam.scoring.score(Exported(replace(compute, parts={"": record})), unit)
-        if sum(len(batch.features) for batch in batches) >= MOST_INPUTS:
+        if sum(len(batch.features) for batch in batches) >= most:
             break
     return batches

@@ -13,6 +13,7 @@ from treadle.jobkit.exam import Exam
 from treadle.jobkit.foundation_job import PooledJob
 from treadle.jobkit.job import Plan
 from treadle.run_folder import Record
+from treadle.training.calibrating import draw_samples
 from treadle.training.features import head_inputs
 from treadle.training.setup import Setup
 
@@ -54,9 +55,8 @@ def _by_halving(job: PooledJob[Any, Any, Any], plan: Plan[Any, Any], setup: Setu
 def _by_gap(setup: Setup, exam: Exam, network: Any, metrics: Record) -> str:
     """Compare the score on training samples with that on validation. More labels can close only that gap."""
     metric, lower_is_better = next(iter(setup.job.metrics(exam.spec).items()))
-    drawn = np.sort(generator(0, "outlook").permutation(len(setup.train))[:MOST_SCORED])
     try:
-        scoring = exam.on(setup.train[drawn]).scoring
+        scoring = exam.on(draw_samples(setup.train, MOST_SCORED)).scoring
     except UserError:  # Those that were drawn may have no object, or no pair.
         return ""
     results = unit_results(network, scoring)
