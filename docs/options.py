@@ -37,11 +37,19 @@ def table(heading, own, note=()):
     return [f"### {heading}", "", "| Option | Default | Meaning |", "|---|---|---|", *own, "", *note]
 
 
+def exceptions(names):
+    """Say which of the shared options a job that takes no steps has."""
+    for task in registry.TRAINABLE:
+        kept = [f"`{flag(name)}`" for name in names if name in registry.options_of(task).train.model_fields]
+        if len(kept) < len(names):
+            yield from (f"Of these, {task} has {', '.join(kept) or 'none'}.", "")
+
+
 def commands():
     """Describe an option under the first command that has it, and only name it under the others."""
     described = rows(Recipe)
     for title, names in Recipe.groups().items():
-        yield from table(f"train: {title.lower()}", map(described.get, names))
+        yield from table(f"train: {title.lower()}", map(described.get, names), exceptions(names))
     for command, kind in (OF_JOBS | OTHERS).items():
         alike = [f"`{flag(name)}`" for name, own in rows(kind).items() if own == described.get(name)]
         note = [f"As for `train`: {', '.join(alike)}.", ""] if alike else []

@@ -36,6 +36,7 @@ RUNS = {
     "video": ("video", SMALL | {"frames": 2}),
     "segment": ("segment", SMALL | {"optimizer": "nag"}),
     "segment-frozen": ("segment", TRANSFORMER | {"network": "light", "tune_backbone": "none"}),
+    "segment-joined": ("segment", TRANSFORMER | {"network": "joined", "tune_backbone": "none"}),
     "detect": ("detect", SMALL | {"size": 64}),
     "detect-tiles": ("detect", SMALL | {"tile": SIDE}),
     "instance": ("instance", SMALL | {"max_detections": 4}),

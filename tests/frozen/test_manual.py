@@ -15,6 +15,7 @@ from tests.support import TINY, write_photos
 from treadle.cli.main import main
 from treadle.jobs import registry
 
+FLAG = r"--[a-z0-9-]+"
 pytestmark = pytest.mark.parametrize(
     "release", [path.parent for path in sorted(Path(__file__).parent.glob("*/docs"))], ids=lambda path: path.name
 )
@@ -25,7 +26,7 @@ def test_its_flags_are_kept(release, capsys):
     def offered(*command):
         with suppress(SystemExit):
             main([*command, "--help"])
-        return set(re.findall(r"--[a-z0-9-]+", capsys.readouterr().out))
+        return set(re.findall(FLAG, capsys.readouterr().out))
 
     sections = re.split(r"^##+ (.*)\n", (release / "docs/options.md").read_text("utf-8"), flags=re.MULTILINE)[1:]
     listed = 0
@@ -37,9 +38,12 @@ def test_its_flags_are_kept(release, capsys):
                     commands = [("train", task) for task in registry.TRAINABLE if f"{task}: train" in sections]
                 case [tasks, "train"]:
                     commands = [("search",) if task == "search" else ("train", task) for task in tasks.split(", ")]
+                case ["label"]:
+                    commands = [("label", "instance")]
                 case [*_, names]:
                     commands = [(name,) for name in names.split(", ")]
-            assert all(flags <= offered(*command) for command in commands), heading
+            fewer = {task: set(re.findall(FLAG, kept)) for task, kept in re.findall(r"Of these, (\w+) has (.*)", text)}
+            assert all(fewer.get(command[-1], flags) <= offered(*command) for command in commands), heading
     assert listed > 150
 
 

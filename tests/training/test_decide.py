@@ -67,6 +67,7 @@ def samples(count, side, classes=4):
         ("segment", {"device": "cuda"}, TUNED),
         ("segment", {"size": (64, 64)}, USUAL),
         ("segment", {"network": "unet"}, USUAL),
+        ("segment", {"network": "light"}, FROZEN),
         ("face", {"count": 300, "error": 0.3}, FROZEN),
         ("face", {"error": 0.3}, USUAL),
         ("video", {"count": 20}, FROZEN),
@@ -133,7 +134,7 @@ FOLLOWING = {
     "deterministic": {"compile"},
     "optimizer": {"lr", "head_lr_factor", "weight_decay"},
     "loss": {"margin"},
-    **dict.fromkeys(("aux_weight", "output_stride"), frozenset(["network", "aux_weight"])),
+    **dict.fromkeys(("aux_weight", "output_stride"), frozenset(["network", "aux_weight", "optimizer"])),
 }
 SETTINGS = [(task, {}) for task in registry.NAMES] + [
     ("classify", {"device": "cuda"}),

@@ -140,8 +140,9 @@ def default_architectures(job: AnyJob, device: torch.device) -> list[dict[str, A
         return [{"backbone": BACKBONE}, {"backbone": foundation.BACKBONE}]
     if not isinstance(job, FoundationJob):
         return [] if job.name == "search" else [{"backbone": BACKBONE}]
-    network = {"network": name} if (name := job.foundation_network(device)) else {}
-    return [{"backbone": BACKBONE}, {"backbone": foundation.BACKBONE, "tune_backbone": "all", **network}]
+    tuned = {"backbone": foundation.BACKBONE, "tune_backbone": "all"}
+    networks = [tuned | {"network": name} for name in job.foundation_networks(device)]
+    return [{"backbone": BACKBONE}, *(networks or [tuned])]
 
 
 def _exercise_fit(outcome: TrialResult, asked: DoctorOptions, device: torch.device, folder: Path) -> None:

@@ -61,9 +61,9 @@ class Pooled(Network):
 
 
 class FoundationJob(Job[R, S, Target]):
-    def foundation_network(self, device: torch.device) -> str:
-        """Name the network that the job builds on the foundation backbone, if that is not its default one."""
-        return ""
+    def foundation_networks(self, device: torch.device) -> tuple[str, ...]:
+        """Name the networks that the job may choose on the foundation backbone, if it has a choice."""
+        return ()
 
     @abstractmethod
     def suitability(self, recipe: R, splits: Splits[Target], budget: Budget) -> Suitability:

@@ -98,8 +98,8 @@ class ObjectJob(FoundationJob[R, S, Objects], AuditsWithModel):
     def suitability(self, recipe: R, splits: Splits[Objects], budget: Budget) -> Suitability:
         return decide.suitability(splits.train, budget, self.profile)
 
-    def foundation_network(self, device: torch.device) -> str:
-        return ONE_STAGE if device.type == "cuda" else JOINED
+    def foundation_networks(self, device: torch.device) -> tuple[str, ...]:
+        return (ONE_STAGE if device.type == "cuda" else JOINED,)
 
     def default_backbone(self, recipe: R) -> str:
         return foundation.BACKBONE if recipe.network == JOINED else super().default_backbone(recipe)

@@ -74,8 +74,8 @@ class Segment(
     is_calibrated = True
     predictor = MaskPredictor
 
-    def foundation_network(self, device: torch.device) -> str:
-        return JOINED
+    def foundation_networks(self, device: torch.device) -> tuple[str, ...]:
+        return JOINED, LIGHT
 
     def write_digits(self, folder: Path) -> None:
         layouts.write_digits(folder)

@@ -64,8 +64,8 @@ class Video(PooledJob[VideoRecipe, VideoSpec, Footage]):
     is_calibrated = True
     own_backbones = OWN_BACKBONES
 
-    def foundation_network(self, device: torch.device) -> str:
-        return "motion"
+    def foundation_networks(self, device: torch.device) -> tuple[str, ...]:
+        return ("motion",)
 
     def write_digits(self, folder: Path) -> None:
         digits.write_clips(folder)

@@ -23,7 +23,7 @@ def selecting_option(job: AnyJob, recipe: BaseRecipe, device: torch.device) -> s
     """Name the option that rules out the foundation backbone by default, if there is one."""
     if not recipe.pretrained:
         return "--no-pretrained"
-    is_foundation_network = isinstance(job, FoundationJob) and recipe.network == job.foundation_network(device)
+    is_foundation_network = isinstance(job, FoundationJob) and recipe.network in job.foundation_networks(device)
     if not (recipe.is_default("network") or is_foundation_network):
         return "--network"
     return next((flag(name) for name in recipe.parents if getattr(recipe, name)), None)
