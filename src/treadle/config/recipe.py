@@ -22,6 +22,9 @@ from treadle.config.options import AUTO, Auto, BelowOne, Listed, Location, Optio
 CROP = "The least share of its area that a random crop keeps; 1 for no cropping."
 COLOR = "How far brightness, contrast and saturation vary."
 OPTIMISER = "nag is SGD with Nesterov momentum. muon is adamw, but for the kernels of the head's hidden layers."
+JOINED = "joined"
+"""In every job that has one, the network that joins a transformer's tokens with a branch on the pixels."""
+OPTIMISER_BY_NETWORK = f"{OPTIMISER} Auto is muon for {JOINED}, and else adamw."
 
 Optimiser = Literal["sgd", "nag", "adam", "adamw", "muon"]
 Crop = Annotated[float, Field(gt=0, le=1)]

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from treadle.config.recipe import Draft, Recipe
+from treadle.config.recipe import JOINED, Draft, Recipe
 from treadle.data.listing import Samples
 from treadle.jobkit.foundation import Budget, Pooling, is_foundation, shape_input, shorter_side
 from treadle.nn import catalog
@@ -62,6 +62,10 @@ def choose_dense_training(draft: Draft[Any], samples: int, affordable: float, de
     steps = min(DENSE_STEPS, samples * MOST_DENSE_EPOCHS / batch_size, affordable / batch_size)
     epochs = round(steps / epoch_steps(draft.recipe, samples))
     draft.choose(LENGTH_FITS, epochs=max(FEWEST_DENSE_EPOCHS[device.type], epochs))
+
+
+def choose_optimiser_by_network(draft: Draft[Any]) -> None:
+    draft.choose("that trains this network soonest", optimizer="muon" if draft.recipe.network == JOINED else "adamw")
 
 
 def epoch_steps(recipe: Recipe, samples: int) -> int:

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from treadle.config.recipe import Draft
+from treadle.config.recipe import JOINED, Draft
 from treadle.data.arrays import Floats
 from treadle.data.listing import Samples
 from treadle.data.sources.images import Size
 from treadle.data.structures.boxes import Objects, ObjectTable
 from treadle.jobkit import foundation
-from treadle.jobkit.defaults import DENSE_EVALUATIONS, USUAL, Pace, choose_dense_training
+from treadle.jobkit.defaults import DENSE_EVALUATIONS, USUAL, Pace, choose_dense_training, choose_optimiser_by_network
 from treadle.jobkit.foundation import Budget, Suitability
 from treadle.jobkit.objects.chips import Chips
-from treadle.jobkit.objects.recipe import JOINED, ONE_STAGE, ObjectRecipe
+from treadle.jobkit.objects.recipe import ONE_STAGE, ObjectRecipe
 from treadle.messages import log
 from treadle.nn import catalog
 from treadle.nn.backbone import TOKEN_STRIDE
@@ -95,7 +95,7 @@ def network_for(recipe: ObjectRecipe) -> str:
 def decide(draft: Draft[Any], train: Samples[Objects], device: torch.device, profile: Profile) -> Pace:
     draft.choose("that suits the backbone, frozen or not", network=network_for(draft.recipe))
     is_joined = draft.recipe.network == JOINED
-    draft.choose("that trains this network soonest", optimizer="muon" if is_joined else "adamw")
+    choose_optimiser_by_network(draft)
     recipe = draft.recipe
     is_foundation = foundation.is_foundation(recipe)
     is_usual = recipe.fine_tunes and recipe.network == ONE_STAGE and not is_foundation

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-from treadle.config.recipe import Draft
+from treadle.config.recipe import JOINED, Draft
 from treadle.data.augment.colour import as_floats
 from treadle.data.context import DataContext
 from treadle.data.listing import Samples
@@ -41,7 +41,7 @@ from treadle.jobkit.objects.decide import BOXES, Profile
 from treadle.jobkit.objects.evaluation import DetectEvaluation
 from treadle.jobkit.objects.metrics import Matching
 from treadle.jobkit.objects.predictor import SCORE_THAT_SHOWS_A_FULL_LIST, ObjectPredictor
-from treadle.jobkit.objects.recipe import JOINED, ONE_STAGE, ObjectEvalOptions, ObjectPredictOptions, ObjectRecipe
+from treadle.jobkit.objects.recipe import ONE_STAGE, ObjectEvalOptions, ObjectPredictOptions, ObjectRecipe
 from treadle.jobkit.objects.selection import same_detections, survivors_in_onnx
 from treadle.jobkit.objects.spec import DetectorSpec
 from treadle.jobkit.pipeline import Pipeline, Views

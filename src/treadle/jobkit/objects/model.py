@@ -8,11 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from treadle.config.recipe import JOINED
 from treadle.engine.devices import at_least_fp32
 from treadle.errors import UserError
 from treadle.jobkit.objects import joining
 from treadle.jobkit.objects.joining import PixelBranch
-from treadle.jobkit.objects.recipe import JOINED
 from treadle.jobkit.objects.selection import Found, best_boxes
 from treadle.jobkit.objects.spec import NMS_OVERLAP, DetectorSpec
 from treadle.nn import catalog

@@ -6,9 +6,9 @@ from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt
 
 from treadle.config.inference import EvalOptions, PredictOptions, threshold_option
 from treadle.config.options import AUTO, Auto, Names, Options, Repeated, Share, SizeOption, option
-from treadle.config.recipe import OPTIMISER, Augmentation, Optimiser, Recipe, ScaleRange
+from treadle.config.recipe import JOINED, OPTIMISER_BY_NETWORK, Augmentation, Optimiser, Recipe, ScaleRange
 
-ONE_STAGE, JOINED = "onestage", "joined"
+ONE_STAGE = "onestage"
 NETWORK = (
     "joined adds a thin branch on the pixels to a transformer. Auto takes it on a frozen DINOv2, and else onestage."
 )
@@ -42,7 +42,7 @@ class ObjectRecipe(Augmentation, Recipe):
     usual_batch_size = 16
     lent_networks = (ONE_STAGE, JOINED)
     network: Auto[Literal["onestage", "joined"]] = option(AUTO, f"Treadle's own detectors. {NETWORK}")
-    optimizer: Auto[Optimiser] = option(AUTO, f"{OPTIMISER} Auto is muon for joined, and else adamw.")
+    optimizer: Auto[Optimiser] = option(AUTO, OPTIMISER_BY_NETWORK)
     scale: Auto[ScaleRange] = option(
         AUTO,
         "The least and most random scale around that at which an image fits. Auto is 0.75 1.33, less in tiles.",

@@ -5,16 +5,23 @@ import math
 import numpy as np
 import torch
 
-from treadle.config.recipe import Draft
+from treadle.config.recipe import JOINED, Draft
 from treadle.data.listing import Samples
 from treadle.data.splits import Splits
 from treadle.data.structures.masks import Mask
 from treadle.errors import UserError
 from treadle.jobkit import foundation
-from treadle.jobkit.defaults import DENSE_EVALUATIONS, SIZE_FITS, USUAL, Pace, choose_dense_training
+from treadle.jobkit.defaults import (
+    DENSE_EVALUATIONS,
+    SIZE_FITS,
+    USUAL,
+    Pace,
+    choose_dense_training,
+    choose_optimiser_by_network,
+)
 from treadle.jobkit.foundation import Budget, Suitability, shorter_side
 from treadle.jobs.segment import batches
-from treadle.jobs.segment.recipe import JOINED, LIGHT, SegmentRecipe
+from treadle.jobs.segment.recipe import LIGHT, SegmentRecipe
 from treadle.jobs.segment.spec import STRIDE
 from treadle.nn import catalog
 from treadle.nn.backbone import TOKEN_STRIDE
@@ -103,7 +110,7 @@ def _choose_network(draft: Draft[SegmentRecipe]) -> None:
     draft.choose(USUAL, network="unet", scale=(0.75, 1.5))
     network = draft.recipe.network
     is_light, strides = network in (JOINED, LIGHT), OUTPUT_STRIDES[network]
-    draft.choose("that trains this network soonest", optimizer="muon" if network == JOINED else "adamw")
+    choose_optimiser_by_network(draft)
     draft.choose(f"that is usual for {network}", aux_weight=0 if is_light else 0.4, output_stride=strides[0])
     if is_light and draft.recipe.aux_weight:
         raise UserError(f"--network {network} has no auxiliary head. Leave out --aux-weight, or choose another.")

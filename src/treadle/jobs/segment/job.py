@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from treadle.config.recipe import Draft
+from treadle.config.recipe import JOINED, Draft
 from treadle.data.augment.colour import as_floats
 from treadle.data.context import DataContext
 from treadle.data.listing import Samples
@@ -56,7 +56,7 @@ from treadle.jobs.segment.model import (
 )
 from treadle.jobs.segment.objective import PixelCriterion, PixelLosses, enlarge_logits
 from treadle.jobs.segment.predictor import MaskPredictor, colours
-from treadle.jobs.segment.recipe import JOINED, LIGHT, OPTIONS, SegmentEvalOptions, SegmentRecipe
+from treadle.jobs.segment.recipe import LIGHT, OPTIONS, SegmentEvalOptions, SegmentRecipe
 from treadle.jobs.segment.spec import STRIDE, SegmenterSpec
 from treadle.nn import timm_models
 from treadle.nn.backbone import TOKEN_STRIDE, takes_any_size

@@ -12,12 +12,12 @@ from segmentation_models_pytorch.decoders.unet.decoder import UnetDecoder
 from torch import Tensor, nn
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from treadle.config.recipe import JOINED
 from treadle.data.arrays import GREY
 from treadle.data.sources.images import Size
 from treadle.engine.devices import in_fastest_layout
 from treadle.engine.workarounds import Replacing
 from treadle.jobs.segment.classes import never_predicted
-from treadle.jobs.segment.recipe import JOINED
 from treadle.jobs.segment.spec import STRIDE, SegmenterSpec
 from treadle.nn import catalog
 from treadle.nn.backbone import MapBackbone

@@ -6,11 +6,11 @@ from pydantic import AfterValidator, NonNegativeFloat, NonNegativeInt, PositiveF
 
 from treadle.config.inference import EvalOptions, PredictOptions
 from treadle.config.options import AUTO, Auto, Listed, Options, option
-from treadle.config.recipe import OPTIMISER, Augmentation, JobOptions, Optimiser, ScaleRange, TaughtRecipe
+from treadle.config.recipe import OPTIMISER_BY_NETWORK, Augmentation, JobOptions, Optimiser, ScaleRange, TaughtRecipe
 
 DecoderName = Literal["joined", "light", "unet", "fpn", "pspnet", "deeplabv3", "deeplabv3plus"]
-# One decoder. In the first, it also reads a transformer's earlier tokens.
-JOINED, LIGHT = "joined", "light"
+LIGHT = "light"
+"""The decoder of `joined`, without a transformer's earlier tokens."""
 
 
 def _stride(value: int) -> int:
@@ -26,7 +26,7 @@ class SegmentRecipe(Augmentation, TaughtRecipe):
     network: Auto[DecoderName] = option(
         AUTO, "The decoder on the backbone. Auto is joined on frozen DINOv2, light on a tuned one, and else unet."
     )
-    optimizer: Auto[Optimiser] = option(AUTO, f"{OPTIMISER} Auto is muon for joined, and else adamw.")
+    optimizer: Auto[Optimiser] = option(AUTO, OPTIMISER_BY_NETWORK)
     schedule: Literal["cosine", "step", "poly", "constant"] = option("poly", "How the rate falls.")
     output_stride: Auto[Annotated[int, AfterValidator(_stride)]] = option(
         AUTO, "Dilate the backbone to 8 or 16. Auto is 8 for pspnet and deeplabv3, 16 for deeplabv3plus, and else 32."
