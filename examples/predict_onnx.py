@@ -192,6 +192,7 @@ def with_overview(model, picture, objects):
         and math.sqrt(sides(whole).prod()) * max(shown) / max(picture.size) >= 16
         and not any(is_piece(own, whole) and own["scores"] > whole["scores"] for own in objects)
     ]
+    model.raised.pop()  # Only the tiles decide the flags.
     return best_first([*(own for own in objects if not any(is_piece(own, whole) for whole in large)), *large])
 
 

@@ -3,14 +3,17 @@ import re
 import runpy
 import sys
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import nbclient
 import nbformat
 import numpy as np
 import pytest
+from PIL import Image
 
 import treadle
-from tests.support import PATIENCE, ROOT, TINY, free_port, history, photo, run, train
+from tests.support import PATIENCE, ROOT, TINY, by_the_example, free_port, history, photo, run, train
 
 
 def each_version(name):
@@ -64,6 +67,24 @@ def test_onnx_runtime_alone_predicts_like_treadle(photos):
     for line, ours in zip(map(json.loads, result.stdout.splitlines()), model.predict(paths), strict=True):
         answer = {"label": ours.label, "score": pytest.approx(ours.score, abs=1e-5), **ours.flags()}
         assert line == {"path": str(ours.path), **answer}
+
+
+@pytest.mark.parametrize("flagged", [3, 4])
+def test_the_onnx_example_flags_a_picture_by_most_of_its_tiles_and_not_by_its_overview(flagged):
+    """The picture takes six tiles, and then the overview, which has the other opinion than the tiles."""
+    answers = iter([*[True] * flagged, *[False] * (6 - flagged), flagged == 3])
+    spec = {"classes": ["dot"], "preprocessing": {"size": [64, 64]}, "tile": 100, "overview": True}
+    session = mock.Mock()
+    session.get_modelmeta().custom_metadata_map = {"job": "detect"} | {name: json.dumps(spec[name]) for name in spec}
+    session.get_outputs.return_value = [
+        SimpleNamespace(name=own) for own in ("boxes", "labels", "scores", "unfamiliar")
+    ]
+    session.run = lambda *_: [[[]], [[]], [[]], [next(answers)]]
+    Image.new("RGB", (230, 170)).save("large.png")
+    with mock.patch("onnxruntime.InferenceSession", return_value=session):
+        (prediction,) = by_the_example("tiled.onnx", "large.png")
+    assert not list(answers)
+    assert prediction["unfamiliar"] is (flagged == 4)
 
 
 @pytest.mark.slow
