@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from treadle.config.recipe import JOINED
 from treadle.data.arrays import Rows
 from treadle.data.augment.colour import as_floats
 from treadle.data.context import DataContext
@@ -17,7 +18,7 @@ from treadle.data.splits import Splits
 from treadle.engine.batch_loader import Batch
 from treadle.engine.objective import Objective
 from treadle.engine.randomness import RandomSampler
-from treadle.jobkit import whole
+from treadle.jobkit import foundation, whole
 from treadle.jobkit.foundation import Budget, Suitability
 from treadle.jobkit.job import Job, Plan, R, S
 from treadle.jobkit.pipeline import ViewBatches, Views
@@ -64,6 +65,9 @@ class FoundationJob(Job[R, S, Target]):
     def foundation_networks(self, device: torch.device) -> tuple[str, ...]:
         """Name the networks that the job may choose on the foundation backbone, if it has a choice."""
         return ()
+
+    def default_backbone(self, recipe: R) -> str:
+        return foundation.BACKBONE if recipe.network == JOINED else super().default_backbone(recipe)
 
     @abstractmethod
     def suitability(self, recipe: R, splits: Splits[Target], budget: Budget) -> Suitability:

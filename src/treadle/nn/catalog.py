@@ -103,9 +103,9 @@ def map_backbone(
     output_stride: int = 32,
     is_deep: bool = False,
 ) -> MapBackbone:
-    """Build a backbone.
+    """Build a backbone with maps at `strides`, or dilated so that none is past `output_stride`.
 
-    One with maps at `strides`, or dilated so that none is past `output_stride`. 2 is left out where it has none.
+    Stride 2 is left out where the backbone has none. Only a plain transformer can be deep, as `SimplePyramid` has it.
     """
     model, dilated = model_of(spec), tuple(min(stride, output_stride) for stride in strides)
     arguments: dict[str, Any]
@@ -119,6 +119,8 @@ def map_backbone(
         return SimplePyramid(
             body, spec.preprocessing, tuple(stride for stride in dilated if stride > 2), patch, is_deep
         )
+    if is_deep:
+        raise UserError(f"--network joined needs a plain transformer, and {spec.backbone} is none. Leave one out.")
     arguments = {} if output_stride == 32 else {"output_stride": output_stride}
     if strides[-1] < STRIDES[-1]:  # The stages after the last that is wanted are not built.
         arguments["out_indices"] = tuple(STRIDES.index(stride) - len(STRIDES) for stride in strides)

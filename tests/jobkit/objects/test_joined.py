@@ -65,6 +65,8 @@ def test_it_learns_lends_its_network_and_exports():
     assert exported.scores[:3] == roughly(ours.scores[:3])
 
 
-def test_it_needs_a_transformer():
+@pytest.mark.parametrize("task", ["detect", "segment"])
+def test_it_needs_a_transformer_and_takes_one_unless_told_otherwise(task):
     with pytest.raises(treadle.UserError, match="needs a plain transformer"):
-        train("digits", "detect", network="joined")
+        train("digits", task, network="joined")
+    assert "dinov2" in treadle.check(task, "digits", network="joined", pretrained=False).recipe["backbone"]

@@ -26,7 +26,6 @@ from treadle.engine.batch_loader import Batch
 from treadle.engine.objective import Objective
 from treadle.engine.randomness import RandomSampler
 from treadle.errors import UserError
-from treadle.jobkit import foundation
 from treadle.jobkit.defaults import Pace
 from treadle.jobkit.doubts import AuditsWithModel, Doubt
 from treadle.jobkit.foundation import Budget, Suitability
@@ -100,9 +99,6 @@ class ObjectJob(FoundationJob[R, S, Objects], AuditsWithModel):
 
     def foundation_networks(self, device: torch.device) -> tuple[str, ...]:
         return (ONE_STAGE if device.type == "cuda" else JOINED,)
-
-    def default_backbone(self, recipe: R) -> str:
-        return foundation.BACKBONE if recipe.network == JOINED else super().default_backbone(recipe)
 
     def can_cache_features(self, recipe: R) -> bool:
         """Say whether tokens can follow the augmentation. They can be moved and scaled, but not turned."""

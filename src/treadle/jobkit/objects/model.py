@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from treadle.config.recipe import JOINED
 from treadle.engine.devices import at_least_fp32
-from treadle.errors import UserError
 from treadle.jobkit.objects import joining
 from treadle.jobkit.objects.joining import PixelBranch
 from treadle.jobkit.objects.selection import Found, best_boxes
@@ -34,8 +33,6 @@ class Detector(Network, ABC):
         self.spec = spec
         is_joined = spec.network == JOINED
         self.backbone: MapBackbone = catalog.map_backbone(spec, pretrained, spec.strides, is_deep=is_joined)
-        if is_joined and not isinstance(self.backbone, SimplePyramid):
-            raise UserError(f"--network joined needs a plain transformer, and {spec.backbone} is none. Leave one out.")
         self.branch = PixelBranch(self.backbone.channels[-1]) if is_joined else None
         channels = joining.CHANNELS[-len(spec.strides) :] if is_joined else self.backbone.channels
         self.width = joining.WIDTH if is_joined else 192 if channels[-1] > 512 else 96
