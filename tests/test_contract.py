@@ -63,8 +63,8 @@ CASES = {
     "face": Case("verification_accuracy", 0.65, SMALL, {"epochs": 4, "val_fraction": 0.3}, "chart gallery"),
     "video": Case("top1", 0.9, SMALL | {"frames": 8}, {"steps": 100}, "table matrix gallery chart", {"dropout": 0.2}),
     "segment": Case("miou", 0.4, SMALL, {"steps": 300, **SCENES}, "table gallery", {"network": "fpn", "turns": True}),
-    "detect": Case("map50", 0.15, SMALL, {"steps": 250, "mosaic": 0, **SCENES}, OF_OBJECTS, {"mosaic": 0.8}),
-    "instance": Case("mask_map50", 0.1, FEW, {"steps": 250, **DETAILED}, OF_OBJECTS, {"mosaic": 0.8, "tile": 64}),
+    "detect": Case("map50", 0.15, SMALL, {"steps": 350, "mosaic": 0, **SCENES}, OF_OBJECTS, {"mosaic": 0.8}),
+    "instance": Case("mask_map50", 0.1, FEW, {"steps": 400, **DETAILED}, OF_OBJECTS, {"mosaic": 0.8, "tile": 64}),
     "pose": Case("pck", 0.2, FEW, {"steps": 150, **DETAILED}, OF_OBJECTS, {"mosaic": 0.8, "flip": "both"}),
     "rotated": Case(
         "rotated_map50", 0.1, SMALL, {"steps": 250, **DETAILED}, OF_OBJECTS, {"mosaic": 0.8, "turns": True}
