@@ -22,6 +22,8 @@ LATE_ON_MPS = {
     *("grid_sampler_2d_backward", "grid_sampler_3d_backward"),
     *("_upsample_bicubic2d_aa_backward", "_upsample_bilinear2d_aa_backward"),
 }
+# Where the table has no such kernel, torch.backends.mps registers one from Python.
+REGISTERED_ON_MPS = {"native_group_norm_backward"}
 # The CPU's own forms of operators that every device has in some form.
 CPU_FORMS = ("_scaled_dot_product_flash_attention_for_cpu", "mkldnn_", "_native_multi_head_attention")
 # See issues 175189 and 175190 of pytorch/pytorch.
@@ -96,4 +98,4 @@ def _missing_on_mps():
         name
         for name, entry in entries.items()
         if not any(key == "MPS" or key.startswith("Composite") for key in backends(entry))
-    }
+    } - REGISTERED_ON_MPS
